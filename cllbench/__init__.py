@@ -1,0 +1,38 @@
+"""Learning from concealed labels. The names in `__all__` are the public API; submodules are private."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cllbench.certificate import certify
+    from cllbench.labels import ConcealedLabels, conceal
+    from cllbench.losses.likelihood import likelihood_loss
+    from cllbench.losses.risk import concealed_risk
+
+__all__ = [
+    "ConcealedLabels",
+    "certify",
+    "conceal",
+    "concealed_risk",
+    "likelihood_loss",
+]
+
+# Loaded on first use, so that `cllbench --help` does not wait for torch.
+_HOMES = {
+    "ConcealedLabels": "labels",
+    "certify": "certificate",
+    "conceal": "labels",
+    "concealed_risk": "losses.risk",
+    "likelihood_loss": "losses.likelihood",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cllbench' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"cllbench.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,49 @@
+"""The `cllbench` command. Its modules import the library inside each command, so that --help is instant."""
+
+import shlex
+import signal
+import sys
+from collections.abc import Sequence
+
+from cllbench.errors import InputError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command and return its exit status: 0 done, 1 some cell failed, 2 bad input, 130 stopped."""
+    import typer
+
+    from cllbench.cli.app import build_app
+
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    command = typer.main.get_command(build_app())
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        status = command.main(words or ["--help"], prog_name="cllbench", standalone_mode=False)
+    except InputError as error:
+        return _fail(f"error: {error}", 2)
+    except OSError as error:
+        return _fail(
+            f"error: {error.strerror or error}" + (f": {error.filename}" if error.filename else ""), 2
+        )
+    except MemoryError as error:
+        return _fail(f"error: out of memory. {error}", 2)
+    except (KeyboardInterrupt, typer.Abort):
+        status = 130
+    except Exception as error:
+        # Typer does not export the base class of its usage errors.
+        if not hasattr(error, "format_message"):
+            raise
+        return _fail(f"error: {error.format_message()}", 2)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    if status == 130:
+        again = shlex.join(["cllbench", *words])
+        return _fail(f"stopped. Finished work is kept; to go on, run the same command again: {again}", 130)
+    return int(status or 0)
+
+
+def _fail(message: str, status: int) -> int:
+    from cllbench.messages import say
+
+    say(" ".join(message.splitlines()))
+    return status

@@ -1,0 +1,13 @@
+"""The list of commands. A command returns its exit status, or None for 0."""
+
+import typer
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+    @app.callback()
+    def _root() -> None:
+        """Benchmark, check and use learning from concealed labels."""
+
+    return app

@@ -1,0 +1,1 @@
+"""Sources of data, and the splits of one cell."""

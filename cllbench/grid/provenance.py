@@ -1,0 +1,38 @@
+"""What a result was made with."""
+
+import platform
+import subprocess
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+_PACKAGES = ("cllbench", "torch", "numpy", "scipy", "scikit-learn")
+
+
+def provenance(hardware: str) -> dict[str, str]:
+    return {
+        "date": datetime.now(UTC).isoformat(timespec="seconds"),
+        "commit": _commit(),
+        "hardware": hardware,
+        "python": platform.python_version(),
+        **{package: version(package) for package in _PACKAGES},
+    }
+
+
+def _commit() -> str:
+    checkout = Path(__file__).parents[2]
+    if not (checkout / ".git").exists():
+        return "not a git checkout"
+    try:
+        head, changes = (
+            subprocess.check_output(
+                ["git", *words], cwd=checkout, text=True, stderr=subprocess.DEVNULL
+            ).strip()
+            for words in (
+                ["rev-parse", "--short=12", "HEAD"],
+                ["status", "--porcelain", "cllbench", "theory"],
+            )
+        )
+    except (OSError, subprocess.CalledProcessError):
+        return "unknown"
+    return head + (" with uncommitted changes" if changes else "")

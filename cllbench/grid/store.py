@@ -1,0 +1,164 @@
+"""The result store: DIR/store, a folder of shards that are each written once, whole.
+
+A record is a flat JSON object with at least `key` (a hash of everything that affects it) and `status`.
+A plan says which cells the last command of a kind asked for. See docs/formats.md.
+"""
+
+import hashlib
+import json
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from cllbench.errors import InputError
+from cllbench.files import PARTIAL_SUFFIX, write_atomically
+from cllbench.messages import say
+
+FORMAT = 1
+_LONGEST_HEADER = 4096
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: dict[str, Any]
+    provenance: dict[str, Any]
+    # For each cell, its `key` and the columns that say what it is.
+    cells: list[Record]
+    # For each grid point that cannot exist, those columns and a `reason`.
+    skipped: list[Record]
+
+
+class _DamagedError(Exception):
+    pass
+
+
+class Store:
+    """The records of one kind of command, `run` or `theory`, in an output folder."""
+
+    def __init__(self, folder: Path, kind: str) -> None:
+        self.folder, self.kind = folder, kind
+        self.root = folder / "store"
+        self.checkpoints = self.root / "checkpoints"
+        self._plan_path = self.root / f"{kind}.plan"
+        self._shard_of: dict[str, Path] = {}
+        self._writing = False
+
+    @contextmanager
+    def writing(self) -> Iterator["Store"]:
+        """Hold the folder against other commands. The system releases the lock if the process dies."""
+        self._refuse_newer()
+        lock = FileLock(self.root / "lock", timeout=0)
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"another cllbench command is writing to {self.folder}") from None
+        except OSError as error:
+            raise InputError(f"cannot write to {self.folder}: {error.strerror or error}") from None
+        self._writing = True
+        try:
+            for leftover in self.root.rglob(f".*{PARTIAL_SUFFIX}"):
+                leftover.unlink()
+            yield self
+        finally:
+            self._writing = False
+            lock.release()
+
+    def add(self, records: Sequence[Record]) -> None:
+        """Store records as one shard. Their `curves`, if any, go where `records` need not parse them."""
+        curves = {record["key"]: record["curves"] for record in records if "curves" in record}
+        flat = [{name: value for name, value in record.items() if name != "curves"} for record in records]
+        self._write(self.root / f"{self.kind}-{time.time_ns()}-{flat[0]['key'][:8]}.jsonl", flat, curves)
+
+    def records(self) -> dict[str, Record]:
+        """Each key's first record with status `ok`, or else its latest."""
+        found: dict[str, Record] = {}
+        for path in self._shards():
+            for record in self._read(path, line=0) or []:
+                if found.get(record["key"], {}).get("status") != "ok":
+                    found[record["key"]], self._shard_of[record["key"]] = record, path
+        return found
+
+    def curves(self, keys: Sequence[str]) -> dict[str, dict[str, list[float]]]:
+        """The training curves of those among `keys` that `records` found."""
+        wanted, found = set(keys), {}
+        for path in {self._shard_of[key] for key in wanted & self._shard_of.keys()}:
+            found |= {key: value for key, value in (self._read(path, line=1) or {}).items() if key in wanted}
+        return found
+
+    def save_plan(self, plan: Plan) -> None:
+        self._write(self._plan_path, vars(plan))
+
+    def plan(self) -> Plan | None:
+        self._refuse_newer()
+        content = self._read(self._plan_path, line=0) if self._plan_path.exists() else None
+        return Plan(**content) if content else None
+
+    def set_aside(self, path: Path, cause: str) -> None:
+        """Name a file that cannot be used and, if this command holds the lock, move it out of the way."""
+        if not self._writing:
+            say(f"warning: ignoring {path}: {cause}")
+            return
+        target = self.root / "set-aside" / f"{time.time_ns()}-{path.name}"
+        target.parent.mkdir(exist_ok=True)
+        path.rename(target)
+        say(f"warning: {path}: {cause}; moved to {target}, and what is missing will be computed")
+
+    def _files(self) -> list[Path]:
+        paths = self.root.iterdir() if self.root.is_dir() else []
+        return sorted(p for p in paths if p.is_file() and p.name != "lock" and p.suffix != PARTIAL_SUFFIX)
+
+    def _shards(self) -> list[Path]:
+        other = "theory" if self.kind == "run" else "run"
+        elsewhere = (f"{other}-", f"{other}.plan", self._plan_path.name)
+        return [path for path in self._files() if not path.name.startswith(elsewhere)]
+
+    def _refuse_newer(self) -> None:
+        for path in self._files():
+            with path.open("rb") as file:
+                try:
+                    self._header(path, file.readline(_LONGEST_HEADER))
+                except _DamagedError:
+                    continue
+
+    def _write(self, path: Path, *lines: object) -> None:
+        body = "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines).encode()
+        header = {"format": FORMAT, "holds": self._holds(path), "sha256": hashlib.sha256(body).hexdigest()}
+        write_atomically(path, json.dumps(header).encode() + b"\n" + body)
+
+    def _read(self, path: Path, line: int) -> Any:
+        try:
+            with path.open("rb") as file:
+                header = self._header(path, file.readline(_LONGEST_HEADER))
+                if header.get("holds") != self._holds(path):
+                    raise _DamagedError(f"it does not hold {self._holds(path)}")
+                body = file.read()
+            if hashlib.sha256(body).hexdigest() != header.get("sha256"):
+                raise _DamagedError("it is truncated or altered")
+        except _DamagedError as error:
+            self.set_aside(path, str(error))
+            return None
+        return json.loads(body.split(b"\n")[line])
+
+    def _holds(self, path: Path) -> str:
+        return f"cllbench {self.kind} {'plan' if path == self._plan_path else 'records'}"
+
+    @staticmethod
+    def _header(path: Path, line: bytes) -> dict[str, Any]:
+        try:
+            header = json.loads(line)
+            newer = header["format"] > FORMAT
+        except (ValueError, KeyError, TypeError, RecursionError):
+            raise _DamagedError("it is truncated, or not a cllbench file") from None
+        if newer:
+            raise InputError(
+                f"{path} has format {header['format']}, but this cllbench reads format {FORMAT}: upgrade cllbench"
+            )
+        return dict(header)

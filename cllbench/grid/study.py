@@ -1,0 +1,47 @@
+"""What reports read: the cells that the last command asked for, in one folder or several."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cllbench.grid.store import Plan, Record, Store
+
+MISSING = "missing"
+
+
+@dataclass(frozen=True)
+class Study:
+    # One for each cell. A cell without a stored record has only its plan's columns, and status MISSING.
+    records: list[Record]
+    plans: list[Plan]
+    stores: list[Store]
+
+    def curves(self, keys: Sequence[str]) -> dict[str, dict[str, list[float]]]:
+        return {key: curves for store in self.stores for key, curves in store.curves(keys).items()}
+
+    def counts(self) -> tuple[int, int, int]:
+        """How many cells are done, failed and missing."""
+        statuses = [record["status"] for record in self.records]
+        done, missing = statuses.count("ok"), statuses.count(MISSING)
+        return done, len(statuses) - done - missing, missing
+
+
+def load_study(folders: Sequence[Path], kind: str) -> Study | None:
+    """The folders' `run` or `theory` cells, each once; None if no folder holds that kind."""
+    plans, stores = [], []
+    stored: dict[str, Record] = {}
+    for store in (Store(folder, kind) for folder in folders):
+        if (plan := store.plan()) is None:
+            continue
+        plans.append(plan)
+        stores.append(store)
+        for key, record in store.records().items():
+            if stored.get(key, {}).get("status") != "ok":
+                stored[key] = record
+    # The plan has the last word on names: the same content may have been stored under another file name.
+    cells = {
+        cell["key"]: stored.get(cell["key"], {"status": MISSING}) | cell
+        for plan in plans
+        for cell in plan.cells
+    }
+    return Study(list(cells.values()), plans, stores) if plans else None

@@ -1,0 +1,16 @@
+"""The stated limits on input. Each is checked before anything of that size is allocated."""
+
+from cllbench.errors import InputError
+
+CELLS = 1_000_000
+CLASSES = 10_000
+VALUES = 2_000_000_000  # rows x features
+CONFIG_BYTES = 1_000_000
+EPOCHS = 100_000
+RATES = 100
+WIDTH = 65_536
+
+
+def require_at_most(what: str, amount: float, limit: int) -> None:
+    if amount > limit:
+        raise InputError(f"too many {what}: {amount:,.0f} is past the limit of {limit:,}")

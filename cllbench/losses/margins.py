@@ -1,0 +1,126 @@
+"""The margin functions φ of the one-vs-rest loss.
+
+That loss is ℓ(f, y) = (Σ_j φ(−f_j) + φ(f_y) − φ(−f_y)) / (K+1): every output is first charged as one of
+the rest, then the target's charge is swapped. Only the first part touches the whole output matrix.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from cllbench.errors import unknown
+
+
+class Margin:
+    def phi(self, z: Tensor) -> Tensor:
+        """φ(z), differentiable by autograd."""
+        raise NotImplementedError
+
+    def rest(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Σ_j φ(−f_j) over axis -2, kept, and a fresh tensor of its derivatives over `rest_scale`."""
+        raise NotImplementedError
+
+    rest_scale = 1.0
+
+    def swap(self, z: Tensor) -> tuple[Tensor, Tensor | float]:
+        """φ(z) − φ(−z), and its derivative."""
+        raise NotImplementedError
+
+    def largest(self, M: float) -> float:
+        """C_φ: the largest value on |z| ≤ M."""
+        return float(self.phi(torch.tensor(-M, dtype=torch.float64)))
+
+    def lipschitz(self, M: float) -> float:
+        """L_φ: the Lipschitz constant on |z| ≤ M."""
+        raise NotImplementedError
+
+
+class Square(Margin):
+    rest_scale = 2.0
+
+    def phi(self, z: Tensor) -> Tensor:
+        return (1 - z).square()
+
+    def rest(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        shifted = outputs + 1
+        # The norm needs no temporary, but is only fast along contiguous memory.
+        if outputs.stride(-2) < outputs.stride(-1):
+            return torch.linalg.vector_norm(shifted, dim=-2, keepdim=True).square_(), shifted
+        return (shifted * shifted).sum(-2, keepdim=True), shifted
+
+    def swap(self, z: Tensor) -> tuple[Tensor, float]:
+        return z * -4.0, -4.0
+
+    def lipschitz(self, M: float) -> float:
+        return 2 * (1 + M)
+
+
+class Logistic(Margin):
+    def phi(self, z: Tensor) -> Tensor:
+        return -torch.nn.functional.logsigmoid(z)
+
+    def rest(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        work = outputs.abs().neg_().exp_().log1p_()
+        total = work.sum(-2, keepdim=True)
+        total += torch.clamp(outputs, min=0, out=work).sum(-2, keepdim=True)
+        return total, _sigmoid(outputs, work)
+
+    def swap(self, z: Tensor) -> tuple[Tensor, float]:
+        return -z, -1.0
+
+    def lipschitz(self, M: float) -> float:
+        return 1 / (1 + math.exp(-M))
+
+
+class Hinge(Margin):
+    def phi(self, z: Tensor) -> Tensor:
+        return (1 - z).relu()
+
+    def rest(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        charges = (outputs + 1).relu_()
+        return charges.sum(-2, keepdim=True), charges.sign_()
+
+    def swap(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        own, rest = (1 - z).relu_(), (1 + z).relu_()
+        return own - rest, own.sign_().add_(rest.sign_()).neg_()
+
+    def lipschitz(self, M: float) -> float:
+        return 1.0
+
+
+class Sigmoid(Margin):
+    rest_scale = -1.0
+
+    def phi(self, z: Tensor) -> Tensor:
+        return torch.sigmoid(-z)
+
+    def rest(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        charges = _sigmoid(outputs, torch.empty_like(outputs))
+        return charges.sum(-2, keepdim=True), charges.sub_(0.5).square_().sub_(0.25)
+
+    def swap(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        gap = (z * -0.5).tanh_()
+        return gap, gap.square().sub_(1).mul_(0.5)
+
+    def lipschitz(self, M: float) -> float:
+        return 0.25
+
+
+def _sigmoid(z: Tensor, out: Tensor) -> Tensor:
+    # torch.sigmoid rounds the last elements of a tensor differently, so a result would depend on its stack.
+    return torch.neg(z, out=out).exp_().add_(1).reciprocal_()
+
+
+MARGINS: dict[str, Margin] = {
+    "square": Square(),
+    "logistic": Logistic(),
+    "hinge": Hinge(),
+    "sigmoid": Sigmoid(),
+}
+
+
+def margin_named(name: str) -> Margin:
+    if name not in MARGINS:
+        raise unknown("phi", name, MARGINS)
+    return MARGINS[name]

@@ -1,0 +1,1 @@
+"""Checks of the theory of learning from concealed labels."""
