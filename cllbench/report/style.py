@@ -1,0 +1,143 @@
+"""The look that every figure shares: sizes for a paper, a fixed style for each method, and safe text."""
+
+import math
+import zlib
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+import matplotlib as mpl
+import matplotlib.style
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+COLUMN_WIDTH = 3.4  # inches: one column of a two-column paper
+PAGE_WIDTH = 7.0
+
+_FONT = "DejaVu Sans"  # ships with matplotlib
+_RC = {
+    "font.family": _FONT,
+    "font.size": 7.5,
+    "axes.titlesize": 7.5,
+    "figure.labelsize": 7.5,
+    "figure.titlesize": 8.5,
+    "legend.fontsize": 7,
+    "xtick.labelsize": 7,
+    "ytick.labelsize": 7,
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.titley": 1.0,  # a fixed place is quicker to draw
+    "grid.color": "0.9",
+    "grid.linewidth": 0.5,
+    "xtick.major.width": 0.6,
+    "ytick.major.width": 0.6,
+    "lines.linewidth": 1.1,
+    "lines.markersize": 4,
+    "lines.markeredgewidth": 0.8,
+    "legend.frameon": False,
+    "legend.handlelength": 2.8,
+    "savefig.dpi": 200,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+}
+
+# Colour, line, marker, filled. No two share a marker and its fill, so greyscale keeps them apart.
+_METHODS = {
+    "cl": ("#0072b2", "-", "o", True),
+    "cl-relu": ("#3a9fd8", "--", "s", True),
+    "cl-abs": ("#1b2f8a", "-.", "^", True),
+    "cl-released": ("#d55e00", "--", "o", False),
+    "cl-released-abs": ("#e69f00", "-.", "^", False),
+    "naive": ("#777777", ":", "x", True),
+    "answered-only": ("#8c6d4f", ":", "+", True),
+    "nnpu": ("#7b3fa0", "--", "v", True),
+    "nrpr": ("#cc79a7", "-.", "v", False),
+    "area": ("#9a9a1e", ":", "s", False),
+    "forward": ("#17a5a5", "--", "D", False),
+    "likelihood": ("#00875a", "-", "D", True),
+    "proden": ("#66a61e", "-.", "P", True),
+    "cllbench": ("#c8102e", "-", "*", True),
+    "supervised": ("#000000", (0, (5, 2)), "_", True),
+}
+_SPARE_COLOURS = ("#e7298a", "#5e4fa2", "#a6761d", "#1b7f79", "#b2182b", "#4d6a8f", "#f46d43")
+_SPARE_LINES = ("-", "--", "-.", ":")
+_SPARE_MARKERS = ("<", ">", "p", "h", "X", "d")
+
+
+def paper_style() -> AbstractContextManager[None]:
+    """The settings under which a report draws and saves each figure, whatever the user's matplotlibrc."""
+    return matplotlib.style.context(["default", _RC])
+
+
+def column_figure(height: float = 2.6) -> tuple[Figure, Axes]:
+    """One panel, as wide as a paper's column."""
+    figure, (axes,) = panel_figure(1, panel_height=height)
+    return figure, axes
+
+
+def panel_figure(
+    count: int, *, columns: int = 3, panel_height: float = 2.2, sharex: bool = False, sharey: bool = False
+) -> tuple[Figure, list[Axes]]:
+    """`count` panels in rows of `columns`: as wide as a column if one abreast, else as a page."""
+    columns = min(count, columns)
+    rows = math.ceil(count / columns)
+    width = COLUMN_WIDTH if columns == 1 else PAGE_WIDTH
+    figure = Figure(figsize=(width, rows * panel_height), layout="constrained")
+    grid = figure.subplots(rows, columns, sharex=sharex, sharey=sharey, squeeze=False).ravel().tolist()
+    for index in range(count, len(grid)):
+        grid[index].remove()
+        grid[index - columns].tick_params(labelbottom=True)
+    return figure, grid[:count]
+
+
+def legend_below(figure: Figure) -> None:
+    """One legend for the labelled series of all panels. The figure grows to make room for it."""
+    entries = {
+        label: handle
+        for axes in figure.axes
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    if not entries:
+        return
+    width, height = figure.get_size_inches()
+    entry_width = 0.55 + 0.055 * max(len(line) for label in entries for line in label.splitlines())
+    rows = math.ceil(len(entries) / max(1, int(width / entry_width)))
+    figure.set_size_inches(width, height + 0.1 + 0.15 * rows)
+    figure.legend(
+        entries.values(),
+        entries.keys(),
+        loc="outside lower center",
+        ncols=math.ceil(len(entries) / rows),
+        columnspacing=1.2,
+    )
+
+
+def series_style(method: str, variant: int = 0) -> dict[str, Any]:
+    """Keywords for `Axes.plot` that depend on the name alone. `variant` sets one method's series apart."""
+    code = zlib.crc32(method.encode(errors="replace"))
+    colour, line, marker, filled = _METHODS.get(method) or _spare(code)
+    if variant:
+        _, line, marker, filled = _spare(code + 5 * variant)
+    fill = colour if filled else "white"
+    return {"color": colour, "linestyle": line, "marker": marker, "markerfacecolor": fill}
+
+
+def _spare(code: int) -> tuple[str, str, str, bool]:
+    colour, line = _SPARE_COLOURS[code % len(_SPARE_COLOURS)], _SPARE_LINES[code % len(_SPARE_LINES)]
+    return colour, line, _SPARE_MARKERS[code % len(_SPARE_MARKERS)], code % 12 < 6
+
+
+def figure_text(text: object) -> str:
+    """Users' text as matplotlib shows it literally. A glyph that the font lacks is spelled [U+732B]."""
+    shown = "".join(c if c.isprintable() and ord(c) in _glyphs() else f"[U+{ord(c):04X}]" for c in str(text))
+    # A legend drops a label that starts with an underscore.
+    return (" " if shown.startswith("_") else "") + shown.replace("$", r"\$")
+
+
+@cache
+def _glyphs() -> frozenset[int]:
+    path = f"{mpl.get_data_path()}/fonts/ttf/DejaVuSans.ttf"
+    return frozenset(font_manager.get_font(path).get_charmap())
