@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cllbench.certificate import certify
+    from cllbench.data.loading import register_dataset
     from cllbench.labels import ConcealedLabels, conceal
     from cllbench.losses.likelihood import likelihood_loss
     from cllbench.losses.risk import concealed_risk
@@ -15,6 +16,7 @@ __all__ = [
     "conceal",
     "concealed_risk",
     "likelihood_loss",
+    "register_dataset",
 ]
 
 # Loaded on first use, so that `cllbench --help` does not wait for torch.
@@ -24,6 +26,7 @@ _HOMES = {
     "conceal": "labels",
     "concealed_risk": "losses.risk",
     "likelihood_loss": "losses.likelihood",
+    "register_dataset": "data.loading",
 }
 
 

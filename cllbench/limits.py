@@ -5,6 +5,9 @@ from cllbench.errors import InputError
 CELLS = 1_000_000
 CLASSES = 10_000
 VALUES = 2_000_000_000  # rows x features
+COLUMNS = 100_000
+CATEGORIES = 1_000  # in one column
+TABLE_BYTES = 2_000_000_000
 CONFIG_BYTES = 1_000_000
 EPOCHS = 100_000
 RATES = 100

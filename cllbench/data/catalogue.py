@@ -1,0 +1,167 @@
+"""The public data sets known by name: a local copy if there is one, else OpenML's, cached."""
+
+import os
+import re
+import warnings
+from dataclasses import dataclass, replace
+from http.client import HTTPException
+from pathlib import Path
+
+import numpy as np
+
+from cllbench.data.arrays import from_parts
+from cllbench.data.dataset import Dataset
+from cllbench.data.folders import visible
+from cllbench.data.paths import FILE_SUFFIXES, LABEL_HEADINGS, read_path
+from cllbench.errors import InputError
+from cllbench.messages import say
+
+FOLDER_VARIABLE = "CLLBENCH_DATA"
+
+
+@dataclass(frozen=True)
+class Entry:
+    description: str
+    openml_id: int
+    rows: int
+    width: int
+    # The official test rows come last. 0 where there is no official split.
+    test_rows: int = 0
+    image_shape: tuple[int, int, int] | None = None
+    label_headings: tuple[str, ...] = ()
+    other_names: tuple[str, ...] = ()
+    # What the classes 0, 1, ... are called in copies that use words.
+    class_words: tuple[str, ...] = ()
+
+
+_GREY = (1, 28, 28)
+CATALOGUE = {
+    "mnist": Entry(
+        "handwritten digits, 28 x 28 (LeCun, Cortes and Burges)",
+        554,
+        70_000,
+        784,
+        10_000,
+        _GREY,
+        other_names=("mnist_784",),
+    ),
+    "fashion-mnist": Entry("clothing, 28 x 28 (Xiao, Rasul and Vollgraf)", 40996, 70_000, 784, 10_000, _GREY),
+    "kuzushiji-mnist": Entry(
+        "cursive Japanese characters, 28 x 28 (Clanuwat et al.)",
+        41982,
+        70_000,
+        784,
+        10_000,
+        _GREY,
+        other_names=("kmnist",),
+    ),
+    "cifar-10": Entry(
+        "colour photographs, 32 x 32 (Krizhevsky, Nair and Hinton)",
+        40927,
+        60_000,
+        3072,
+        10_000,
+        (3, 32, 32),
+        other_names=("cifar-10-batches-bin",),
+        class_words=(
+            "airplane",
+            "automobile",
+            "bird",
+            "cat",
+            "deer",
+            "dog",
+            "frog",
+            "horse",
+            "ship",
+            "truck",
+        ),
+    ),
+    "letter": Entry(
+        "26 capital letters, 16 features (David J. Slate, UCI)",
+        6,
+        20_000,
+        16,
+        label_headings=("letter", "lettr"),
+    ),
+    "pendigits": Entry(
+        "pen strokes of digits, 16 features (Alpaydin and Alimoglu, UCI)",
+        32,
+        10_992,
+        16,
+        3_498,
+        label_headings=("digit",),
+    ),
+}
+
+
+def name_key(name: str) -> str:
+    """`Fashion_MNIST` and `fashion-mnist` are one name."""
+    return re.sub(r"[-_ ]", "", name.casefold())
+
+
+def load_named(name: str, label: str | None) -> Dataset:
+    entry = CATALOGUE[name]
+    path = _local_copy(name, entry)
+    if path is None:
+        return _as_published(name, _fetched(name, entry), f"OpenML data set {entry.openml_id}")
+    return _as_published(name, read_path(path, label, LABEL_HEADINGS + entry.label_headings), str(path))
+
+
+def _local_copy(name: str, entry: Entry) -> Path | None:
+    if not os.environ.get(FOLDER_VARIABLE):
+        return None
+    folder = Path(os.environ[FOLDER_VARIABLE]).expanduser()
+    if not folder.is_dir():
+        raise InputError(f"{FOLDER_VARIABLE} is {folder}, which is not a folder")
+    keys = {name_key(other) for other in (name, *entry.other_names)}
+    for path in visible(folder):
+        stem = path.stem if path.suffix.lower() in FILE_SUFFIXES else path.name if path.is_dir() else ""
+        if name_key(stem) in keys:
+            return path
+    return None
+
+
+def _fetched(name: str, entry: Entry) -> Dataset:
+    from sklearn.datasets import fetch_openml
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            features, labels = fetch_openml(
+                data_id=entry.openml_id,
+                return_X_y=True,
+                as_frame=False,
+                parser="pandas",
+                n_retries=1,
+                delay=0.5,
+            )
+    except (OSError, HTTPException, ValueError, KeyError, EOFError) as error:
+        raise InputError(
+            f"cannot download {name} (OpenML data set {entry.openml_id}): {error}. To work offline, set "
+            f"{FOLDER_VARIABLE} to a folder that holds {name}.csv, {name}.npz, {name}.parquet or a folder "
+            f"{name} of IDX files or pictures"
+        ) from None
+    return from_parts(name, name, [(features, labels)])
+
+
+def _as_published(name: str, dataset: Dataset, source: str) -> Dataset:
+    """Give a copy the name, image shape, class names and test split of the original."""
+    entry = CATALOGUE[name]
+    rows, width = dataset.features.shape
+    if width != entry.width:
+        raise InputError(f"{source} has {width} features, but {name} has {entry.width}")
+    is_test = dataset.is_test
+    if rows != entry.rows:
+        split = ", so the official test split is not used" if entry.test_rows and is_test is None else ""
+        say(f"{source} has {rows:,} rows, but {name} has {entry.rows:,}{split}")
+    elif not entry.test_rows:
+        is_test = None
+    elif is_test is None:
+        is_test = np.arange(rows) >= rows - entry.test_rows
+        if len(np.unique(dataset.labels[is_test])) < len(dataset.classes):
+            raise InputError(
+                f"{source} is not in the published order: its last rows cannot be the test split"
+            )
+    classes = dataset.classes
+    if classes == entry.class_words:
+        classes = tuple(str(index) for index in range(len(classes)))
+    return replace(dataset, name=name, classes=classes, image_shape=entry.image_shape, is_test=is_test)

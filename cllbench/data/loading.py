@@ -1,0 +1,72 @@
+"""What `--data` means: a built-in name, a plug-in's name, or a path."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from cllbench.data.arrays import from_parts
+from cllbench.data.catalogue import CATALOGUE, load_named, name_key
+from cllbench.data.dataset import Dataset
+from cllbench.data.paths import read_path
+from cllbench.errors import InputError, unknown
+
+Loader = TypeVar("Loader", bound=Callable[[], tuple[Any, Any]])
+
+_BUILT_IN = {
+    "digits": "handwritten digits, 8 x 8; ships with scikit-learn (Alpaydin and Kaynak, UCI)",
+    "gaussian": "a synthetic mixture for any K and n, with a known Bayes accuracy",
+    **{name: entry.description for name, entry in CATALOGUE.items()},
+}
+_registered: dict[str, Callable[[], tuple[Any, Any]]] = {}
+
+
+def register_dataset(name: str) -> Callable[[Loader], Loader]:
+    """Make a function's data available as `--data NAME`.
+
+    The function takes no arguments and returns `(features, labels)`. Features are (rows, d) numbers or
+    images, as (rows, height, width) or (rows, channels, height, width). Labels are strings or integers.
+    """
+    if not isinstance(name, str) or not name.strip():
+        raise InputError('register_dataset needs a name, as in @register_dataset("mine")')
+    if name_key(name) in map(name_key, _BUILT_IN):
+        raise InputError(f"{name!r} is a built-in data set; choose another name")
+
+    def register(function: Loader) -> Loader:
+        _registered[name.strip().casefold()] = function
+        return function
+
+    return register
+
+
+def dataset_names() -> dict[str, str]:
+    """Each name that `--data` accepts, with one line about it."""
+    own = {
+        name: (f.__doc__ or "").strip().partition("\n")[0] or "from a plug-in"
+        for name, f in _registered.items()
+    }
+    return _BUILT_IN | own
+
+
+def load_dataset(spec: str, label: str | None = None) -> Dataset:
+    """Load a name or a path. `label` is a table's column of classes. A name wins over a path."""
+    name = {name_key(known): known for known in dataset_names()}.get(name_key(spec))
+    if name == "digits":
+        from sklearn.datasets import load_digits
+
+        digits = load_digits()
+        return from_parts(name, name, [(digits.images, digits.target)])
+    if name == "gaussian":
+        raise InputError("gaussian is drawn anew for each K and n, so it cannot be used as a fixed table")
+    if name in CATALOGUE:
+        return load_named(name, label)
+    if name in _registered:
+        pair = _registered[name]()
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise InputError(f"data set {name!r} must return (features, labels), got {type(pair).__name__}")
+        return from_parts(name, f"data set {name!r}", [pair])
+    path = Path(spec).expanduser()
+    if spec and path.exists():
+        return read_path(path, label)
+    if path.suffix or len(path.parts) > 1:
+        raise InputError(f"file not found: {spec}")
+    raise unknown("data set", spec, dataset_names())
