@@ -2,6 +2,8 @@
 
 import typer
 
+from cllbench.cli import report
+
 
 def build_app() -> typer.Typer:
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -10,4 +12,6 @@ def build_app() -> typer.Typer:
     def _root() -> None:
         """Benchmark, check and use learning from concealed labels."""
 
+    app.command()(report.report)
+    app.command()(report.status)
     return app

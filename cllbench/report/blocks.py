@@ -1,10 +1,15 @@
 """What a report is made of. All text is plain: each renderer escapes it for its own format."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import matplotlib.figure
 import pandas as pd
+
+from cllbench.messages import one_line
+
+_FIGURE = re.compile(r"[≤≥<>+−-]? ?\d[\d\W]*(e[+−-]?\d+|of \d+)?[\d\W]*")
 
 
 @dataclass(frozen=True)
@@ -13,7 +18,26 @@ class Table:
 
     name: str
     caption: str
+    # A line break in a column's name breaks its heading.
     cells: pd.DataFrame
+    # How many leading columns say what a row is. They repeat where a terminal is too narrow for the table.
+    keys: int = 1
+    # The (row, column) positions to stress.
+    bold: frozenset[tuple[int, int]] = frozenset()
+    # If given, the page hides the table behind this line until it is clicked.
+    folded: str = ""
+
+    def headings(self) -> list[list[str]]:
+        """The lines of each column's heading."""
+        return [[one_line(line) for line in str(name).split("\n")] for name in self.cells.columns]
+
+    def rows(self) -> list[list[str]]:
+        return [[one_line(str(cell)) for cell in row] for row in self.cells.to_numpy().tolist()]
+
+    def numeric(self) -> list[bool]:
+        """Which columns hold figures, and so align to the right."""
+        rows = self.rows()
+        return [any(_FIGURE.fullmatch(row[i]) for row in rows) and i > 0 for i in range(self.cells.shape[1])]
 
 
 @dataclass(frozen=True)

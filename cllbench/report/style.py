@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
@@ -93,13 +94,14 @@ def panel_figure(
     return figure, grid[:count]
 
 
-def legend_below(figure: Figure) -> None:
-    """One legend for the labelled series of all panels. The figure grows to make room for it."""
+def legend_below(figure: Figure, order: Sequence[str] = ()) -> None:
+    """One legend for the labelled series of all panels, those in `order` first. The figure grows to fit it."""
     entries = {
         label: handle
         for axes in figure.axes
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
+    entries = {label: entries[label] for label in order if label in entries} | entries
     if not entries:
         return
     width, height = figure.get_size_inches()

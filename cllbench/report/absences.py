@@ -1,0 +1,67 @@
+"""The cells that have no result, and why."""
+
+import pandas as pd
+
+from cllbench.grid.columns import AXES
+from cllbench.grid.study import MISSING, Study
+from cllbench.report.blocks import Table
+from cllbench.report.comparison import Comparison
+from cllbench.report.formatting import cut_note
+from cllbench.report.naming import described
+
+_MOST_ROWS = 60
+_MOST_SEEDS = 8
+_LONGEST_REASON = 300
+
+
+def absence_tables(comparison: Comparison, study: Study) -> list[Table]:
+    cells = comparison.cells
+    failed, missing = cells[~cells["status"].isin(["ok", MISSING])], cells[cells["status"] == MISSING]
+    tables = [
+        _cells(comparison, failed, "failed", "Cells that failed. The same command tries them again."),
+        _cells(
+            comparison, missing, "missing", "Cells with no stored result. The same command computes them."
+        ),
+        _skipped(study),
+    ]
+    return [table for table in tables if len(table.cells)]
+
+
+def skipped_points(study: Study) -> list[tuple[str, str]]:
+    """Each grid point that cannot exist, once, in words; and the reason."""
+    points = {
+        (tuple((axis, entry[axis]) for axis in AXES if entry.get(axis) is not None), entry["reason"]): None
+        for plan in study.plans
+        for entry in plan.skipped
+    }
+    return [(", ".join(described(*pair) for pair in pairs), reason) for pairs, reason in points]
+
+
+def _cells(comparison: Comparison, cells: pd.DataFrame, name: str, caption: str) -> Table:
+    groups = cells.drop_duplicates(["point", "series", "status"])[["point", "series", "status"]]
+    # Each distinct reason comes before any repeats, so that a cut hides as few as it can.
+    turn = groups.groupby("status").cumcount()
+    shown = groups.loc[turn.sort_values(kind="stable").index[:_MOST_ROWS]].sort_values(["point", "series"])
+    rows = [
+        {
+            "Grid point": comparison.name(point),
+            "Method": comparison.series.at[series, "name"],
+            "Seeds": ", ".join(map(str, same["seed"][:_MOST_SEEDS]))
+            + f", … ({len(same):,})" * (len(same) > _MOST_SEEDS),
+            "Reason": "not computed yet" if status == MISSING else _shortened(status),
+        }
+        for (point, series, status), same in shown.merge(cells).groupby(list(shown), sort=False)
+    ]
+    return Table(name, caption + cut_note(len(shown), len(groups), "rows"), pd.DataFrame(rows))
+
+
+def _skipped(study: Study) -> Table:
+    points = skipped_points(study)
+    rows = [(point, _shortened(reason)) for point, reason in points[:_MOST_ROWS]]
+    cut = f" The first {len(rows)} of {len(points):,} are shown." * (len(rows) < len(points))
+    cells = pd.DataFrame(rows, columns=["Grid point", "Reason"])
+    return Table("skipped", f"Grid points that cannot exist, and were skipped.{cut}", cells)
+
+
+def _shortened(reason: str) -> str:
+    return reason if len(reason) <= _LONGEST_REASON else reason[:_LONGEST_REASON] + "…"

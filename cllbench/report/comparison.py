@@ -1,0 +1,130 @@
+"""Which cells belong together, and their means over seeds.
+
+A *setting* is a data set, model and recipe. A *point* is a setting at one (K, L, n). A *series* is a method
+with one φ and version. Only cells of one point and one series, which differ in the seed alone, are averaged.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from cllbench.grid.columns import RECIPE
+from cllbench.grid.study import MISSING
+from cllbench.report.naming import series_names, setting_names
+
+SETTING = ["data", "data_hash", "sensitive", "prior", "model", "model_version", *RECIPE]
+SIZES = ["K", "L", "n"]
+_SERIES = ["method", "phi", "method_version"]
+_SCORES = [
+    "accuracy",
+    "sensitive_recall",
+    "sensitive_precision",
+    "error_lower",
+    "error_upper",
+    "oracle",
+    "bayes_accuracy",
+    "sensitive_share",
+]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    # Each is indexed by the number that the others refer to it by.
+    settings: pd.DataFrame  # SETTING, name
+    series: pd.DataFrame  # method, name, variant, ceiling
+    points: pd.DataFrame  # setting, K, L, n, scored (how many series have a mean), best (a series, or -1)
+    cells: pd.DataFrame  # point, series, seed, key, status, the scores, flattery, gap
+    # Indexed by (point, series): planned, failed, and for each score its mean, SCORE_half and SCORE_count.
+    means: pd.DataFrame
+
+    def at(self, point: int) -> pd.DataFrame:
+        """The means at one point, by series."""
+        return self.means.loc[point]
+
+    def name(self, point: int, axes: Sequence[str] = SIZES, *, setting: bool = True) -> str:
+        """The point's setting and its values on `axes`, in words."""
+        parts = [self.settings.at[self.points.at[point, "setting"], "name"]] if setting else []
+        return ", ".join(parts + [f"{axis} = {self.points.at[point, axis]}" for axis in axes])
+
+    def foremost(self, points: pd.DataFrame, most: int) -> pd.DataFrame:
+        """At most `most` of `points`, in their order, taken from each setting in turn.
+
+        A setting's first has the most methods; then the largest K, the smallest L and the largest n.
+        """
+        ranked = points.sort_values(["scored", *SIZES], ascending=[False, False, True, False], kind="stable")
+        turn = ranked.groupby("setting").cumcount().sort_index()
+        return points.loc[turn.sort_values(kind="stable").index[:most].sort_values()]
+
+    def references(self, most: int) -> pd.DataFrame:
+        """The foremost point of each of the first `most` settings that have a result."""
+        scored = self.scored()
+        return self.foremost(scored, min(most, scored["setting"].nunique()))
+
+    def scored(self) -> pd.DataFrame:
+        return self.points[self.points["scored"] > 0]
+
+
+def compare(results: pd.DataFrame) -> Comparison:
+    cells = results[[*SIZES, "seed"]].astype("int64").assign(key=results["key"], status=results["status"])
+    done = cells["status"] == "ok"
+    cells[_SCORES] = results[_SCORES].astype(float).where(done, axis=0)
+    cells["setting"], settings = _distinct(results[SETTING])
+    # A method that sees true labels is listed last, and competes with none.
+    ceiling = results["method"].str.fullmatch("supervised(-.*)?").astype(bool)
+    by_role = results[_SERIES].assign(ceiling=ceiling).sort_values("ceiling", kind="stable")
+    cells["series"], series = _distinct(by_role)
+    cells["point"], points = _distinct(cells[["setting", *SIZES]].sort_values(["setting", *SIZES]))
+
+    # Merged folders may hold one seed twice, under keys that differ in something that is not a column.
+    cells = cells.loc[(~done).sort_values(kind="stable").index]
+    cells = cells.drop_duplicates(["point", "series", "seed"]).sort_index()
+    cells["flattery"] = cells["oracle"] - cells["accuracy"]
+
+    accuracy = cells.groupby(["point", "series"])["accuracy"].mean().dropna()
+    points["scored"] = accuracy.groupby("point").size().reindex(points.index, fill_value=0)
+    points["best"] = _best(accuracy, series).reindex(points.index, fill_value=-1)
+    cells["gap"] = _gap_to_best(cells, points["best"])
+
+    settings["name"] = setting_names(settings)
+    series["name"] = series_names(series)
+    series["variant"] = series.groupby("method").cumcount()
+    return Comparison(settings, series, points, cells, _means(cells))
+
+
+def half_width(deviation: pd.Series, count: pd.Series) -> pd.Series:
+    """Of the 95% t interval of a mean; NaN from a single value."""
+    quantiles = {size: stdtrit(size - 1, 0.975) if size > 1 else np.nan for size in count.unique()}
+    return count.map(quantiles) * deviation / np.sqrt(count)
+
+
+def _distinct(rows: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame]:
+    """Each row's number among the distinct rows, in order of appearance; and those rows."""
+    codes = pd.DataFrame({name: pd.factorize(column)[0] for name, column in rows.items()}, index=rows.index)
+    numbers = codes.groupby(list(codes), sort=False).ngroup()
+    return numbers, rows[~numbers.duplicated()].reset_index(drop=True)
+
+
+def _best(accuracy: pd.Series, series: pd.DataFrame) -> pd.Series:
+    rivals = accuracy.reset_index()
+    rivals = rivals[~rivals["series"].map(series["ceiling"]).astype(bool)]
+    ordered = rivals.sort_values("accuracy", ascending=False, kind="stable")
+    return ordered.drop_duplicates("point").set_index("point")["series"]
+
+
+def _gap_to_best(cells: pd.DataFrame, best: pd.Series) -> pd.Series:
+    """Each cell's accuracy, less that of its point's best series on the same seed."""
+    of_best = cells["accuracy"].where(cells["series"] == cells["point"].map(best))
+    return cells["accuracy"] - of_best.groupby([cells["point"], cells["seed"]]).transform("max")
+
+
+def _means(cells: pd.DataFrame) -> pd.DataFrame:
+    groups = cells.assign(failed=~cells["status"].isin(["ok", MISSING])).groupby(["point", "series"])
+    columns = {"planned": groups.size(), "failed": groups["failed"].sum()}
+    for score in (*_SCORES, "flattery", "gap"):
+        count = groups[score].count()
+        half = half_width(groups[score].std(), count)
+        columns |= {score: groups[score].mean(), f"{score}_half": half, f"{score}_count": count}
+    return pd.DataFrame(columns)

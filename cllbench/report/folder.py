@@ -1,0 +1,55 @@
+"""Writing a report's files, and removing those of an earlier report that it no longer has."""
+
+import hashlib
+import json
+import re
+from pathlib import Path
+
+from cllbench.files import write_atomically
+
+_FORMAT = 1
+_MANIFEST = ".report-files.json"
+_NAME = re.compile(r"((figures|tables)/)?\w[\w.-]*")
+
+
+class ReportFolder:
+    """Keeps a list of the files written, each with a hash: only such a file, unedited, is ever removed."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._earlier = self._listed()
+        self._written: dict[str, str] = {}
+
+    def write(self, files: dict[str, str | bytes]) -> None:
+        contents = {
+            name: c.encode(errors="replace") if isinstance(c, str) else c for name, c in files.items()
+        }
+        self._written |= {name: _digest(content) for name, content in contents.items()}
+        # Listed before they exist, so that a command killed here leaves no file unlisted.
+        self._list(self._earlier | set(self._written.items()))
+        for name, content in contents.items():
+            if not self._holds(name, self._written[name]):
+                write_atomically(self.path / name, content)
+
+    def remove_stale(self) -> None:
+        for name, digest in self._earlier:
+            if name not in self._written and self._holds(name, digest):
+                (self.path / name).unlink(missing_ok=True)
+        self._list(set(self._written.items()))
+
+    def _holds(self, name: str, digest: str) -> bool:
+        return (self.path / name).is_file() and _digest((self.path / name).read_bytes()) == digest
+
+    def _list(self, files: set[tuple[str, str]]) -> None:
+        write_atomically(self.path / _MANIFEST, json.dumps({"format": _FORMAT, "files": sorted(files)}))
+
+    def _listed(self) -> set[tuple[str, str]]:
+        try:
+            files = json.loads((self.path / _MANIFEST).read_bytes())["files"]
+            return {(name, str(digest)) for name, digest in files if _NAME.fullmatch(name)}
+        except (OSError, ValueError, KeyError, TypeError):
+            return set()
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]

@@ -1,0 +1,70 @@
+"""Means as the text of a table's cell, and the sentences that go with them."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+ABSENT = "–"
+
+
+def percent(fraction: float, sign: str = "") -> str:
+    # Adding zero turns -0.0 into 0.0.
+    return ABSENT if math.isnan(fraction) else f"{round(100 * fraction, 1) + 0.0:{sign}.1f}"
+
+
+def mean_text(means: Mapping[str, Any], score: str, seeds: int, sign: str = "") -> str:
+    """`84.3 ± 4.1`; with `(3/5)` after it if it rests on fewer than `seeds`."""
+    count, half = int(means[f"{score}_count"]), means[f"{score}_half"]
+    if count == 0:
+        return ABSENT if score != "accuracy" else "failed" if means["failed"] else "missing"
+    interval = "" if math.isnan(half) else f" ± {percent(half)}"
+    return percent(means[score], sign) + interval + (f" ({count}/{seeds})" if count < seeds else "")
+
+
+def seeds_note(means: pd.DataFrame) -> str:
+    """What a table's `mean_text` cells mean."""
+    seeds = int(means["planned"].max())
+    if seeds == 1:
+        return "One seed, so there are no intervals."
+    counts = means[["accuracy_count", "sensitive_precision_count", "gap_count"]]
+    fewer = f" (k/{seeds}) marks a mean over only k of them." * bool(
+        ((counts > 0) & (counts < seeds)).any(axis=None)
+    )
+    return f"Mean ± half the 95% t interval, over {seeds} seeds.{fewer}"
+
+
+def figure_seeds_note(means: pd.DataFrame) -> str:
+    counts = means.loc[means["accuracy_count"] > 0, "accuracy_count"]
+    least, most = int(counts.min()), int(counts.max())
+    if most == 1:
+        return "Each value is from one seed."
+    return f"Means over {most} seeds." if least == most else f"Means over {least} to {most} seeds."
+
+
+def cut_note(shown: int, total: int, what: str) -> str:
+    """A sentence to append, where only part of a study is shown."""
+    return f" {shown:,} of {total:,} {what} are shown; results.csv holds every cell." if shown < total else ""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def numbered(name: str, index: int) -> str:
+    """`name`, `name_2`, `name_3` and so on."""
+    return f"{name}_{index + 1}" if index else name
+
+
+def pages(points: pd.DataFrame, most: int, axes: list[str]) -> list[pd.DataFrame]:
+    """`points` in runs of at most `most`, broken where the earliest of `axes` changes."""
+    if len(points) <= most or not axes:
+        return [points.iloc[start : start + most] for start in range(0, len(points), most)]
+    runs: list[pd.DataFrame] = []
+    for _, group in points.groupby(axes[0]):
+        if runs and len(runs[-1]) + len(group) <= most:
+            runs[-1] = pd.concat([runs[-1], group])
+        else:
+            runs += pages(group, most, axes[1:])
+    return runs

@@ -1,0 +1,57 @@
+"""Names for settings and series that say what differs between them, and no more."""
+
+import pandas as pd
+
+from cllbench.grid.columns import RECIPE
+from cllbench.messages import one_line
+
+_HASHES = {"data_hash": "content", "model_version": "model version", "method_version": "version"}
+_HASH_LENGTH = 8
+
+
+def setting_names(settings: pd.DataFrame) -> list[str]:
+    """The data's name, the model if there are several, and whatever else sets a setting apart."""
+    shown = {
+        "data": pd.Series(True, index=settings.index),
+        "data_hash": _differs(settings, "data_hash", ["data"]),
+        "sensitive": _differs(settings, "sensitive", ["data"]),
+        "prior": settings["prior"].notna(),
+        "model": pd.Series(settings["model"].nunique() > 1, index=settings.index),
+        **{name: _differs(settings, name, ["data", "model"]) for name in RECIPE},
+        "model_version": _differs(settings, "model_version", ["data", "model", "width", "depth"]),
+    }
+    return [", ".join(parts) for parts in _parts(settings, shown)]
+
+
+def series_names(series: pd.DataFrame) -> list[str]:
+    """The method's name, with its φ and its version where it has several."""
+    shown = {
+        "method": pd.Series(True, index=series.index),
+        "phi": _differs(series, "phi", ["method"]),
+        "method_version": _differs(series, "method_version", ["method", "phi"]),
+    }
+    return [f"{name} ({', '.join(rest)})" if rest else name for name, *rest in _parts(series, shown)]
+
+
+def described(column: str, value: object) -> str:
+    """One column's value in words."""
+    text = one_line("none" if value is None else str(value))
+    if column in _HASHES:
+        return f"{_HASHES[column]} {text[:_HASH_LENGTH]}"
+    if column in ("K", "L", "n"):
+        return f"{column} = {text}"
+    return text if column in ("data", "model", "method", "phi") else f"{column.replace('_', ' ')} {text}"
+
+
+def _differs(rows: pd.DataFrame, column: str, alike: list[str]) -> pd.Series:
+    """Whether each row has a fellow that agrees with it on `alike`, but not on `column`."""
+    codes = pd.DataFrame({name: pd.factorize(rows[name])[0] for name in [column, *alike]}, index=rows.index)
+    return codes.groupby(alike)[column].transform("nunique") > 1
+
+
+def _parts(rows: pd.DataFrame, shown: dict[str, pd.Series]) -> list[list[str]]:
+    parts: list[list[str]] = [[] for _ in range(len(rows))]
+    for column, where in shown.items():
+        for index, value in rows.loc[where, column].items():
+            parts[index].append(described(column, value))
+    return parts

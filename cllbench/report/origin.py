@@ -1,0 +1,69 @@
+"""What a report's results were made with: provenance.json, and the same on the page."""
+
+import json
+from collections.abc import Mapping
+from pathlib import PureWindowsPath
+from typing import Any
+
+import pandas as pd
+
+from cllbench.grid.study import Study
+from cllbench.report.blocks import Section, Table
+
+_FORMAT = 1
+_LONGEST_VALUE = 300
+_MOST_COMMANDS = 12
+_MOST_HASHES = 40
+
+Origin = dict[str, Any]
+
+
+def origin(studies: Mapping[str, Study]) -> Origin:
+    """For each command behind the studies its config, versions and hardware; and the data's hashes."""
+    commands = [
+        {"command": kind, **plan.provenance, "config": _without_folders(plan.config)}
+        for kind, study in studies.items()
+        for plan in study.plans
+    ]
+    pairs = {(r.get("data"), r.get("data_hash")) for study in studies.values() for r in study.records}
+    hashes = sorted((_without_folders(name), digest) for name, digest in pairs if digest)
+    return {"format": _FORMAT, "commands": commands, "data": [{"name": n, "hash": h} for n, h in hashes]}
+
+
+def origin_section(facts: Origin) -> Section:
+    blocks: list[Any] = ["provenance.json holds all of this in full."]
+    for number, command in enumerate(facts["commands"][:_MOST_COMMANDS], 1):
+        made_with = {name: value for name, value in command.items() if name not in ("command", "config")}
+        entries = [*made_with.items(), *command["config"].items()]
+        rows = [(name, _text(value)) for name, value in entries if value not in (None, [], ())]
+        heading = ", ".join(str(made_with[k]) for k in ("date", "hardware") if k in made_with)
+        blocks.append(
+            Table(
+                f"provenance_{number}",
+                f"The versions, device and settings of cllbench {command['command']}.",
+                pd.DataFrame(rows, columns=["Item", "Value"]),
+                folded=f"cllbench {command['command']}: {heading}",
+            )
+        )
+    if facts["data"]:
+        hashes = pd.DataFrame(facts["data"][:_MOST_HASHES]).set_axis(["Data", "Hash of its content"], axis=1)
+        blocks.append(Table("data_hashes", "The data that was used.", hashes))
+    return Section("Provenance", blocks)
+
+
+def _without_folders(value: Any) -> Any:
+    """A shared report should not give away its author's home folder."""
+    if isinstance(value, dict):
+        return {key: _without_folders(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_folders(item) for item in value]
+    # Windows' rules read both kinds of separator.
+    if isinstance(value, str) and (path := PureWindowsPath(value)).root:
+        return path.name
+    return value
+
+
+def _text(value: Any) -> str:
+    items = value if isinstance(value, list) else [value]
+    text = ", ".join(item if isinstance(item, str) else json.dumps(item) for item in items)
+    return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "…"

@@ -1,0 +1,150 @@
+"""Which method wins where, and the average ranks."""
+
+from functools import partial
+
+import matplotlib.figure
+import numpy as np
+import pandas as pd
+
+from cllbench.report.blocks import Figure, Table
+from cllbench.report.comparison import SIZES, Comparison
+from cllbench.report.formatting import (
+    ABSENT,
+    counted,
+    cut_note,
+    figure_seeds_note,
+    mean_text,
+    percent,
+    seeds_note,
+)
+from cllbench.report.plotting import drawn_means, series_note, style_of, wrapped, write_cells
+from cllbench.report.style import PAGE_WIDTH, column_figure
+
+_MOST_ROWS = 60
+_MOST_COLUMNS = 27
+_MOST_RANK_COLUMNS = 5
+_DARKEST = 20  # percentage points behind the best
+
+
+def ranking_blocks(comparison: Comparison) -> list[Table | Figure]:
+    """Nothing unless some point has results of two methods that do without true labels."""
+    accuracy = comparison.means["accuracy"].dropna()
+    ceiling = comparison.series["ceiling"].to_numpy()[accuracy.index.get_level_values("series")]
+    # Rounded, so that the order of a sum cannot break a tie.
+    rivals = accuracy[~ceiling].round(12)
+    rivals = rivals[rivals.groupby("point").transform("size") > 1]
+    if rivals.empty:
+        return []
+    contested = comparison.points.loc[rivals.index.unique("point")]
+    figure = [_gap_figure(comparison, contested)] if len(contested) > 1 else []
+    return [*figure, _winners(comparison, contested, rivals), _ranks(comparison, rivals)]
+
+
+def _winners(comparison: Comparison, contested: pd.DataFrame, rivals: pd.Series) -> Table:
+    points = comparison.foremost(contested, _MOST_ROWS)
+    means, names = comparison.means.loc[points.index], comparison.series["name"]
+    seeds = int(means["planned"].max())
+    rows = []
+    for point, best in points["best"].items():
+        second = rivals.loc[point].drop(best).idxmax()
+        behind = means.loc[point, second]
+        rows.append(
+            {"Setting": comparison.name(point, [])}
+            | {axis: str(points.at[point, axis]) for axis in SIZES}
+            | {"Best": names[best], "Accuracy": mean_text(means.loc[point, best], "accuracy", seeds)}
+            | {
+                "Runner-up": names[second],
+                "Behind by": mean_text({**behind, "gap": -behind["gap"]}, "gap", seeds),
+            }
+            | {"Clear lead": _verdict(-behind["gap"], behind["gap_half"])}
+        )
+    cells, where = pd.DataFrame(rows), ""
+    if points["setting"].nunique() == 1:
+        cells, where = cells.drop(columns="Setting"), f" on {rows[0]['Setting']}"
+    caption = (
+        f"The method with the highest mean test accuracy (%) without true labels{where}. {seeds_note(means)} "
+        "A lead is paired by seed, and clear if its interval excludes zero. "
+        "The intervals do not allow for the winner having been picked on the same results."
+    )
+    return Table("winners", caption + cut_note(len(points), len(contested), "grid points"), cells)
+
+
+def _verdict(lead: float, half: float) -> str:
+    return "tie" if abs(lead) < 1e-12 else ABSENT if pd.isna(half) else "yes" if lead > half else "no"
+
+
+def _ranks(comparison: Comparison, rivals: pd.Series) -> Table:
+    """Ranks compare only among the same rivals, so they come from the points that have the widest field."""
+    fields = rivals.reset_index().groupby("point")["series"].agg(tuple)
+    field = max(fields.value_counts(sort=False).items(), key=lambda item: (len(item[0]), item[1]))[0]
+    table = rivals.loc[fields.index[[entry == field for entry in fields]]].unstack()
+    ranks = table.rank(axis=1, ascending=False)
+    ranked = ranks.mean().sort_values(kind="stable")
+
+    cells = pd.DataFrame({"Method": comparison.series["name"], "Average\nrank": ranked.map("{:.2f}".format)})
+    by_setting = ranks.groupby(comparison.points["setting"]).mean()
+    if 1 < len(by_setting) <= _MOST_RANK_COLUMNS:
+        for setting, means in by_setting.iterrows():
+            cells[f"Rank on\n{comparison.settings.at[setting, 'name']}"] = means.map("{:.2f}".format)
+    cells["Points won\nor tied"] = table.eq(table.max(axis=1), axis=0).sum().astype(str)
+
+    caption = (
+        f"Average rank by mean test accuracy over {counted(len(table), 'grid point')}. "
+        "1 is best, and ties share their ranks."
+    )
+    if len(table) < len(fields):
+        caption += (
+            f" Left out: {counted(len(fields) - len(table), 'point')} where not all of these have a result."
+        )
+    if unranked := list(comparison.series.loc[rivals.index.unique("series").difference(field), "name"]):
+        caption += f" Not ranked, for lack of results on those points: {', '.join(unranked)}."
+    return Table("ranks", caption, cells.loc[ranked.index])
+
+
+def _gap_figure(comparison: Comparison, contested: pd.DataFrame) -> Figure:
+    points = comparison.foremost(contested, _MOST_COLUMNS)
+    means = drawn_means(comparison, points.index)
+    caption = (
+        "How many percentage points of test accuracy each method is behind the best one (★), paired by seed. "
+        f"The ceiling is ahead where its figure has a plus. {figure_seeds_note(means)}{series_note(comparison)}"
+    )
+    draw = partial(_draw_gaps, comparison, points, means)
+    return Figure("winners", caption + cut_note(len(points), len(contested), "grid points"), draw)
+
+
+def _draw_gaps(comparison: Comparison, points: pd.DataFrame, means: pd.DataFrame) -> matplotlib.figure.Figure:
+    gaps = means.pivot(index="series", columns="point", values="gap").reindex(columns=points.index)
+    shades = (-100 * gaps.to_numpy() / _DARKEST).clip(0, 1)
+    several = points["setting"].nunique() > 1
+    texts = gaps.map(lambda gap: "" if pd.isna(gap) else _gap_text(gap, brief=len(points) > 18)).to_numpy()
+    texts = np.where(gaps.index.to_numpy()[:, None] == points["best"].to_numpy(), "★", texts)
+
+    figure, axes = column_figure(height=0.7 + 0.2 * len(gaps) + 0.4 * several)
+    figure.set_figwidth(min(PAGE_WIDTH, 2.2 + 0.45 * len(points)))
+    axes.imshow(shades, cmap="Oranges", vmin=0, vmax=1, aspect="auto", interpolation="none")
+    write_cells(axes, shades, texts, size=6 if len(points) > 12 else 6.5)
+    axes.set_yticks(range(len(gaps)), [style_of(comparison, series)["label"] for series in gaps.index])
+    labels = [f"{K}\n{L}\n{n if len(points) <= 18 else _short(n)}" for K, L, n in points[SIZES].to_numpy()]
+    axes.set_xticks(range(len(points)), labels, size=5.5 if len(points) > 12 else 6.5)
+    size = axes.get_xticklabels()[0].get_fontsize()
+    axes.annotate(
+        "K\nL\nn", (0, 0), (-4, -3.5), "axes fraction", "offset points", ha="right", va="top", size=size
+    )
+    for _, columns in pd.Series(range(len(points))).groupby(points["setting"].to_numpy()):
+        name = wrapped(
+            comparison.name(points.index[columns.iloc[0]], []), max(10, 80 * len(columns) // len(points))
+        )
+        upright = len(columns) < len(points) / 8
+        axes.text(columns.mean(), -0.65, name, ha="center", va="bottom", size=6.5, rotation=90 * upright)
+        if columns.iloc[0]:
+            axes.axvline(columns.iloc[0] - 0.5, color="white", linewidth=2.5)
+    return figure
+
+
+def _gap_text(gap: float, brief: bool) -> str:
+    size = f"{abs(100 * gap):.0f}" if brief and abs(gap) >= 0.0995 else percent(abs(gap))
+    return f"+{size}" if gap > 0 else size
+
+
+def _short(rows: int) -> str:
+    return str(rows) if rows < 1000 else f"{rows / 1000:.2g}k" if rows < 99_500 else f"{rows / 1e6:.2g}M"

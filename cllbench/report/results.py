@@ -1,0 +1,18 @@
+"""A `run` study as one table."""
+
+import pandas as pd
+
+from cllbench.grid.columns import RESULT_COLUMNS
+from cllbench.grid.study import Study
+
+
+def results_frame(study: Study) -> pd.DataFrame:
+    """The columns of results.csv and `key`: one row a cell, in the plan's order."""
+    # Column by column and as objects: no second copy of each value, and whole numbers stay whole.
+    return pd.DataFrame(
+        {
+            name: pd.Series([record.get(name) for record in study.records], dtype=object)
+            for name in (*RESULT_COLUMNS, "key")
+        },
+        copy=False,
+    )

@@ -1,0 +1,125 @@
+"""The outline of the report on a `run` study, and the words between its tables and figures."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from cllbench.grid.columns import RECIPE
+from cllbench.grid.study import Study
+from cllbench.report import trends
+from cllbench.report.absences import absence_tables, skipped_points
+from cllbench.report.accuracy import accuracy_tables, point_table, terminal_table
+from cllbench.report.blocks import Figure, Section, Table
+from cllbench.report.comparison import Comparison, compare
+from cllbench.report.formatting import ABSENT, counted, cut_note, numbered
+from cllbench.report.heatmaps import heat_maps
+from cllbench.report.honesty import certificate_blocks, flattery_blocks
+from cllbench.report.price import price_blocks
+from cllbench.report.ranking import ranking_blocks
+from cllbench.report.training import curve_figures
+
+_MOST_HEADLINES = 4
+_MOST_POINTS = 60
+_MOST_SETTINGS = 40
+
+_TERMS = (
+    "There are K insensitive classes and a sensitive one. Each of the n training rows is shown L of the "
+    "insensitive labels, and answers with its own or with none. A method selects its learning rate and epoch on "
+    "concealed validation rows. The exception is supervised, which sees true labels: it is a ceiling, not a rival."
+)
+_PRIVACY = (
+    "Showing more labels brings more answers, and makes none give more away. P(sensitive | none) is what someone "
+    "who sees only that answer should believe. It starts near the sensitive share of the rows, and is 1 at L = K."
+)
+_PRICE = (
+    "Only L/K of the insensitive rows name their label, so a smaller L needs more rows for the same accuracy. "
+    "These estimates are read from noisy means, and have no intervals."
+)
+_CURVES = (
+    "The one-vs-rest methods estimate the risk as P + N. The quantity that N estimates is never negative, "
+    "so a curve of N below zero shows a model that is fitting the noise of concealment."
+)
+_ORACLE = (
+    "No score in this report was chosen on test labels, except those marked oracle. "
+    "They show how far a result is inflated when its epoch is picked by test accuracy."
+)
+_CERTIFICATE = (
+    "The certificate is a 95% interval for a model's misclassification rate, computed from the test rows' concealed "
+    "labels alone. The tables of each grid point give its limits, averaged over seeds. The error on the true "
+    "test labels, with which it is compared here, is itself an estimate of that rate."
+)
+
+
+def run_sections(study: Study, results: pd.DataFrame) -> list[Section]:
+    """`results` is `results_frame(study)`. A section with nothing to show is left out."""
+    if results.empty:
+        return [Section("Summary", [_counts(study)])]
+    comparison = compare(results)
+    absences = ("Failed, missing and skipped", "", absence_tables(comparison, study))
+    outline: list[tuple[str, str, Sequence[Table | Figure]]] = [absences]
+    if not comparison.scored().empty:
+        outline = [
+            ("Accuracy", "", [*trends.accuracy_vs_n(comparison), *accuracy_tables(comparison)]),
+            ("Which method wins", "", ranking_blocks(comparison)),
+            ("Across K and L", "", [*heat_maps(comparison), *trends.accuracy_vs_L(comparison)]),
+            ("Privacy", _PRIVACY, trends.accuracy_vs_privacy(comparison)),
+            ("The price of concealment", _PRICE, price_blocks(comparison)),
+            ("Training curves", _CURVES, curve_figures(comparison, study)),
+            ("The oracle's flattery", _ORACLE, flattery_blocks(comparison)),
+            ("The certificate", _CERTIFICATE, certificate_blocks(comparison)),
+            ("Every grid point", *_every_point(comparison)),
+            absences,
+        ]
+    outline.append(("Settings", "", [_settings(comparison)]))
+    sections = [
+        Section(title, [*filter(None, [words]), *blocks]) for title, words, blocks in outline if blocks
+    ]
+    return [_summary(study, comparison), *sections]
+
+
+def _summary(study: Study, comparison: Comparison) -> Section:
+    words = [_counts(study), _TERMS]
+    if repeats := len(study.records) - len(comparison.cells):
+        words.append(
+            f"Left out of the means, since another row has the same settings and seed: {counted(repeats, 'row')}."
+        )
+    points = comparison.references(_MOST_HEADLINES).index
+    tables = [point_table(comparison, point, numbered("headline", i)) for i, point in enumerate(points)]
+    if len(points) and len(comparison.points) > len(points):
+        words.append(
+            "A table below shows a setting at its most concealed point with the most rows, among the points "
+            f"that have the most methods.{cut_note(len(points), len(comparison.settings), 'settings')}"
+        )
+    return Section("Summary", [*words, *tables], terminal_table(comparison))
+
+
+def _counts(study: Study) -> str:
+    done, failed, missing = study.counts()
+    skipped = len(skipped_points(study))
+    return (
+        f"{counted(len(study.records), 'cell')}: {done:,} done, {failed:,} failed, {missing:,} missing."
+        + f" Skipped: {counted(skipped, 'grid point')} that cannot exist." * bool(skipped)
+    )
+
+
+def _every_point(comparison: Comparison) -> tuple[str, list[Table]]:
+    scored = comparison.scored()
+    points = comparison.foremost(scored, _MOST_POINTS) if len(scored) > 1 else scored[:0]
+    words = "Paired differences, the sensitive class's recall and precision, the certificate and the oracle."
+    tables = [
+        point_table(comparison, point, f"point_{setting + 1}_K{K}_L{L}_n{n}", folded=True)
+        for point, setting, K, L, n in points[["setting", "K", "L", "n"]].itertuples()
+    ]
+    return words + cut_note(len(points), len(scored), "grid points"), tables
+
+
+def _settings(comparison: Comparison) -> Table:
+    settings = comparison.settings[:_MOST_SETTINGS]
+    columns = settings[["name", "sensitive", "prior", "model", *RECIPE]].dropna(axis=1, how="all")
+    cells = columns.map(lambda value: ABSENT if value is None else str(value)).rename(
+        columns={"name": "setting"}
+    )
+    cells.columns = [name.replace("_", "\n").capitalize() for name in cells]
+    cells.insert(0, "No.", [str(number + 1) for number in settings.index])
+    caption = "What each setting stands for. Results of different settings are never averaged together."
+    return Table("settings", caption + cut_note(len(settings), len(comparison.settings), "settings"), cells)

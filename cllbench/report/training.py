@@ -1,0 +1,66 @@
+"""Training curves: the objective, the term N that goes negative, and test accuracy."""
+
+from functools import partial
+
+import matplotlib.figure
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from cllbench.grid.study import Study
+from cllbench.report.blocks import Figure
+from cllbench.report.comparison import Comparison
+from cllbench.report.formatting import cut_note, numbered
+from cllbench.report.plotting import MOST_SERIES, series_note, style_of
+from cllbench.report.style import legend_below, panel_figure
+
+_MOST_FIGURES = 3
+_PANELS = {"objective": "training objective", "N": "the term N", "test_accuracy": "test accuracy (%)"}
+
+Curves = dict[str, list[float]]
+
+
+def curve_figures(comparison: Comparison, study: Study) -> list[Figure]:
+    """One seed each: seeds select different learning rates, so their curves do not average."""
+    points = comparison.references(_MOST_FIGURES).index
+    cut = cut_note(len(points), len(comparison.settings), "settings")
+    figures: list[Figure] = []
+    for point in points:
+        cells = comparison.cells[(comparison.cells["point"] == point) & (comparison.cells["status"] == "ok")]
+        seed = cells.groupby("seed").size().idxmax()
+        keys = cells[cells["seed"] == seed].set_index("series")["key"].sort_index()[:MOST_SERIES]
+        stored = study.curves(list(keys))
+        if curves := {series: stored[key] for series, key in keys.items() if stored.get(key)}:
+            caption = (
+                f"Training on {comparison.name(point)}, seed {seed}, at each method's selected learning rate. "
+                "Objectives differ between methods, so compare their shapes, not their heights. Test accuracy "
+                f"is only watched: it chooses nothing.{series_note(comparison)}{cut}"
+            )
+            name = numbered("training_curves", len(figures))
+            figures.append(Figure(name, caption, partial(_draw, comparison, curves)))
+    return figures
+
+
+def _draw(comparison: Comparison, curves: dict[int, Curves]) -> matplotlib.figure.Figure:
+    names = [name for name in _PANELS if any(of_series.get(name) for of_series in curves.values())]
+    figure, panels = panel_figure(len(names))
+    for axes, name in zip(panels, names, strict=True):
+        for position, (series, of_series) in enumerate(curves.items()):
+            values = np.array(of_series.get(name) or [], dtype=float) * (
+                100 if name == "test_accuracy" else 1
+            )
+            if len(values):
+                step = max(1, len(values) // 4)
+                marks = (position * step // len(curves), step)  # staggered, so that they do not pile up
+                style = style_of(comparison, series) | {
+                    "markevery": marks,
+                    "linewidth": 0.9,
+                    "markersize": 3.5,
+                }
+                axes.plot(np.arange(1, len(values) + 1), values, **style)
+        if name == "N":
+            axes.axhline(0, color="0.3", linewidth=0.7, zorder=1)
+        axes.set(xlabel="epoch", ylabel=_PANELS[name])
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    legend_below(figure)
+    return figure

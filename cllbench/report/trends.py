@@ -1,0 +1,138 @@
+"""Figures of accuracy against n, against L and against the privacy of an answer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import matplotlib.figure
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from cllbench.report.blocks import Figure
+from cllbench.report.comparison import Comparison
+from cllbench.report.formatting import cut_note, figure_seeds_note, numbered, pages
+from cllbench.report.plotting import drawn_means, label_edges, series_note, style_of, tick_at, wrapped
+from cllbench.report.style import legend_below, panel_figure
+
+_PANELS_A_FIGURE = 9
+_MOST_MARKED = 25  # points on a line; beyond this it is drawn without markers and intervals
+
+
+@dataclass(frozen=True)
+class _Trend:
+    name: str
+    fixed: list[str]  # the axes that a panel holds constant
+    label: str
+    x: Callable[[pd.DataFrame], pd.Series]
+    log: bool = False
+    tick: str = "{:,.0f}"
+
+
+def _privacy(means: pd.DataFrame) -> pd.Series:
+    from cllbench.labels import sensitive_given_none  # imports torch, which a report seldom needs
+
+    points = means.groupby(["point", "K", "L"], as_index=False)["sensitive_share"].mean()
+    values = {p: sensitive_given_none(share, K=K, L=L) for p, K, L, share in points.itertuples(index=False)}
+    return means["point"].map(values)
+
+
+_BY_N = _Trend("accuracy_vs_n", ["K", "L"], "training rows, n", lambda means: means["n"], log=True)
+_BY_L = _Trend("accuracy_vs_L", ["K", "n"], "labels shown, L", lambda means: means["L"])
+_BY_PRIVACY = _Trend("accuracy_vs_privacy", ["K", "n"], "P(sensitive | none)", _privacy, tick="{:.2f}")
+
+
+def accuracy_vs_n(comparison: Comparison) -> list[Figure]:
+    panels = _panels(comparison, _BY_N.fixed)
+    return _figures(comparison, _BY_N, panels, 18, "Test accuracy against the number of training rows.")
+
+
+def accuracy_vs_L(comparison: Comparison) -> list[Figure]:
+    caption = "Test accuracy against the number of labels shown, at the largest n with two values of L."
+    return _figures(comparison, _BY_L, _panels_over_L(comparison), 9, caption)
+
+
+def accuracy_vs_privacy(comparison: Comparison) -> list[Figure]:
+    caption = (
+        "Test accuracy against the chance that a row which answered none is sensitive. "
+        "Each mark is one L. Further left is more private."
+    )
+    return _figures(comparison, _BY_PRIVACY, _panels_over_L(comparison), 9, caption)
+
+
+def _panels(comparison: Comparison, fixed: list[str]) -> pd.DataFrame:
+    """One point for each panel, with the number of points that the panel holds."""
+    points = comparison.scored()
+    points = points.assign(size=points.groupby(["setting", *fixed])["K"].transform("size"))
+    return points.drop_duplicates(["setting", *fixed])
+
+
+def _panels_over_L(comparison: Comparison) -> pd.DataFrame:
+    panels = _panels(comparison, _BY_L.fixed)
+    return (
+        panels[panels["size"] > 1]
+        .sort_values("n")
+        .drop_duplicates(["setting", "K"], keep="last")
+        .sort_index()
+    )
+
+
+def _figures(
+    comparison: Comparison, trend: _Trend, panels: pd.DataFrame, most: int, caption: str
+) -> list[Figure]:
+    shown, scored = comparison.foremost(panels, most), comparison.scored()
+    keys = ["setting", *trend.fixed]
+    figures = []
+    for index, page in enumerate(pages(shown, _PANELS_A_FIGURE, ["setting", "K"])):
+        means = {}
+        for point, panel in page[keys].iterrows():
+            points = scored[(scored[keys] == panel).all(axis=1)]
+            at_points = drawn_means(comparison, points.index).join(points[["K", "L", "n"]], on="point")
+            means[comparison.name(point, trend.fixed)] = at_points
+        together = pd.concat(means.values())
+        notes = figure_seeds_note(together) + " Bars are 95% t intervals." * bool(
+            together["accuracy_half"].count()
+        )
+        notes += series_note(comparison) + cut_note(len(shown), len(panels), "panels")
+        draw = partial(_draw, comparison, trend, means)
+        figures.append(Figure(numbered(trend.name, index), f"{caption} {notes}", draw))
+    return figures
+
+
+def _draw(comparison: Comparison, trend: _Trend, means: dict[str, pd.DataFrame]) -> matplotlib.figure.Figure:
+    figure, panels = panel_figure(
+        len(means), columns=2 if len(means) == 4 else 3, panel_height=2.3, sharey=True
+    )
+    for axes, (title, at_panel) in zip(panels, means.items(), strict=True):
+        axes.set_title(wrapped(title))
+        _draw_panel(axes, comparison, trend, at_panel.assign(x=trend.x(at_panel)))
+    accuracy = 100 * pd.concat(means.values())[["accuracy", "bayes_accuracy"]]
+    low, high = accuracy.min(axis=None), accuracy.max(axis=None)
+    margin = max(3, 0.12 * (high - low))
+    panels[0].set_ylim(max(low - margin, -1), min(high + margin, 101))
+    label_edges(figure, panels, trend.label, "test accuracy (%)")
+    legend_below(figure, [style_of(comparison, series)["label"] for series in comparison.series.index[:100]])
+    return figure
+
+
+def _draw_panel(axes: Axes, comparison: Comparison, trend: _Trend, means: pd.DataFrame) -> None:
+    axes.set_xscale("log" if trend.log else "linear")
+    scale = axes.xaxis.get_transform()
+    span = np.ptp(scale.transform(means["x"].to_numpy(float)))
+    groups = means.sort_values("x").groupby("series")
+    bars = []
+    for position, (series, line) in enumerate(groups):
+        # Series stand slightly apart, so that their bars can be told from each other.
+        shift = (position - (len(groups) - 1) / 2) / len(groups) * (0.07 * span if span else 0.1)
+        x = scale.inverted().transform(scale.transform(line["x"].to_numpy(float)).ravel() + shift).ravel()
+        y, half = 100 * line["accuracy"].to_numpy(), 100 * line["accuracy_half"].to_numpy()
+        style = style_of(comparison, series)
+        axes.plot(x, y, markevery=1 + len(x) // _MOST_MARKED, **style)
+        if len(x) <= _MOST_MARKED:
+            bars += [(*bar, style["color"]) for bar in zip(x, y - half, y + half, strict=True)]
+    if bars:
+        xs, lows, highs, colours = zip(*bars, strict=True)
+        axes.vlines(xs, lows, highs, colors=colours, linewidth=0.6, alpha=0.7, zorder=1.5)
+    if pd.notna(bayes := means["bayes_accuracy"].mean()):
+        axes.axhline(100 * bayes, color="0.55", linewidth=0.8, label="Bayes accuracy")
+    tick_at(axes, means["x"].astype(float), trend.tick)
