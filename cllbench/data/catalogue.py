@@ -25,8 +25,8 @@ class Entry:
     openml_id: int
     rows: int
     width: int
-    # The official test rows come last. 0 where there is no official split.
-    test_rows: int = 0
+    # Each class's rows in the official test split, which comes last. Empty where there is none.
+    test_counts: tuple[int, ...] = ()
     image_shape: tuple[int, int, int] | None = None
     label_headings: tuple[str, ...] = ()
     other_names: tuple[str, ...] = ()
@@ -35,23 +35,24 @@ class Entry:
 
 
 _GREY = (1, 28, 28)
+_EVEN = (1000,) * 10
 CATALOGUE = {
     "mnist": Entry(
         "handwritten digits, 28 x 28 (LeCun, Cortes and Burges)",
         554,
         70_000,
         784,
-        10_000,
+        (980, 1135, 1032, 1010, 982, 892, 958, 1028, 974, 1009),
         _GREY,
         other_names=("mnist_784",),
     ),
-    "fashion-mnist": Entry("clothing, 28 x 28 (Xiao, Rasul and Vollgraf)", 40996, 70_000, 784, 10_000, _GREY),
+    "fashion-mnist": Entry("clothing, 28 x 28 (Xiao, Rasul and Vollgraf)", 40996, 70_000, 784, _EVEN, _GREY),
     "kuzushiji-mnist": Entry(
         "cursive Japanese characters, 28 x 28 (Clanuwat et al.)",
         41982,
         70_000,
         784,
-        10_000,
+        _EVEN,
         _GREY,
         other_names=("kmnist",),
     ),
@@ -60,7 +61,7 @@ CATALOGUE = {
         40927,
         60_000,
         3072,
-        10_000,
+        _EVEN,
         (3, 32, 32),
         other_names=("cifar-10-batches-bin",),
         class_words=(
@@ -88,7 +89,7 @@ CATALOGUE = {
         32,
         10_992,
         16,
-        3_498,
+        (363, 364, 364, 336, 364, 335, 336, 364, 336, 336),
         label_headings=("digit",),
     ),
 }
@@ -151,15 +152,16 @@ def _as_published(name: str, dataset: Dataset, source: str) -> Dataset:
         raise InputError(f"{source} has {width} features, but {name} has {entry.width}")
     is_test = dataset.is_test
     if rows != entry.rows:
-        split = ", so the official test split is not used" if entry.test_rows and is_test is None else ""
+        split = ", so the official test split is not used" if entry.test_counts and is_test is None else ""
         say(f"{source} has {rows:,} rows, but {name} has {entry.rows:,}{split}")
-    elif not entry.test_rows:
+    elif not entry.test_counts:
         is_test = None
     elif is_test is None:
-        is_test = np.arange(rows) >= rows - entry.test_rows
-        if len(np.unique(dataset.labels[is_test])) < len(dataset.classes):
-            raise InputError(
-                f"{source} is not in the published order: its last rows cannot be the test split"
+        is_test = np.arange(rows) >= rows - sum(entry.test_counts)
+        if tuple(np.bincount(dataset.labels[is_test])) != entry.test_counts:
+            say(
+                f"warning: the last {is_test.sum():,} rows of {source} are used for testing, but their classes "
+                "differ from the official test split's. Supply a train and a test file to use that split"
             )
     classes = dataset.classes
     if classes == entry.class_words:

@@ -85,6 +85,18 @@ def fit_encoder(table: Table, headings: Sequence[str], note: Note) -> Encoder:
     return Encoder(features=tuple(features))
 
 
+def with_decimal_points(table: Table) -> pd.DataFrame:
+    """The table's cells, ready to be written with commas between them."""
+    frame = table.frame.copy()
+    for heading in table.names if table.separator else ():
+        cells = table.text(heading)
+        comma = cells.str.fullmatch(_COMMA_NUMBER)
+        decimal = table.separator == ";" or not cells[comma].str.fullmatch(_GROUPED).all()
+        if comma.any() and decimal and not cells.str.contains(".", regex=False).any():
+            frame[heading] = cells.mask(comma, cells.str.replace(",", "."))
+    return frame
+
+
 def _feature(table: Table, heading: str, note: Note) -> Feature | None:
     column = table.frame[heading]
     if column.dtype.kind in "iuf":
@@ -109,9 +121,7 @@ def note_near_duplicates(names: Sequence[str], place: str, note: Note) -> None:
     """`a` and `A` may be a slip or two real values, so they are kept apart, but never silently."""
     counts = Counter(map(folded, names))
     if alike := sorted((name for name in names if counts[folded(name)] > 1), key=folded):
-        note(
-            f"{place}: {alike[0]!r} and {alike[1]!r} differ only in letter case or spaces; they are kept apart"
-        )
+        note(f"{place}: {alike[0]!r} and {alike[1]!r} differ only in case or spaces, and are kept apart")
 
 
 def _category_codes(table: Table, heading: str, categories: Sequence[str], note: Note) -> np.ndarray:
@@ -121,9 +131,7 @@ def _category_codes(table: Table, heading: str, categories: Sequence[str], note:
     loose = {folded(category): code for category, code in exact.items()}
     codes = np.array([exact.get(cell, loose.get(folded(cell), -1)) for cell in cells], dtype=np.int64)
     if new := [cell for cell, code in zip(cells, codes, strict=True) if cell and code < 0]:
-        note(
-            f"{table.source}, column {heading!r}: values unseen in training, such as {new[0]!r}, count as empty"
-        )
+        note(f"{table.source}, column {heading!r}: new values, such as {new[0]!r}, count as empty")
     return codes[rows]
 
 

@@ -91,7 +91,7 @@ def cifar_parts(folder: Path) -> list[Part]:
 
 
 def picture_parts(folder: Path) -> list[Part]:
-    """One subfolder a class, either in `folder` or in its `train` and `test`. Empty if there is no picture."""
+    """One subfolder a class, in `folder` or in its `train` and `test`. Empty if there is no picture."""
     groups = _picture_groups(folder)
     paths = [path for group in groups for path, _ in group]
     if not paths:

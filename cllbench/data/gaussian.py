@@ -1,0 +1,72 @@
+"""A synthetic mixture for any K and n, whose Bayes accuracy is known."""
+
+import numpy as np
+from scipy.special import log_ndtr
+
+from cllbench import limits
+from cllbench.data.splits import Problem, Split, scaled_split
+from cllbench.errors import InputError
+from cllbench.identity import content_key, derived_seed
+
+# Class j is N(SEPARATION·e_j, I); the dimensions past K+1 are noise.
+SEPARATION = 3.0
+_FEWEST_FEATURES = 20
+_ROWS = {"training": 5_000, "validation": 2_000, "test": 10_000, "population": 2_000}
+
+
+class Gaussian:
+    name = "gaussian"
+    digest = content_key("gaussian", SEPARATION, _FEWEST_FEATURES, _ROWS)
+    image_shape: tuple[int, int, int] | None = None
+    # The classes are interchangeable, so there is only one to choose as sensitive.
+    classes: tuple[str, ...] = ("sensitive",)
+    all_K = 9
+    most_K = limits.CLASSES - 1
+
+    def sensitive_named(self, name: str | None) -> str:
+        if name is not None and name.casefold() != self.classes[0]:
+            raise InputError(f"--sensitive {name}: the classes of gaussian are alike; leave the flag out")
+        return self.classes[0]
+
+    def feature_count(self, K: int) -> int:
+        return max(_FEWEST_FEATURES, K + 1)
+
+    def all_rows(self, problem: Problem) -> int:
+        return _ROWS["training"]
+
+    def most_rows(self, problem: Problem) -> int:
+        return limits.VALUES
+
+    def held_out_rows(self, problem: Problem) -> int:
+        return _ROWS["validation"] + _ROWS["test"]
+
+    def split(self, problem: Problem, n: int, seed: int) -> Split:
+        stream = derived_seed(self.digest, problem, seed)
+        sizes = _ROWS | {"training": n}
+        parts = [self._draw(problem, sizes[part], derived_seed(stream, part)) for part in Split._fields]
+        return scaled_split(parts, K=problem.K, seed=stream, pixels=False)
+
+    def population(self, K: int, sensitive: str) -> tuple[np.ndarray, np.ndarray]:
+        return self._draw(Problem(K, sensitive), _ROWS["population"], derived_seed(self.digest, K))
+
+    def bayes_accuracy(self, problem: Problem) -> float | None:
+        """Given the true class's own coordinate, the other K lose to it independently: one integral."""
+        K, shares = problem.K, _shares(problem)
+        noise, weights = np.polynomial.hermite_e.hermegauss(200)
+        lead, tilt = noise + SEPARATION, np.log(shares[K] / shares[0]) / SEPARATION
+        sensitive_wins = np.exp(K * log_ndtr(lead + tilt))
+        other_wins = np.exp((K - 1) * log_ndtr(lead) + log_ndtr(lead - tilt))
+        return float(weights @ (shares[K] * sensitive_wins + (1 - shares[K]) * other_wins) / weights.sum())
+
+    def _draw(self, problem: Problem, n: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        # A stream each for labels and noise, so that a smaller n's rows begin a larger n's.
+        label_stream, noise_stream = np.random.default_rng(seed).spawn(2)
+        y = np.searchsorted(np.cumsum(_shares(problem))[:-1], label_stream.random(n))
+        features = noise_stream.standard_normal((n, self.feature_count(problem.K)), dtype=np.float32)
+        features[np.arange(n), y] += SEPARATION
+        return features, y
+
+
+def _shares(problem: Problem) -> np.ndarray:
+    prior = 1 / (problem.K + 1) if problem.prior is None else problem.prior
+    return np.append(np.full(problem.K, (1 - prior) / problem.K), prior)

@@ -1,0 +1,126 @@
+"""What a grid draws its rows from: a finite data set, or the Gaussian mixture."""
+
+import hashlib
+
+import numpy as np
+
+from cllbench.data.dataset import Dataset
+from cllbench.data.gaussian import Gaussian
+from cllbench.data.loading import load_dataset
+from cllbench.data.splits import Problem, Split, scaled_split
+from cllbench.errors import unknown
+from cllbench.identity import content_key, derived_seed
+
+_TEST_SHARE = _VALIDATION_SHARE = 0.2  # each of what is left: 64/16/20
+_HASHED_ROWS = 4096
+
+
+class Finite:
+    """A data set in an order set by its features, so that no split depends on the order of a file."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.name, self.classes, self.image_shape = dataset.name, dataset.classes, dataset.image_shape
+        self.all_K = self.most_K = len(dataset.classes) - 1
+        self._features = np.ascontiguousarray(dataset.features)
+        self._labels = dataset.labels
+        order = np.argsort(self._features.view(f"V{self._features[0].nbytes}")[:, 0], kind="stable")
+        is_test = dataset.is_test
+        self._pools = [order] if is_test is None else [order[~is_test[order]], order[is_test[order]]]
+        self._counts = [np.bincount(self._labels[pool], minlength=len(self.classes)) for pool in self._pools]
+
+        order, digest = np.concatenate(self._pools), hashlib.sha256()
+        for start in range(0, len(order), _HASHED_ROWS):
+            digest.update(self._features[order[start : start + _HASHED_ROWS]].data)
+        # Splits are seeded without the labels, so that test labels cannot reach training even through a seed.
+        self._features_digest = digest.hexdigest()
+        digest.update(self._labels[order].astype(np.int64).data)
+        self.digest = content_key(digest.hexdigest(), self.classes, self.image_shape, len(self._pools[0]))
+
+    def sensitive_named(self, name: str | None) -> str:
+        if name is None:
+            return self.classes[-1]
+        alike = [known for known in self.classes if known.casefold() == name.strip().casefold()]
+        if name not in self.classes and len(alike) != 1:
+            raise unknown(f"class of {self.name}", name, self.classes)
+        return name if name in self.classes else alike[0]
+
+    def feature_count(self, K: int) -> int:
+        return int(self._features.shape[1])
+
+    def all_rows(self, problem: Problem) -> int:
+        """How many training rows there are; 0 if some part would be empty or the prior is out of reach."""
+        sizes = self._part_sizes(problem)
+        return sizes[0] if min(sizes) > 0 else 0
+
+    most_rows = all_rows
+
+    def held_out_rows(self, problem: Problem) -> int:
+        return sum(self._part_sizes(problem)[1:])
+
+    def split(self, problem: Problem, n: int, seed: int) -> Split:
+        codes = self._codes(problem.K, problem.sensitive)
+        stream = derived_seed(self._features_digest, problem.K, int(codes.argmax()), problem.prior, seed)
+        y = codes[self._labels]
+        rows = np.concatenate(
+            [
+                _shuffled(pool[y[pool] >= 0], y, problem, np.random.default_rng([stream, index]))
+                for index, pool in enumerate(self._pools)
+            ]
+        )
+        training, validation, test = np.split(rows, np.cumsum(self._part_sizes(problem))[:2])
+        parts = [(self._features[part], y[part]) for part in (training[:n], validation, test)]
+        return scaled_split(parts, K=problem.K, seed=stream, pixels=self.image_shape is not None)
+
+    def population(self, K: int, sensitive: str) -> tuple[np.ndarray, np.ndarray]:
+        """Every row of the kept classes, unscaled, and its class in 0..K."""
+        y, order = self._codes(K, sensitive)[self._labels], np.concatenate(self._pools)
+        rows = order[y[order] >= 0]
+        return self._features[rows], y[rows]
+
+    def bayes_accuracy(self, problem: Problem) -> float | None:
+        return None
+
+    def _codes(self, K: int, sensitive: str) -> np.ndarray:
+        """For each class, its index in 0..K, or -1 if it is left out."""
+        index = self.classes.index(sensitive)
+        codes = np.full(len(self.classes), -1)
+        codes[np.delete(np.arange(len(codes)), index)[:K]] = np.arange(K)
+        codes[index] = K
+        return codes
+
+    def _part_sizes(self, problem: Problem) -> tuple[int, int, int]:
+        codes = self._codes(problem.K, problem.sensitive)
+        is_sensitive, is_other = codes == problem.K, (codes >= 0) & (codes < problem.K)
+        rest, *official = (
+            sum(_thinned(int(counts[is_sensitive].sum()), int(counts[is_other].sum()), problem.prior))
+            for counts in self._counts
+        )
+        test = official[0] if official else round(rest * _TEST_SHARE)
+        rest -= 0 if official else test
+        validation = round(rest * _VALIDATION_SHARE)
+        return rest - validation, validation, test
+
+
+def _thinned(sensitive: int, others: int, prior: float | None) -> tuple[int, int]:
+    """The most sensitive and other rows that can be kept with a sensitive share of `prior`."""
+    if prior is None:
+        return sensitive, others
+    odds = prior / (1 - prior)
+    kept = round(min(sensitive, others * odds)), round(min(others, sensitive / odds))
+    return kept if min(kept) > 0 else (0, 0)
+
+
+def _shuffled(rows: np.ndarray, y: np.ndarray, problem: Problem, generator: np.random.Generator) -> np.ndarray:
+    if problem.prior is not None:
+        groups = rows[y[rows] == problem.K], rows[y[rows] < problem.K]
+        kept = _thinned(len(groups[0]), len(groups[1]), problem.prior)
+        rows = np.concatenate([generator.permutation(g)[:size] for g, size in zip(groups, kept, strict=True)])
+    return generator.permutation(rows)
+
+
+Source = Finite | Gaussian
+
+
+def open_source(spec: str, label: str | None = None) -> Source:
+    """The source that `--data` names."""
+    return Gaussian() if spec.strip().casefold() == Gaussian.name else Finite(load_dataset(spec, label))

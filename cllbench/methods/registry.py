@@ -1,0 +1,71 @@
+"""Every method, by name."""
+
+from cllbench.errors import unknown
+from cllbench.losses.kernel import ABS, RELU, Correction
+from cllbench.losses.weights import answered_rows, every_row, group_means, unbiased
+from cllbench.methods.area import Area
+from cllbench.methods.objective import Loss, Method
+from cllbench.methods.one_vs_rest import one_vs_rest
+from cllbench.methods.softmax import (
+    AnsweredSoftmax,
+    Proden,
+    softmax,
+    the_answer,
+    the_candidates,
+    the_transition,
+)
+
+_PAPER = "Li et al. 2024"
+_NRPR_PENALTY = 1.2
+
+_BUILT_IN = [
+    Method("cl", "the unbiased risk P + N", _PAPER, one_vs_rest(unbiased)),
+    Method("cl-relu", "P + max(0, N)", _PAPER, one_vs_rest(unbiased, RELU)),
+    Method("cl-abs", "P + |N|", _PAPER, one_vs_rest(unbiased, ABS)),
+    Method("cl-released", "group means P' + N', as in the authors' code", _PAPER, one_vs_rest(group_means)),
+    Method("cl-released-abs", "P' + |N'|", _PAPER, one_vs_rest(group_means, ABS)),
+    Method("naive", "reads none as the sensitive class", "baseline", softmax(the_answer) | one_vs_rest(every_row)),
+    Method(
+        "answered-only",
+        "drops the rows that say none",
+        "baseline",
+        softmax(the_answer, AnsweredSoftmax) | one_vs_rest(answered_rows),
+    ),
+    Method(
+        "nnpu",
+        "P + max(0, N), but descends -N alone where N < 0",
+        "Kiryo et al. 2017",
+        one_vs_rest(unbiased, Correction(value=0, p_slope=0, n_slope=-1)),
+    ),
+    Method(
+        "nrpr",
+        f"P + N + {_NRPR_PENALTY} max(0, -N)",
+        "Shu et al. 2023",
+        one_vs_rest(unbiased, Correction(value=1 - _NRPR_PENALTY, p_slope=1, n_slope=1 - _NRPR_PENALTY)),
+    ),
+    Method("area", "a multi-positive-unlabelled risk with no negative term", "Shu et al. 2020", {"hinge": Loss(Area)}),
+    Method("forward", "the likelihood of the answer", "Patrini et al. 2017", softmax(the_transition)),
+    Method(
+        "likelihood",
+        "the likelihood of the answer, given the shown set",
+        "Feng et al. 2020",
+        softmax(the_candidates),
+        needs="shown",
+    ),
+    Method("proden", "learns each row's weights on its candidates", "Lv et al. 2020", softmax(objective=Proden), needs="shown"),
+    Method(
+        "supervised",
+        "the ceiling: trains and selects on true labels",
+        "baseline",
+        softmax(the_answer) | one_vs_rest(every_row),
+        needs="true labels",
+    ),
+]
+
+METHODS: dict[str, Method] = {method.name: method for method in _BUILT_IN}
+
+
+def method_named(name: str) -> Method:
+    if name not in METHODS:
+        raise unknown("method", name, METHODS)
+    return METHODS[name]

@@ -1,0 +1,58 @@
+"""`cnn` and `resnet`."""
+
+import torch
+from torch import Tensor, nn
+
+
+class _ChannelsLast(nn.Module):
+    """Convolutions and pooling run fastest with channels innermost. Unlike `memory_format`, this survives vmap."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        return images.permute(0, 2, 3, 1).flatten(1).unflatten(1, (*images.shape[2:], -1)).permute(0, 3, 1, 2)
+
+
+def cnn(shape: tuple[int, ...], outputs: int, width: int) -> nn.Module:
+    """Two 3×3 convolutions, each pooled, then one hidden layer."""
+    channels, height, breadth = shape
+    return nn.Sequential(
+        _ChannelsLast(),
+        nn.Conv2d(channels, 16, 3, padding=1),
+        nn.MaxPool2d(2),
+        nn.ReLU(),
+        nn.Conv2d(16, 32, 3, padding=1),
+        nn.MaxPool2d(2),
+        nn.ReLU(),
+        nn.Flatten(),
+        nn.Dropout(0.25),
+        nn.Linear(32 * (height // 4) * (breadth // 4), width),
+        nn.ReLU(),
+        nn.Linear(width, outputs),
+    )
+
+
+def resnet(shape: tuple[int, ...], outputs: int, depth: int) -> nn.Module:
+    """The CIFAR network of He et al. (2016): three stages of (depth − 2)/6 blocks, 16, 32 and 64 wide."""
+    layers: list[nn.Module] = [_ChannelsLast(), _normalised_convolution(shape[0], 16, 3, 1), nn.ReLU()]
+    previous = 16
+    for channels in (16, 32, 64):
+        for _ in range((depth - 2) // 6):
+            layers.append(_Residual(previous, channels))
+            previous = channels
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(previous, outputs))
+
+
+class _Residual(nn.Module):
+    def __init__(self, before: int, after: int) -> None:
+        super().__init__()
+        stride = after // before
+        self.branch = nn.Sequential(
+            _normalised_convolution(before, after, 3, stride), nn.ReLU(), _normalised_convolution(after, after, 3, 1)
+        )
+        self.shortcut = nn.Identity() if stride == 1 else _normalised_convolution(before, after, 1, stride)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.relu(self.branch(images) + self.shortcut(images))
+
+
+def _normalised_convolution(before: int, after: int, size: int, stride: int) -> nn.Module:
+    return nn.Sequential(nn.Conv2d(before, after, size, stride, size // 2, bias=False), nn.BatchNorm2d(after))

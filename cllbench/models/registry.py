@@ -1,0 +1,63 @@
+"""Every model, by name, and the way from an architecture to a stack of it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from cllbench.errors import unknown
+from cllbench.identity import derived_seed
+from cllbench.models import convolutional
+from cllbench.models.dense import DenseStack, initial_weights
+from cllbench.models.modules import ModuleStack
+from cllbench.models.stack import Layout, Stack
+
+
+@dataclass(frozen=True)
+class Architecture:
+    model: str
+    input_shape: tuple[int, ...]  # (d,), or (channels, height, width) for pixels
+    outputs: int
+    width: int | None = None
+    depth: int | None = None
+
+
+@dataclass(frozen=True)
+class Model:
+    summary: str
+    # From the input shape, the number of outputs and `options`; None for the dense models.
+    module: Callable[..., nn.Module] | None = None
+    # Which of `width` and `depth` it takes.
+    options: tuple[str, ...] = ()
+    # The least height and width that it needs, if it needs images.
+    smallest_image: int | None = None
+    augments: bool = False
+    version: str = "1"
+
+
+MODELS: dict[str, Model] = {
+    "linear": Model("one linear layer"),
+    "mlp": Model("one hidden ReLU layer of --width units", options=("width",)),
+    "cnn": Model("two convolutions and a hidden layer, for images", convolutional.cnn, ("width",), 4),
+    "resnet": Model("a CIFAR-style residual network of --depth 6k+2", convolutional.resnet, ("depth",), 8, True),
+}
+
+
+def model_named(name: str) -> Model:
+    if name not in MODELS:
+        raise unknown("model", name, MODELS)
+    return MODELS[name]
+
+
+def build_stack(architecture: Architecture, layout: Layout, seed: int) -> Stack:
+    """The weights are drawn on the CPU, so every device starts from the same ones."""
+    model, shape = model_named(architecture.model), architecture.input_shape
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derived_seed("weights", seed))
+        if model.module is None:
+            width = architecture.width if model.options else None
+            return DenseStack(initial_weights(math.prod(shape), width, architecture.outputs), layout)
+        options = (getattr(architecture, option) for option in model.options)
+        return ModuleStack(model.module(shape, architecture.outputs, *options), shape, layout)

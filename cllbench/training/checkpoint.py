@@ -1,0 +1,47 @@
+"""A training's tensors on the local disk, so that a kill costs little."""
+
+import time
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cllbench.files import atomic_file
+from cllbench.messages import say
+
+FORMAT = 1
+SECONDS_BETWEEN = 45.0
+
+
+class Checkpoint:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._saved_at = time.monotonic()
+
+    def is_due(self) -> bool:
+        return time.monotonic() - self._saved_at >= SECONDS_BETWEEN
+
+    def save(self, state: Mapping[str, Tensor]) -> None:
+        arrays = {name: tensor.cpu().numpy() for name, tensor in state.items()}
+        with atomic_file(self.path) as file:
+            np.savez(file, allow_pickle=False, format=FORMAT, **arrays)
+        self._saved_at = time.monotonic()
+
+    def restore(self, state: Mapping[str, Tensor]) -> bool:
+        """Copy what was saved into `state`, all or nothing, and say which."""
+        if not self.path.exists():
+            return False
+        try:
+            with np.load(self.path, allow_pickle=False) as archive:
+                arrays = {name: archive[name] for name in ["format", *state]}
+            if arrays["format"] != FORMAT or any(arrays[name].shape != t.shape for name, t in state.items()):
+                raise ValueError("it was written for another training")
+        except (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile) as error:
+            say(f"warning: cannot resume from {self.path} ({error}); training it afresh")
+            return False
+        for name, tensor in state.items():
+            tensor.copy_(torch.from_numpy(arrays[name]))
+        return True
