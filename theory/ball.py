@@ -1,0 +1,65 @@
+"""Exact minima of quadratics over a ball: the trust-region subproblem."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from theory.population import positive_eigenpairs
+
+_MOST_STEPS = 200
+_TOLERANCE = 1e-15
+
+
+def minimise_diagonal(spectrum: np.ndarray, b: np.ndarray, B: float) -> tuple[np.ndarray, np.ndarray]:
+    """For each column of b, the w that minimises wᵀ·diag(spectrum)·w − 2bᵀw on ‖w‖ ≤ B, and its multiplier.
+
+    The spectrum may have either sign. Newton's method on 1/‖w‖ = 1/B climbs to the multiplier from below.
+    """
+    lowest = int(spectrum.argmin())
+    least_multiplier = max(0.0, -spectrum[lowest])
+    gaps = (spectrum + least_multiplier)[:, None]
+    extra = np.maximum((np.abs(b) / B - gaps).max(0), 0)
+    for _ in range(_MOST_STEPS):
+        # A divisor is 0 only where b is.
+        divisor = np.where(b == 0, 1.0, gaps + extra)
+        w = b / divisor
+        squares = w * w
+        length = squares.sum(0)
+        excess = np.sqrt(length) / B - 1
+        outside = excess > _TOLERANCE
+        if not outside.any():
+            break
+        extra[outside] += (excess * length)[outside] / (squares / divisor).sum(0)[outside]
+    if least_multiplier > 0:
+        # The hard case: b has no part along the lowest direction, which takes up the remaining length.
+        hard = extra == 0
+        w[lowest, hard] = np.sqrt(np.maximum(B * B - length[hard], 0))
+    return w, extra + least_multiplier
+
+
+@dataclass(frozen=True)
+class Quadratic:
+    """The mean over columns j of w_jᵀ·A·w_j − 2·b_jᵀw_j + c."""
+
+    A: np.ndarray
+    b: np.ndarray
+    c: float
+
+    def __sub__(self, other: "Quadratic") -> "Quadratic":
+        return Quadratic(self.A - other.A, self.b - other.b, self.c - other.c)
+
+    def value(self, w: np.ndarray) -> float:
+        return float((w * (self.A @ w - 2 * self.b)).sum(0).mean() + self.c)
+
+    def minimiser(self, B: float) -> tuple[np.ndarray, np.ndarray]:
+        """The least-norm minimiser and its multipliers, for least squares: A ⪰ 0 with b in its range."""
+        spectrum, basis = positive_eigenpairs(self.A)
+        w, multipliers = minimise_diagonal(spectrum, basis.T @ self.b, B)
+        return basis @ w, multipliers
+
+    def extremes(self, B: float) -> tuple[float, float]:
+        """The least and the greatest value, for any symmetric A."""
+        spectrum, basis = np.linalg.eigh(self.A)
+        b = basis.T @ self.b
+        least, greatest = (basis @ minimise_diagonal(sign * spectrum, sign * b, B)[0] for sign in (1, -1))
+        return self.value(least), self.value(greatest)

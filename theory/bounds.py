@@ -1,0 +1,61 @@
+"""The right-hand sides of Lemma 4 and Theorem 5, as printed and as repaired.
+
+`sizes` and `complexity` hold the groups (answered, none, all) along their last axis. The other constants
+broadcast against the axes before it. A bound on an empty group is infinite.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+def depth_factor(layers: int) -> float:
+    """What depth adds to the linear bound on the complexity (Golowich, Rakhlin and Shamir, 2018)."""
+    return 1.0 if layers == 1 else math.sqrt(2 * layers * math.log(2)) + 1
+
+
+@dataclass(frozen=True)
+class Bounds:
+    K: Any
+    rho: Any
+    largest: Any  # C_φ
+    lipschitz: Any  # L_φ
+    delta: float
+
+    def lemma4_parts(self, complexity: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each group's complexity term and deviation term, as printed."""
+        printed_weights = _column(self.rho) - np.array([0, 1, 0])
+        deviation = 2 * printed_weights * _column(self.largest) * self._deviation(sizes, 2)
+        return _unless_empty(2 * _column(self.lipschitz) * complexity, sizes), _unless_empty(deviation, sizes)
+
+    def lemma4(self, complexity: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        return np.add(*self.lemma4_parts(complexity, sizes))
+
+    def lemma4_repaired(self, complexity: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        weights = _column(self.rho) - np.array([0, 0, 1])
+        deviation = 3 * _column(self.largest) * self._deviation(sizes, 3)
+        return _unless_empty(weights * (2 * _column(self.lipschitz) * complexity + deviation), sizes)
+
+    def theorem5_terms(self, complexity: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """The six printed terms: three of complexity, then three of deviation."""
+        return 2 * np.concatenate(self.lemma4_parts(complexity, sizes), axis=-1)
+
+    def theorem5(self, complexity: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        return self.theorem5_terms(complexity, sizes).sum(-1)
+
+    def theorem5_repaired(self, weighted_complexity: Any, n: Any, optimisation_gap: Any = 0.0) -> np.ndarray:
+        width = self.largest * (1 + 4 * self.rho / (self.K + 1))
+        return 2 * self.lipschitz * weighted_complexity + 4 * width * self._deviation(n, 3) + optimisation_gap
+
+    def _deviation(self, sizes: Any, events: int) -> np.ndarray:
+        return np.sqrt(math.log(events / self.delta) / (2 * np.maximum(sizes, 1)))
+
+
+def _column(value: Any) -> np.ndarray:
+    return np.asarray(value, dtype=float)[..., None]
+
+
+def _unless_empty(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    return np.where(sizes > 0, values, np.inf)

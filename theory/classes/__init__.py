@@ -1,0 +1,14 @@
+"""The learning problems: a hypothesis class and a margin function on one population."""
+
+from theory.classes.base import Problem
+from theory.classes.linear_logistic import LinearLogistic
+from theory.classes.linear_square import LinearSquare
+from theory.classes.mlp import Mlp
+from theory.classes.table import Table
+
+
+def problem_type(name: str, phi: str) -> type[Problem] | None:
+    """None where the minimiser cannot be found exactly, although the class promises it."""
+    if name == "linear":
+        return {"square": LinearSquare, "logistic": LinearLogistic}.get(phi)
+    return Table if name == "table" else Mlp

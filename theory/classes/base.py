@@ -1,0 +1,72 @@
+"""What every learning problem measures on a sample."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from cllbench.losses.kernel import differentiable_parts
+from cllbench.losses.margins import margin_named
+from theory.ascent import Schedule
+from theory.complexity import Family
+from theory.names import EXACT
+from theory.population import Population
+from theory.sampling import Sample, Sampler
+
+_DEVIATION_SEARCH = Schedule(steps=15, first=2.0, last=0.2)
+
+
+class Outcome(NamedTuple):
+    # R(f̂) − min R for each of `METHODS`.
+    errors: np.ndarray
+    # sup |R_g − R̂_g| for each of `GROUPS`.
+    deviations: np.ndarray
+    # How far each f̂ may be from minimising its objective.
+    gaps: tuple[float, ...] = (0.0, 0.0)
+
+
+class Problem:
+    error_kind = deviation_kind = EXACT
+    default_repeats = 100
+    # Errors under this size say more about the optimiser than about the sample.
+    resolution = 0.0
+    # (rows, K+1): the outputs of the function of least risk.
+    best_outputs: np.ndarray
+
+    def __init__(self, population: Population, family: Family, phi: str, seed: int) -> None:
+        self.population, self.family, self.B = population, family, family.B
+        self.phi, self.margin, self.seed = phi, margin_named(phi), seed
+        self.best_outputs = self.solve_population()
+        self.best_losses = self.losses(self.best_outputs)
+        self.best_risk = float(self.best_losses[0].mean())
+
+    def solve_population(self) -> np.ndarray:
+        raise NotImplementedError
+
+    def measure(self, sampler: Sampler, index: int) -> Outcome:
+        raise NotImplementedError
+
+    def largest_error(self) -> float:
+        """No function of the class has a greater error. This uses |f(x)| ≤ B·‖x‖."""
+        worst = float(self.phi_of(-self.B * np.sqrt(self.family.squared_norms)).mean())
+        return worst - (self.best_risk if self.error_kind == EXACT else 0.0)
+
+    def phi_of(self, z: np.ndarray) -> np.ndarray:
+        return self.margin.phi(torch.from_numpy(np.ascontiguousarray(z))).numpy()
+
+    def losses(self, outputs: np.ndarray) -> np.ndarray:
+        """(2, rows): each row's ℓ(f, y) and ℓ(f, cl), from the kernel that training uses."""
+        y, K = self.population.y, self.population.K
+        # Every row is a batch of its own.
+        targets = torch.from_numpy(np.stack([y, np.full_like(y, K)], axis=1))[..., None]
+        weight = torch.tensor(1 / (K + 1), dtype=torch.float64)
+        parts = differentiable_parts(torch.from_numpy(outputs)[..., None], targets, weight, self.margin)
+        return parts[..., 0].T.numpy()
+
+    def search_deviations(self, sample: Sample, limit: Sample, generator: np.random.Generator) -> np.ndarray:
+        """Lower estimates of the three suprema, by ascent on R_g − R̂_g and on its negative."""
+        weights, nets = sample.deviations(limit), self.family.nets
+        both = np.concatenate([weights, -weights])
+        start = nets.random(len(both), self.population.K + 1, generator)
+        found, _ = nets.raise_risk(start, both, self.population.y, self.margin, _DEVIATION_SEARCH)
+        return np.abs(found).reshape(2, -1).max(0)

@@ -1,0 +1,46 @@
+"""ReLU nets with one hidden layer. No optimum is certain here, so every figure is an estimate."""
+
+import numpy as np
+
+from theory.ascent import Parameters, Schedule
+from theory.classes.base import Outcome, Problem
+from theory.names import ESTIMATE, LOWER_ESTIMATE, METHODS
+from theory.sampling import Sampler, true_weights
+
+_RESTARTS = 2
+_SEARCH = Schedule(steps=800, first=0.3, last=0.1, momentum=0.5)
+_POLISH = Schedule(steps=300, first=0.1, last=1e-3, momentum=0.8)
+_FIT = Schedule(steps=50, first=0.3, last=1e-2, momentum=0.5)
+_FINEST_ERROR = 1e-5
+
+
+class Mlp(Problem):
+    error_kind, deviation_kind = ESTIMATE, LOWER_ESTIMATE
+    default_repeats = 5
+
+    def solve_population(self) -> np.ndarray:
+        start = self.family.nets.random(_RESTARTS, self.population.K + 1, np.random.default_rng(self.seed))
+        weights = true_weights(self.population)[None]
+        risks, layers = self.descend(start, weights.repeat(_RESTARTS, 0), _SEARCH)
+        risk, self.best = self.descend([layer[risks.argmin()][None] for layer in layers], weights, _POLISH)
+        # A control: what one fit still gains on the population itself is not the doing of any sample.
+        control, _ = self.descend(self.best, weights, _FIT)
+        self.resolution = max(_FINEST_ERROR, 5 * float(risk[0] - control[0]))
+        return self.outputs(self.best)[0]
+
+    def measure(self, sampler: Sampler, index: int) -> Outcome:
+        sample = sampler.sample(index)
+        weights = np.stack([sample.row_weights(sample.estimator(method)) for method in METHODS])
+        # From the best net, so that the error is the sample's doing and not that of a poor local minimum.
+        _, layers = self.descend([layer.expand(len(METHODS), -1, -1) for layer in self.best], weights, _FIT)
+        errors = [max(self.losses(outputs)[0].mean() - self.best_risk, 0.0) for outputs in self.outputs(layers)]
+        deviations = self.search_deviations(sample, sampler.limit, sampler.generator("deviations", index))
+        return Outcome(np.array(errors), deviations, (np.nan, np.nan))
+
+    def descend(self, start: Parameters, weights: np.ndarray, schedule: Schedule) -> tuple[np.ndarray, Parameters]:
+        values, layers = self.family.nets.raise_risk(start, -weights, self.population.y, self.margin, schedule)
+        return -values, layers
+
+    def outputs(self, layers: Parameters) -> np.ndarray:
+        """(members, rows, K+1)."""
+        return self.family.nets.forward(layers).mT.double().cpu().numpy()

@@ -1,0 +1,78 @@
+"""The settings of `cllbench theory`, and the limits on them."""
+
+import math
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from cllbench import limits
+from cllbench.errors import unknown
+from cllbench.settings import CountOrAll, Listed, Settings, Whole, Word
+from theory.names import CLASSES, PHIS
+
+POINTS = 10_000
+REPEATS = 100_000
+ROWS_DRAWN = 10**15  # counts stay exact in float64
+LEAST_B, MOST_B = 1e-6, 1e6
+LEAST_DELTA = 1e-12
+POPULATION_VALUES = 500_000_000  # rows x features
+POPULATION_OUTPUTS = 50_000_000  # rows x classes
+POPULATION_RANK = 10_000  # the smaller of rows and features
+
+
+def _one_of(kind: str, known: tuple[str, ...]) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in known:
+            raise unknown(kind, name, known)
+        return name
+
+    return AfterValidator(check)
+
+
+def _between(least: float, most: float) -> AfterValidator:
+    def check(value: Any) -> Any:
+        if value is not None and not least <= value <= most:
+            raise ValueError(f"{value:g} is outside the limits of {least:g} to {most:g}")
+        return value
+
+    return AfterValidator(check)
+
+
+def _not_a_truth_value(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"{value} is not a number")
+    return value
+
+
+Number = Annotated[float, BeforeValidator(_not_a_truth_value)]
+
+
+class TheoryConfig(Settings):
+    data: Listed[str] = ("digits",)
+    label: str | None = None
+    sensitive: str | None = None
+    classes: Listed[Annotated[Word, _one_of("class", CLASSES)]] = Field(("linear",), alias="class")
+    B: Listed[Annotated[Number, _between(LEAST_B, MOST_B)]] = (5.0,)
+    phi: Listed[Annotated[Word, _one_of("phi", PHIS)]] = ("square",)
+    K: Listed[CountOrAll] = (None,)
+    L: Listed[Annotated[Whole, _between(1, limits.CLASSES - 1)]] = (1, 3)
+    n: Listed[Annotated[CountOrAll, _between(1, ROWS_DRAWN)]] = tuple(10**e for e in (3, 4, 5, 6, 8, 10, 12, 14))
+    # None leaves it to each class, since their repeats differ in cost a hundredfold.
+    repeats: Annotated[Whole, _between(1, REPEATS)] | None = None
+    delta: Annotated[Number, _between(LEAST_DELTA, 0.5)] = 0.05
+    seed: Annotated[Whole, _between(0, 10**18)] = 0
+    device: Word = "auto"
+    plugin: Listed[str] | None = None
+    out: str = "results/local/latest"
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        axes = (self.data, self.classes, self.B, self.phi, self.K, self.L, self.n)
+        limits.require_at_most("grid points", math.prod(len(set(axis)) for axis in axes), POINTS)
+        return self
+
+
+def check_population(rows: int, features: int, K: int) -> None:
+    limits.require_at_most("rows x features in the population", rows * features, POPULATION_VALUES)
+    limits.require_at_most("rows x classes in the population", rows * (K + 1), POPULATION_OUTPUTS)
+    limits.require_at_most("dimensions in the population", min(rows, features), POPULATION_RANK)

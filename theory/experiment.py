@@ -1,0 +1,105 @@
+"""The experiment: plan the grid, measure the points that the store lacks, and store each as it ends."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+
+import torch
+
+from cllbench.data.sources import Source, open_source
+from cllbench.devices import hardware_name, resolve_device
+from cllbench.grid.provenance import provenance
+from cllbench.grid.store import Plan, Record, Store
+from cllbench.identity import derived_seed
+from cllbench.messages import progress_bar, say
+from theory.classes import Problem, problem_type
+from theory.complexity import Complexity, Family, measure_complexity
+from theory.config import TheoryConfig
+from theory.grid import plan_points
+from theory.point import Point
+from theory.population import Population, build_population
+from theory.sampling import Sampler
+
+_MOST_REASONS = 5
+_VALUES_KEPT = 50_000_000
+
+
+class Bench:
+    """One population, and the work that its grid points share. No result depends on what is kept."""
+
+    def __init__(self, population: Population, seed: int, device: torch.device) -> None:
+        self.population, self.seed, self.device = population, seed, device
+        self.sampler = lru_cache(maxsize=1)(lambda L, n: Sampler(population, L, n, seed))
+        self.complexity = lru_cache(maxsize=1)(self._complexity)
+        room = max(1, _VALUES_KEPT // (population.rows * (3 * population.K + 3 + len(population.spectrum))))
+        self.family = lru_cache(maxsize=room)(lambda name, B: Family(name, population.x, B, device))
+        self.problem = lru_cache(maxsize=max(room, 10))(self._problem)
+
+    def measure(self, point: Record, tick: Callable[[], None] = lambda: None) -> Record:
+        name, B, phi, L, n = itemgetter("class", "B", "phi", "L", "n")(point)
+        parts = self.problem(name, B, phi), self.sampler(L, n), self.complexity(name, B, L, n)
+        return Point(*parts, point["repeats"], point["delta"], tick).record()
+
+    def _complexity(self, name: str, B: float, L: int, n: int) -> Complexity:
+        return measure_complexity(self.family(name, B), self.sampler(L, n))
+
+    def _problem(self, name: str, B: float, phi: str) -> Problem:
+        kind = problem_type(name, phi)
+        assert kind is not None, "the plan skips these"
+        return kind(self.population, self.family(name, B), phi, derived_seed(self.seed, self.population.K))
+
+
+@contextmanager
+def finished_experiment(config: TheoryConfig) -> Iterator[int]:
+    """Complete the grid, and yield how many points failed while the output folder is still held."""
+    device = resolve_device(config.device)
+    sources = {source.digest: source for source in (open_source(spec, config.label) for spec in config.data)}
+    points, skipped = plan_points(config, sources.values())
+    with Store(Path(config.out), "theory").writing() as store:
+        settings = config.model_dump(mode="json", by_alias=True, exclude={"out"})
+        settings |= {axis: [value or "all" for value in settings[axis]] for axis in ("K", "n")}
+        store.save_plan(Plan(settings, provenance(hardware_name(device)), points, skipped))
+        _list_reasons("skipped", Counter(point["reason"] for point in skipped))
+        stored = store.records()
+        missing = [point for point in points if stored.get(point["key"], {}).get("status") != "ok"]
+        say(f"theory: {len(points):,} grid points, {len(points) - len(missing):,} of them already stored")
+        statuses: Counter[str] = Counter()
+        for record in _measured(missing, sources, config.seed, device):
+            store.add([record])
+            statuses[record["status"]] += 1
+        del statuses["ok"]
+        _list_reasons("not measured", statuses)
+        yield statuses.total()
+
+
+def _measured(points: list[Record], sources: dict[str, Source], seed: int, device: torch.device) -> Iterator[Record]:
+    if not points:
+        return
+    with progress_bar() as progress:
+        task = progress.add_task("theory", total=len(points))
+        for (digest, sensitive, K), group in groupby(enumerate(points), lambda item: _population_of(item[1])):
+            population = build_population(*sources[digest].population(K, sensitive), K)
+            bench = Bench(population, derived_seed(digest, sensitive, seed), device)
+            for done, point in group:
+                share = 1 / point["repeats"]
+                try:
+                    found = {"status": "ok"} | bench.measure(point, lambda share=share: progress.advance(task, share))
+                except Exception as error:  # one point must not cost the grid its others
+                    found = {"status": f"failed: {type(error).__name__}: {error}"}
+                progress.update(task, completed=done + 1)
+                yield point | found
+
+
+def _population_of(point: Record) -> tuple[str, str, int]:
+    return point["data_hash"], point["sensitive"], point["K"]
+
+
+def _list_reasons(what: str, reasons: Counter[str]) -> None:
+    for reason, count in reasons.most_common(_MOST_REASONS):
+        say(f"{what}: {count:,} grid point{'s' * (count != 1)}: {reason}")
+    if len(reasons) > _MOST_REASONS:
+        say(f"{what}: and for {len(reasons) - _MOST_REASONS:,} more reasons, which the report lists")

@@ -1,0 +1,24 @@
+"""The names that the experiment writes into its records and the report reads back."""
+
+CLASSES = ("linear", "table", "mlp")
+PHIS = ("square", "logistic", "hinge", "sigmoid")
+METHODS = ("cl", "cl-released")
+GROUPS = ("answered", "none", "all")
+# The complexity is measured on each group, and on all rows with the repaired theorem's weights.
+FORMS = (*GROUPS, "weighted")
+TERMS = tuple(f"term_{kind}_{group}" for kind in ("complexity", "deviation") for group in GROUPS)
+
+CLAIMS = {
+    "lemma2": "Lemma 2",
+    "theorem3": "Theorem 3",
+    "lemma4": "Lemma 4 printed, mean",
+    "lemma4_sum": "Lemma 4 printed, sum",
+    "lemma4_repaired": "Lemma 4 repaired",
+    "theorem5": "Theorem 5 printed, mean",
+    "theorem5_sum": "Theorem 5 printed, sum",
+    "theorem5_repaired": "Theorem 5 repaired",
+    "fast_rate": "Fast-rate bound",
+}
+
+# How a measured quantity relates to the true one.
+EXACT, LOWER_ESTIMATE, ESTIMATE = "exact", "lower estimate", "estimate"

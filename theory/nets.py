@@ -1,0 +1,81 @@
+"""Stacks of bias-free ReLU nets under norm limits. With no hidden layer they are the linear class."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cllbench.losses.kernel import risk_gradient, risk_parts
+from cllbench.losses.margins import Margin
+from theory.ascent import FLOATS_AT_ONCE, Objective, Parameters, Schedule, ascend, correlation_with
+
+# The hidden layers of the class `mlp`.
+HIDDEN = (16,)
+
+
+class Nets:
+    """Each layer's Frobenius norm, and each row of the last layer, is at most the same root of B."""
+
+    def __init__(self, x: np.ndarray, hidden: tuple[int, ...], B: float, device: torch.device) -> None:
+        self.x = torch.as_tensor(x, dtype=torch.float32, device=device)
+        self.hidden, self.limit = hidden, B ** (1 / (len(hidden) + 1))
+
+    def random(self, members: int, outputs: int, generator: np.random.Generator) -> Parameters:
+        widths = [self.x.shape[1], *self.hidden, outputs]
+        shapes = [(members, after, before) for before, after in zip(widths, widths[1:], strict=False)]
+        return [self._tensor(self.limit * generator.standard_normal(shape)) for shape in shapes]
+
+    def forward(self, layers: Parameters) -> Tensor:
+        """(members, outputs, rows)."""
+        values = (layers[0].flatten(0, 1) @ self.x.T).unflatten(0, layers[0].shape[:2])
+        for layer in layers[1:]:
+            values = layer @ values.relu()
+        return values
+
+    def project(self, layers: Parameters) -> Parameters:
+        axes = [(1, 2)] * len(self.hidden) + [(2,)]
+        return [
+            layer * (self.limit / layer.norm(dim=axis, keepdim=True).clamp(min=self.limit))
+            for layer, axis in zip(layers, axes, strict=True)
+        ]
+
+    def correlate(self, signs: np.ndarray, schedule: Schedule, generator: np.random.Generator) -> np.ndarray:
+        """For each row of `signs` (draws, rows), the greatest Σ signs·f that ascent finds for one output."""
+        scale = np.abs(signs).max(1, keepdims=True).clip(min=np.finfo(float).tiny)
+        scaled, start = self._tensor(signs / scale)[:, None], self.random(len(signs), 1, generator)
+        found = []
+        for part in self._parts(len(signs), 1):
+            objective = correlation_with(scaled[part])
+            found.append(ascend([p[part] for p in start], self.forward, self.project, objective, schedule)[0])
+        return torch.cat(found).double().cpu().numpy() * scale[:, 0]
+
+    def raise_risk(
+        self, start: Parameters, weights: np.ndarray, y: np.ndarray, margin: Margin, schedule: Schedule
+    ) -> tuple[np.ndarray, Parameters]:
+        """Ascend each member's Σ weights·(ℓ(f, y), ℓ(f, cl)), with `weights` as (members, 2, rows)."""
+        outputs = start[-1].shape[1]
+        scale = np.abs(weights).sum((1, 2)).clip(min=np.finfo(float).tiny)
+        scaled = self._tensor(weights / scale[:, None, None] / outputs)
+        targets = torch.as_tensor(np.stack([y, np.full_like(y, outputs - 1)]), device=self.x.device)
+        values, layers = [], []
+        for part in self._parts(len(weights), outputs):
+            objective = _weighted_risk(targets.expand_as(scaled[part]), scaled[part], margin)
+            value, reached = ascend([p[part] for p in start], self.forward, self.project, objective, schedule)
+            values.append(value)
+            layers.append(reached)
+        joined = [torch.cat(parts) for parts in zip(*layers, strict=True)]
+        return torch.cat(values).double().cpu().numpy() * scale, joined
+
+    def _parts(self, members: int, outputs: int) -> list[slice]:
+        step = max(1, FLOATS_AT_ONCE // (len(self.x) * max((*self.hidden, outputs))))
+        return [slice(start, start + step) for start in range(0, members, step)]
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return torch.as_tensor(values, dtype=torch.float32, device=self.x.device)
+
+
+def _weighted_risk(targets: Tensor, weights: Tensor, margin: Margin) -> Objective:
+    def objective(outputs: Tensor) -> tuple[Tensor, Tensor]:
+        parts, derivatives = risk_parts(outputs, targets, weights, margin)
+        return parts.sum((1, 2)), risk_gradient(derivatives, targets, weights, margin)
+
+    return objective

@@ -1,0 +1,165 @@
+"""Everything that is measured at one grid point, as one record of the store."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from theory import identities
+from theory.bounds import Bounds
+from theory.checks import evidence, finite
+from theory.classes.base import Problem
+from theory.classes.linear_square import LinearSquare
+from theory.complexity import Complexity, upper_bounds
+from theory.names import ESTIMATE, FORMS, GROUPS, METHODS, TERMS
+from theory.sampling import Sampler, group_weights
+
+Record = dict[str, Any]
+
+
+class Point:
+    """The repeats of one problem on one sampler, and the bounds that go with each."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        sampler: Sampler,
+        complexity: Complexity,
+        repeats: int,
+        delta: float,
+        tick: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.problem, self.sampler, self.complexity, self.delta = problem, sampler, complexity, delta
+        margin, population = problem.margin, problem.population
+        self.bounds = Bounds(population.K, sampler.rho, margin.largest(problem.B), margin.lipschitz(problem.B), delta)
+        self.rate = problem.rate(sampler.rho) if isinstance(problem, LinearSquare) else None
+        self.largest_error = problem.largest_error()
+        measured = []
+        for index in range(repeats):
+            sample = sampler.sample(index)
+            uppers = upper_bounds(problem.family, population, sample)
+            measured.append((*problem.measure(sampler, index), sample.sizes, uppers))
+            tick()
+        self.errors, self.deviations, self.gaps, self.sizes, self.uppers = map(np.array, zip(*measured, strict=True))
+        if not (np.isfinite(self.errors).all() and np.isfinite(self.deviations).all()):
+            raise FloatingPointError("a measurement is not finite")
+        # A group that no draw of signs met: its complexity has a proved bound only in the repeats.
+        self.upper = np.where(np.isnan(complexity.upper), np.nan_to_num(self.uppers).max(0), complexity.upper)
+        self.estimate = np.nan_to_num(complexity.estimate)
+
+    def record(self) -> Record:
+        problem = self.problem
+        cells, share = identities.lemma2(self.sampler, self.delta)
+        checks = [{"claim": "lemma2", **evidence(cells.distance, cells.half_width)}]
+        checks += self._lemma4()
+        methods = {}
+        for index, method in enumerate(METHODS):
+            risk = identities.theorem3(self.sampler, problem.best_losses, method, self.delta)
+            bounds = self._error_bounds(index)
+            checks.append({"claim": "theorem3", "method": method, **evidence(risk.distance, risk.half_width)})
+            checks += [{"claim": claim, "method": method, **found} for claim, found in bounds.items()]
+            methods[method] = self._errors(index) | _first_interval("risk", risk)
+        terms = self.bounds.theorem5_terms(self.upper[:3], self.sizes).mean(0)
+        return {
+            "population_rows": problem.population.rows,
+            "rank": len(problem.population.spectrum),
+            "best_risk": problem.best_risk,
+            "largest_error": self.largest_error,
+            "resolution": problem.resolution,
+            **self._complexities(),
+            **dict(zip(TERMS, map(finite, terms), strict=True)),
+            "sensitive_share": share.truth[0],
+            **_first_interval("sensitive_share", share),
+            "methods": methods,
+            "checks": checks,
+        }
+
+    def _complexities(self) -> Record:
+        parts = {"": self.complexity.estimate, "_se": self.complexity.standard_error, "_upper": self.complexity.upper}
+        return {
+            f"rademacher{'' if form == 'all' else '_' + form}{suffix}": finite(values[index])
+            for index, form in enumerate(FORMS)
+            for suffix, values in parts.items()
+        }
+
+    def _lemma4(self) -> list[Record]:
+        outputs, bounds = self.bounds.K + 1, self.bounds
+        upper, estimate = self.upper[:3], self.estimate[:3]
+        readings = {
+            "lemma4": (bounds.lemma4, upper, estimate),
+            "lemma4_sum": (bounds.lemma4, outputs * upper, outputs * estimate),
+            "lemma4_repaired": (bounds.lemma4_repaired, self.uppers[:, :3], estimate),
+        }
+        checks = []
+        for claim, (formula, *complexities) in readings.items():
+            bound, estimated = (formula(complexity, self.sizes) for complexity in complexities)
+            for g, weight in enumerate(group_weights(self.sampler.rho)):
+                if weight > 0:  # at L = K the third term is 0, and there is nothing to bound
+                    found = evidence(
+                        self.deviations[:, g],
+                        bound[:, g],
+                        estimated=estimated[:, g],
+                        ceiling=weight * bounds.largest,
+                        kind=self.problem.deviation_kind,
+                    )
+                    checks.append({"claim": claim, "group": GROUPS[g], **found})
+        return checks
+
+    def _error_bounds(self, index: int) -> dict[str, Record]:
+        outputs, bounds, n = self.bounds.K + 1, self.bounds, self.sampler.n
+        gaps = np.nan_to_num(self.gaps[:, 0])
+        pairs: dict[str, list[Any]] = {
+            "theorem5": [bounds.theorem5(c[:3], self.sizes) for c in (self.upper, self.estimate)],
+            "theorem5_sum": [bounds.theorem5(outputs * c[:3], self.sizes) for c in (self.upper, self.estimate)],
+            "theorem5_repaired": [bounds.theorem5_repaired(c, n, gaps) for c in (self.uppers[:, 3], self.estimate[3])],
+        }
+        if self.rate and (fast_rate := self.rate.bound(n, self.delta)) is not None:
+            # The allowance is for rounding, where the population is fitted exactly and the bound is 0.
+            pairs["fast_rate"] = [fast_rate + self.problem.resolution, None]
+        errors, kind = self.errors[:, index], self.problem.error_kind
+        return {
+            claim: evidence(errors, bound, estimated=estimated, ceiling=self.largest_error, kind=kind)
+            for claim, (bound, estimated) in pairs.items()
+        }
+
+    def _errors(self, index: int) -> Record:
+        errors, rate, n = self.errors[:, index], self.rate if index == 0 else None, self.sampler.n
+        costs_rows = rate and rate.scaled_error_supervised > 1e-12
+        return {
+            "error_mean": float(errors.mean()),
+            "error_se": float(errors.std(ddof=1) / np.sqrt(len(errors))) if len(errors) > 1 else None,
+            "error_q95": float(np.quantile(errors, 0.95)),
+            "error_kind": self.problem.error_kind,
+            "optimisation_gap": finite(self.gaps[:, index].max()),
+            "predicted": rate.scaled_error / n if rate else None,
+            "rows_factor": rate.scaled_error / rate.scaled_error_supervised if rate and costs_rows else None,
+            "note": "; ".join(self._notes(index)),
+        }
+
+    def _notes(self, index: int) -> list[str]:
+        """Why a figure is empty, or is less than it seems."""
+        notes, error = [], self.errors[:, index].mean()
+        if empty := int((self.sizes == 0).any(1).sum()):
+            groups = " or ".join(group for g, group in enumerate(GROUPS) if (self.sizes[:, g] == 0).any())
+            notes.append(
+                f"the group {groups} is empty in {empty} of {len(self.sizes)} repeats, so Theorem 5 as printed is infinite"
+            )
+        if len(self.sizes) == 1:
+            notes.append("one repeat gives no standard error")
+        if self.problem.error_kind == ESTIMATE:
+            notes.append("the error is an estimate, the complexity a lower estimate, and the optimisation gap unknown")
+        if error < self.problem.resolution:
+            notes.append(f"the error is under the solver's resolution of {self.problem.resolution:.0e}")
+        elif self.gaps[:, index].max() > 0.01 * error > 0:
+            notes.append("the solver stopped with a duality gap over 1% of the error")
+        if index > 0:
+            notes.append("the prediction, the fast-rate bound and the repaired theorem are derived for cl alone")
+        elif self.rate is None:
+            notes.append("the prediction and the fast-rate bound need the linear class with square phi")
+        elif self.sampler.n <= (least := self.rate.least_n(self.delta)):
+            notes.append(f"the fast-rate bound needs n over {least:,.0f}")
+        return notes
+
+
+def _first_interval(name: str, intervals: identities.Intervals) -> Record:
+    return {f"{name}_estimate": float(intervals.estimate[0]), f"{name}_half_width": finite(intervals.half_width[0])}
