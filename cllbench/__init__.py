@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cllbench.certificate import certify
+    from cllbench.classifier import ConcealedLabelClassifier
     from cllbench.data.loading import register_dataset
     from cllbench.labels import ConcealedLabels, conceal
     from cllbench.losses.likelihood import likelihood_loss
     from cllbench.losses.risk import concealed_risk
 
 __all__ = [
+    "ConcealedLabelClassifier",
     "ConcealedLabels",
     "certify",
     "conceal",
@@ -21,6 +23,7 @@ __all__ = [
 
 # Loaded on first use, so that `cllbench --help` does not wait for torch.
 _HOMES = {
+    "ConcealedLabelClassifier": "classifier",
     "ConcealedLabels": "labels",
     "certify": "certificate",
     "conceal": "labels",

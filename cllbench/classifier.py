@@ -1,0 +1,220 @@
+"""A scikit-learn classifier that trains, selects and scores on concealed labels alone."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import fields
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.metadata_routing import UNUSED
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from cllbench.certificate import scaled_error_terms
+from cllbench.data.encoding import fit_encoder
+from cllbench.data.tables import Table, as_text
+from cllbench.errors import InputError
+from cllbench.labels import ConcealedLabels, as_array, check_design, class_codes
+from cllbench.survey.assumptions import broken_assumptions
+from cllbench.survey.classes import Classes
+from cllbench.survey.fitting import Options, fit_predictor
+from cllbench.survey.responses import NO_RESPONSE, Responses, answer_codes, shown_matrix, usable_responses
+from cllbench.survey.sheets import is_response
+
+
+class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
+    """Learns all K+1 classes from answers that never name the sensitive one.
+
+    Args:
+        K: the number of insensitive classes, which are then 0..K-1, with K for both the answer "none" and
+            the sensitive class. Or their names, and answers are then names or "none".
+        L: how many labels each row was shown.
+        sensitive: with names, what the sensitive class is called. `K` may list it or leave it out.
+        method: "auto" takes the best for what `fit` is given, with or without shown sets.
+        phi: the margin function, for a one-vs-rest method.
+        model: "mlp", with one hidden layer of `width` units, or "linear".
+        lr: one learning rate, or several to choose among.
+        scaling: "columns" standardises each feature, and "shared" divides all by one number. "auto" takes
+            "shared" where most features span the same range, as pixels do.
+        validation_fraction: the share of rows held out to choose the rate and the epoch.
+
+    Attributes:
+        classes_: the insensitive classes in the order given, then the sensitive one.
+        method_, lr_, epoch_: what was trained and chosen.
+    """
+
+    # With metadata routing on, `shown` reaches each fold without a call to `set_fit_request`.
+    __metadata_request__fit: ClassVar = {"answers": UNUSED, "shown": True}
+    __metadata_request__score: ClassVar = {"answers": UNUSED, "shown": True}
+
+    def __init__(
+        self,
+        K: int | Sequence[Any] = 9,
+        L: int = 1,
+        *,
+        sensitive: Any = None,
+        method: str = Options.method,
+        phi: str | None = Options.phi,
+        model: str = Options.model,
+        width: int = Options.width,
+        epochs: int = Options.epochs,
+        lr: float | Sequence[float] = Options.lr,
+        batch_size: int = Options.batch_size,
+        weight_decay: float = Options.weight_decay,
+        scaling: str = Options.scaling,
+        validation_fraction: float = Options.validation_fraction,
+        device: str = Options.device,
+        random_state: Any = 0,
+    ) -> None:
+        self.K, self.L, self.sensitive = K, L, sensitive
+        self.method, self.phi, self.model, self.width = method, phi, model, width
+        self.epochs, self.lr, self.batch_size, self.weight_decay = epochs, lr, batch_size, weight_decay
+        self.scaling, self.validation_fraction = scaling, validation_fraction
+        self.device, self.random_state = device, random_state
+
+    def fit(self, X: Any, answers: Any, shown: Any = None) -> Self:
+        """Train on features X, an array or a data frame, and on (n,) answers or `ConcealedLabels`.
+
+        `shown` is (n, K) booleans, or each row's shown names. A missing answer is a non-response.
+        """
+        options = Options(**{field.name: getattr(self, field.name) for field in fields(Options)})
+        self._classes, self._numbered = self._stated_classes(), not _is_list(self.K)
+        features = self._features(X, reset=True)
+        responses = self._responses(answers, shown, len(features))
+        for warning in broken_assumptions(responses.labels, self._classes):
+            _warn(warning)
+        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        fitted = fit_predictor(features[responses.rows], responses.labels, options, seed)
+        self.classes_ = self._class_values()
+        self.method_, self.lr_, self.epoch_ = fitted.method, fitted.lr, fitted.epoch
+        self._predictor = fitted.predictor
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        codes = self._scores(X).argmax(1)
+        return self.classes_[codes]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """(n, K+1) probabilities, in the order of `classes_`."""
+        scores = self._scores(X)
+        return self._predictor.probabilities(scores)
+
+    def score(self, X: Any, answers: Any, shown: Any = None, sample_weight: Any = None) -> float:
+        """An unbiased estimate of accuracy on the true labels, for rows that `fit` did not see.
+
+        It is not cut to [0, 1], so that folds average without bias. `shown` makes it less noisy.
+        """
+        predicted = self._scores(X).argmax(1)
+        responses = self._responses(answers, shown, len(predicted))
+        errors = scaled_error_terms(predicted[responses.rows], responses.labels) / responses.labels.L
+        if sample_weight is not None:
+            sample_weight = _one_a_row(column_or_1d(sample_weight), "weights", len(predicted))[responses.rows]
+        return 1 - float(np.average(errors, weights=sample_weight))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _scores(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "classes_")
+        return self._predictor.scores(self._features(X, reset=False))
+
+    def _stated_classes(self) -> Classes:
+        K: Any = self.K
+        if _is_list(K):
+            return Classes.named(map(str, K), None if self.sensitive is None else str(self.sensitive))
+        check_design(K, self.L)
+        if self.sensitive not in (None, K):
+            raise InputError(f"with K = {K} the sensitive class is {K}; to name another, give K as names")
+        return Classes.numbered(K)
+
+    def _class_values(self) -> np.ndarray:
+        """The classes as the caller wrote them, so that numbers stay numbers."""
+        if not isinstance(self.K, Iterable):
+            return np.arange(self._classes.K + 1)
+        values = [name for name in self.K if self._classes.code(name) != self._classes.K]
+        values.append(self._classes.sensitive if self.sensitive is None else self.sensitive)
+        return np.array(values, dtype=None if all(isinstance(v, Integral) for v in values) else object)
+
+    def _features(self, X: Any, *, reset: bool) -> np.ndarray:
+        if reset:
+            self._encoder = None
+        if not (isinstance(X, pd.DataFrame) if reset else self._encoder):
+            return validate_data(self, X, reset=reset, dtype=np.float32, ensure_all_finite="allow-nan")
+        if not isinstance(X, pd.DataFrame) and np.ndim(X) != 2:
+            raise InputError(f"X must have shape (n, d), got {np.shape(X)}")
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        names = getattr(self, "feature_names_in_", range(self.n_features_in_))
+        table = Table(pd.DataFrame(X).set_axis(list(map(str, names)), axis=1), "X")
+        if len(table) == 0 or table.frame.columns.has_duplicates:
+            raise InputError("X needs at least one row, and a different name for each column")
+        if self._encoder is None:
+            for name in filter(is_response, table.names):
+                _warn(f"X: column {name!r} holds answers or shown labels, so it is not a feature")
+            self._encoder = fit_encoder(table, [name for name in table.names if not is_response(name)], _warn)
+        return self._encoder.encode(table, _warn)
+
+    def _responses(self, answers: Any, shown: Any, n: int) -> Responses:
+        classes = self._classes
+        if answers is None:
+            raise InputError("this estimator requires y to be passed, but the target y is None: give answers")
+        if isinstance(answers, ConcealedLabels):
+            if (answers.K, answers.L) != (classes.K, self.L):
+                raise InputError(f"the classifier has K={classes.K} and L={self.L}, but was given {answers}")
+            codes, shown = as_array(answers.answers), answers.shown if shown is None else shown
+        else:
+            codes = _codes(answers, classes, self._numbered)
+        _one_a_row(codes, "answers", n)
+        sets = None if shown is None else _one_a_row(_sets(shown, classes), "shown sets", n)
+        return usable_responses(codes, sets, classes, self.L, _row, _warn)
+
+
+def _is_list(K: Any) -> bool:
+    return isinstance(K, Iterable) and not isinstance(K, str | set | frozenset)
+
+
+def _codes(answers: Any, classes: Classes, numbered: bool) -> np.ndarray:
+    # Text goes in as objects, or NumPy would turn a NaN beside it into the word "nan".
+    values = np.array(answers, dtype=object) if isinstance(answers, list | tuple) else as_array(answers)
+    column = pd.Series(column_or_1d(values, warn=True)).infer_objects()
+    if numbered and column.dtype.kind in "biuf":
+        return np.where(column.isna(), NO_RESPONSE, class_codes(column.fillna(0), classes.K, "answers"))
+    text = as_text(column)
+    return answer_codes(text.replace(classes.sensitive, "none") if numbered else text, classes, _row)
+
+
+def _sets(shown: Any, classes: Classes) -> np.ndarray:
+    """(n, K) booleans, from such a matrix or from each row's names."""
+    rows = np.array(shown, dtype=object) if isinstance(shown, list | tuple) else as_array(shown)
+    if rows.ndim not in (1, 2):
+        raise InputError(f"shown must have shape (n, K) = (n, {classes.K}), got {rows.shape}")
+    if rows.ndim == 2:
+        kind = pd.api.types.infer_dtype(rows.ravel())
+        flags = kind in ("integer", "floating") and rows.shape[1] > 1 and np.isin(rows, (0, 1)).all()
+        if kind == "boolean" or flags:
+            if rows.shape[1] != classes.K:
+                raise InputError(f"shown must have shape (n, K) = (n, {classes.K}), got {rows.shape}")
+            return rows.astype(bool)
+    cells = (row if isinstance(row, Iterable) and not isinstance(row, str) else [row] for row in rows)
+    names = [[str(name) for name in row if not pd.isna(name) and str(name).strip()] for row in cells]
+    return shown_matrix(names, classes, _row)
+
+
+def _one_a_row(values: np.ndarray, what: str, n: int) -> np.ndarray:
+    if len(values) != n:
+        raise InputError(
+            f"inconsistent numbers of samples: X has {n} rows, but there are {len(values)} {what}"
+        )
+    return values
+
+
+def _row(row: int) -> str:
+    return f"row {row}"
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, UserWarning, stacklevel=3)

@@ -1,0 +1,72 @@
+"""Certifying any model's predictions against a sheet of answers."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cllbench.certificate import certify
+from cllbench.data.tables import Table
+from cllbench.errors import InputError, unknown
+from cllbench.messages import say
+from cllbench.survey import printing, sheets
+from cllbench.survey.classes import NONE, Classes, key
+from cllbench.survey.planning import require_fraction
+
+
+def certify_sheet(
+    path: Path, predictions: Path | None, layout: sheets.Layout, *, column: str, delta: float
+) -> None:
+    require_fraction("--delta", delta)
+    sheet = sheets.read_sheet(path, layout, sheets.warn)
+    if predictions is None:
+        table = sheet.table.rows(sheet.rows)
+        if table.find(column) is None:
+            raise InputError(f"{path} has no column {column!r}: give a table of predictions, or --column")
+    else:
+        table = _matched(sheet, sheets.read_unguarded(predictions, [column]))
+    predicted = _predicted_codes(table, table.require(column), sheet.classes, layout.sensitive is None)
+    certificate = certify(predicted, sheet.labels, delta=delta)
+    caveat = "It holds only if these rows played no part in training or choosing the model."
+    printing.show([*printing.certificate_lines(certificate, sheet.labels, delta, "rows"), caveat])
+
+
+def _matched(sheet: sheets.Sheet, predictions: Table) -> Table:
+    """The row of `predictions` for each response: by the ids that both tables have, else by position."""
+    ids = [name for name in sheet.ids if predictions.find(name) is not None]
+    if not ids:
+        if len(predictions) != len(sheet.table):
+            raise InputError(
+                f"{predictions.source} has {len(predictions):,} rows and {sheet.table.source} has "
+                f"{len(sheet.table):,}, and they share no id column to match them by"
+            )
+        say("the tables share no id column, so their rows are matched in order")
+        return predictions.rows(sheet.rows)
+    theirs, responses = [predictions.require(name) for name in ids], sheet.table.rows(sheet.rows)
+    if (row := sheets.first_repeat(predictions, theirs)) is not None:
+        raise InputError(f"{predictions.where(row)} repeats an id, so the rows cannot be matched")
+    wanted = sheets.row_keys(responses, ids)
+    rows = sheets.row_keys(predictions, theirs).get_indexer(wanted)
+    if (rows < 0).any():
+        row = int(rows.argmin())
+        missing = ", ".join(wanted[row])
+        raise InputError(
+            f"{predictions.source} has no prediction for id {missing!r} ({responses.where(row)})"
+        )
+    return predictions.rows(rows)
+
+
+def _predicted_codes(table: Table, column: str, classes: Classes, may_infer: bool) -> np.ndarray:
+    """With `may_infer`, a single name that is not a shown label is taken for the sensitive class."""
+    rows, cells = pd.factorize(table.text(column))
+    codes = [classes.code(cell) for cell in cells]
+    strangers = [index for index, code in enumerate(codes) if code is None]
+    names = {key(cells[index]) for index in strangers}
+    if may_infer and len(names) == 1 and classes.K not in codes and not names & {"", NONE}:
+        say(f"{cells[strangers[0]]!r} is never shown, so it is taken as the sensitive class (--sensitive)")
+    elif strangers:
+        counts = np.bincount(rows)
+        index = min(strangers, key=lambda index: counts[index])  # a slip is rarer than a class
+        cause = unknown("predicted class", cells[index], classes.names) if cells[index] else "no prediction"
+        raise InputError(f"{table.where(int((rows == index).argmax()))}: {cause}")
+    return np.array([classes.K if code is None else code for code in codes])[rows]

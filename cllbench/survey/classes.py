@@ -1,0 +1,74 @@
+"""A survey's classes, and how a name that someone typed maps to one of them."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+
+from cllbench import limits
+from cllbench.data.tables import folded
+from cllbench.errors import InputError
+
+NONE = "none"
+DEFAULT_SENSITIVE = "sensitive"
+_NONE_WORDS = re.compile(r"none( of (these|them|those|the above))?\.?")
+
+
+def key(name: object) -> str:
+    """What survives a spreadsheet and a typist: `Cat ` is `cat`, and `03` and `3,0` are `3`."""
+    text = folded(name)
+    if re.fullmatch(r"[+-]?[0-9]{1,20}([.,][0-9]{1,8})?", text):
+        return f"{Decimal(text.replace(',', '.')).normalize():f}"
+    return NONE if _NONE_WORDS.fullmatch(text) else text
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The K labels that can be shown, and the sensitive class, which never is."""
+
+    labels: tuple[str, ...]
+    sensitive: str
+
+    def __post_init__(self) -> None:
+        if not self.labels:
+            raise InputError("a survey needs at least one class besides the sensitive one")
+        limits.require_at_most("classes", self.K + 1, limits.CLASSES)
+        seen: dict[str, str] = {}
+        for name in self.names:
+            if not key(name):
+                raise InputError("a class has an empty name")
+            if key(name) == NONE:
+                raise InputError(f"the class {name!r} cannot be told from the answer 'none': rename it")
+            if key(name) in seen:
+                raise InputError(
+                    f"the classes {seen[key(name)]!r} and {name!r} cannot be told apart in answers"
+                )
+            seen[key(name)] = name
+
+    @classmethod
+    def numbered(cls, K: int, sensitive: str | None = None) -> "Classes":
+        limits.require_at_most("classes", K + 1, limits.CLASSES)
+        return cls(tuple(map(str, range(K))), str(K) if sensitive is None else sensitive)
+
+    @classmethod
+    def named(cls, names: Iterable[str], sensitive: str | None) -> "Classes":
+        """`names` may include the sensitive class or leave it out."""
+        sensitive = DEFAULT_SENSITIVE if sensitive is None else sensitive.strip()
+        return cls(tuple(name.strip() for name in names if key(name) != key(sensitive)), sensitive)
+
+    @property
+    def K(self) -> int:
+        return len(self.labels)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*self.labels, self.sensitive)
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {key(name): code for code, name in enumerate(self.names)}
+
+    def code(self, name: object) -> int | None:
+        """0..K, where K is the sensitive class; None if there is no such class."""
+        return self._codes.get(key(name))

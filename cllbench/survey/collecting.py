@@ -1,0 +1,133 @@
+"""Making sheets: an empty one to hand out, or a filled one from a labelled table, for a pilot."""
+
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.stats import binom
+
+from cllbench import limits
+from cllbench.data.arrays import coded_labels
+from cllbench.data.encoding import with_decimal_points
+from cllbench.data.loading import load_dataset
+from cllbench.data.paths import labelled_table
+from cllbench.data.tables import Table
+from cllbench.errors import InputError, unknown
+from cllbench.labels import check_design, conceal, draw_shown
+from cllbench.messages import say
+from cllbench.survey import sheets
+from cllbench.survey.classes import Classes, key
+from cllbench.text import csv_text
+
+_MOST_SHEET_CELLS = 100_000_000
+
+
+def assign(
+    respondents: Path | None,
+    n: int | None,
+    classes: Classes,
+    *,
+    L: int,
+    seed: int | None,
+    out: Path,
+    force: bool,
+) -> None:
+    check_design(classes.K, L)
+    sheets.check_output(out, respondents)
+    if out.exists() and not force:
+        raise InputError(f"{out} exists and may hold answers; name another --out, or replace it with --force")
+    if (respondents is None) == (n is None):
+        raise InputError("give either a table of respondents or their number with --n")
+    if respondents is not None:
+        table = sheets.read_unguarded(respondents, ["id"])
+        _check_no_responses(table, table.names)
+        frame = with_decimal_points(table).reset_index(drop=True)
+        has_ids = bool(sheets.id_headings(table, table.names, None))
+    elif n is not None:
+        limits.require_at_most("cells in the sheet", n * (L + 2), _MOST_SHEET_CELLS)
+        frame, has_ids = pd.DataFrame(index=range(n)), False
+    if not has_ids:
+        frame.insert(0, "id", np.arange(1, len(frame) + 1))
+    shown = draw_shown(len(frame), K=classes.K, L=L, seed=seed)
+    sheets.write_sheet(out, pd.concat([frame, sheets.response_columns(shown, None, classes)], axis=1))
+    say(f"wrote {out}: {len(frame):,} respondents, each shown L = {L} of K = {classes.K} labels.")
+    say("Fill in `answer` with one of the row's shown labels or `none`; leave it empty for no response.")
+
+
+def conceal_table(
+    data: str,
+    label: str | None,
+    sensitive: str | None,
+    *,
+    L: int,
+    seed: int | None,
+    out: Path,
+    keep_shown: bool,
+) -> None:
+    sheets.check_output(out, Path(data))
+    frame, labels, names = _labelled_rows(data, label)
+    classes = _split_classes(names, sensitive)
+    y = np.array([classes.code(name) for name in names])[labels]
+    concealed = conceal(y, K=classes.K, L=L, seed=seed)
+    for heading in [heading for heading, column in frame.items() if _reveals(column, y, classes.K)]:
+        say(f"left out column {heading!r}: it gives the label away")
+        del frame[heading]
+    responses = sheets.response_columns(concealed.shown if keep_shown else None, concealed.answers, classes)
+    sheet = pd.concat([frame, responses], axis=1)
+    if _grouped_by_class(y):
+        say(
+            "the rows were grouped by class, so they are shuffled; remove any id or date that keeps their order"
+        )
+        sheet = sheet.iloc[np.random.default_rng(None if seed is None else [seed, 1]).permutation(len(y))]
+    sheets.write_sheet(out, sheet)
+    answered = int(np.sum(concealed.answers < classes.K))
+    say(f"wrote {out}: {len(y):,} rows, of which {answered:,} name a label (K = {classes.K}, L = {L}).")
+    words = ["cllbench", "fit", str(out), "--sensitive", classes.sensitive]
+    if not keep_shown:
+        words += ["--classes", csv_text(pd.DataFrame(columns=classes.labels)).strip(), "--L", str(L)]
+    say(f"Next: {shlex.join(words)}")
+
+
+def _labelled_rows(data: str, label: str | None) -> tuple[pd.DataFrame, np.ndarray, tuple[str, ...]]:
+    """The columns other than the label, each row's class, and the classes' names."""
+    path = Path(data)
+    if path.is_file() and path.suffix.lower() != ".npz":
+        table, column = labelled_table(path, label)
+        labels, names = coded_labels(table.text(column), data)
+        _check_no_responses(table, [name for name in table.names if name != column])
+        return with_decimal_points(table).drop(columns=column).reset_index(drop=True), labels, names
+    dataset = load_dataset(data, label)
+    limits.require_at_most("cells in the sheet", dataset.features.size, _MOST_SHEET_CELLS)
+    frame = pd.DataFrame(dataset.features).add_prefix("x")
+    frame.insert(0, "id", np.arange(1, len(frame) + 1))
+    return frame, dataset.labels, dataset.classes
+
+
+def _split_classes(names: tuple[str, ...], sensitive: str | None) -> Classes:
+    matches = [name for name in names if sensitive is None or key(name) == key(sensitive)]
+    if not matches:
+        raise unknown("sensitive class", sensitive, names)
+    return Classes(tuple(name for name in names if name != matches[-1]), matches[-1])
+
+
+def _check_no_responses(table: Table, headings: list[str]) -> None:
+    for heading in filter(sheets.is_response, headings):
+        raise InputError(f"{table.source} already has a column {heading!r}, which a sheet needs for itself")
+
+
+def _reveals(column: pd.Series, y: np.ndarray, K: int) -> bool:
+    """Whether a column is the label under other names, or a flag for the sensitive class."""
+    codes, values = pd.factorize(column, use_na_sentinel=False)
+    if len(y) < 2 * len(values):
+        return False
+    return any(
+        len(values) == size and np.array_equal(codes, pd.factorize(target)[0])
+        for size, target in ((K + 1, y), (2, y == K))
+    )
+
+
+def _grouped_by_class(y: np.ndarray) -> bool:
+    """Whether neighbouring rows share a class far more often than in a shuffled table."""
+    chance = np.sum((np.bincount(y) / len(y)) ** 2)
+    return bool(binom.sf(np.sum(y[1:] == y[:-1]) - 1, len(y) - 1, chance) < 1e-3)

@@ -1,0 +1,106 @@
+"""Training on a sheet, and predicting for new rows."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cllbench.certificate import certify
+from cllbench.data.encoding import fit_encoder
+from cllbench.errors import InputError
+from cllbench.messages import progress_bar, say
+from cllbench.survey import printing, sheets
+from cllbench.survey.fitting import Options, fit_predictor, held_out
+from cllbench.survey.model_file import SavedModel, load_model, save_model
+from cllbench.survey.planning import require_fraction
+
+_FEWEST_ROWS = 3
+
+
+def fit_sheet(
+    path: Path,
+    layout: sheets.Layout,
+    options: Options,
+    *,
+    ignore: Sequence[str],
+    holdout: float,
+    delta: float,
+    seed: int,
+    out: Path,
+) -> None:
+    require_fraction("--holdout", holdout)
+    require_fraction("--delta", delta)
+    sheets.check_output(out, path, sheet=False)
+    sheet = sheets.read_sheet(path, layout, sheets.warn)
+    labels, table = sheet.labels, sheet.table.rows(sheet.rows)
+    if len(labels) < _FEWEST_ROWS:
+        raise InputError(f"{path} has {len(labels)} responses: too few to train, select and certify on")
+    seen, unseen = held_out(len(labels), holdout, seed, "certificate")
+    encoder = fit_encoder(table.rows(seen), _feature_headings(sheet, ignore), sheets.warn)
+    features = encoder.encode(table, sheets.warn)
+    say(f"{len(labels):,} responses; {len(encoder.names):,} features: {_some(encoder.names)}")
+
+    bar = progress_bar()
+    task = bar.add_task("training", total=options.epochs)
+
+    def advance(epochs_done: int) -> None:
+        bar.start()  # only now, so that a bad option leaves its message and no bar
+        bar.update(task, completed=epochs_done)
+
+    try:
+        fitted = fit_predictor(features[seen], labels[seen], options, seed, advance)
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+    certificate = certify(fitted.predictor.scores(features[unseen]).argmax(1), labels[unseen], delta=delta)
+    about = {
+        "cllbench": version("cllbench"),
+        "L": labels.L,
+        "method": fitted.method,
+        "lr": fitted.lr,
+        "epoch": fitted.epoch,
+        "seed": seed,
+        "certificate": asdict(certificate) | {"delta": delta, "rows": len(unseen)},
+    }
+    save_model(SavedModel(sheet.classes, encoder, fitted.predictor, about), out)
+    printing.show(
+        [
+            f"Trained `{fitted.method}` on {fitted.training_rows:,} rows; {fitted.validation_rows:,} more "
+            f"chose the learning rate ({fitted.lr:g}) and the epoch ({fitted.epoch}).",
+            "",
+            *printing.certificate_lines(certificate, labels[unseen], delta, "held-out rows"),
+            "",
+            *printing.share_lines(labels, sheet.classes, delta),
+        ]
+    )
+    say(f"wrote {out}")
+
+
+def _feature_headings(sheet: sheets.Sheet, ignore: Sequence[str]) -> list[str]:
+    ignored = {sheet.table.require(name) for name in ignore}
+    suspects = [name for name in sheet.others if sheets.is_response(name) and name not in ignored]
+    if sheet.ids or suspects:
+        say(f"not features: {_some([*sheet.ids, *suspects])}")
+    return [name for name in sheet.others if name not in ignored and name not in suspects]
+
+
+def _some(names: Sequence[str], most: int = 8) -> str:
+    return ", ".join(map(repr, names[:most])) + (", ..." if len(names) > most else "")
+
+
+def predict_table(model_path: Path, path: Path, *, id_column: str | None, out: Path) -> None:
+    sheets.check_output(out, model_path, path)
+    model = load_model(model_path)
+    table = sheets.read_unguarded(path, model.encoder.names)
+    scores = model.predictor.scores(model.encoder.encode(table, sheets.warn))
+    names = model.classes.names
+    result = pd.DataFrame(model.predictor.probabilities(scores).round(6), columns=[f"p_{n}" for n in names])
+    result.insert(0, sheets.PREDICTION, np.array(names, dtype=object)[scores.argmax(1)])
+    used = set(map(table.require, model.encoder.names))
+    spare = [name for name in table.names if name not in used and name not in result.columns]
+    ids = table.frame[sheets.id_headings(table, spare, id_column)].reset_index(drop=True)
+    sheets.write_sheet(out, pd.concat([ids, result], axis=1))
+    say(f"wrote {out}: {len(result):,} predictions")
