@@ -2,7 +2,7 @@
 
 import typer
 
-from cllbench.cli import report
+from cllbench.cli import report, survey
 
 
 def build_app() -> typer.Typer:
@@ -14,4 +14,5 @@ def build_app() -> typer.Typer:
 
     app.command()(report.report)
     app.command()(report.status)
+    survey.register(app)
     return app
