@@ -182,6 +182,8 @@ def _codes(answers: Any, classes: Classes, numbered: bool) -> np.ndarray:
     values = np.array(answers, dtype=object) if isinstance(answers, list | tuple) else as_array(answers)
     column = pd.Series(column_or_1d(values, warn=True)).infer_objects()
     if numbered and column.dtype.kind in "biuf":
+        if (column % 1 > 0).any():
+            raise InputError(f"answers must be whole numbers in 0..{classes.K}, but these are continuous")
         return np.where(column.isna(), NO_RESPONSE, class_codes(column.fillna(0), classes.K, "answers"))
     text = as_text(column)
     return answer_codes(text.replace(classes.sensitive, "none") if numbered else text, classes, _row)

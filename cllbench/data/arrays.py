@@ -14,7 +14,7 @@ import pandas as pd
 
 from cllbench import limits
 from cllbench.data.dataset import Dataset
-from cllbench.data.tables import as_text
+from cllbench.data.tables import as_text, composed
 from cllbench.errors import InputError
 
 Part = tuple[np.ndarray, np.ndarray]  # features and labels
@@ -27,7 +27,7 @@ _LABEL_KEYS = ("y", "labels", "label", "target")
 
 def class_name(text: str) -> str:
     """A label as it is named: programs write the class 3 as `3.0` when its column held a gap."""
-    return re.sub(r"^(-?[0-9]+)[.,]0+$", r"\1", text.strip())
+    return re.sub(r"^(-?[0-9]+)[.,]0+$", r"\1", composed(text.strip()))
 
 
 def sorted_classes(names: Iterable[str]) -> tuple[str, ...]:

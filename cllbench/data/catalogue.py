@@ -102,19 +102,19 @@ def name_key(name: str) -> str:
 
 def load_named(name: str, label: str | None) -> Dataset:
     entry = CATALOGUE[name]
-    path = _local_copy(name, entry)
+    path = local_copy(name)
     if path is None:
         return _as_published(name, _fetched(name, entry), f"OpenML data set {entry.openml_id}")
     return _as_published(name, read_path(path, label, LABEL_HEADINGS + entry.label_headings), str(path))
 
 
-def _local_copy(name: str, entry: Entry) -> Path | None:
+def local_copy(name: str) -> Path | None:
     if not os.environ.get(FOLDER_VARIABLE):
         return None
     folder = Path(os.environ[FOLDER_VARIABLE]).expanduser()
     if not folder.is_dir():
         raise InputError(f"{FOLDER_VARIABLE} is {folder}, which is not a folder")
-    keys = {name_key(other) for other in (name, *entry.other_names)}
+    keys = {name_key(other) for other in (name, *CATALOGUE[name].other_names)}
     for path in visible(folder):
         stem = path.stem if path.suffix.lower() in FILE_SUFFIXES else path.name if path.is_dir() else ""
         if name_key(stem) in keys:
@@ -160,8 +160,8 @@ def _as_published(name: str, dataset: Dataset, source: str) -> Dataset:
         is_test = np.arange(rows) >= rows - sum(entry.test_counts)
         if tuple(np.bincount(dataset.labels[is_test])) != entry.test_counts:
             say(
-                f"warning: the last {is_test.sum():,} rows of {source} are used for testing, but their classes "
-                "differ from the official test split's. Supply a train and a test file to use that split"
+                f"warning: the last {is_test.sum():,} rows of {source} are used for testing, but their "
+                "classes differ from the official test split's. Supply a train and a test file to use it"
             )
     classes = dataset.classes
     if classes == entry.class_words:

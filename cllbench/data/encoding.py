@@ -1,7 +1,6 @@
 """From a table's columns to a matrix of features: numbers as they are, categories one-hot."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -9,19 +8,15 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
 from cllbench import limits
-from cllbench.data.tables import Table, folded
+from cllbench.data.numbers import holds_numbers, read_numbers
+from cllbench.data.tables import Table, composed, folded
 from cllbench.errors import InputError
 
 Note = Callable[[str], None]
 
-_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "?")
-_NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
-_COMMA_NUMBER = r"[+-]?[0-9]*,[0-9]+(?:[eE][+-]?[0-9]+)?"
-_GROUPED = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"  # one thousand and something, or one and a bit
-# 12%, $5 and 1,234.5 are meant as numbers, so they are refused rather than taken for categories.
-_FORMATTED = "[+-]?[$€£¥]? ?[+-]?[0-9][0-9.,' \u00a0\u202f]*[%$€£¥]?"
 _IDENTIFIER = re.compile(r"|id|.*[ _.-]id|unnamed: 0")
-_FEWEST_IDENTIFIERS = 20
+# Names, timestamps and comments: text that hardly ever repeats.
+_FEWEST_IDENTIFIERS, _DISTINCT_SHARE = 20, 0.9
 
 
 class Feature(BaseModel):
@@ -47,6 +42,10 @@ class Encoder(BaseModel):
         return [feature.name for feature in self.features]
 
     @property
+    def categorical(self) -> list[str]:
+        return [feature.name for feature in self.features if feature.categories is not None]
+
+    @property
     def width(self) -> int:
         return sum(feature.width for feature in self.features)
 
@@ -58,10 +57,14 @@ class Encoder(BaseModel):
         start = 0
         for feature, heading in zip(self.features, headings, strict=True):
             if feature.categories is None:
-                matrix[:, start] = _numbers(table, heading)
+                matrix[:, start] = read_numbers(table, heading)
+                empty = np.isnan(matrix[:, start]).all()
             else:
                 codes = _category_codes(table, heading, feature.categories, note)
                 matrix[np.flatnonzero(codes >= 0), start + codes[codes >= 0]] = 1
+                empty = (table.text(heading) == "").all()
+            if empty:
+                note(f"{table.source}: column {heading!r} is empty in every row")
             start += feature.width
         return matrix
 
@@ -85,31 +88,16 @@ def fit_encoder(table: Table, headings: Sequence[str], note: Note) -> Encoder:
     return Encoder(features=tuple(features))
 
 
-def with_decimal_points(table: Table) -> pd.DataFrame:
-    """The table's cells, ready to be written with commas between them."""
-    frame = table.frame.copy()
-    for heading in table.names if table.separator else ():
-        cells = table.text(heading)
-        comma = cells.str.fullmatch(_COMMA_NUMBER)
-        decimal = table.separator == ";" or not cells[comma].str.fullmatch(_GROUPED).all()
-        if comma.any() and decimal and not cells.str.contains(".", regex=False).any():
-            frame[heading] = cells.mask(comma, cells.str.replace(",", "."))
-    return frame
-
-
 def _feature(table: Table, heading: str, note: Note) -> Feature | None:
     column = table.frame[heading]
     if column.dtype.kind in "iuf":
         return Feature(name=heading)
     counts = table.text(heading).value_counts()
-    cells = counts.index
-    present = ~cells.str.lower().isin(_MISSING)
-    numeric = cells.str.fullmatch(f"(?:{_NUMBER}|{_COMMA_NUMBER}|{_FORMATTED})").to_numpy(bool)
-    declared = isinstance(column.dtype, pd.CategoricalDtype)
-    if not declared and 2 * counts[numeric].sum() >= counts[present].sum():
+    if not isinstance(column.dtype, pd.CategoricalDtype) and holds_numbers(counts):
         return Feature(name=heading)
-    categories = sorted(cell for cell in cells if cell)
-    if len(categories) == len(table) >= _FEWEST_IDENTIFIERS:
+    categories = sorted({composed(cell) for cell in counts.index if cell})
+    filled = len(table) - counts.get("", 0)
+    if filled >= _FEWEST_IDENTIFIERS and len(categories) >= _DISTINCT_SHARE * filled:
         return None
     what = f"categories in column {heading!r} of {table.source}"
     limits.require_at_most(what, len(categories), limits.CATEGORIES)
@@ -119,9 +107,10 @@ def _feature(table: Table, heading: str, note: Note) -> Feature | None:
 
 def note_near_duplicates(names: Sequence[str], place: str, note: Note) -> None:
     """`a` and `A` may be a slip or two real values, so they are kept apart, but never silently."""
-    counts = Counter(map(folded, names))
-    if alike := sorted((name for name in names if counts[folded(name)] > 1), key=folded):
-        note(f"{place}: {alike[0]!r} and {alike[1]!r} differ only in case or spaces, and are kept apart")
+    spellings: dict[str, str] = {}
+    for name in names:
+        if (first := spellings.setdefault(folded(name).removesuffix("."), name)) != name:
+            return note(f"{place}: {first!r} and {name!r} are spelt almost alike, but are kept apart")
 
 
 def _category_codes(table: Table, heading: str, categories: Sequence[str], note: Note) -> np.ndarray:
@@ -129,52 +118,9 @@ def _category_codes(table: Table, heading: str, categories: Sequence[str], note:
     rows, cells = pd.factorize(table.text(heading))
     exact = {category: code for code, category in enumerate(categories)}
     loose = {folded(category): code for category, code in exact.items()}
-    codes = np.array([exact.get(cell, loose.get(folded(cell), -1)) for cell in cells], dtype=np.int64)
+    codes = np.array(
+        [exact.get(composed(cell), loose.get(folded(cell), -1)) for cell in cells], dtype=np.int64
+    )
     if new := [cell for cell, code in zip(cells, codes, strict=True) if cell and code < 0]:
         note(f"{table.source}, column {heading!r}: new values, such as {new[0]!r}, count as empty")
     return codes[rows]
-
-
-def _numbers(table: Table, heading: str) -> np.ndarray:
-    column = table.frame[heading]
-    if column.dtype.kind in "iuf":
-        values = column.to_numpy(np.float64, na_value=np.nan)
-    else:
-        rows, cells = pd.factorize(table.text(heading))
-        values = _parsed(table, heading, rows, pd.Series(cells))[rows]
-    too_large = np.abs(values) > np.finfo(np.float32).max
-    if too_large.any():
-        raise _bad_cell(table, heading, too_large, "which is too large for a feature")
-    return values
-
-
-def _parsed(table: Table, heading: str, rows: np.ndarray, cells: pd.Series) -> np.ndarray:
-    """The value of each distinct cell; `rows` maps the table's rows to them."""
-    plain = cells.str.fullmatch(_NUMBER).to_numpy(bool)
-    if not plain.all():
-        comma = cells.str.fullmatch(_COMMA_NUMBER).to_numpy(bool)
-        stray = ~(plain | comma | cells.str.lower().isin(_MISSING).to_numpy(bool))
-        if stray.any():
-            raise _bad_cell(table, heading, stray[rows], "which is not a plain number")
-        if comma.any():
-            _check_decimal_commas(table, heading, rows, cells, comma)
-        cells = cells.str.replace(",", ".").where(plain | comma, "nan")
-    return cells.astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan)
-
-
-def _check_decimal_commas(
-    table: Table, heading: str, rows: np.ndarray, cells: pd.Series, comma: np.ndarray
-) -> None:
-    point = cells.str.contains(".", regex=False).to_numpy(bool)
-    if point.any():
-        rarer = min(point[rows], comma[rows], key=np.sum)
-        raise _bad_cell(table, heading, rarer, "but the column mixes points and commas in its numbers")
-    # Spreadsheets write semicolons exactly where the comma is the decimal mark.
-    if table.separator != ";" and cells[comma].str.fullmatch(_GROUPED).all():
-        raise _bad_cell(table, heading, comma[rows], "where the comma may mark thousands or decimals")
-
-
-def _bad_cell(table: Table, heading: str, bad: np.ndarray, why: str) -> InputError:
-    row = int(bad.argmax())
-    cell = str(table.frame[heading].iloc[row])
-    return InputError(f"{table.where(row)}: column {heading!r} holds {cell[:80]!r}, {why}")

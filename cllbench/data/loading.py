@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from cllbench.data.arrays import from_parts
-from cllbench.data.catalogue import CATALOGUE, load_named, name_key
+from cllbench.data.catalogue import CATALOGUE, load_named, local_copy, name_key
 from cllbench.data.dataset import Dataset
 from cllbench.data.paths import read_path
 from cllbench.errors import InputError, unknown
@@ -47,9 +47,21 @@ def dataset_names() -> dict[str, str]:
     return _BUILT_IN | own
 
 
+def dataset_path(spec: str) -> Path | None:
+    """The file or folder that `load_dataset` would read, if it would read one."""
+    name = _known_name(spec)
+    if name is None:
+        return Path(spec).expanduser()
+    return local_copy(name) if name in CATALOGUE else None
+
+
+def _known_name(spec: str) -> str | None:
+    return {name_key(known): known for known in dataset_names()}.get(name_key(spec))
+
+
 def load_dataset(spec: str, label: str | None = None) -> Dataset:
     """Load a name or a path. `label` is a table's column of classes. A name wins over a path."""
-    name = {name_key(known): known for known in dataset_names()}.get(name_key(spec))
+    name = _known_name(spec)
     if name == "digits":
         from sklearn.datasets import load_digits
 

@@ -10,7 +10,7 @@ from cllbench.data.arrays import from_parts, read_npz
 from cllbench.data.dataset import Dataset
 from cllbench.data.encoding import fit_encoder, note_near_duplicates
 from cllbench.data.folders import cifar_parts, idx_parts, picture_parts, visible
-from cllbench.data.tables import TABLE_SUFFIXES, Table, folded, read_table
+from cllbench.data.tables import TABLE_SUFFIXES, Table, folded, read_table, some
 from cllbench.errors import InputError
 from cllbench.messages import say
 
@@ -33,7 +33,13 @@ def read_path(path: Path, label: str | None, usual: Sequence[str] = LABEL_HEADIN
 
 def _read_folder(folder: Path, label: str | None, usual: Sequence[str]) -> Dataset:
     name = folder.absolute().name
-    if parts := idx_parts(folder) or cifar_parts(folder) or picture_parts(folder):
+    raw = folder / "raw"  # where torchvision keeps the IDX files
+    if (
+        parts := idx_parts(folder)
+        or (raw.is_dir() and idx_parts(raw))
+        or cifar_parts(folder)
+        or picture_parts(folder)
+    ):
         return from_parts(name, str(folder), parts)
     tables = [path for path in visible(folder) if path.suffix.lower() in TABLE_SUFFIXES]
     train, test = (
@@ -48,18 +54,21 @@ def _read_folder(folder: Path, label: str | None, usual: Sequence[str]) -> Datas
 
 
 def _read_tables(name: str, paths: Sequence[Path], label: str | None, usual: Sequence[str]) -> Dataset:
-    tables, labels = [], []
-    for path in paths:
-        table, column = labelled_table(path, label, usual)
-        tables.append(table)
-        labels.append(table.text(column))
-        if len(tables) == 1:
-            encoder = fit_encoder(table, [heading for heading in table.names if heading != column], say)
+    labelled = [labelled_table(path, label, usual) for path in paths]
+    first, label_column = labelled[0]
+    notes: list[str] = []  # held back, so that an error is the only line
+    encoder = fit_encoder(
+        first, [heading for heading in first.names if heading != label_column], notes.append
+    )
     parts = [
-        (encoder.encode(table, say), np.asarray(text)) for table, text in zip(tables, labels, strict=True)
+        (encoder.encode(table, notes.append), np.asarray(table.text(column))) for table, column in labelled
     ]
     dataset = from_parts(name, str(paths[0]), parts)
-    note_near_duplicates(dataset.classes, f"{paths[0]}, the classes", say)
+    note_near_duplicates(dataset.classes, f"{paths[0]}, the classes", notes.append)
+    if encoder.categorical:
+        notes.append(f"{paths[0]}: read as categories: {some(encoder.categorical)}")
+    for note in notes:
+        say(note)
     return dataset
 
 

@@ -26,12 +26,23 @@ TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".parquet", ".pq")
 _SEPARATORS = "\t;,|"
 _LINES_SAMPLED = 200
 _CELLS_AT_ONCE = 1 << 20
+_TOTAL = re.compile(r"((grand )?totals?|sum):?")
 _TEXT = pd.StringDtype("pyarrow")
 
 
 def folded(text: object) -> str:
     """What is left of a name once letter case and stray spaces are set aside."""
-    return " ".join(unicodedata.normalize("NFC", str(text)).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
+
+
+def composed(text: str) -> str:
+    """`é` as one character, whether it was stored as one or as two."""
+    return unicodedata.normalize("NFC", text)
+
+
+def some(names: Sequence[str], most: int = 8) -> str:
+    """The first few names, for a message."""
+    return ", ".join(map(repr, names[:most])) + (", ..." if len(names) > most else "")
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +107,14 @@ def read_table(path: Path, expected: Iterable[str] = ()) -> Table:
         raise InputError(f"{path} is not UTF-8 text: save it as CSV UTF-8") from None
     if len(table) == 0:
         raise InputError(f"{path} has no rows below its header")
+    _check_no_totals(table)
     return table
+
+
+def _check_no_totals(table: Table) -> None:
+    heading, cell = next(((name, cell) for name, cell in table.frame.iloc[-1].items() if str(cell)), ("", ""))
+    if _TOTAL.fullmatch(folded(cell)) and len(table) > 1 and (table.text(heading) == cell).sum() == 1:
+        raise InputError(f"{table.where(-1)} starts with {cell!r}, like a row of totals: delete it")
 
 
 def _read_parquet(path: Path) -> Table:

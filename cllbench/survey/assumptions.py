@@ -23,8 +23,8 @@ def broken_assumptions(labels: ConcealedLabels, classes: Classes) -> Iterator[st
     answered = int(counts.sum())
     if binom.sf(answered - 1, n, L / K) < FALSE_ALARM:
         yield (
-            f"more answers than L/K allows: {answered:,} of {n:,} rows name a label ({answered / n:.1%}), but "
-            f"L/K = {L}/{K} allows {L / K:.1%} on average. Check K and L, and that no 'none' was left empty"
+            f"more answers than L/K allows: {answered:,} of {n:,} rows name a label ({answered / n:.1%}), "
+            f"but L/K = {L}/{K} allows {L / K:.1%} on average. Check K and L, and that no 'none' was left out"
         )
     if answered >= _SILENT_CLASS_ANSWERS * K and counts.min() == 0:
         yield (

@@ -12,12 +12,13 @@ from cllbench.errors import InputError
 
 NONE = "none"
 DEFAULT_SENSITIVE = "sensitive"
-_NONE_WORDS = re.compile(r"none( of (these|them|those|the above))?\.?")
+_NONE_WORDS = re.compile(r"none( of (these|them|those|the above))?")
 
 
 def key(name: object) -> str:
-    """What survives a spreadsheet and a typist: `Cat ` is `cat`, and `03` and `3,0` are `3`."""
+    """What survives a spreadsheet and a typist: `Cat. ` is `cat`, and `03` and `3,0` are `3`."""
     text = folded(name)
+    text = text.removesuffix(".") or text
     if re.fullmatch(r"[+-]?[0-9]{1,20}([.,][0-9]{1,8})?", text):
         return f"{Decimal(text.replace(',', '.')).normalize():f}"
     return NONE if _NONE_WORDS.fullmatch(text) else text

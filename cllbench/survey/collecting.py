@@ -9,10 +9,10 @@ from scipy.stats import binom
 
 from cllbench import limits
 from cllbench.data.arrays import coded_labels
-from cllbench.data.encoding import with_decimal_points
-from cllbench.data.loading import load_dataset
+from cllbench.data.loading import dataset_path, load_dataset
+from cllbench.data.numbers import with_decimal_points
 from cllbench.data.paths import labelled_table
-from cllbench.data.tables import Table
+from cllbench.data.tables import Table, some
 from cllbench.errors import InputError, unknown
 from cllbench.labels import check_design, conceal, draw_shown
 from cllbench.messages import say
@@ -52,6 +52,7 @@ def assign(
     shown = draw_shown(len(frame), K=classes.K, L=L, seed=seed)
     sheets.write_sheet(out, pd.concat([frame, sheets.response_columns(shown, None, classes)], axis=1))
     say(f"wrote {out}: {len(frame):,} respondents, each shown L = {L} of K = {classes.K} labels.")
+    say(f"Shown: {some(classes.labels, 30)}. The sensitive class is never shown.")
     say("Fill in `answer` with one of the row's shown labels or `none`; leave it empty for no response.")
 
 
@@ -65,7 +66,7 @@ def conceal_table(
     out: Path,
     keep_shown: bool,
 ) -> None:
-    sheets.check_output(out, Path(data))
+    sheets.check_output(out, dataset_path(data))
     frame, labels, names = _labelled_rows(data, label)
     classes = _split_classes(names, sensitive)
     y = np.array([classes.code(name) for name in names])[labels]
@@ -76,9 +77,7 @@ def conceal_table(
     responses = sheets.response_columns(concealed.shown if keep_shown else None, concealed.answers, classes)
     sheet = pd.concat([frame, responses], axis=1)
     if _grouped_by_class(y):
-        say(
-            "the rows were grouped by class, so they are shuffled; remove any id or date that keeps their order"
-        )
+        say("the rows were grouped by class, so they are shuffled; remove any id or date that orders them")
         sheet = sheet.iloc[np.random.default_rng(None if seed is None else [seed, 1]).permutation(len(y))]
     sheets.write_sheet(out, sheet)
     answered = int(np.sum(concealed.answers < classes.K))
@@ -91,8 +90,8 @@ def conceal_table(
 
 def _labelled_rows(data: str, label: str | None) -> tuple[pd.DataFrame, np.ndarray, tuple[str, ...]]:
     """The columns other than the label, each row's class, and the classes' names."""
-    path = Path(data)
-    if path.is_file() and path.suffix.lower() != ".npz":
+    path = Path(data).expanduser()
+    if path == dataset_path(data) and path.is_file() and path.suffix.lower() != ".npz":
         table, column = labelled_table(path, label)
         labels, names = coded_labels(table.text(column), data)
         _check_no_responses(table, [name for name in table.names if name != column])

@@ -125,14 +125,16 @@ def fit_predictor(
 def share_a_range(features: np.ndarray) -> bool:
     """Whether most columns that vary span one and the same range, as pixels or ratings do.
 
-    Such columns have one unit. Scaling each by itself would blow up the few that hardly vary.
+    Such columns have one unit. Scaling each by itself would blow up the few that hardly vary. Columns of
+    two values, such as one-hot categories, say nothing about units and do not count towards the majority.
     """
     lowest, highest = np.fmin.reduce(features), np.fmax.reduce(features)
     varies = highest > lowest
     if not varies.any():
         return False
-    lowest, highest = lowest[varies], highest[varies]
-    return bool(np.mean((lowest == lowest.min()) & (highest == highest.max())) > 0.5)
+    low, high = lowest[varies].min(), highest[varies].max()
+    graded = ((features > low) & (features < high)).any(0)
+    return bool(np.mean(((lowest == low) & (highest == high) & graded)[varies]) > 0.5)
 
 
 def _chosen_method(options: Options, labels: ConcealedLabels) -> tuple[Method, str]:

@@ -65,7 +65,7 @@ def load_model(path: Path) -> SavedModel:
             content = json.loads(read_member(archive, "header.npy").item())
             if content["format"] != FORMAT:
                 raise InputError(
-                    f"{path} has format {content['format']!r}, but this cllbench reads format {FORMAT}: upgrade it"
+                    f"{path} has format {content['format']!r}, but this cllbench reads {FORMAT}: upgrade it"
                 )
             return _assembled(_Header.model_validate(content), archive)
     except InputError:

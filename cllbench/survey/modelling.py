@@ -10,6 +10,7 @@ import pandas as pd
 
 from cllbench.certificate import certify
 from cllbench.data.encoding import fit_encoder
+from cllbench.data.tables import some
 from cllbench.errors import InputError
 from cllbench.messages import progress_bar, say
 from cllbench.survey import printing, sheets
@@ -41,7 +42,9 @@ def fit_sheet(
     seen, unseen = held_out(len(labels), holdout, seed, "certificate")
     encoder = fit_encoder(table.rows(seen), _feature_headings(sheet, ignore), sheets.warn)
     features = encoder.encode(table, sheets.warn)
-    say(f"{len(labels):,} responses; {len(encoder.names):,} features: {_some(encoder.names)}")
+    say(f"{len(labels):,} responses; {len(encoder.names):,} features: {some(encoder.names)}")
+    if encoder.categorical:
+        say(f"read as categories: {some(encoder.categorical)}")
 
     bar = progress_bar()
     task = bar.add_task("training", total=options.epochs)
@@ -83,12 +86,8 @@ def _feature_headings(sheet: sheets.Sheet, ignore: Sequence[str]) -> list[str]:
     ignored = {sheet.table.require(name) for name in ignore}
     suspects = [name for name in sheet.others if sheets.is_response(name) and name not in ignored]
     if sheet.ids or suspects:
-        say(f"not features: {_some([*sheet.ids, *suspects])}")
+        say(f"not features: {some([*sheet.ids, *suspects])}")
     return [name for name in sheet.others if name not in ignored and name not in suspects]
-
-
-def _some(names: Sequence[str], most: int = 8) -> str:
-    return ", ".join(map(repr, names[:most])) + (", ..." if len(names) > most else "")
 
 
 def predict_table(model_path: Path, path: Path, *, id_column: str | None, out: Path) -> None:

@@ -26,7 +26,7 @@ class Predictor:
     link: Link
 
     def scores(self, features: np.ndarray) -> np.ndarray:
-        """(n, K+1), from unscaled features. In float64, so that a row's neighbours do not change its class."""
+        """(n, K+1), from unscaled features. In float64, so that no row's class depends on the others."""
         step = max(1, _VALUES_AT_ONCE // max(max(layer.weight.shape) for layer in self.layers))
         blocks = []
         for start in range(0, len(features), step):

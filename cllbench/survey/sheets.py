@@ -187,9 +187,11 @@ def response_columns(shown: np.ndarray | None, answers: np.ndarray | None, class
 def check_output(out: Path, *inputs: Path | None, sheet: bool = True) -> None:
     if out.is_dir():
         raise InputError(f"--out {out} is a folder; name a file")
+    target = out.resolve()  # `new/../input.csv` does not exist until its folder is made
     for path in inputs:
-        # Resolved first: `new/../input.csv` does not exist until its folder is made.
-        if path is not None and path.exists() and out.resolve().exists() and out.resolve().samefile(path):
+        if path is None or not path.exists() or not target.exists():
+            continue
+        if target.samefile(path) or path.resolve() in target.parents:
             raise InputError(f"--out {out} would overwrite the input {path}; name another file")
     if sheet and out.suffix.lower() not in ("", ".csv", ".txt"):
         raise InputError(f"--out {out}: sheets are written as CSV, so name a .csv file")
