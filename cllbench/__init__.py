@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from cllbench.labels import ConcealedLabels, conceal
     from cllbench.losses.likelihood import likelihood_loss
     from cllbench.losses.risk import concealed_risk
+    from cllbench.plugins import register_method, register_model
 
 __all__ = [
     "ConcealedLabelClassifier",
@@ -19,6 +20,8 @@ __all__ = [
     "concealed_risk",
     "likelihood_loss",
     "register_dataset",
+    "register_method",
+    "register_model",
 ]
 
 # Loaded on first use, so that `cllbench --help` does not wait for torch.
@@ -30,6 +33,8 @@ _HOMES = {
     "concealed_risk": "losses.risk",
     "likelihood_loss": "losses.likelihood",
     "register_dataset": "data.loading",
+    "register_method": "plugins",
+    "register_model": "plugins",
 }
 
 

@@ -1,7 +1,10 @@
 """Choosing a device, and asking what it is."""
 
+import os
 import platform
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psutil
@@ -41,3 +44,25 @@ def hardware_name(device: torch.device) -> str:
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     return f"{model[1] if model else platform.machine()}, {torch.get_num_threads()} threads"
+
+
+@contextmanager
+def computing_on(device: torch.device, *, deterministic: bool) -> Iterator[None]:
+    """Make `device` current, with full float32 convolutions, and put torch's settings back afterwards."""
+    with ExitStack() as undo:
+        if deterministic:
+            # cuBLAS reads this when it first runs.
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            undo.callback(torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled())
+            torch.use_deterministic_algorithms(True)
+        if device.type == "cuda":
+            undo.enter_context(torch.cuda.device(device))
+            # cuDNN uses TF32 unless told not to; matrix products do not.
+            flags = {"benchmark": not deterministic, "deterministic": deterministic, "allow_tf32": False}
+            undo.enter_context(torch.backends.cudnn.flags(enabled=True, **flags))
+        yield
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # The CPU allocator raises a plain RuntimeError.
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)

@@ -4,10 +4,21 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 _MOST_LISTED = 20
+_LONGEST_CAUSE = 300
 
 
 class InputError(ValueError):
     """Bad input. The command prints the message as one line and exits with status 2."""
+
+
+class WriteError(InputError):
+    """A file could not be written. It stops the command, where another error would only fail a cell."""
+
+
+def describe(error: BaseException) -> str:
+    """An exception's type and the first line of its message."""
+    message = str(error).strip().partition("\n")[0][:_LONGEST_CAUSE]
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:

@@ -12,6 +12,8 @@ CONFIG_BYTES = 1_000_000
 EPOCHS = 100_000
 RATES = 100
 WIDTH = 65_536
+DEPTH = 1_202
+WORKERS = 256
 
 
 def require_at_most(what: str, amount: float, limit: int) -> None:

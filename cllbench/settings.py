@@ -1,13 +1,14 @@
 """What the commands' settings share: presets, TOML files, flags on top, and lists as people type them."""
 
+import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from decimal import Decimal, InvalidOperation
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from cllbench import limits
 from cllbench.errors import InputError, unknown
@@ -43,7 +44,8 @@ def _whole_or_all(value: object) -> int | None:
 
 
 def _listed(value: object) -> list[object]:
-    if isinstance(value, str):
+    # A file's name may hold a comma.
+    if isinstance(value, str) and not os.path.lexists(value):
         value = [part.strip() for part in value.split(",") if part.strip()]
     items = list(value) if isinstance(value, list | tuple) else [value]
     if not items:
@@ -51,6 +53,22 @@ def _listed(value: object) -> list[object]:
     return items
 
 
+def _not_a_truth_value(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"{value} is not a number")
+    return value
+
+
+def one_of(kind: str, known: Collection[str]) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in known:
+            raise unknown(kind, name, known)
+        return name
+
+    return AfterValidator(check)
+
+
+Number = Annotated[float, BeforeValidator(_not_a_truth_value)]
 Item = TypeVar("Item")
 Listed = Annotated[tuple[Item, ...], BeforeValidator(_listed)]  # "4,9", [4, 9] or 4
 Whole = Annotated[int, BeforeValidator(_whole)]  # 1e6 too

@@ -2,7 +2,7 @@
 
 import typer
 
-from cllbench.cli import report, survey
+from cllbench.cli import catalogue, report, run, survey
 
 
 def build_app() -> typer.Typer:
@@ -12,6 +12,9 @@ def build_app() -> typer.Typer:
     def _root() -> None:
         """Benchmark, check and use learning from concealed labels."""
 
+    app.command()(run.run)
+    app.command("list")(catalogue.list_names)
+    app.command()(catalogue.check)
     app.command()(report.report)
     app.command()(report.status)
     survey.register(app)

@@ -110,7 +110,9 @@ def _thinned(sensitive: int, others: int, prior: float | None) -> tuple[int, int
     return kept if min(kept) > 0 else (0, 0)
 
 
-def _shuffled(rows: np.ndarray, y: np.ndarray, problem: Problem, generator: np.random.Generator) -> np.ndarray:
+def _shuffled(
+    rows: np.ndarray, y: np.ndarray, problem: Problem, generator: np.random.Generator
+) -> np.ndarray:
     if problem.prior is not None:
         groups = rows[y[rows] == problem.K], rows[y[rows] < problem.K]
         kept = _thinned(len(groups[0]), len(groups[1]), problem.prior)

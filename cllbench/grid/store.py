@@ -5,11 +5,13 @@ A plan says which cells the last command of a kind asked for. See docs/formats.m
 """
 
 import hashlib
+import io
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -77,14 +79,27 @@ class Store:
         flat = [{name: value for name, value in record.items() if name != "curves"} for record in records]
         self._write(self.root / f"{self.kind}-{time.time_ns()}-{flat[0]['key'][:8]}.jsonl", flat, curves)
 
-    def records(self) -> dict[str, Record]:
-        """Each key's first record with status `ok`, or else its latest."""
+    def records(self, cells: Mapping[str, Record] | None = None) -> dict[str, Record]:
+        """Each key's first record with status `ok`, or else its latest.
+
+        Given a plan's `cells` by key, only theirs, and with their columns: that takes half the memory.
+        """
         found: dict[str, Record] = {}
         for path in self._shards():
             for record in self._read(path, line=0) or []:
+                if cells is not None:
+                    if record["key"] not in cells:
+                        continue
+                    record |= cells[record["key"]]
                 if found.get(record["key"], {}).get("status") != "ok":
                     found[record["key"]], self._shard_of[record["key"]] = record, path
         return found
+
+    def finished(self) -> set[str]:
+        """The keys that have a record with status `ok`. Unlike `records`, it holds one shard at a time."""
+        self._refuse_newer()
+        shards = (self._read(path, line=0) or [] for path in self._shards())
+        return {record["key"] for shard in shards for record in shard if record["status"] == "ok"}
 
     def curves(self, keys: Sequence[str]) -> dict[str, dict[str, list[float]]]:
         """The training curves of those among `keys` that `records` found."""
@@ -145,7 +160,7 @@ class Store:
         except _DamagedError as error:
             self.set_aside(path, str(error))
             return None
-        return json.loads(body.split(b"\n")[line])
+        return json.loads(next(islice(io.BytesIO(body), line, None)))
 
     def _holds(self, path: Path) -> str:
         return f"cllbench {self.kind} {'plan' if path == self._plan_path else 'records'}"

@@ -28,20 +28,13 @@ class Study:
 
 def load_study(folders: Sequence[Path], kind: str) -> Study | None:
     """The folders' `run` or `theory` cells, each once; None if no folder holds that kind."""
-    plans, stores = [], []
+    plans = {store: plan for store in (Store(folder, kind) for folder in folders) if (plan := store.plan())}
+    # The plan has the last word on names: the same content may have been stored under another file name.
+    cells = {cell["key"]: cell for plan in plans.values() for cell in plan.cells}
     stored: dict[str, Record] = {}
-    for store in (Store(folder, kind) for folder in folders):
-        if (plan := store.plan()) is None:
-            continue
-        plans.append(plan)
-        stores.append(store)
-        for key, record in store.records().items():
+    for store in plans:
+        for key, record in store.records(cells).items():
             if stored.get(key, {}).get("status") != "ok":
                 stored[key] = record
-    # The plan has the last word on names: the same content may have been stored under another file name.
-    cells = {
-        cell["key"]: stored.get(cell["key"], {"status": MISSING}) | cell
-        for plan in plans
-        for cell in plan.cells
-    }
-    return Study(list(cells.values()), plans, stores) if plans else None
+    records = [stored.get(key) or cell | {"status": MISSING} for key, cell in cells.items()]
+    return Study(records, list(plans.values()), list(plans)) if plans else None

@@ -49,14 +49,18 @@ def concealed_risk(
     return _Risk.apply(outputs, targets, weights, margin, _SLOPES[correction])
 
 
-def _differentiable_risk(outputs: Tensor, targets: Tensor, weights: Tensor, margin: Margin, slope: float) -> Tensor:
+def _differentiable_risk(
+    outputs: Tensor, targets: Tensor, weights: Tensor, margin: Margin, slope: float
+) -> Tensor:
     P, N = kernel.differentiable_parts(outputs.mT, targets, weights, margin)[:, 0]
     return P + torch.where(N < 0, slope * N, N)
 
 
 class _Risk(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, outputs: Tensor, targets: Tensor, weights: Tensor, margin: Margin, slope: float) -> Tensor:
+    def forward(
+        ctx: Any, outputs: Tensor, targets: Tensor, weights: Tensor, margin: Margin, slope: float
+    ) -> Tensor:
         parts, ctx.derivatives = kernel.risk_parts(outputs.mT, targets, weights, margin)
         slopes = torch.ones_like(parts)
         slopes[1].masked_fill_(parts[1] < 0, slope)
@@ -73,5 +77,7 @@ class _Risk(torch.autograd.Function):
             (outputs,) = ctx.saved_tensors
             gradient = torch.func.grad(_differentiable_risk)(outputs, *ctx.arguments) * upstream
         else:
-            gradient = kernel.risk_gradient(derivatives, targets, weights * (ctx.slopes * upstream), margin).mT
+            gradient = kernel.risk_gradient(
+                derivatives, targets, weights * (ctx.slopes * upstream), margin
+            ).mT
         return gradient, None, None, None, None

@@ -28,7 +28,9 @@ class OneVsRest(Objective):
         # Each (cells, 2, 1): what multiplies P and N where N < 0.
         corrections = np.array([member.loss.options[1] for member in members], dtype=np.float32)[..., None]
         self.negative_slopes = rows.on_device(corrections[:, 1:])
-        self.negative_values = rows.on_device(np.stack([np.ones_like(corrections[:, 0]), corrections[:, 0]], 1))
+        self.negative_values = rows.on_device(
+            np.stack([np.ones_like(corrections[:, 0]), corrections[:, 0]], 1)
+        )
 
     def step(self, outputs: Tensor, batch: Batch) -> Step:
         answers = self.answers.index_select(1, batch.indices)

@@ -46,7 +46,9 @@ class _Residual(nn.Module):
         super().__init__()
         stride = after // before
         self.branch = nn.Sequential(
-            _normalised_convolution(before, after, 3, stride), nn.ReLU(), _normalised_convolution(after, after, 3, 1)
+            _normalised_convolution(before, after, 3, stride),
+            nn.ReLU(),
+            _normalised_convolution(after, after, 3, 1),
         )
         self.shortcut = nn.Identity() if stride == 1 else _normalised_convolution(before, after, 1, stride)
 

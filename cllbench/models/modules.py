@@ -18,7 +18,9 @@ class ModuleStack(Stack):
     def forward(self, inputs: Tensor) -> tuple[Tensor, Backward]:
         self._module.train()
         with torch.enable_grad():
-            leaves = {name: view.detach().requires_grad_() for name, view in self.shaped(self.weights).items()}
+            leaves = {
+                name: view.detach().requires_grad_() for name, view in self.shaped(self.weights).items()
+            }
             outputs = self._call(leaves, inputs)
 
         def backward(gradient: Tensor) -> None:

@@ -41,7 +41,9 @@ MODELS: dict[str, Model] = {
     "linear": Model("one linear layer"),
     "mlp": Model("one hidden ReLU layer of --width units", options=("width",)),
     "cnn": Model("two convolutions and a hidden layer, for images", convolutional.cnn, ("width",), 4),
-    "resnet": Model("a CIFAR-style residual network of --depth 6k+2", convolutional.resnet, ("depth",), 8, True),
+    "resnet": Model(
+        "a CIFAR-style residual network of --depth 6k+2", convolutional.resnet, ("depth",), 8, True
+    ),
 }
 
 

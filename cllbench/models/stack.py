@@ -52,12 +52,14 @@ class Stack:
     def shaped(self, stacked: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Views of stacked tensors without their padding, each (trials, *its own shape)."""
         return {
-            name: tensor.flatten(0, 1)[:, : math.prod(self.shapes[name])].view(self.trials, *self.shapes[name])
+            name: tensor.flatten(0, 1)[:, : math.prod(self.shapes[name])].view(
+                self.trials, *self.shapes[name]
+            )
             for name, tensor in stacked.items()
         }
 
     def load(self, weights: Mapping[str, Tensor]) -> None:
-        """Give every trial these weights and buffers."""
+        """Set the weights and buffers: one trial's for all, or with a leading axis, each trial's own."""
         for name, view in self.shaped(self.weights | self.buffers).items():
             view.copy_(weights[name].to(view.device))
 

@@ -2,7 +2,7 @@
 
 import time
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +14,13 @@ from cllbench.messages import say
 
 FORMAT = 1
 SECONDS_BETWEEN = 45.0
+_UNREADABLE = (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile)
 
 
 class Checkpoint:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, cells: Sequence[str] = ()) -> None:
+        """`cells` are the keys of those that train together, for the next command to group them alike."""
+        self.path, self._cells = path, cells
         self._saved_at = time.monotonic()
 
     def is_due(self) -> bool:
@@ -27,7 +29,9 @@ class Checkpoint:
     def save(self, state: Mapping[str, Tensor]) -> None:
         arrays = {name: tensor.cpu().numpy() for name, tensor in state.items()}
         with atomic_file(self.path) as file:
-            np.savez(file, allow_pickle=False, format=FORMAT, **arrays)
+            np.savez(
+                file, allow_pickle=False, format=FORMAT, cells=np.array(self._cells, dtype=str), **arrays
+            )
         self._saved_at = time.monotonic()
 
     def restore(self, state: Mapping[str, Tensor]) -> bool:
@@ -39,9 +43,18 @@ class Checkpoint:
                 arrays = {name: archive[name] for name in ["format", *state]}
             if arrays["format"] != FORMAT or any(arrays[name].shape != t.shape for name, t in state.items()):
                 raise ValueError("it was written for another training")
-        except (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile) as error:
+        except _UNREADABLE as error:
             say(f"warning: cannot resume from {self.path} ({error}); training it afresh")
             return False
         for name, tensor in state.items():
             tensor.copy_(torch.from_numpy(arrays[name]))
         return True
+
+
+def saved_cells(path: Path) -> tuple[str, ...] | None:
+    """The cells that a checkpoint was written for; None if it cannot be read."""
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            return tuple(archive["cells"].tolist())
+    except _UNREADABLE:
+        return None

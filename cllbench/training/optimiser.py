@@ -18,7 +18,10 @@ class StackedAdamW:
         self._moments = [*first.values(), *second.values()]
         self._count = torch.zeros((), device=stack.layout.device)
         self._slices = [
-            [[tensor[index] for tensor in group.values()] for group in (stack.weights, stack.gradients, first, second)]
+            [
+                [tensor[index] for tensor in group.values()]
+                for group in (stack.weights, stack.gradients, first, second)
+            ]
             for index in range(len(rates))
         ]
         self.state = {"count": self._count} | {f"moment{i}": moment for i, moment in enumerate(self._moments)}

@@ -17,7 +17,7 @@ from cllbench.training.checkpoint import Checkpoint
 from cllbench.training.optimiser import StackedAdamW
 from cllbench.training.selection import Judge, Trial
 
-_PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
 # Often enough that a moment cannot decay from negligible to denormal in between.
 _STEPS_BETWEEN_DROPS = 128
 
@@ -49,7 +49,9 @@ class Training:
         self.recipe, self.seed, self.features = recipe, seed, features
         self.device, self.input_shape = features.device, architecture.input_shape
         trials = len(recipe.rates), len(members)
-        self.stack = build_stack(architecture, Layout(*trials, self.device, _PRECISIONS[recipe.precision]), seed)
+        self.stack = build_stack(
+            architecture, Layout(*trials, self.device, PRECISIONS[recipe.precision]), seed
+        )
         self.optimiser = StackedAdamW(self.stack, recipe.rates, recipe.weight_decay)
         self._seed_generators("prepare")
         self.objectives = _objectives(members, features, self.input_shape, len(recipe.rates))
@@ -64,7 +66,9 @@ class Training:
         }
         self.best_error = features.new_full(trials, math.inf, dtype=torch.float64)
         self.best_epoch = features.new_ones(trials, dtype=torch.int64)
-        self.best = {name: tensor.clone() for name, tensor in (self.stack.weights | self.stack.buffers).items()}
+        self.best = {
+            name: tensor.clone() for name, tensor in (self.stack.weights | self.stack.buffers).items()
+        }
         self._differentiate = self._compiled() if recipe.compile else self._gradients
 
     def run_epoch(self, checkpoint: Checkpoint | None = None) -> None:
@@ -110,7 +114,10 @@ class Training:
 
     def _batches(self, epoch: int) -> list[tuple[Tensor, Tensor | None]]:
         """Drawn on the CPU, so that every device sees the same order, and sent without waiting."""
-        generator, n = torch.Generator().manual_seed(derived_seed("batches", self.seed, epoch)), len(self.features)
+        generator, n = (
+            torch.Generator().manual_seed(derived_seed("batches", self.seed, epoch)),
+            len(self.features),
+        )
 
         def batched(values: Tensor) -> tuple[Tensor, ...]:
             staged = values.pin_memory() if self.device.type == "cuda" else values
@@ -184,7 +191,9 @@ class Training:
             "tally": {"sums": self.sums, "best_error": self.best_error, "best_epoch": self.best_epoch},
             **{f"objective{index}": objective.state for index, (objective, _) in enumerate(self.objectives)},
         }
-        return {f"{group}.{name}": tensor for group, named in groups.items() for name, tensor in named.items()}
+        return {
+            f"{group}.{name}": tensor for group, named in groups.items() for name, tensor in named.items()
+        }
 
     def _position(self) -> dict[str, Tensor]:
         position = {"steps": torch.tensor(self.steps_done), "cpu_generator": torch.get_rng_state()}

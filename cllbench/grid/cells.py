@@ -1,0 +1,135 @@
+"""From settings to the cells that can exist, each with the key of its content."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+from cllbench import limits
+from cllbench.data.sources import Source
+from cllbench.data.splits import Problem
+from cllbench.errors import InputError, unknown
+from cllbench.grid.config import RunConfig
+from cllbench.grid.store import Record
+from cllbench.identity import content_key
+from cllbench.methods.registry import METHODS, method_named
+from cllbench.models.registry import model_named
+
+# Raise this when a change to the splits, the trainer or the scoring alters results.
+VERSION = 1
+_RATES, _RATES_FOR_IMAGES = (1e-3, 1e-2), (3e-4, 2e-3)
+_LARGE_IMAGE = 28 * 28
+
+
+def check_grid(config: RunConfig, sensitive_classes: int | None = None) -> None:
+    """Refuse unknown names and too many cells; it needs no data, so it can come first."""
+    for name in config.model:
+        model_named(name)
+    axes = (config.prior, config.K, config.L, config.n, config.model, _variants(config)[0])
+    cells = (
+        math.prod(len(set(axis)) for axis in axes) * config.seeds * (sensitive_classes or len(config.data))
+    )
+    limits.require_at_most("cells", cells, limits.CELLS)
+
+
+def plan_cells(config: RunConfig, sources: Sequence[Source]) -> tuple[list[Record], list[Record]]:
+    """The cells, and the grid points that cannot exist, each with its reason."""
+    check_grid(config, sum(len(_sensitive_classes(config, source)) for source in sources))
+    variants, skipped = _variants(config)
+    cells: dict[str, Record] = {}
+    for source in sources:
+        for point, reason in _points(config, source):
+            if reason:
+                skipped.append(point | {"reason": reason})
+                continue
+            point |= _recipe(config, source, point["model"]) | {"data_hash": source.digest}
+            point_key = content_key("run", VERSION, point | {"data": None})
+            for (method, phi), offset in product(variants, range(config.seeds)):
+                own = {"method": method, "phi": phi, "method_version": METHODS[method].version}
+                own_seed = {"seed": config.first_seed + offset}
+                key = content_key(point_key, own, own_seed)
+                cells.setdefault(key, {"key": key, **point, **own, **own_seed})
+    if not cells:
+        raise InputError(f"no grid point can exist: {'; '.join(list({p['reason']: 0 for p in skipped})[:3])}")
+    return list(cells.values()), skipped
+
+
+def _variants(config: RunConfig) -> tuple[list[tuple[str, str]], list[Record]]:
+    """Each (method, φ) to train, and the methods that take none of the φ asked for."""
+    names = [name for given in config.method for name in (METHODS if given == "all" else [given])]
+    known = {phi: None for method in METHODS.values() for phi in method.losses}
+    for phi in set(config.phi or ()) - known.keys():
+        raise unknown("phi", phi, known)
+    variants: list[tuple[str, str]] = []
+    skipped: list[Record] = []
+    for name in dict.fromkeys(names):
+        own = list(method_named(name).losses)
+        has_choice = config.phi is not None and len(own) > 1
+        chosen = [phi for phi in dict.fromkeys(config.phi or ()) if phi in own] if has_choice else own[:1]
+        variants += [(name, phi) for phi in chosen]
+        if not chosen:
+            skipped.append({"method": name, "reason": f"{name} takes only these phi: {', '.join(own)}"})
+    return variants, skipped
+
+
+def _sensitive_classes(config: RunConfig, source: Source) -> list[str]:
+    asked = config.sensitive
+    if asked is None:
+        return [source.sensitive_named(None)]
+    if isinstance(asked, str):
+        if asked.strip().casefold() in map(str.casefold, source.classes):
+            return [source.sensitive_named(asked)]
+        if asked.strip().casefold() == "each":
+            return list(source.classes)
+        asked = tuple(asked.split(","))
+    return list(dict.fromkeys(map(source.sensitive_named, asked)))
+
+
+def _points(config: RunConfig, source: Source) -> Iterator[tuple[Record, str | None]]:
+    Ks = sorted({K or source.all_K for K in config.K})
+    for sensitive, prior, K in product(_sensitive_classes(config, source), dict.fromkeys(config.prior), Ks):
+        problem = Problem(K, sensitive, prior)
+        posed = {"data": source.name, "sensitive": sensitive, "prior": prior, "K": K}
+        if K > source.most_K:
+            yield posed, f"K = {K}, but {source.name} has only {source.most_K} insensitive classes"
+            continue
+        if not (most_rows := source.most_rows(problem)):
+            at_prior = "" if prior is None else f" at a prior of {prior:g}"
+            yield posed, f"{source.name} has too few rows to train, validate and test on{at_prior}"
+            continue
+        sizes = sorted({n or source.all_rows(problem) for n in config.n})
+        rows = min(sizes[-1], most_rows) + source.held_out_rows(problem)
+        limits.require_at_most("rows x features", rows * source.feature_count(K), limits.VALUES)
+        limits.require_at_most("rows x classes", rows * (K + 1), limits.VALUES)
+        for L, n, model in product(sorted(set(config.L)), sizes, dict.fromkeys(config.model)):
+            point = posed | {"L": L, "n": n, "model": model}
+            yield point, _obstacle(point, source, most_rows)
+
+
+def _obstacle(point: Record, source: Source, most_rows: int) -> str | None:
+    K, L, n, side = point["K"], point["L"], point["n"], model_named(point["model"]).smallest_image
+    if L > K:
+        return f"L = {L} is outside 1..K = 1..{K}"
+    if n > most_rows:
+        return f"n = {n}, but {source.name} has only {most_rows} training rows at K = {K}"
+    if side and (source.image_shape is None or min(source.image_shape[1:]) < side):
+        return f"{point['model']} needs images of at least {side} x {side}, which {source.name} does not hold"
+    return None
+
+
+def _recipe(config: RunConfig, source: Source, name: str) -> Record:
+    model, pixels = model_named(name), source.image_shape
+    usual_rates = _RATES_FOR_IMAGES if pixels and pixels[1] * pixels[2] >= _LARGE_IMAGE else _RATES
+    if config.augment and pixels is None:
+        raise InputError(f"--augment flips and crops images, which {source.name} does not hold")
+    return {
+        "epochs": config.epochs,
+        "rates": ",".join(map(repr, sorted(set(config.lr or usual_rates)))),
+        "width": config.width if "width" in model.options else None,
+        "depth": config.depth if "depth" in model.options else None,
+        "batch_size": config.batch_size,
+        "weight_decay": config.weight_decay,
+        "select": config.select,
+        "precision": config.precision,
+        "augment": model.augments if config.augment is None else config.augment,
+        "model_version": model.version,
+    }

@@ -1,0 +1,88 @@
+"""The settings of `cllbench run`."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from cllbench import limits
+from cllbench.settings import CountOrAll, Listed, Number, Settings, Whole, Word, one_of
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+_LEAST_BARE_BYTES = 10**6
+
+
+def _bytes(value: object) -> int:
+    found = re.fullmatch(r"(\d+\.?\d*(?:e\d\d?)?|\.\d+) *(?:([kmgt])(i?))?b?", str(value).strip().casefold())
+    # A small bare number was surely not meant as bytes.
+    if not found or float(found[1]) <= 0 or (not found[2] and float(found[1]) < _LEAST_BARE_BYTES):
+        raise ValueError(f"{value!r} is not a size with a unit, such as 800MB or 4GB")
+    unit = 1024 ** list(_UNITS).index(found[2]) if found[3] else _UNITS[found[2] or ""]
+    return int(min(float(found[1]) * unit, 1e18))
+
+
+def _resnet_depth(depth: int) -> int:
+    if depth < 8 or depth % 6 != 2:
+        raise ValueError(f"must be 6k+2, such as 8, 14, 20 or 32, got {depth}")
+    return depth
+
+
+def _own_or_share(value: object) -> object:
+    return None if str(value).strip().casefold() == "data" else value
+
+
+Count = Annotated[Whole, Field(ge=1)]
+Prior = Annotated[Annotated[Number, Field(gt=0, lt=1)] | None, BeforeValidator(_own_or_share)]
+
+
+class RunConfig(Settings):
+    data: Listed[str] = ("digits",)
+    label: str | None = None
+    # A string stays whole until the classes are known, since a class's name may hold a comma.
+    sensitive: str | tuple[str, ...] | None = None
+    prior: Listed[Prior] = (None,)
+    K: Listed[CountOrAll] = (None,)
+    L: Listed[Count] = (1,)
+    n: Listed[CountOrAll] = (None,)
+    method: Listed[Word] = ("all",)
+    phi: Listed[Word] | None = None
+    model: Listed[Word] = ("mlp",)
+    seeds: Count = 5
+    first_seed: Annotated[Whole, Field(ge=0)] = 0
+
+    epochs: Count = 100
+    lr: Listed[Annotated[Number, Field(gt=0)]] | None = None
+    width: Count = 128
+    depth: Annotated[Whole, AfterValidator(_resnet_depth)] = 20
+    batch_size: Count = 256
+    weight_decay: Annotated[Number, Field(ge=0)] = 0.01
+    select: Annotated[Word, one_of("selection rule", ("caught", "answers"))] = "caught"
+    precision: Annotated[Word, one_of("precision", ("fp32", "bf16"))] = "fp32"
+    augment: bool | None = None
+
+    device: Word = "auto"
+    compile: bool = False
+    deterministic: bool = False
+    max_memory: Annotated[int, BeforeValidator(_bytes)] | None = None
+    workers: Count | None = None
+    scheduler: str | None = None
+    plugin: Listed[str] | None = None
+    out: str = "results/local/latest"
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        for what, amount, limit in (
+            ("cells (--seeds)", self.seeds, limits.CELLS),
+            ("rows (--n)", max(n or 0 for n in self.n), limits.VALUES),
+            ("classes (--K)", max(K or 0 for K in self.K) + 1, limits.CLASSES),
+            ("epochs", self.epochs, limits.EPOCHS),
+            ("learning rates", len(self.lr or ()), limits.RATES),
+            ("units (--width)", self.width, limits.WIDTH),
+            ("layers (--depth)", self.depth, limits.DEPTH),
+            ("rows in a batch", self.batch_size, limits.VALUES),
+            ("local workers", self.workers or 0, limits.WORKERS),
+        ):
+            limits.require_at_most(what, amount, limit)
+        if self.workers and self.scheduler:
+            raise ValueError("--workers starts a cluster and --scheduler joins one: give only one of them")
+        return self

@@ -1,0 +1,83 @@
+"""`--dry-run`: the cells, and how long the missing ones would take."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import timedelta
+from itertools import pairwise
+
+import pandas as pd
+import torch
+
+from cllbench.data.splits import Split
+from cllbench.devices import hardware_name, resolve_device
+from cllbench.errors import describe
+from cllbench.grid.columns import AXES
+from cllbench.grid.jobs import Job, make_jobs, training_of
+from cllbench.grid.rows import LoadedSplit
+from cllbench.grid.runner import Grid
+from cllbench.grid.sizing import capacity_of
+from cllbench.grid.store import Store
+from cllbench.messages import one_line, say
+from cllbench.methods.registry import METHODS
+from cllbench.text import csv_text
+
+_TIMED_BATCHES, _TIMED_EPOCHS = 4, 4
+_SAMPLES_A_KIND = 3
+
+
+def dry_run(grid: Grid, store: Store) -> None:
+    done = store.finished()
+    table = pd.DataFrame(grid.cells, columns=list(AXES))
+    table["status"] = ["stored" if cell["key"] in done else "to do" for cell in grid.cells]
+    print("\n".join(map(one_line, csv_text(table).splitlines())), flush=True)
+
+    device = resolve_device("auto" if grid.config.scheduler else grid.config.device)
+    missing = [cell for cell in grid.cells if cell["key"] not in done]
+    jobs = make_jobs(missing, grid.sources, capacity_of(device, grid.config.max_memory))
+    say(f"{len(grid.cells):,} cells: {len(grid.cells) - len(missing):,} stored, {len(missing):,} to do")
+    try:
+        seconds = _estimated_seconds(jobs, grid, device)
+    except Exception as error:
+        say(f"no time estimate: a short trial failed with {describe(error)}")
+    else:
+        duration = timedelta(seconds=round(seconds))
+        say(f"estimated training time: {duration} in one process on {hardware_name(device)}")
+
+
+def _estimated_seconds(jobs: Sequence[Job], grid: Grid, device: torch.device) -> float:
+    """Times a few jobs of each kind, and scales by the kind's work."""
+    kinds = defaultdict(list)
+    for job in jobs:
+        cell = job.cells[0]
+        kinds[cell["data_hash"], cell["model"], METHODS[cell["method"]].alone and cell["method"]].append(job)
+    total = 0.0
+    for alike in kinds.values():
+        alike.sort(key=lambda job: job.work)
+        count = min(len(alike), _SAMPLES_A_KIND)
+        sample = [alike[(2 * index + 1) * len(alike) // (2 * count)] for index in range(count)]
+        seconds = sum(_job_seconds(job, grid, device) for job in sample)
+        total += seconds * sum(job.work for job in alike) / sum(job.work for job in sample)
+    return total
+
+
+def _job_seconds(job: Job, grid: Grid, device: torch.device) -> float:
+    data_hash, problem, n, seed = job.rows
+    share = min(1.0, _TIMED_BATCHES * job.recipe.batch_size / n)
+    parts = []
+    for part in grid.sources[data_hash].split(problem, max(1, round(n * share)), seed):
+        rows = len(part.y) if not parts else max(1, round(len(part.y) * share))
+        parts.append(replace(part, features=part.features[:rows], y=part.y[:rows]))
+    ticks = []
+
+    def tick(_: int) -> None:
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        ticks.append(time.perf_counter())
+
+    recipe = replace(job.recipe, epochs=_TIMED_EPOCHS, rates=job.recipe.rates[: job.rates_at_once])
+    trainings = list(dict.fromkeys(map(training_of, job.cells)))
+    LoadedSplit(Split(*parts), device).train(trainings, job.architecture, recipe, seed, on_epoch=tick)
+    epoch = min(after - before for before, after in pairwise(ticks)) / share
+    return epoch * job.recipe.epochs * len(job.recipe.rates) / job.rates_at_once

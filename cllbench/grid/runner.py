@@ -1,0 +1,112 @@
+"""`cllbench run`: plan the grid, and compute what its folder lacks."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cllbench.data.sources import Source, open_source
+from cllbench.devices import hardware_name, resolve_device
+from cllbench.grid.cells import check_grid, plan_cells
+from cllbench.grid.config import RunConfig
+from cllbench.grid.executors import Executor, check_executor, open_executor
+from cllbench.grid.jobs import Job, make_jobs
+from cllbench.grid.provenance import provenance
+from cllbench.grid.store import Plan, Record, Store
+from cllbench.messages import progress_bar, say
+from cllbench.plugins import PluginFile, load_plugins
+from cllbench.training.checkpoint import saved_cells
+
+_MOST_REASONS = 8
+
+
+@dataclass(frozen=True)
+class Grid:
+    config: RunConfig
+    plugins: Sequence[PluginFile]
+    sources: dict[str, Source]  # by hash
+    cells: list[Record]
+    skipped: list[Record]
+
+
+def plan_grid(config: RunConfig) -> Grid:
+    """Meets all bad input, and writes nothing."""
+    plugins = load_plugins(config.plugin or ())
+    check_grid(config)
+    check_executor(config)
+    sources = [open_source(spec, config.label) for spec in dict.fromkeys(config.data)]
+    cells, skipped = plan_cells(config, sources)
+    _say_reasons("skipped", [point["reason"] for point in skipped], "grid points")
+    return Grid(config, plugins, {source.digest: source for source in sources}, cells, skipped)
+
+
+def run_grid(grid: Grid, store: Store) -> int:
+    """Fill a store that is open for writing, and return how many cells failed."""
+    done = store.finished()
+    missing = [cell for cell in grid.cells if cell["key"] not in done]
+    begun = _begun(store, done)
+    if not missing:
+        say(f"nothing to do: all {len(grid.cells):,} cells are stored")
+        _save_plan(grid, store, None)
+        return 0
+    with open_executor(grid.config, grid.sources, grid.plugins, store.checkpoints) as executor:
+        _save_plan(grid, store, executor.hardware)
+        jobs = make_jobs(missing, grid.sources, executor.capacity, compile=grid.config.compile, begun=begun)
+        stored = len(grid.cells) - len(missing)
+        say(
+            f"training {len(missing):,} cells ({stored:,} are stored) in {len(jobs):,} stacks on {executor.hardware}"
+        )
+        start = time.perf_counter()
+        failures = _run_jobs(jobs, executor, store)
+        say(f"trained in {time.perf_counter() - start:.2f} s")
+    _say_reasons("error", failures, "cells")
+    return len(failures)
+
+
+def _run_jobs(jobs: Sequence[Job], executor: Executor, store: Store) -> list[str]:
+    failures, work_done = [], 0
+    with progress_bar() as bar:
+        task = bar.add_task("training", total=sum(job.work for job in jobs))
+        for job, records in executor.run(jobs, lambda work: bar.advance(task, work)):
+            store.add(records)
+            for path in store.checkpoints.glob(f"{job.name}-*.npz"):
+                path.unlink(missing_ok=True)
+            failures += [f"{r['method']} {r['status']}" for r in records if r["status"] != "ok"]
+            work_done += job.work
+            bar.update(task, completed=work_done)
+    return failures
+
+
+def _begun(store: Store, done: set[str]) -> list[tuple[str, ...]]:
+    """The cells of each stack that has a checkpoint still of use."""
+    stacks = []
+    for path in sorted(path for path in store.checkpoints.glob("*") if path.is_file()):
+        if (keys := saved_cells(path)) is None:
+            store.set_aside(path, "it is truncated, or not a checkpoint")
+        elif done.issuperset(keys):
+            path.unlink()
+        else:
+            stacks.append(keys)
+    return stacks
+
+
+def _save_plan(grid: Grid, store: Store, hardware: str | None) -> None:
+    # A command that trains nothing must not claim the stored results for its own date and machine.
+    earlier = None if hardware else store.plan()
+    made_with = (
+        earlier.provenance if earlier else provenance(hardware or hardware_name(resolve_device("cpu")))
+    )
+    config = grid.config.model_dump(mode="json", exclude={"out", "scheduler"})
+    # Only the files' names: a report is for sharing, and the data's hash identifies it.
+    for key in ("data", "plugin"):
+        config[key] = config[key] and [Path(spec).name or spec for spec in config[key]]
+    store.save_plan(Plan(config, made_with, grid.cells, grid.skipped))
+
+
+def _say_reasons(heading: str, reasons: Sequence[str], things: str) -> None:
+    counts = Counter(reasons)
+    for reason, count in counts.most_common(_MOST_REASONS):
+        say(f"{heading}: {reason} ({count:,} {things if count > 1 else things[:-1]})")
+    if len(counts) > _MOST_REASONS:
+        say(f"{heading}: the report lists {len(counts) - _MOST_REASONS:,} more reasons")

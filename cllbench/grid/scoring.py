@@ -1,0 +1,97 @@
+"""What is recorded of a cell once its trial has been chosen."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cllbench.certificate import certify
+from cllbench.grid.jobs import Job
+from cllbench.grid.rows import LoadedSplit
+from cllbench.grid.store import Record
+from cllbench.losses.margins import MARGINS
+from cllbench.losses.risk import concealed_risk
+from cllbench.models.dense import layer_norms
+from cllbench.models.registry import build_stack, model_named
+from cllbench.models.stack import Layout
+from cllbench.training.selection import Trial, best_trial
+from cllbench.training.trainer import PRECISIONS
+
+DIVERGED = "diverged: the objective or the outputs stopped being finite at every learning rate"
+
+
+def score_cells(job: Job, rows: LoadedSplit, trials: Sequence[Sequence[Trial]]) -> list[Record]:
+    """One record for each of the job's cells, given its trials."""
+    chosen = [best_trial(own) for own in trials]
+    distinct = list({id(trial): trial for trial in chosen if trial}.values())
+    outputs = dict(zip(map(id, distinct), _outputs(job, rows, distinct), strict=True)) if distinct else {}
+    is_dense = model_named(job.architecture.model).module is None
+    records = []
+    for cell, own, best in zip(job.cells, trials, chosen, strict=True):
+        if best is None:
+            records.append(cell | {"status": DIVERGED})
+            continue
+        norms = {"layer_norms": layer_norms(best.weights) if is_dense else None, **rows.input_norms}
+        scores = _scores(cell, rows, *outputs[id(best)]) | _history(best, own, len(rows.test))
+        records.append(cell | {"status": "ok"} | scores | norms)
+    return records
+
+
+def _outputs(job: Job, rows: LoadedSplit, trials: Sequence[Trial]) -> list[tuple[Tensor, Tensor]]:
+    """Each trial's outputs on the training and the test rows, (rows, K+1) on the CPU."""
+    layout = Layout(1, len(trials), rows.test.device, PRECISIONS[job.recipe.precision])
+    stack = build_stack(job.architecture, layout, job.cells[0]["seed"])
+    stack.load({name: torch.stack([trial.weights[name] for trial in trials]) for name in trials[0].weights})
+    training, test = (stack.outputs(features)[0].cpu().mT for features in (rows.training, rows.test))
+    return list(zip(training, test, strict=True))
+
+
+def _scores(cell: Record, rows: LoadedSplit, on_training: Tensor, on_test: Tensor) -> Record:
+    K, L, y = cell["K"], cell["L"], rows.split.test.y
+    predicted, answers = on_test.numpy().argmax(1), rows.training_labels(L).answers
+    certificate, right = certify(predicted, rows.test_labels(L)), predicted == y
+    phi = cell["phi"] if cell["phi"] in MARGINS else "square"
+    return {
+        "accuracy": _share(right),
+        "sensitive_recall": _share(right[y == K]),
+        "sensitive_precision": _share(right[predicted == K]),
+        "error_estimate": certificate.error,
+        "error_lower": certificate.lower,
+        "error_upper": certificate.upper,
+        "bayes_accuracy": rows.bayes_accuracy,
+        "sensitive_share": _share(rows.split.training.y == K),
+        "n_answered": int(np.count_nonzero(answers < K)),
+        "n_validation": len(rows.validation),
+        "n_test": len(y),
+        "risk_phi": phi,
+        "train_risk": _finite(float(concealed_risk(on_training, torch.from_numpy(answers), L=L, phi=phi))),
+        # At L = K the estimator is the plain loss on true labels.
+        "test_risk": _finite(float(concealed_risk(on_test, torch.from_numpy(y), L=K, phi=phi))),
+    }
+
+
+def _history(best: Trial, trials: Sequence[Trial], n_test: int) -> Record:
+    def accuracies(trial: Trial) -> np.ndarray:
+        # Through the count of right rows, so that an epoch's figure is exactly what `accuracy` would be.
+        return np.rint((1 - np.array(trial.curves["monitored_error"])) * n_test) / n_test
+
+    curves = {name: curve for name, curve in best.curves.items() if name != "monitored_error"}
+    curves["test_accuracy"] = accuracies(best).tolist()
+    return {
+        "lr": best.rate,
+        "epoch": best.epoch,
+        "validation_error": best.validation_error,
+        "last_accuracy": _finite(curves["test_accuracy"][-1]),
+        "oracle": _finite(float(np.fmax.reduce(np.concatenate([accuracies(trial) for trial in trials])))),
+        "curves": {name: [float(f"{value:.5g}") for value in curve] for name, curve in curves.items()},
+    }
+
+
+def _share(flags: np.ndarray) -> float | None:
+    return np.count_nonzero(flags) / len(flags) if len(flags) else None
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
