@@ -75,12 +75,6 @@ def draw_shown(n: int, *, K: int, L: int, seed: int | None) -> np.ndarray:
     return shown
 
 
-def sensitive_given_none(share: float, *, K: int, L: int) -> float:
-    """P(cl | none), where `share` is P(cl): what the answer "none" gives away."""
-    none = share + (1 - share) * (1 - L / K)
-    return share / none if none > 0 else 0.0
-
-
 def check_design(K: int, L: int) -> None:
     if isinstance(K, bool) or not isinstance(K, Integral) or K < 1:
         raise InputError(f"K must be a whole number of 1 or more, got {K!r}")

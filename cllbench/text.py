@@ -7,6 +7,7 @@ import pandas as pd
 # Leading apostrophes count too, so that guarding can be undone exactly.
 _FORMULA = re.compile(r"'*(?:\s*[=+\-@]|[\t\r])")
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
+_ROWS_AT_ONCE = 10_000
 
 
 def guarded(text: str) -> str:
@@ -21,17 +22,24 @@ def unguarded(cell: str) -> str:
 
 def csv_text(frame: pd.DataFrame) -> str:
     """`frame` as CSV, without its index. Floats keep every digit, and a missing value is an empty cell."""
-    columns = [_cells(guarded(str(name)), column) for name, column in frame.items()]
-    if len(columns) == 1:  # a reader would skip an empty line
-        columns = [[cell or '""' for cell in columns[0]]]
-    return "".join(",".join(row) + "\n" for row in zip(*columns, strict=True))
+    parts = [_lines([[_cell(str(name))] for name in frame.columns])]
+    for start in range(0, len(frame), _ROWS_AT_ONCE):
+        parts.append(
+            _lines([_cells(column) for _, column in frame.iloc[start : start + _ROWS_AT_ONCE].items()])
+        )
+    return "".join(parts)
 
 
-def _cells(header: str, column: pd.Series) -> list[str]:
+def _lines(columns: list[list[str]]) -> str:
+    # A reader would skip an empty line.
+    return "".join((",".join(row) or '""') + "\n" for row in zip(*columns, strict=True))
+
+
+def _cells(column: pd.Series) -> list[str]:
     codes, values = pd.factorize(column)
     # A missing value has the code -1, which finds the last entry.
     texts = [*map(_cell, values.tolist()), ""]
-    return [_quoted(header), *(texts[code] for code in codes.tolist())]
+    return [texts[code] for code in codes.tolist()]
 
 
 def _cell(value: object) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from cllbench.privacy import sensitive_given_none
 from cllbench.report.blocks import Figure
 from cllbench.report.comparison import Comparison
 from cllbench.report.formatting import cut_note, figure_seeds_note, numbered, pages
@@ -30,8 +31,6 @@ class _Trend:
 
 
 def _privacy(means: pd.DataFrame) -> pd.Series:
-    from cllbench.labels import sensitive_given_none  # imports torch, which a report seldom needs
-
     points = means.groupby(["point", "K", "L"], as_index=False)["sensitive_share"].mean()
     values = {p: sensitive_given_none(share, K=K, L=L) for p, K, L, share in points.itertuples(index=False)}
     return means["point"].map(values)

@@ -9,7 +9,8 @@ from scipy.stats import binom
 
 from cllbench.certificate import bernstein_half_width, clopper_pearson
 from cllbench.errors import InputError
-from cllbench.labels import check_design, sensitive_given_none
+from cllbench.labels import check_design
+from cllbench.privacy import sensitive_given_none
 
 # An interval's width is itself random. The planned rows give the precision in this share of surveys.
 ASSURANCE = 0.95
