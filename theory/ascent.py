@@ -47,7 +47,9 @@ def ascend(
             break
         gradients = torch.autograd.grad(outputs, leaves, slope, materialize_grads=True)
         velocities = [schedule.momentum * v + g for v, g in zip(velocities, gradients, strict=True)]
-        current = project([p + v * (length * _size(p) / _size(v)) for p, v in zip(current, velocities, strict=True)])
+        current = project(
+            [p + v * (length * _size(p) / _size(v)) for p, v in zip(current, velocities, strict=True)]
+        )
     return best_value, best
 
 

@@ -1,7 +1,7 @@
 """The right-hand sides of Lemma 4 and Theorem 5, as printed and as repaired.
 
-`sizes` and `complexity` hold the groups (answered, none, all) along their last axis. The other constants
-broadcast against the axes before it. A bound on an empty group is infinite.
+`sizes` and `complexity` hold the groups (answered, none, all) along their last axis. A bound on an empty
+group is infinite.
 """
 
 import math
@@ -16,27 +16,38 @@ def depth_factor(layers: int) -> float:
     return 1.0 if layers == 1 else math.sqrt(2 * layers * math.log(2)) + 1
 
 
+def margin_constants(phi: str, M: float) -> tuple[float, float]:
+    """C_φ and L_φ on |z| ≤ M. In closed form, so that a report need not load torch."""
+    rising = 1 / (1 + math.exp(-M))
+    return {
+        "square": ((1 + M) * (1 + M), 2 * (1 + M)),
+        "logistic": (M - math.log(rising), rising),
+        "hinge": (1 + M, 1.0),
+        "sigmoid": (rising, 0.25),
+    }[phi]
+
+
 @dataclass(frozen=True)
 class Bounds:
-    K: Any
-    rho: Any
-    largest: Any  # C_φ
-    lipschitz: Any  # L_φ
+    K: int
+    rho: float
+    largest: float  # C_φ
+    lipschitz: float  # L_φ
     delta: float
 
     def lemma4_parts(self, complexity: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each group's complexity term and deviation term, as printed."""
-        printed_weights = _column(self.rho) - np.array([0, 1, 0])
-        deviation = 2 * printed_weights * _column(self.largest) * self._deviation(sizes, 2)
-        return _unless_empty(2 * _column(self.lipschitz) * complexity, sizes), _unless_empty(deviation, sizes)
+        printed_weights = self.rho - np.array([0, 1, 0])
+        deviation = 2 * printed_weights * self.largest * self._deviation(sizes, 2)
+        return _unless_empty(2 * self.lipschitz * complexity, sizes), _unless_empty(deviation, sizes)
 
     def lemma4(self, complexity: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         return np.add(*self.lemma4_parts(complexity, sizes))
 
     def lemma4_repaired(self, complexity: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        weights = _column(self.rho) - np.array([0, 0, 1])
-        deviation = 3 * _column(self.largest) * self._deviation(sizes, 3)
-        return _unless_empty(weights * (2 * _column(self.lipschitz) * complexity + deviation), sizes)
+        weights = self.rho - np.array([0, 0, 1])
+        deviation = 3 * self.largest * self._deviation(sizes, 3)
+        return _unless_empty(weights * (2 * self.lipschitz * complexity + deviation), sizes)
 
     def theorem5_terms(self, complexity: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """The six printed terms: three of complexity, then three of deviation."""
@@ -51,10 +62,6 @@ class Bounds:
 
     def _deviation(self, sizes: Any, events: int) -> np.ndarray:
         return np.sqrt(math.log(events / self.delta) / (2 * np.maximum(sizes, 1)))
-
-
-def _column(value: Any) -> np.ndarray:
-    return np.asarray(value, dtype=float)[..., None]
 
 
 def _unless_empty(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:

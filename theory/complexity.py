@@ -39,6 +39,18 @@ class Family:
             return self.B * np.abs(signs).sum(1)
         return self.nets.correlate(signs, Schedule(self.steps), generator)
 
+    def estimates(self, signs: np.ndarray, copies: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+        """`suprema` less a term of mean 0 that moves with them, which leaves a fifth of their noise.
+
+        The linear supremum s has E s² = U², with U its upper bound. So s − (s² − U²)/2U has the mean of s,
+        and it never exceeds U.
+        """
+        suprema = self.suprema(signs, generator)
+        if self.name == "table":
+            return suprema
+        seen, expected = squared_norms(signs @ self.x), copies @ self.squared_norms
+        return suprema - self.B * (seen - expected) / (2 * np.sqrt(np.where(expected > 0, expected, 1)))
+
     def row_terms(self, copies: np.ndarray) -> np.ndarray:
         """What each row adds to the sum that `upper_from` takes."""
         return np.sqrt(copies) if self.name == "table" else copies * self.squared_norms
@@ -66,8 +78,9 @@ def measure_complexity(family: Family, sampler: Sampler) -> Complexity:
     for start in range(0, family.draws, step):
         indices = range(start, min(start + step, family.draws))
         samples = [sampler.sample(index) for index in indices]
-        signs = [_signs(population, sampler.sample(i), sampler.generator("signs", i)) for i in indices]
-        suprema = family.suprema(np.concatenate(signs), sampler.generator("ascent", start)).reshape(-1, 5)
+        drawn = [_signs(population, sampler.sample(i), sampler.generator("signs", i)) for i in indices]
+        signs, copies = np.concatenate(drawn, axis=1)
+        suprema = family.estimates(signs, copies, sampler.generator("ascent", start)).reshape(-1, 5)
         for sample, (*groups, sensitive, other) in zip(samples, suprema, strict=True):
             weighted = (sensitive + population.K * other) / (population.K + 1)
             estimates.append(_per_row(np.array([*groups, weighted]), sample))
@@ -92,11 +105,19 @@ def upper_bounds(family: Family, population: Population, sample: Sample) -> np.n
 
 
 def _signs(population: Population, sample: Sample, generator: np.random.Generator) -> np.ndarray:
-    """Summed signs for the three groups, then weighted for output cl and for another chosen at random."""
-    answered, none = (2.0 * generator.binomial(c, 0.5) - c for c in (sample.answered, sample.none))
-    every, added = answered + none, (2 * sample.rho - 2) * answered
+    """(2, 5, rows): summed signs, and their variances.
+
+    The five are the three groups, then all rows weighted for output cl and for another chosen at random.
+    """
+    counts, heavy = (sample.answered, sample.none), 2 * sample.rho - 1
+    signs = [2.0 * generator.binomial(count, 0.5) - count for count in counts]
     other = population.y == generator.integers(population.K)
-    return np.stack([answered, none, every, every + added, every + added * other])
+
+    def forms(answered: np.ndarray, none: np.ndarray, weight: float) -> list[np.ndarray]:
+        weighted = (none + answered * np.where(rows, weight, 1) for rows in (True, other))
+        return [answered, none, answered + none, *weighted]
+
+    return np.array([forms(signs[0], signs[1], heavy), forms(*counts, heavy**2)], dtype=float)
 
 
 def _per_row(totals: np.ndarray, sample: Sample) -> np.ndarray:

@@ -56,7 +56,9 @@ class TheoryConfig(Settings):
     phi: Listed[Annotated[Word, _one_of("phi", PHIS)]] = ("square",)
     K: Listed[CountOrAll] = (None,)
     L: Listed[Annotated[Whole, _between(1, limits.CLASSES - 1)]] = (1, 3)
-    n: Listed[Annotated[CountOrAll, _between(1, ROWS_DRAWN)]] = tuple(10**e for e in (3, 4, 5, 6, 8, 10, 12, 14))
+    n: Listed[Annotated[CountOrAll, _between(1, ROWS_DRAWN)]] = tuple(
+        10**e for e in (3, 4, 5, 6, 8, 10, 12, 14)
+    )
     # None leaves it to each class, since their repeats differ in cost a hundredfold.
     repeats: Annotated[Whole, _between(1, REPEATS)] | None = None
     delta: Annotated[Number, _between(LEAST_DELTA, 0.5)] = 0.05

@@ -54,12 +54,12 @@ class Bench:
 
 
 @contextmanager
-def finished_experiment(config: TheoryConfig) -> Iterator[int]:
+def finished_experiment(config: TheoryConfig, folder: Path) -> Iterator[int]:
     """Complete the grid, and yield how many points failed while the output folder is still held."""
     device = resolve_device(config.device)
     sources = {source.digest: source for source in (open_source(spec, config.label) for spec in config.data)}
     points, skipped = plan_points(config, sources.values())
-    with Store(Path(config.out), "theory").writing() as store:
+    with Store(folder, "theory").writing() as store:
         settings = config.model_dump(mode="json", by_alias=True, exclude={"out"})
         settings |= {axis: [value or "all" for value in settings[axis]] for axis in ("K", "n")}
         store.save_plan(Plan(settings, provenance(hardware_name(device)), points, skipped))
@@ -76,7 +76,9 @@ def finished_experiment(config: TheoryConfig) -> Iterator[int]:
         yield statuses.total()
 
 
-def _measured(points: list[Record], sources: dict[str, Source], seed: int, device: torch.device) -> Iterator[Record]:
+def _measured(
+    points: list[Record], sources: dict[str, Source], seed: int, device: torch.device
+) -> Iterator[Record]:
     if not points:
         return
     with progress_bar() as progress:
@@ -87,7 +89,9 @@ def _measured(points: list[Record], sources: dict[str, Source], seed: int, devic
             for done, point in group:
                 share = 1 / point["repeats"]
                 try:
-                    found = {"status": "ok"} | bench.measure(point, lambda share=share: progress.advance(task, share))
+                    found = {"status": "ok"} | bench.measure(
+                        point, lambda share=share: progress.advance(task, share)
+                    )
                 except Exception as error:  # one point must not cost the grid its others
                     found = {"status": f"failed: {type(error).__name__}: {error}"}
                 progress.update(task, completed=done + 1)

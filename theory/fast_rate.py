@@ -34,7 +34,9 @@ class Rate:
         epsilon, tau = math.sqrt(self.least_n(delta) / n) / 2, math.log(2 / delta)
         mean_norm = math.sqrt(n * self.total_variance)
         spread = math.sqrt(2 * tau * (n * self.top_variance + 2 * self.largest_norm * mean_norm))
-        return ((mean_norm + spread + tau * self.largest_norm / 3) / n) ** 2 / ((1 - 2 * epsilon) * self.outputs)
+        return ((mean_norm + spread + tau * self.largest_norm / 3) / n) ** 2 / (
+            (1 - 2 * epsilon) * self.outputs
+        )
 
 
 def least_squares_rate(population: Population, best: np.ndarray, multipliers: np.ndarray, rho: float) -> Rate:
@@ -81,7 +83,9 @@ def _influence(population: Population, best: np.ndarray, multipliers: np.ndarray
     return influence.clip(min=0)
 
 
-def _top_variance(population: Population, chances: np.ndarray, residuals: np.ndarray, mean: np.ndarray) -> float:
+def _top_variance(
+    population: Population, chances: np.ndarray, residuals: np.ndarray, mean: np.ndarray
+) -> float:
     """By Lanczos, since Cov z has (rank × outputs)² entries."""
     x, root = population.x, np.sqrt(population.spectrum)[:, None]
 

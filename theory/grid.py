@@ -15,7 +15,7 @@ VERSION = 1
 
 
 def plan_points(config: TheoryConfig, sources: Iterable[Source]) -> tuple[list[Record], list[Record]]:
-    """The points to measure, in the order that lets them share work, and the skipped ones with their reasons."""
+    """The points to measure, in an order that lets them share work, and the skipped ones with reasons."""
     points, skipped = {}, []
     for source in sources:
         for point in _candidates(config, source):
@@ -25,7 +25,11 @@ def plan_points(config: TheoryConfig, sources: Iterable[Source]) -> tuple[list[R
             elif kind is None:
                 skipped.append(point | {"reason": f"linear has no exact solver for {point['phi']} phi"})
             else:
-                point |= {"repeats": config.repeats or kind.default_repeats, "delta": config.delta, "seed": config.seed}
+                point |= {
+                    "repeats": config.repeats or kind.default_repeats,
+                    "delta": config.delta,
+                    "seed": config.seed,
+                }
                 key = content_key("theory", VERSION, point | {"data": None})
                 points[key] = {"key": key, **point}
     if not points:
@@ -37,7 +41,7 @@ def _candidates(config: TheoryConfig, source: Source) -> Iterator[Record]:
     sensitive = source.sensitive_named(config.sensitive)
     origin = {"data": source.name, "data_hash": source.digest, "sensitive": sensitive}
     Ks = sorted({K or source.all_K for K in config.K})
-    possible = [K for K in Ks if K <= source.most_K]
+    possible = [K for K in Ks if source.most_K >= K]
     rows = {}
     # The largest population is the first to pass a limit. The others' sizes matter only to `--n all`.
     for K in reversed(possible if None in config.n else possible[-1:]):

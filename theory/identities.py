@@ -37,7 +37,8 @@ def bernstein(variance: np.ndarray, width: np.ndarray | float, n: float, delta: 
 def lemma2(sampler: Sampler, delta: float) -> tuple[Intervals, Intervals]:
     """P(y = i, x ∈ A) for each class i and each quartile A of the first principal axis; then P(y = cl).
 
-    The first result keeps each sample's worst cell. Its intervals hold for all cells at once.
+    The intervals of the first hold for all cells at once. It gives each sample's worst miss as a share of
+    that cell's interval, times the widest interval, so that samples can be compared.
     """
     population, rho, n = sampler.population, sampler.rho, sampler.n
     y, K, rows = population.y, population.K, population.rows
@@ -58,13 +59,13 @@ def lemma2(sampler: Sampler, delta: float) -> tuple[Intervals, Intervals]:
         answered, none = by_cell(sample.answered / n), by_cell(sample.none / n).sum(1)
         estimate = rho * answered
         estimate[:, K] = rho * none - (rho - 1) * (none + answered.sum(1))
-        at = (np.abs(estimate - truth) / half_width).argmax()
-        worst.append((truth.flat[at], estimate.flat[at], half_width.flat[at]))
+        worst.append((np.abs(estimate - truth) / half_width).max())
         shares.append(estimate[:, K].sum())
     share = truth[:, K].sum()
     share_width = bernstein(second_moment[:, K].sum() - share**2, rho, n, delta)
     overall = Intervals(np.full(SAMPLES, share), np.array(shares), np.full(SAMPLES, share_width))
-    return Intervals(*np.array(worst).T), overall
+    widest = np.full(SAMPLES, half_width.max())
+    return Intervals(np.zeros(SAMPLES), np.array(worst) * widest, widest), overall
 
 
 def theorem3(sampler: Sampler, losses: np.ndarray, method: str, delta: float) -> Intervals:

@@ -1,5 +1,7 @@
 """Stacks of bias-free ReLU nets under norm limits. With no hidden layer they are the linear class."""
 
+from itertools import pairwise
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -21,7 +23,7 @@ class Nets:
 
     def random(self, members: int, outputs: int, generator: np.random.Generator) -> Parameters:
         widths = [self.x.shape[1], *self.hidden, outputs]
-        shapes = [(members, after, before) for before, after in zip(widths, widths[1:], strict=False)]
+        shapes = [(members, after, before) for before, after in pairwise(widths)]
         return [self._tensor(self.limit * generator.standard_normal(shape)) for shape in shapes]
 
     def forward(self, layers: Parameters) -> Tensor:

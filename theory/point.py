@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from theory import identities
-from theory.bounds import Bounds
+from theory.bounds import Bounds, margin_constants
 from theory.checks import evidence, finite
 from theory.classes.base import Problem
 from theory.classes.linear_square import LinearSquare
@@ -30,8 +30,8 @@ class Point:
         tick: Callable[[], None] = lambda: None,
     ) -> None:
         self.problem, self.sampler, self.complexity, self.delta = problem, sampler, complexity, delta
-        margin, population = problem.margin, problem.population
-        self.bounds = Bounds(population.K, sampler.rho, margin.largest(problem.B), margin.lipschitz(problem.B), delta)
+        population = problem.population
+        self.bounds = Bounds(population.K, sampler.rho, *margin_constants(problem.phi, problem.B), delta)
         self.rate = problem.rate(sampler.rho) if isinstance(problem, LinearSquare) else None
         self.largest_error = problem.largest_error()
         measured = []
@@ -40,7 +40,9 @@ class Point:
             uppers = upper_bounds(problem.family, population, sample)
             measured.append((*problem.measure(sampler, index), sample.sizes, uppers))
             tick()
-        self.errors, self.deviations, self.gaps, self.sizes, self.uppers = map(np.array, zip(*measured, strict=True))
+        self.errors, self.deviations, self.gaps, self.sizes, self.uppers = map(
+            np.array, zip(*measured, strict=True)
+        )
         if not (np.isfinite(self.errors).all() and np.isfinite(self.deviations).all()):
             raise FloatingPointError("a measurement is not finite")
         # A group that no draw of signs met: its complexity has a proved bound only in the repeats.
@@ -75,7 +77,11 @@ class Point:
         }
 
     def _complexities(self) -> Record:
-        parts = {"": self.complexity.estimate, "_se": self.complexity.standard_error, "_upper": self.complexity.upper}
+        parts = {
+            "": self.complexity.estimate,
+            "_se": self.complexity.standard_error,
+            "_upper": self.complexity.upper,
+        }
         return {
             f"rademacher{'' if form == 'all' else '_' + form}{suffix}": finite(values[index])
             for index, form in enumerate(FORMS)
@@ -110,8 +116,12 @@ class Point:
         gaps = np.nan_to_num(self.gaps[:, 0])
         pairs: dict[str, list[Any]] = {
             "theorem5": [bounds.theorem5(c[:3], self.sizes) for c in (self.upper, self.estimate)],
-            "theorem5_sum": [bounds.theorem5(outputs * c[:3], self.sizes) for c in (self.upper, self.estimate)],
-            "theorem5_repaired": [bounds.theorem5_repaired(c, n, gaps) for c in (self.uppers[:, 3], self.estimate[3])],
+            "theorem5_sum": [
+                bounds.theorem5(outputs * c[:3], self.sizes) for c in (self.upper, self.estimate)
+            ],
+            "theorem5_repaired": [
+                bounds.theorem5_repaired(c, n, gaps) for c in (self.uppers[:, 3], self.estimate[3])
+            ],
         }
         if self.rate and (fast_rate := self.rate.bound(n, self.delta)) is not None:
             # The allowance is for rounding, where the population is fitted exactly and the bound is 0.
@@ -141,25 +151,29 @@ class Point:
         notes, error = [], self.errors[:, index].mean()
         if empty := int((self.sizes == 0).any(1).sum()):
             groups = " or ".join(group for g, group in enumerate(GROUPS) if (self.sizes[:, g] == 0).any())
-            notes.append(
-                f"the group {groups} is empty in {empty} of {len(self.sizes)} repeats, so Theorem 5 as printed is infinite"
-            )
+            share = f"{empty} of {len(self.sizes)} repeats"
+            notes.append(f"the group {groups} is empty in {share}, so Theorem 5 as printed is infinite")
         if len(self.sizes) == 1:
             notes.append("one repeat gives no standard error")
         if self.problem.error_kind == ESTIMATE:
-            notes.append("the error is an estimate, the complexity a lower estimate, and the optimisation gap unknown")
+            notes.append(
+                "the error is an estimate, rademacher a lower estimate, the optimisation gap unknown"
+            )
         if error < self.problem.resolution:
             notes.append(f"the error is under the solver's resolution of {self.problem.resolution:.0e}")
         elif self.gaps[:, index].max() > 0.01 * error > 0:
             notes.append("the solver stopped with a duality gap over 1% of the error")
         if index > 0:
-            notes.append("the prediction, the fast-rate bound and the repaired theorem are derived for cl alone")
+            notes.append("predicted, fast_rate and theorem5_repaired are derived for cl alone")
         elif self.rate is None:
-            notes.append("the prediction and the fast-rate bound need the linear class with square phi")
+            notes.append("predicted and fast_rate need linear with square phi")
         elif self.sampler.n <= (least := self.rate.least_n(self.delta)):
-            notes.append(f"the fast-rate bound needs n over {least:,.0f}")
+            notes.append(f"fast_rate needs n over {least:,.0f}")
         return notes
 
 
 def _first_interval(name: str, intervals: identities.Intervals) -> Record:
-    return {f"{name}_estimate": float(intervals.estimate[0]), f"{name}_half_width": finite(intervals.half_width[0])}
+    return {
+        f"{name}_estimate": float(intervals.estimate[0]),
+        f"{name}_half_width": finite(intervals.half_width[0]),
+    }

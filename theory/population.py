@@ -35,6 +35,7 @@ def build_population(features: np.ndarray, y: np.ndarray, K: int) -> Population:
     body[:] = features
     empty = np.isnan(features)
     body[empty] = 0
+    body /= max(body.max(), -body.min()) or 1.0  # so that no square overflows
     body -= body.sum(0) / np.maximum(len(x) - empty.sum(0), 1)
     body[empty] = 0
     body /= np.sqrt(squared_norms(body).mean()) or 1.0

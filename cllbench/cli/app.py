@@ -2,7 +2,7 @@
 
 import typer
 
-from cllbench.cli import catalogue, report, run, survey
+from cllbench.cli import catalogue, report, run, survey, theory
 
 
 def build_app() -> typer.Typer:
@@ -13,6 +13,7 @@ def build_app() -> typer.Typer:
         """Benchmark, check and use learning from concealed labels."""
 
     app.command()(run.run)
+    app.command()(theory.theory)
     app.command("list")(catalogue.list_names)
     app.command()(catalogue.check)
     app.command()(report.report)

@@ -33,7 +33,9 @@ class LinearLogistic(Problem):
     def measure(self, sampler: Sampler, index: int) -> Outcome:
         sample, errors, gaps = sampler.sample(index), [], []
         for method in METHODS:
-            w, gap = self.minimise(sample.row_weights(sample.estimator(method)), self.best, tolerance(sampler.n))
+            w, gap = self.minimise(
+                sample.row_weights(sample.estimator(method)), self.best, tolerance(sampler.n)
+            )
             errors.append(max((self.losses(self.population.x @ w)[0] - self.best_losses[0]).mean(), 0.0))
             gaps.append(gap)
         deviations = self.search_deviations(sample, sampler.limit, sampler.generator("deviations", index))

@@ -33,12 +33,18 @@ class Mlp(Problem):
         weights = np.stack([sample.row_weights(sample.estimator(method)) for method in METHODS])
         # From the best net, so that the error is the sample's doing and not that of a poor local minimum.
         _, layers = self.descend([layer.expand(len(METHODS), -1, -1) for layer in self.best], weights, _FIT)
-        errors = [max(self.losses(outputs)[0].mean() - self.best_risk, 0.0) for outputs in self.outputs(layers)]
+        errors = [
+            max(self.losses(outputs)[0].mean() - self.best_risk, 0.0) for outputs in self.outputs(layers)
+        ]
         deviations = self.search_deviations(sample, sampler.limit, sampler.generator("deviations", index))
         return Outcome(np.array(errors), deviations, (np.nan, np.nan))
 
-    def descend(self, start: Parameters, weights: np.ndarray, schedule: Schedule) -> tuple[np.ndarray, Parameters]:
-        values, layers = self.family.nets.raise_risk(start, -weights, self.population.y, self.margin, schedule)
+    def descend(
+        self, start: Parameters, weights: np.ndarray, schedule: Schedule
+    ) -> tuple[np.ndarray, Parameters]:
+        values, layers = self.family.nets.raise_risk(
+            start, -weights, self.population.y, self.margin, schedule
+        )
         return -values, layers
 
     def outputs(self, layers: Parameters) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from theory.bounds import margin_constants
 from theory.classes.base import Outcome, Problem
 from theory.names import METHODS
 from theory.sampling import Sampler, true_weights
@@ -35,14 +36,16 @@ class Table(Problem):
         return float((self.shares * excess).sum(0).mean())
 
     def largest_error(self) -> float:
-        return self.margin.largest(self.B) - self.best_risk
+        return margin_constants(self.phi, self.B)[0] - self.best_risk
 
     def largest_size(self, weights: np.ndarray) -> float:
         """sup |Σ weights·ℓ|, where each row has weight on one label only, so each output on one of φ(±f)."""
         mass = weights.sum(0)
         values = [value for _, value, _ in self.corners]
         above, below = mass.clip(min=0).sum(), -mass.clip(max=0).sum()
-        return float(max(above * max(values) - below * min(values), below * max(values) - above * min(values)))
+        return float(
+            max(above * max(values) - below * min(values), below * max(values) - above * min(values))
+        )
 
     def minimise(self, weights: np.ndarray) -> np.ndarray:
         """The f that minimises α·φ(f) + β·φ(−f) on |f| ≤ B for α + β ≥ 0. Ties go to small |f|."""

@@ -1,0 +1,55 @@
+"""`cllbench theory`: the paper's claims against the measured estimation error."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+
+def _flag(name: str, metavar: str, meaning: str, default: str = "") -> Any:
+    """Flags arrive as text, and are checked together with a config's keys."""
+    return Option(f"--{name}", metavar=metavar, help=meaning + (f" [default: {default}]" if default else ""))
+
+
+def theory(
+    config: Annotated[str | None, Argument(help="A TOML file or a preset's name. Flags override it.")] = None,
+    data: Annotated[str | None, _flag("data", "NAME|PATH", "The populations.", "digits")] = None,
+    label: Annotated[str | None, _flag("label", "COLUMN", "A table's column of classes.")] = None,
+    sensitive: Annotated[str | None, _flag("sensitive", "CLASS", "The sensitive class.", "the last")] = None,
+    classes: Annotated[str | None, _flag("class", "A,B", "linear, table or mlp.", "linear")] = None,
+    B: Annotated[str | None, _flag("B", "1,5", "The class's norm limit.", "5")] = None,
+    phi: Annotated[str | None, _flag("phi", "A,B", "square, logistic, hinge or sigmoid.", "square")] = None,
+    K: Annotated[str | None, _flag("K", "4,9", "Insensitive classes to keep.", "all")] = None,
+    L: Annotated[str | None, _flag("L", "1,3", "Labels shown to each row.", "1,3")] = None,
+    n: Annotated[str | None, _flag("n", "1e4,1e6", "Sample sizes.", "eight from 1e3 to 1e14")] = None,
+    repeats: Annotated[
+        str | None, _flag("repeats", "N", "Samples a point.", "100; logistic 10; mlp 5")
+    ] = None,
+    delta: Annotated[str | None, _flag("delta", "P", "The chance that a bound may fail.", "0.05")] = None,
+    seed: Annotated[str | None, _flag("seed", "N", "Seeds the samples and the signs.", "0")] = None,
+    device: Annotated[str | None, _flag("device", "auto|cpu|cuda", "Where ascent runs.", "auto")] = None,
+    plugin: Annotated[list[str] | None, _flag("plugin", "FILE", "A Python file to load first.")] = None,
+    out: Annotated[str | None, _flag("out", "DIR", "Where to write.", "results/local/latest")] = None,
+) -> int:
+    """Measure the estimation error, and test the paper's bounds against it."""
+    from cllbench.settings import load_settings
+    from theory.config import TheoryConfig
+
+    flags = {
+        "data": data, "label": label, "sensitive": sensitive, "class": classes, "B": B, "phi": phi, "K": K,
+        "L": L, "n": n, "repeats": repeats, "delta": delta, "seed": seed, "device": device,
+        "plugin": plugin or None, "out": out,
+    }  # fmt: skip
+    settings = load_settings(TheoryConfig, "theory", config, flags)
+
+    from cllbench.cli.report import publish
+    from theory.experiment import finished_experiment
+
+    if settings.plugin:
+        from cllbench.plugins import load_plugins
+
+        load_plugins(settings.plugin)
+    folder = Path(settings.out).expanduser()
+    with finished_experiment(settings, folder) as failed:
+        publish([folder], folder)
+    return 1 if failed else 0

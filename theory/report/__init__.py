@@ -1,0 +1,25 @@
+"""The theory experiment's tables and figures. They read stored records, and load no torch."""
+
+import pandas as pd
+
+from cllbench.grid.study import Study
+from cllbench.report.blocks import Section
+from theory.report.frames import Measured, check_rows, rounded, theory_rows
+from theory.report.verdicts import point_verdicts, verdict_rows
+
+
+def tables(study: Study) -> dict[str, pd.DataFrame]:
+    """Each CSV file's name and content."""
+    checks = Measured(study).checks
+    return {
+        "theory.csv": rounded(theory_rows(study.records)),
+        "theory_checks.csv": rounded(check_rows(checks.assign(verdict=point_verdicts(checks)))),
+        "verdicts.csv": rounded(verdict_rows(checks)),
+    }
+
+
+def sections(study: Study, run: Study | None) -> list[Section]:
+    # Imported here, so that the CSV files are safe before matplotlib loads.
+    from theory.report.outline import theory_sections
+
+    return theory_sections(study, run)

@@ -1,0 +1,149 @@
+"""What makes the bounds as large as they are: slack, terms, complexity and Lemma 4's deviations."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from cllbench.report.plotting import write_cells
+from cllbench.report.style import COLUMN_WIDTH, column_figure, legend_below, panel_figure
+from theory.names import EXACT, GROUPS, TERMS
+from theory.report import marks
+from theory.report.frames import Measured, hardest_design, resolved
+from theory.report.rates import LARGE_N, slope
+
+MOST_VALUES = 8  # of K or of L, in a heat map
+MOST_BARS = 16
+_SLACKS = {"theorem5": "Theorem 5 printed, mean", "theorem5_repaired": "Theorem 5 repaired"}
+_SLACKS |= {"fast_rate": "Fast-rate bound"}
+_CLASS_STYLES = {
+    "linear": ("#0072b2", "o", "-"),
+    "table": ("#d55e00", "s", "--"),
+    "mlp": ("#00875a", "^", "-."),
+}
+_TERM_COLOURS = ("#08306b", "#2b7bba", "#9ecae1", "#f5b971", "#fde0b8", "#ffffff")
+_TERM_HATCHES = ("", "", "", "////", "....", "\\\\\\\\")
+
+
+def typical_size(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows at one n: the nearest to `LARGE_N` of those where most figures exist."""
+    known = (
+        (resolved(rows, "error_q95").notna().astype(int) + rows["theorem5"].notna()).groupby(rows["n"]).sum()
+    )
+    n = min(known.index[known == known.max()], key=lambda n: abs(np.log(n / LARGE_N)))
+    return rows[rows["n"] == n]
+
+
+def slack(measured: Measured, setting: int) -> Figure:
+    rows = typical_size(measured.of(setting))
+    grids = {}
+    for column, name in _SLACKS.items():
+        ratios = rows.assign(slack=rows[column] / resolved(rows, "error_q95"))
+        grid = ratios.pivot(index="K", columns="L", values="slack")
+        if column != "fast_rate" or grid.notna().any(axis=None):
+            grids[name] = grid.iloc[_spread(len(grid)), _spread(grid.shape[1])]
+    height = 0.55 + 0.24 * len(next(iter(grids.values())))
+    figure, panels = panel_figure(len(grids), columns=1, panel_height=height, sharex=True)
+    figure.set_figheight(figure.get_figheight() + 0.4)
+    # One scale for all panels, from no slack at all.
+    most = np.nanmax([10, *np.concatenate([grid.to_numpy().ravel() for grid in grids.values()])])
+    for axes, (name, grid) in zip(panels, grids.items(), strict=True):
+        values = grid.to_numpy()
+        shades = 0.05 + 0.85 * np.log(values.clip(min=1)) / np.log(most)
+        axes.imshow(shades, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+        write_cells(axes, shades, np.vectorize(marks.number)(values), size=7 if grid.shape[1] < 6 else 5.5)
+        axes.set_xticks(range(grid.shape[1]), grid.columns)
+        axes.set_yticks(range(len(grid)), grid.index)
+        axes.set(title=name, ylabel="K")
+    panels[-1].set_xlabel("L")
+    heading = marks.title(f"{measured.names[setting]}, n = {marks.size(rows['n'].iloc[0])}")
+    estimated = "" if rows["error_kind"].iloc[0] == EXACT else "estimated "
+    figure.suptitle(f"Bound ÷ 95% quantile of cl's {estimated}error\n{heading}", size=7.5)
+    return figure
+
+
+def bound_terms(measured: Measured, setting: int) -> Figure:
+    rows = typical_size(measured.of(setting)).tail(MOST_BARS)
+    figure, axes = column_figure(0.85 + 0.22 * len(rows))
+    shares = 100 * rows[list(TERMS)].div(rows["theorem5"], axis=0).fillna(0)
+    places, left = np.arange(len(rows)), np.zeros(len(rows))
+    for term, colour, hatch in zip(TERMS, _TERM_COLOURS, _TERM_HATCHES, strict=True):
+        label = term.removeprefix("term_").replace("_", ", ")
+        look = {"color": colour, "hatch": hatch, "edgecolor": "0.25", "linewidth": 0.4}
+        axes.barh(places, shares[term], left=left, height=0.72, label=label, **look)
+        left += shares[term].to_numpy()
+    axes.set_yticks(places, [f"K = {K}, L = {L}" for K, L in zip(rows["K"], rows["L"], strict=True)])
+    totals = axes.secondary_yaxis("right")
+    totals.set_yticks(places, ["∞" if np.isnan(total) else marks.number(total) for total in rows["theorem5"]])
+    totals.set_ylabel("total")
+    for side in (axes, totals):
+        side.tick_params(axis="y", length=0)
+    axes.set(xlim=(0, 100), ylim=(len(rows) - 0.5, -0.5), xlabel="share of Theorem 5 as printed (%)")
+    axes.grid(False)
+    figure.suptitle(marks.title(f"{measured.names[setting]}, n = {marks.size(rows['n'].iloc[0])}"), size=7.5)
+    legend_below(figure)
+    return figure
+
+
+def rademacher(measured: Measured) -> Figure:
+    figure = Figure(figsize=(COLUMN_WIDTH, 3.3), layout="constrained")
+    top, bottom = figure.subplots(2, sharex=True, height_ratios=[2.2, 1])
+    curves = {setting: hardest_design(measured.of(setting)) for setting in measured.leading()}
+    marks.log_axes(top, pd.concat(curves.values())["n"])
+    for rows in curves.values():
+        name, upper = rows["class"].iloc[0], rows["rademacher_upper"]
+        colour, marker, line = _CLASS_STYLES[name]
+        dots = {"color": colour, "marker": marker, "markerfacecolor": "white", "markersize": 3.4}
+        rate = slope(rows["n"], rows["rademacher"])
+        kind = "lower estimate" if name == "mlp" else "estimate"
+        label = f"{name}, {kind}" + ("" if np.isnan(rate) else f" ({marks.signed(rate)})")
+        bound = {
+            "color": colour,
+            "linestyle": line,
+            "linewidth": 0.9,
+            "marker": "_" if len(rows) == 1 else "",
+        }
+        top.plot(rows["n"], upper, label=f"{name}, upper bound", **bound)
+        top.plot(rows["n"], rows["rademacher"], linestyle="", label=label, **dots)
+        errors = 2 * rows["rademacher_se"] / upper
+        bottom.errorbar(rows["n"], rows["rademacher"] / upper, errors, linewidth=0.7, linestyle=line, **dots)
+    marks.decade_ticks(top)
+    top.set_ylabel("Rademacher complexity")
+    top.legend(loc="upper right", fontsize=6, handlelength=2.2, labelspacing=0.25, borderaxespad=0)
+    bottom.set(xlabel="rows n", ylabel="estimate ÷ bound", ylim=(0, 1.08), yticks=[0, 0.5, 1])
+    first = next(iter(curves.values())).iloc[0]
+    figure.suptitle(marks.title(f"{first['data']}, B = {first['B']:g}, K = {first['K']}"), size=7.5)
+    return figure
+
+
+def lemma4(measured: Measured, setting: int) -> Figure:
+    checks = hardest_design(measured.checks[measured.checks["setting"] == setting]).sort_values("n")
+    figure = Figure(figsize=(COLUMN_WIDTH, 2.3), layout="constrained")
+    groups = [group for group in GROUPS if (checks["group"] == group).any()]
+    panels = figure.subplots(1, len(groups), sharey=True, squeeze=False)[0]
+    readings = {
+        "lemma4": ("printed, mean", marks.PRINTED),
+        "lemma4_sum": ("printed, sum", marks.PRINTED_SUM),
+        "lemma4_repaired": ("repaired", marks.REPAIRED),
+    }
+    for axes, group in zip(panels, groups, strict=True):
+        marks.log_axes(axes, checks["n"], ticks=3)
+        for claim, (label, style) in readings.items():
+            own = checks[(checks["claim"] == claim) & (checks["group"] == group)]
+            root = np.sqrt(own["n"])
+            axes.plot(
+                own["n"], root * own["bound"], label=label, marker="_" if len(own) == 1 else "", **style
+            )
+        label = "supremum, 95%" if own["kind"].iloc[0] == EXACT else "lower estimate, 95%"
+        dots = {"color": "#d55e00", "marker": "o", "markersize": 2.6, "linewidth": 0.7}
+        axes.plot(own["n"], root * own["q95"].where(own["q95"] > 0), label=label, **dots)
+        axes.set(title=group, xlabel="n")
+    marks.decade_ticks(panels[0])
+    panels[0].set_ylabel("√n × largest deviation")
+    design = f"{measured.names[setting]}, K = {checks['K'].iloc[0]}, L = {checks['L'].iloc[0]}"
+    figure.suptitle(marks.title(design), size=7.5)
+    legend_below(figure)
+    return figure
+
+
+def _spread(count: int) -> np.ndarray:
+    return np.unique(np.linspace(0, count - 1, min(count, MOST_VALUES)).round().astype(int))

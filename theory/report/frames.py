@@ -1,0 +1,121 @@
+"""Stored records as frames: one row for each point and method, and one for each check."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cllbench.grid.store import Record
+from cllbench.grid.study import Study
+from theory.names import FORMS, METHODS, TERMS
+
+AXES = ("data", "class", "B", "phi", "K", "L", "n")
+# Points that differ in any of these never share a curve.
+SETTING = ("data", "data_hash", "sensitive", "class", "B", "phi", "delta", "repeats", "seed")
+ERROR_BOUNDS = ("theorem5", "theorem5_sum", "theorem5_repaired")
+_COMPLEXITIES = [
+    f"rademacher{'' if form == 'all' else '_' + form}{suffix}"
+    for form in ("all", *(form for form in FORMS if form != "all"))
+    for suffix in ("", "_se", "_upper")
+]
+_MEASURES = (
+    *("error_mean", "error_se", "error_q95"),
+    *(*ERROR_BOUNDS, "predicted", "fast_rate"),
+    *(f"{bound}_estimated" for bound in ERROR_BOUNDS),
+    *(f"{bound}_exceeded" for bound in (*ERROR_BOUNDS, "fast_rate")),
+    *(*_COMPLEXITIES, *TERMS),
+    *("best_risk", "risk_estimate", "risk_half_width"),
+    *("sensitive_share", "sensitive_share_estimate", "sensitive_share_half_width"),
+    *("largest_error", "resolution", "optimisation_gap", "rows_factor"),
+)
+_DETAILS = ("error_kind", "repeats", "delta", "seed", "sensitive", "population_rows", "rank", "note")
+COLUMNS = (*AXES, "method", "status", *_MEASURES, *_DETAILS)
+_CHECK_MEASURES = ("mean", "q95", "bound", "bound_estimated")
+_CHECK_COLUMNS = ("claim", "method", "group", "kind", *_CHECK_MEASURES, "trials", "exceeded")
+_CHECK_FLAGS = ("exceeded_estimated", "vacuous")
+_DIGITS = 7
+
+
+class Measured:
+    """The finished points. `setting` numbers each combination of `SETTING`, in the plan's order."""
+
+    def __init__(self, study: Study) -> None:
+        done = [record for record in study.records if record["status"] == "ok"]
+        identities = [tuple(record[name] for name in SETTING) for record in done]
+        numbers = {identity: number for number, identity in enumerate(dict.fromkeys(identities))}
+        self.settings = [dict(zip(SETTING, identity, strict=True)) for identity in numbers]
+        self.names = _setting_names(self.settings)
+        done = [
+            record | {"setting": numbers[identity], "name": self.names[numbers[identity]]}
+            for record, identity in zip(done, identities, strict=True)
+        ]
+        self.rows = theory_rows(done, "setting").sort_values(["setting", "K", "L", "n"], kind="stable")
+        columns = dict.fromkeys((*AXES, *SETTING, "setting", "name", "resolution", *_CHECK_COLUMNS))
+        checks = [{"method": "", "group": ""} | r | check for r in done for check in r["checks"]]
+        self.checks = _frame(checks, [*columns, *_CHECK_FLAGS], _CHECK_MEASURES)
+
+    def of(self, setting: int, method: str = "cl") -> pd.DataFrame:
+        return self.rows[(self.rows["setting"] == setting) & (self.rows["method"] == method)]
+
+    def leading(self) -> list[int]:
+        """The first setting of each class."""
+        firsts: dict[str, int] = {}
+        for number, setting in enumerate(self.settings):
+            firsts.setdefault(setting["class"], number)
+        return list(firsts.values())
+
+
+def theory_rows(records: Sequence[Record], *extra: str) -> pd.DataFrame:
+    rows = [_method_row(record, method) for record in records for method in METHODS]
+    return _frame(rows, [*COLUMNS, *extra], _MEASURES)
+
+
+def check_rows(checks: pd.DataFrame) -> pd.DataFrame:
+    return checks[[*AXES, *_CHECK_COLUMNS, "verdict", "delta", "seed", "sensitive"]]
+
+
+def rounded(frame: pd.DataFrame) -> pd.DataFrame:
+    """Measurements without the digits that only make a file large. Settings keep theirs."""
+    columns = [name for name in frame.select_dtypes("float") if name not in (*AXES, *SETTING)]
+    return frame.assign(**{c: frame[c].map(lambda value: float(f"{value:.{_DIGITS}g}")) for c in columns})
+
+
+def hardest_design(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows of the largest K and its least L, where concealment costs most."""
+    rows = rows[rows["K"] == rows["K"].max()]
+    return rows[rows["L"] == rows["L"].min()]
+
+
+def resolved(rows: pd.DataFrame, column: str) -> pd.Series:
+    """A measured error, or NaN where the solver cannot tell it from 0."""
+    return rows[column].where(rows[column] > rows["resolution"])
+
+
+def _method_row(record: Record, method: str) -> Record:
+    row = record | {"method": method} | record.get("methods", {}).get(method, {})
+    for check in record.get("checks", []):
+        if check.get("method") == method:
+            claim = check["claim"]
+            row[claim], row[f"{claim}_estimated"] = check["bound"], check["bound_estimated"]
+            row[f"{claim}_exceeded"] = check["exceeded"] / check["trials"]
+    return row
+
+
+def _frame(rows: Sequence[Record], columns: Sequence[str], measures: Sequence[str]) -> pd.DataFrame:
+    values = {name: [row.get(name) for row in rows] for name in columns}
+    return pd.DataFrame(values | {name: np.array(values[name], dtype=float) for name in measures})
+
+
+def _setting_names(settings: list[dict[str, Any]]) -> list[str]:
+    plain = [f"{s['data']}, {s['class']}, B = {s['B']:g}, {s['phi']} φ" for s in settings]
+    counts, names = Counter(plain), []
+    for name, setting in zip(plain, settings, strict=True):
+        alike = (
+            [s for s, other in zip(settings, plain, strict=True) if other == name] if counts[name] > 1 else []
+        )
+        differing = [key for key in SETTING if any(other[key] != setting[key] for other in alike)]
+        shown = setting | {"data_hash": setting["data_hash"][:8]}
+        names.append(name + "".join(f", {key.replace('_', ' ')} {shown[key]}" for key in differing))
+    return names

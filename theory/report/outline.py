@@ -1,0 +1,116 @@
+"""Which tables and figures the report holds, in order, with their captions."""
+
+from collections import Counter
+from functools import partial
+
+from cllbench.grid.study import Study
+from cllbench.report.blocks import Figure, Section, Table
+from cllbench.report.formatting import numbered
+from theory.report import anatomy, gap, text_tables
+from theory.report.frames import Measured, hardest_design
+from theory.report.marks import size
+from theory.report.rates import LARGE_N
+from theory.report.trained_nets import trained_section
+from theory.report.verdicts import slack, verdict_rows
+
+_MOST_SETTINGS = 12
+
+
+def theory_sections(study: Study, run: Study | None) -> list[Section]:
+    measured, sections = Measured(study), []
+    if measured.settings:
+        table, summary = text_tables.verdict_tables(verdict_rows(measured.checks))
+        verdicts = Section("The paper's claims", [table, text_tables.identity_table(measured, 0)], summary)
+        sections += [_errors(measured), verdicts, _anatomy(measured)]
+    if run:
+        sections.append(trained_section(run, study.records[0]["delta"]))
+    if len((absent := text_tables.absence_table(study)).cells):
+        sections.append(Section("Theory points without a result", [absent]))
+    return sections
+
+
+def _errors(measured: Measured) -> Section:
+    settings = sorted(
+        list(dict.fromkeys([*measured.leading(), *range(len(measured.names))]))[:_MOST_SETTINGS]
+    )
+    suffixes = _suffixes(measured, settings)
+    tables = [text_tables.error_tables(measured, s, f"errors{suffixes[s]}") for s in settings]
+    figures = [
+        Figure(
+            f"bound_vs_gap{suffixes[s]}", _gap_caption(measured, s), partial(gap.bound_vs_gap, measured, s)
+        )
+        for s in settings
+    ]
+    blocks: list[str | Table | Figure] = [
+        "A table is taken as the whole population, so every risk is an exact mean. The estimation error is "
+        "the risk of the function that minimises an estimator on a sample, less the least risk in its "
+        "class. cl minimises the unbiased risk P + N. cl-released minimises the group means, as the "
+        "paper's Equation 18 and its code do.",
+        figures[0],
+    ]
+    if (designs := measured.of(0).groupby(["K", "L"]).ngroups) > 1:
+        caption = f"The same for {min(designs, gap.MOST_PANELS)} of {designs} pairs of K and L."
+        blocks.append(Figure("bound_vs_gap_grid", caption, partial(gap.bound_vs_gap_grid, measured, 0)))
+    blocks += [table for table, _ in tables]
+    blocks += [text_tables.exponent_table(measured, measured.leading()), *figures[1:]]
+    if len(settings) < len(measured.names):
+        blocks.append(f"{len(settings)} of {len(measured.names):,} settings are shown; theory.csv holds all.")
+    return Section("Bounds against the estimation error", blocks, tables[0][1])
+
+
+def _gap_caption(measured: Measured, setting: int) -> str:
+    first = measured.settings[setting]
+    explained = (
+        " Mean and sum are two readings of a vector class's complexity, over its outputs. Every bound is "
+        "fed the proved upper bound on the complexity, but for the dotted one, which is fed estimates and "
+        f"so is no bound. Slopes are fitted from n = {size(LARGE_N)} on where the grid allows."
+    )
+    return (
+        f"{measured.names[setting]}. Marks are mean errors over {first['repeats']:,} repeats; one that the "
+        "solver cannot tell from 0 is left out. Lines are at δ = "
+        f"{first['delta']:g}.{explained * (setting == 0)}"
+    )
+
+
+def _anatomy(measured: Measured) -> Section:
+    blocks: list[str | Table | Figure] = []
+    leading = measured.leading()
+    suffixes = {s: f"_{measured.settings[s]['class']}" * (s > 0) for s in leading}
+    for s in leading:
+        caption = "How many times each bound exceeds the 95% quantile of cl's error. A dash has no figure."
+        blocks.append(Figure(f"slack{suffixes[s]}", caption, partial(anatomy.slack, measured, s)))
+    for s in leading:
+        caption = "The six terms of Theorem 5 as printed, under the mean reading, and their total."
+        blocks.append(Figure(f"bound_terms{suffixes[s]}", caption, partial(anatomy.bound_terms, measured, s)))
+    caption = (
+        "The complexity of each class on all n rows, as a mean over outputs, with the fitted slope in "
+        "brackets. Below, the estimate as a share of its proved bound, ± two standard errors."
+    )
+    blocks.append(Figure("rademacher", caption, partial(anatomy.rademacher, measured)))
+    for s in leading:
+        caption = (
+            "Lemma 4 for each group: the 95% quantile of the largest deviation, and the right-hand sides "
+            "fed the upper bounds. Marks above a line contradict it. This is the class's setting of least "
+            "slack."
+        )
+        draw = partial(anatomy.lemma4, measured, _tightest(measured, s))
+        blocks.append(Figure(f"lemma4{suffixes[s]}", caption, draw))
+    return Section("What makes the bounds large", blocks)
+
+
+def _tightest(measured: Measured, setting: int) -> int:
+    """The setting of the same class in which the printed Lemma 4 has least slack."""
+    checks = measured.checks
+    checks = checks[(checks["claim"] == "lemma4") & (checks["class"] == measured.settings[setting]["class"])]
+    slacks = slack(hardest_design(checks)).dropna()
+    return int(checks.at[slacks.idxmin(), "setting"]) if len(slacks) else setting
+
+
+def _suffixes(measured: Measured, settings: list[int]) -> dict[int, str]:
+    """For file names: nothing for the first setting, then the class and φ, numbered where those repeat."""
+    suffixes, seen = {}, Counter[str]()
+    for setting in settings[1:]:
+        name = "_{class}_{phi}".format_map(measured.settings[setting])
+        suffixes[setting] = numbered(name, seen[name])
+        seen[name] += 1
+    return {settings[0]: ""} | suffixes

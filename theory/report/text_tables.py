@@ -1,0 +1,149 @@
+"""The tables of the page and the terminal."""
+
+from collections import Counter
+
+import pandas as pd
+
+from cllbench.grid.study import MISSING, Study
+from cllbench.report.blocks import Table
+from cllbench.report.formatting import ABSENT
+from theory.checks import FAILS, LEVEL
+from theory.names import CLAIMS, ESTIMATE, EXACT
+from theory.report.frames import Measured, resolved
+from theory.report.marks import number, signed, size
+from theory.report.rates import LARGE_N, exponents
+
+_MOST_ROWS = 80
+_MOST_IN_TERMINAL = 32
+_LONGEST_REASON = 300
+
+
+def verdict_tables(verdicts: pd.DataFrame) -> tuple[Table, Table]:
+    """For the page, and in short for the terminal."""
+    split = verdicts.duplicated(["claim", "class", "method"], keep=False)
+    cells = pd.DataFrame(
+        {
+            "Claim": verdicts["claim"].map(CLAIMS),
+            "Class": verdicts["class"].where(~split, verdicts["class"] + ", " + verdicts["phi"]),
+            "Estimator": verdicts["method"].replace("", ABSENT),
+            "Verdict": verdicts["verdict"] + verdicts["claimed"].map({"yes": "", "no": " (not claimed)"}),
+            "Least\nslack": verdicts["slack_least"].map(number),
+            "Median\nslack": verdicts["slack_median"].map(number),
+            "Slope,\nmeasured": verdicts["slope_measured"].map(signed),
+            "Slope,\nbound": verdicts["slope_bound"].map(signed),
+            "Checks\nfailed": [
+                f"{a} of {b}" for a, b in zip(verdicts["failed"], verdicts["checks"], strict=True)
+            ],
+            "Not vacuous\nfrom n": [
+                ABSENT if pd.isna(n) else size(n) for n in verdicts["informative_from_n"]
+            ],
+            "Measured\nas": verdicts["kind"],
+        }
+    )
+    slack = "Slack is the bound over the 95% quantile of what it bounds."
+    caption = (
+        "A claim fails if at some grid point it is exceeded more often than δ allows, by a binomial test "
+        f"at level {LEVEL:g} for the whole row. It is vacuous if it is above every possible value at every "
+        f"point, and undecided if estimates or too few repeats leave it open. {slack} Slopes are in log n, "
+        f"fitted from n = {size(LARGE_N)} on where the grid allows, and are medians over the other axes."
+    )
+    claimed = (verdicts["claimed"] == "yes").to_numpy()
+    bold = frozenset((int(row), 3) for row in verdicts.index[(verdicts["verdict"] == FAILS) & claimed])
+    short = Table("verdicts", f"Verdicts. {slack}", cells[claimed].iloc[:, :5], keys=3)
+    return Table("verdicts", caption, cells, keys=3, bold=bold), short
+
+
+def error_tables(measured: Measured, setting: int, name: str) -> tuple[Table, Table]:
+    """For the page, and in short for the terminal."""
+    cl, released = (measured.of(setting, method).tail(_MOST_ROWS) for method in ("cl", "cl-released"))
+    columns = {
+        "Error of\ncl": cl["error_mean"],
+        "Its 95%\nquantile": cl["error_q95"],
+        "Predicted": cl["predicted"],
+        "Fast-rate\nbound": cl["fast_rate"],
+        "Thm 5\nrepaired": cl["theorem5_repaired"],
+        "Thm 5\nprinted": cl["theorem5"],
+        "Printed,\nsum": cl["theorem5_sum"],
+        "Error of\ncl-released": released["error_mean"],
+        "Rows needed,\n× supervised": cl["rows_factor"],
+    }
+    figures = {
+        label: values.map(number).to_numpy() for label, values in columns.items() if values.notna().any()
+    }
+    cells = _keys(cl).assign(**figures)
+    kind = "Estimates of the mean" if cl["error_kind"].iloc[0] == ESTIMATE else "The mean"
+    heading = f"{measured.names[setting]}. {kind} estimation error over {cl['repeats'].iloc[0]:,} repeats."
+    caption = (
+        f"{heading} Bounds are at δ = {cl['delta'].iloc[0]:g}, and are fed the proved upper bounds on the "
+        f"complexity. theory.csv holds every point, and its note says why a figure is missing."
+    )
+    minor = ["Its 95%\nquantile", "Printed,\nsum", "Rows needed,\n× supervised"]
+    short = cells.drop(columns=minor, errors="ignore").tail(_MOST_IN_TERMINAL)
+    folded = measured.names[setting] if setting else ""
+    return Table(name, caption, cells, keys=3, folded=folded), Table(name, heading, short, keys=3)
+
+
+def exponent_table(measured: Measured, settings: list[int]) -> Table:
+    rows = []
+    for setting in settings:
+        cl, released = measured.of(setting), measured.of(setting, "cl-released")
+        estimate = "" if cl["error_kind"].iloc[0] == EXACT else " (estimate)"
+        quantities = {
+            f"Error of {m['method'].iloc[0]}{estimate}": resolved(m, "error_mean") for m in (cl, released)
+        }
+        quantities |= {CLAIMS[claim]: cl[claim] for claim in ("theorem5", "theorem5_repaired", "fast_rate")}
+        rows += [
+            {"Setting": measured.names[setting], "Quantity": quantity}
+            | {axis: signed(power) for axis, power in exponents(cl, values).items()}
+            for quantity, values in quantities.items()
+            if values.notna().any()
+        ]
+    caption = (
+        f"Do the bounds move as the error does? Each is fitted as a product of powers of n, K and L, from "
+        f"n = {size(LARGE_N)} on where the grid allows. A change of K also changes the population."
+    )
+    return Table("exponents", caption, pd.DataFrame(rows), keys=2)
+
+
+def identity_table(measured: Measured, setting: int) -> Table:
+    cl, released = (measured.of(setting, method).tail(_MOST_ROWS) for method in ("cl", "cl-released"))
+
+    def intervals(rows: pd.DataFrame, name: str) -> list[str]:
+        pairs = zip(rows[f"{name}_estimate"], rows[f"{name}_half_width"], strict=True)
+        return [f"{value:.5f} ± {'∞' if pd.isna(half) else number(half)}" for value, half in pairs]
+
+    columns = {
+        "P(y = cl)": [f"{value:.5f}" for value in cl["sensitive_share"]],
+        "By Lemma 2": intervals(cl, "sensitive_share"),
+        "R(f)": [f"{value:.5f}" for value in cl["best_risk"]],
+        "P + N": intervals(cl, "risk"),
+        "Group means": intervals(released, "risk"),
+    }
+    caption = (
+        "Lemma 2 and Theorem 3 on the first sample of each point, for the best f of "
+        f"{measured.names[setting]}. Each interval holds the estimator's own expectation with probability "
+        f"{1 - cl['delta'].iloc[0]:g} or more."
+    )
+    folded = "Lemma 2 and Theorem 3 on one sample of each point"
+    return Table("identities", caption, _keys(cl).assign(**columns), keys=3, folded=folded)
+
+
+def absence_table(study: Study) -> Table:
+    reasons = Counter(
+        ("missing", "not computed yet") if status == MISSING else ("failed", status.removeprefix("failed: "))
+        for status in (record["status"] for record in study.records)
+        if status != "ok"
+    )
+    reasons.update(("skipped", point["reason"]) for plan in study.plans for point in plan.skipped)
+    rows = [(state, f"{count:,}", why[:_LONGEST_REASON]) for (state, why), count in reasons.items()]
+    caption = (
+        "Grid points without a result. The same command tries the failed and missing ones again, and "
+        "theory.csv names them. Skipped points cannot exist."
+    )
+    return Table(
+        "theory_absent", caption, pd.DataFrame(rows[:_MOST_ROWS], columns=["State", "Points", "Reason"])
+    )
+
+
+def _keys(rows: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame({"K": rows["K"].tolist(), "L": rows["L"].tolist(), "n": rows["n"].map(size).tolist()})

@@ -1,0 +1,110 @@
+"""Theorem 5 at the norms that trained models ended with, beside their gap between training and test risk."""
+
+import math
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure as Picture
+
+from cllbench.grid.store import Record
+from cllbench.grid.study import Study
+from cllbench.report.blocks import Figure, Section, Table
+from cllbench.report.style import column_figure, figure_text, legend_below, series_style
+from theory.bounds import Bounds, depth_factor, margin_constants
+from theory.names import PHIS
+from theory.report import marks
+
+_NEEDED = ("layer_norms", "input_norm_max", "input_norm_rms", "n_answered", "train_risk", "test_risk")
+_MOST_METHODS = 16
+_MOST_DOTS = 5_000
+_MOST_ROWS = 60
+_TITLE = "Theorem 5 on trained nets"
+
+
+def printed_bound(record: Record, delta: float) -> float:
+    """Theorem 5 as printed, under the mean reading, for the class whose norm limits are the model's norms."""
+    *hidden, last = record["layer_norms"]
+    # A hidden layer hands the constant input on to the next bias through one more weight, of 1.
+    product = last * math.prod(math.hypot(norm, 1) for norm in hidden)
+    sizes = np.array([record["n_answered"], record["n"] - record["n_answered"], record["n"]], dtype=float)
+    complexity = (
+        depth_factor(len(hidden) + 1) * product * record["input_norm_rms"] / np.sqrt(sizes.clip(min=1))
+    )
+    constants = margin_constants(record["risk_phi"], product * record["input_norm_max"])
+    return float(
+        Bounds(record["K"], record["K"] / record["L"], *constants, delta).theorem5(complexity, sizes)
+    )
+
+
+def trained_rows(run: Study, delta: float) -> pd.DataFrame:
+    """One row for each model that has a finite bound and a gap."""
+    rows = [
+        {name: record[name] for name in ("data", "model", "method", "risk_phi")}
+        | {"bound": printed_bound(record, delta), "gap": abs(record["test_risk"] - record["train_risk"])}
+        | {"scarcity": record["K"] / (record["L"] * record["n"])}
+        for record in run.records
+        if record["status"] == "ok"
+        and record.get("risk_phi") in PHIS
+        and all(record.get(name) is not None for name in _NEEDED)
+    ]
+    frame = pd.DataFrame(rows, columns=["data", "model", "method", "risk_phi", "bound", "gap", "scarcity"])
+    return frame[frame[["bound", "gap"]].map(lambda value: 0 < value < math.inf).all(axis=1)]
+
+
+def rank_correlation(rows: pd.DataFrame, column: str) -> float:
+    """Spearman's, with the gap."""
+    if min(rows[column].nunique(), rows["gap"].nunique()) < 2 or len(rows) < 3:
+        return math.nan
+    return float(rows[column].rank().corr(rows["gap"].rank()))
+
+
+def trained_section(run: Study, delta: float) -> Section:
+    rows = trained_rows(run, delta)
+    if rows.empty:
+        return Section(
+            _TITLE, ["No run has a finite bound: it needs a linear or mlp model and no empty group."]
+        )
+    caption = (
+        f"A diagnostic, not a bound: the norms are read after training. Each mark is one selected model. Its "
+        f"gap is the distance between P + N on its training rows and the one-vs-rest risk on the test rows. "
+        f"Theorem 5 is as printed, under the mean reading, at δ = {delta:g}. {len(rows):,} of "
+        f"{len(run.records):,} cells have both. The legend gives each method's rank correlation."
+    )
+    return Section(_TITLE, [Figure("trained_nets", caption, lambda: _picture(rows)), _table(rows)])
+
+
+def _table(rows: pd.DataFrame) -> Table:
+    alike = list(rows.groupby(["data", "model", "method", "risk_phi"], sort=False))[:_MOST_ROWS]
+    cells = [
+        {
+            **dict(zip(("Data", "Model", "Method", "φ"), key, strict=True)),
+            "Runs": f"{len(own):,}",
+            "Rank correlation\nwith the bound": marks.signed(rank_correlation(own, "bound")),
+            "Rank correlation\nwith K/(L·n)": marks.signed(rank_correlation(own, "scarcity")),
+            "Median\nbound ÷ gap": marks.number((own["bound"] / own["gap"]).median()),
+        }
+        for key, own in [*alike, (("all",) * 4, rows)]
+    ]
+    caption = (
+        "Does the bound order the runs as their gaps do? Spearman's correlation across K, L, n and seeds. "
+        "K/(L·n) needs no norms, so it is the figure to beat."
+    )
+    return Table("trained_nets", caption, pd.DataFrame(cells), keys=4)
+
+
+def _picture(rows: pd.DataFrame) -> Picture:
+    figure, axes = column_figure(2.7)
+    axes.set(
+        xscale="log", yscale="log", xlabel="Theorem 5 at the trained norms", ylabel="|test − training| risk"
+    )
+    for method, own in list(rows.groupby("method", sort=False))[:_MOST_METHODS]:
+        label = f"{figure_text(str(method)[:24])} ({marks.signed(rank_correlation(own, 'bound'))})"
+        dots = own.iloc[:: math.ceil(len(rows) / _MOST_DOTS)]
+        style = series_style(method) | {"linestyle": "", "markersize": 2.6, "markeredgewidth": 0.5}
+        axes.plot(dots["bound"], dots["gap"], label=label, alpha=0.8, **style)
+    marks.decade_ticks(axes)
+    axes.tick_params(axis="x", which="minor", labelbottom=False)
+    correlation = marks.signed(rank_correlation(rows, "bound"))
+    axes.set_title(f"A diagnostic, not a bound\nrank correlation {correlation} over {len(rows):,} runs")
+    legend_below(figure)
+    return figure

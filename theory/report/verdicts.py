@@ -1,0 +1,98 @@
+"""From the checks at each grid point to one verdict for each claim, class and estimator."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from theory.checks import FAILS, LEVEL, overall, verdict
+from theory.names import CLAIMS, CLASSES, METHODS
+from theory.report.rates import slope
+
+ANY_CLASS = "any"
+COLUMNS = (
+    *("claim", "class", "phi", "method", "verdict", "claimed", "kind", "checks", "failed"),
+    *("slack_least", "slack_median", "slope_measured", "slope_bound", "informative_from_n", "tightest_at"),
+)
+# What makes two checks of Lemma 2 the same: it involves no class.
+_SAMPLES = ["data_hash", "sensitive", "K", "L", "n", "delta", "seed"]
+# Stated for P + N. They are tried on the group means too, to show what the difference does.
+_FOR_CL_ALONE = ("theorem5_repaired", "fast_rate")
+
+
+def point_verdicts(checks: pd.DataFrame) -> pd.Series:
+    """Each check's verdict. The checks of one row of the table share the test's level."""
+    found = pd.Series("", index=checks.index, dtype=object)
+    for _, row in _table_rows(checks):
+        level = LEVEL / len(_distinct(row))
+        found[row.index] = [verdict(check, level) for check in row.to_dict("records")]
+    return found
+
+
+def verdict_rows(checks: pd.DataFrame) -> pd.DataFrame:
+    judged = checks.assign(verdict=point_verdicts(checks), slack=slack(checks))
+    rows = [_summary(key, _distinct(row)) for key, row in _table_rows(judged)]
+    order = {name: place for place, name in enumerate((*CLAIMS, ANY_CLASS, *CLASSES, "", *METHODS))}
+    rows.sort(key=lambda row: [order[row[name]] for name in ("claim", "class", "method")])
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def slack(checks: pd.DataFrame) -> pd.Series:
+    """The bound over the 95% quantile of what it bounds."""
+    return checks["bound"] / _measured(checks, "q95")
+
+
+def _measured(checks: pd.DataFrame, column: str) -> pd.Series:
+    # The solver's resolution concerns estimation errors alone.
+    of_errors = checks["claim"].map(lambda claim: claim.startswith(("theorem5", "fast_rate"))).astype(bool)
+    return checks[column].where(checks[column] > checks["resolution"].where(of_errors, 0))
+
+
+def _table_rows(checks: pd.DataFrame) -> Any:
+    # By kind too, so that an estimate for one φ does not cloud an exact result for another.
+    classes = checks["class"].where(checks["claim"] != "lemma2", ANY_CLASS)
+    return checks.groupby([checks["claim"], classes, checks["method"], checks["kind"]], sort=False)
+
+
+def _distinct(row: pd.DataFrame) -> pd.DataFrame:
+    return row.drop_duplicates(_SAMPLES) if row["claim"].iloc[0] == "lemma2" else row
+
+
+def _summary(key: tuple[str, ...], row: pd.DataFrame) -> dict[str, Any]:
+    claim, name, method, kind = key
+    row = row.assign(measured=_measured(row, "mean"))
+    curves = [curve for _, curve in row.groupby(["setting", "K", "L", "group"])]
+    return {
+        "claim": claim,
+        "class": name,
+        "phi": "" if name == ANY_CLASS else " ".join(row["phi"].unique()),
+        "method": method,
+        "verdict": overall(row["verdict"].tolist()),
+        "claimed": "no" if claim in _FOR_CL_ALONE and method != "cl" else "yes",
+        "kind": kind,
+        "checks": len(row),
+        "failed": int((row["verdict"] == FAILS).sum()),
+        "slack_least": row["slack"].min(),
+        "slack_median": _median(row["slack"].tolist()),
+        "slope_measured": _median([slope(curve["n"], curve["measured"]) for curve in curves]),
+        "slope_bound": _median([slope(curve["n"], curve["bound"]) for curve in curves]),
+        "informative_from_n": _informative_from(row),
+        "tightest_at": _place(row.loc[row["slack"].idxmin()]) if row["slack"].notna().any() else "",
+    }
+
+
+def _informative_from(row: pd.DataFrame) -> int | None:
+    """The least n of the grid from which no check is vacuous."""
+    beyond = row.loc[row["n"] > np.max(row["n"][row["vacuous"]].to_numpy(), initial=0), "n"]
+    return int(beyond.min()) if len(beyond) else None
+
+
+def _median(values: list[float]) -> float:
+    known = [value for value in values if not np.isnan(value)]
+    return float(np.median(known)) if known else np.nan
+
+
+def _place(check: pd.Series) -> str:
+    name = check["data"] if check["claim"] == "lemma2" else check["name"]
+    group = f", group {check['group']}" if check["group"] else ""
+    return f"{name}, K = {check['K']}, L = {check['L']}, n = {check['n']:.15g}{group}"
