@@ -107,7 +107,7 @@ def _points(config: RunConfig, source: Source) -> Iterator[tuple[Record, str | N
 
 def _obstacle(point: Record, source: Source, most_rows: int) -> str | None:
     K, L, n, side = point["K"], point["L"], point["n"], model_named(point["model"]).smallest_image
-    if L > K:
+    if K < L:
         return f"L = {L} is outside 1..K = 1..{K}"
     if n > most_rows:
         return f"n = {n}, but {source.name} has only {most_rows} training rows at K = {K}"

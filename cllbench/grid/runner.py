@@ -53,10 +53,8 @@ def run_grid(grid: Grid, store: Store) -> int:
     with open_executor(grid.config, grid.sources, grid.plugins, store.checkpoints) as executor:
         _save_plan(grid, store, executor.hardware)
         jobs = make_jobs(missing, grid.sources, executor.capacity, compile=grid.config.compile, begun=begun)
-        stored = len(grid.cells) - len(missing)
-        say(
-            f"training {len(missing):,} cells ({stored:,} are stored) in {len(jobs):,} stacks on {executor.hardware}"
-        )
+        amount = f"{len(missing):,} of {len(grid.cells):,} cells"
+        say(f"training {amount} in {len(jobs):,} stacks on {executor.hardware}")
         start = time.perf_counter()
         failures = _run_jobs(jobs, executor, store)
         say(f"trained in {time.perf_counter() - start:.2f} s")

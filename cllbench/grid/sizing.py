@@ -39,7 +39,7 @@ class Workload:
 
 
 def capacity_of(device: torch.device, max_memory: int | None, sharers: int = 1) -> Capacity:
-    """`max_memory` limits this process, or on a GPU what it holds there; `sharers` processes use the device."""
+    """`max_memory` limits this process, or on a GPU what it holds there. `sharers` use the same device."""
     is_gpu = device.type == "cuda"
     memory = int(free_memory(device) * _SHARE_OF_FREE / sharers)
     if max_memory is not None:
@@ -75,7 +75,7 @@ def most_trials(workload: Workload, capacity: Capacity) -> int:
 
 @lru_cache(maxsize=64)
 def _measure(architecture: Architecture, version: str) -> tuple[int, int, int]:
-    """One trial's bytes of weights, its bytes of activations a row, and the rows that it evaluates at once."""
+    """One trial's bytes of weights and of activations a row, and how many rows it evaluates at once."""
     stack = build_stack(architecture, Layout(1, 1, torch.device("cpu")), seed=0)
     weights = sum(tensor.nbytes for tensor in (stack.weights | stack.buffers).values())
 

@@ -174,6 +174,7 @@ class Store:
             raise _DamagedError("it is truncated, or not a cllbench file") from None
         if newer:
             raise InputError(
-                f"{path} has format {header['format']}, but this cllbench reads format {FORMAT}: upgrade cllbench"
+                f"{path} has format {header['format']}, but this cllbench reads format {FORMAT}: "
+                "upgrade cllbench"
             )
         return dict(header)

@@ -1,7 +1,7 @@
 """What reports read: the cells that the last command asked for, in one folder or several."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cllbench.grid.store import Plan, Record, Store
@@ -13,6 +13,7 @@ MISSING = "missing"
 class Study:
     # One for each cell. A cell without a stored record has only its plan's columns, and status MISSING.
     records: list[Record]
+    # Without their cells, which `records` holds.
     plans: list[Plan]
     stores: list[Store]
 
@@ -37,4 +38,5 @@ def load_study(folders: Sequence[Path], kind: str) -> Study | None:
             if stored.get(key, {}).get("status") != "ok":
                 stored[key] = record
     records = [stored.get(key) or cell | {"status": MISSING} for key, cell in cells.items()]
-    return Study(records, list(plans.values()), list(plans)) if plans else None
+    headers = [replace(plan, cells=[]) for plan in plans.values()]
+    return Study(records, headers, list(plans)) if plans else None

@@ -1,0 +1,78 @@
+"""A whole epoch on a device that holds no values: what fails here would fail, or wait, on a GPU."""
+
+import numpy as np
+import pytest
+import torch
+from torch._subclasses import fake_tensor
+
+from cllbench import conceal, concealed_risk, likelihood_loss
+from cllbench.methods.one_vs_rest import OneVsRest
+from cllbench.methods.registry import METHODS
+from cllbench.models.registry import MODELS, Architecture
+from cllbench.training.selection import Judge
+from cllbench.training.trainer import Recipe, Training
+
+K, ROWS, SHAPE = 3, 24, (3, 8, 8)
+LABELS = conceal(np.arange(ROWS) % (K + 1), K=K, L=2, seed=0)
+
+
+def fake_mode():
+    # Real CPU tensors may enter, and count as CPU tensors: mixing one with the device's is an error.
+    return fake_tensor.FakeTensorMode(allow_non_fake_inputs=True)
+
+
+def fake_epoch(model, members, **recipe):
+    with fake_mode(), torch.no_grad(), torch.random.fork_rng(devices=[]):
+        features = torch.empty(ROWS, 3 * 8 * 8, device="meta")
+        judges = Judge(features, [LABELS] * len(members)), Judge(features, [LABELS])
+        architecture = Architecture(model, SHAPE, K + 1, width=8, depth=8)
+        training = Training(
+            architecture,
+            members,
+            features,
+            judges[0],
+            Recipe(2, batch_size=ROWS // 2, **recipe),
+            0,
+            judges[1],
+        )
+        training.run_epoch()
+    assert training.steps_done == 2
+    assert {tensor.device.type for tensor in training._state().values()} == {"meta"}
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_every_method_and_model_stays_on_the_device(model):
+    shared = [m.member(LABELS, phi) for m in METHODS.values() if not m.alone for phi in m.losses]
+    fake_epoch(model, shared, augment=True)
+    for method in METHODS.values():
+        if method.alone:
+            fake_epoch(model, [method.member(LABELS)], rates=(1e-3,))
+
+
+@pytest.mark.parametrize(
+    ("fault", "error", "text"),
+    [
+        (lambda outputs: outputs @ torch.ones(outputs.shape[-1], 2), RuntimeError, "device"),
+        (lambda outputs: outputs.sum().item(), fake_tensor.DataDependentOutputException, None),
+        (lambda outputs: outputs[outputs > 0], fake_tensor.DynamicOutputShapeException, None),
+    ],
+    ids=["a CPU tensor", "item", "a shape that depends on data"],
+)
+def test_a_planted_fault_is_caught(fault, error, text, monkeypatch):
+    real_step = OneVsRest.step
+    monkeypatch.setattr(OneVsRest, "step", lambda self, f, batch: (fault(f), real_step(self, f, batch))[1])
+    with pytest.raises(error, match=text):
+        fake_epoch("linear", [METHODS["cl"].member(LABELS)])
+
+
+@pytest.mark.parametrize("phi", ["square", "logistic", "hinge", "sigmoid", "likelihood"])
+def test_the_public_losses_stay_on_the_device(phi):
+    with fake_mode():
+        outputs = torch.empty(ROWS, K + 1, device="meta", requires_grad=True)
+        answers = torch.empty(ROWS, dtype=torch.int64, device="meta")
+        if phi == "likelihood":
+            loss = likelihood_loss(outputs, answers, torch.empty(ROWS, K, dtype=torch.bool, device="meta"))
+        else:
+            loss = concealed_risk(outputs, answers, L=1, phi=phi, correction="abs")
+        loss.backward()
+    assert (outputs.grad.device.type, outputs.grad.shape) == ("meta", outputs.shape)
