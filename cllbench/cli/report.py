@@ -1,5 +1,6 @@
 """`cllbench report` and `cllbench status`, and the report with which `run` and `theory` end."""
 
+import gc
 import json
 import shutil
 import sys
@@ -52,12 +53,25 @@ def status(folder: Annotated[Path, typer.Argument(metavar="DIR", help="An output
 
 def publish(folders: Sequence[Path], out: Path) -> None:
     """Write the report on the folders' studies into `out`, print its summary, and say where it is."""
+    import pandas as pd
+
+    thresholds = gc.get_threshold()
+    # At the usual threshold, walking a large study's records again and again takes a sixth of the time.
+    gc.set_threshold(100_000)
+    try:
+        # Arrow's strings refuse a file name that is not valid UTF-8.
+        with pd.option_context("mode.string_storage", "python"):
+            _publish(_studies(folders), out)
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+def _publish(studies: dict[str, "Study"], out: Path) -> None:
     from cllbench.messages import say
     from cllbench.report.folder import ReportFolder
     from cllbench.report.results import results_frame
     from cllbench.text import csv_text
 
-    studies = _studies(folders)
     run, experiment = studies.get("run"), studies.get("theory")
     folder = ReportFolder(out)
     # The CSV files come first: they are what a long study must not lose.

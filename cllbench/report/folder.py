@@ -24,7 +24,7 @@ class ReportFolder:
         contents = {
             name: c.encode(errors="replace") if isinstance(c, str) else c for name, c in files.items()
         }
-        self._written |= {name: _digest(content) for name, content in contents.items()}
+        self._written |= {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
         # Listed before they exist, so that a command killed here leaves no file unlisted.
         self._list(self._earlier | set(self._written.items()))
         for name, content in contents.items():
@@ -38,7 +38,10 @@ class ReportFolder:
         self._list(set(self._written.items()))
 
     def _holds(self, name: str, digest: str) -> bool:
-        return (self.path / name).is_file() and _digest((self.path / name).read_bytes()) == digest
+        if not (self.path / name).is_file():
+            return False
+        with (self.path / name).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest() == digest
 
     def _list(self, files: set[tuple[str, str]]) -> None:
         write_atomically(self.path / _MANIFEST, json.dumps({"format": _FORMAT, "files": sorted(files)}))
@@ -49,7 +52,3 @@ class ReportFolder:
             return {(name, str(digest)) for name, digest in files if _NAME.fullmatch(name)}
         except (OSError, ValueError, KeyError, TypeError):
             return set()
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]

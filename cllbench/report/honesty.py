@@ -33,8 +33,8 @@ def flattery_blocks(comparison: Comparison) -> list[Table | Figure]:
         rows.append(row)
 
     caption = (
-        f"Test accuracy (%) on {comparison.name(point)}, as selected on validation rows and as an oracle would "
-        f"select on test labels, and the paired difference. {seeds_note(means)}"
+        f"Test accuracy (%) on {comparison.name(point)}, as selected on validation rows and as an oracle "
+        f"would select on test labels, and the paired difference. {seeds_note(means)}"
         + " The later columns range over all of a method's grid points."
         * several
     )

@@ -56,7 +56,7 @@ def latex(table: Table) -> str:
     headings = map(_latex_heading, table.headings(), alignments)
     lines = [
         r"\begin{table}[htbp]",
-        r"\centering\small",
+        r"\centering\small\setlength{\tabcolsep}{4pt}",
         rf"\caption{{{latex_text(one_line(table.caption))}}}",
         rf"\label{{tab:{table.name}}}",
         rf"\begin{{tabular}}{{{''.join(alignments)}}}",

@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import jinja2
 from PIL import Image
@@ -71,5 +72,8 @@ def _picture(block: Figure) -> _Picture:
     # A palette makes the file a third of the size, and is quicker to compress.
     with Image.open(raw) as image:
         palette = image.convert("RGB").quantize(256, Image.Quantize.FASTOCTREE)
+        # Quantising averages the background with the faintest marks, which leaves it grey.
+        corner, colours = 3 * cast(int, palette.getpixel((0, 0))), palette.getpalette() or []
+        palette.putpalette([*colours[:corner], 255, 255, 255, *colours[corner + 3 :]])
         palette.save(png, format="png", dpi=image.info["dpi"])
     return _Picture(png.getvalue(), pdf.getvalue(), round(figure.get_figwidth() * _SCREEN_DPI))

@@ -24,7 +24,7 @@ def wrapped(text: str, width: int = 36) -> str:
 def style_of(comparison: Comparison, series: int) -> dict[str, Any]:
     """Keywords for `Axes.plot`, the label among them."""
     method, variant, name, ceiling = comparison.series.loc[series, ["method", "variant", "name", "ceiling"]]
-    return series_style(method, variant) | {"label": wrapped(name + " (ceiling)" * bool(ceiling), 48)}
+    return series_style(method, variant, series) | {"label": wrapped(name + " (ceiling)" * bool(ceiling), 48)}
 
 
 def drawn_means(comparison: Comparison, points: pd.Index) -> pd.DataFrame:

@@ -85,9 +85,9 @@ def _table(comparison: Comparison, price: _Price, name: str, cut: str) -> Table:
         for series, rows in price.rows.items()
     ]
     caption = (
-        f"Estimated training rows to reach a target on {price.title}. A method's target is its accuracy (%) at "
-        "the largest K/L and n. Rows are interpolated in log n; ≤ and > mark a crossing outside the grid. "
-        f"The price is the method's last count over its first. {price.note}"
+        f"Estimated training rows to reach a target on {price.title}. A method's target is its accuracy "
+        "(%) at the largest K/L and n. Rows are interpolated in log n; ≤ and > mark a crossing outside the "
+        f"grid. The price is the method's last count over its first. {price.note}"
     )
     return Table(name, caption + cut, pd.DataFrame(cells))
 

@@ -106,7 +106,7 @@ def _gap_figure(comparison: Comparison, contested: pd.DataFrame) -> Figure:
     means = drawn_means(comparison, points.index)
     caption = (
         "How many percentage points of test accuracy each method is behind the best one (★), paired by seed. "
-        f"The ceiling is ahead where its figure has a plus. {figure_seeds_note(means)}{series_note(comparison)}"
+        f"A plus marks a lead. {figure_seeds_note(means)}{series_note(comparison)}"
     )
     draw = partial(_draw_gaps, comparison, points, means)
     return Figure("winners", caption + cut_note(len(points), len(contested), "grid points"), draw)

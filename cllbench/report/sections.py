@@ -24,29 +24,31 @@ _MOST_SETTINGS = 40
 
 _TERMS = (
     "There are K insensitive classes and a sensitive one. Each of the n training rows is shown L of the "
-    "insensitive labels, and answers with its own or with none. A method selects its learning rate and epoch on "
-    "concealed validation rows. The exception is supervised, which sees true labels: it is a ceiling, not a rival."
+    "insensitive labels, and answers with its own or with none. A method selects its learning rate and "
+    "epoch on concealed validation rows. The exception is supervised, which sees true labels: it is a "
+    "ceiling, not a rival."
 )
 _PRIVACY = (
-    "Showing more labels brings more answers, and makes none give more away. P(sensitive | none) is what someone "
-    "who sees only that answer should believe. It starts near the sensitive share of the rows, and is 1 at L = K."
+    "Showing more labels brings more answers, and makes none give more away. P(sensitive | none) is what "
+    "someone who sees only that answer should believe. It starts near the sensitive share of the rows, and "
+    "is 1 at L = K."
 )
 _PRICE = (
-    "Only L/K of the insensitive rows name their label, so a smaller L needs more rows for the same accuracy. "
-    "These estimates are read from noisy means, and have no intervals."
+    "Only L/K of the insensitive rows name their label, so a smaller L needs more rows for the same "
+    "accuracy. These estimates are read from noisy means, and have no intervals."
 )
 _CURVES = (
     "The one-vs-rest methods estimate the risk as P + N. The quantity that N estimates is never negative, "
     "so a curve of N below zero shows a model that is fitting the noise of concealment."
 )
 _ORACLE = (
-    "No score in this report was chosen on test labels, except those marked oracle. "
-    "They show how far a result is inflated when its epoch is picked by test accuracy."
+    "No score in this report was chosen on test labels, except those marked oracle. They show how far a "
+    "result is inflated when its epoch is picked by test accuracy."
 )
 _CERTIFICATE = (
-    "The certificate is a 95% interval for a model's misclassification rate, computed from the test rows' concealed "
-    "labels alone. The tables of each grid point give its limits, averaged over seeds. The error on the true "
-    "test labels, with which it is compared here, is itself an estimate of that rate."
+    "The certificate is a 95% interval for a model's misclassification rate, computed from the test rows' "
+    "concealed labels alone. The tables of each grid point give its limits, averaged over seeds. The error "
+    "on the true test labels, with which it is compared here, is itself an estimate of that rate."
 )
 
 
@@ -81,7 +83,7 @@ def _summary(study: Study, comparison: Comparison) -> Section:
     words = [_counts(study), _TERMS]
     if repeats := len(study.records) - len(comparison.cells):
         words.append(
-            f"Left out of the means, since another row has the same settings and seed: {counted(repeats, 'row')}."
+            f"Left out of the means, as repeats of another's settings and seed: {counted(repeats, 'row')}."
         )
     points = comparison.references(_MOST_HEADLINES).index
     tables = [point_table(comparison, point, numbered("headline", i)) for i, point in enumerate(points)]

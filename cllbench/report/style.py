@@ -1,7 +1,6 @@
 """The look that every figure shares: sizes for a paper, a fixed style for each method, and safe text."""
 
 import math
-import zlib
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import cache
@@ -95,7 +94,7 @@ def panel_figure(
 
 
 def legend_below(figure: Figure, order: Sequence[str] = ()) -> None:
-    """One legend for the labelled series of all panels, those in `order` first. The figure grows to fit it."""
+    """One legend for the labelled series of all panels, those in `order` first. The figure grows to fit."""
     entries = {
         label: handle
         for axes in figure.axes
@@ -117,12 +116,14 @@ def legend_below(figure: Figure, order: Sequence[str] = ()) -> None:
     )
 
 
-def series_style(method: str, variant: int = 0) -> dict[str, Any]:
-    """Keywords for `Axes.plot` that depend on the name alone. `variant` sets one method's series apart."""
-    code = zlib.crc32(method.encode(errors="replace"))
-    colour, line, marker, filled = _METHODS.get(method) or _spare(code)
+def series_style(method: str, variant: int = 0, place: int = 0) -> dict[str, Any]:
+    """Keywords for `Axes.plot`. A built-in method keeps its colour in every report.
+
+    Its later variants, and users' methods, are set apart by their `place` among the report's series.
+    """
+    colour, line, marker, filled = _METHODS.get(method) or _spare(place)
     if variant:
-        _, line, marker, filled = _spare(code + 5 * variant)
+        _, line, marker, filled = _spare(place)
     fill = colour if filled else "white"
     return {"color": colour, "linestyle": line, "marker": marker, "markerfacecolor": fill}
 

@@ -11,7 +11,7 @@ _GAP = "  "
 
 
 def terminal_text(table: Table, width: int) -> str:
-    """The caption, then the table in as many blocks of columns as `width` needs. A star marks what is bold."""
+    """The caption, then the table in as many blocks of columns as `width` needs. A star stands for bold."""
     headings, rows = table.headings(), table.rows()
     depth = max(map(len, headings))
     columns = []

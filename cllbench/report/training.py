@@ -31,9 +31,9 @@ def curve_figures(comparison: Comparison, study: Study) -> list[Figure]:
         stored = study.curves(list(keys))
         if curves := {series: stored[key] for series, key in keys.items() if stored.get(key)}:
             caption = (
-                f"Training on {comparison.name(point)}, seed {seed}, at each method's selected learning rate. "
-                "Objectives differ between methods, so compare their shapes, not their heights. Test accuracy "
-                f"is only watched: it chooses nothing.{series_note(comparison)}{cut}"
+                f"Training on {comparison.name(point)}, seed {seed}, at each method's selected learning "
+                "rate. Objectives differ between methods, so compare their shapes, not their heights. Test "
+                f"accuracy is only watched: it chooses nothing.{series_note(comparison)}{cut}"
             )
             name = numbered("training_curves", len(figures))
             figures.append(Figure(name, caption, partial(_draw, comparison, curves)))

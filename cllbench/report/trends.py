@@ -18,6 +18,7 @@ from cllbench.report.style import legend_below, panel_figure
 
 _PANELS_A_FIGURE = 9
 _MOST_MARKED = 25  # points on a line; beyond this it is drawn without markers and intervals
+_BARS = " Bars are 95% t intervals, and methods stand slightly apart to show them."
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,9 @@ def _privacy(means: pd.DataFrame) -> pd.Series:
 
 _BY_N = _Trend("accuracy_vs_n", ["K", "L"], "training rows, n", lambda means: means["n"], log=True)
 _BY_L = _Trend("accuracy_vs_L", ["K", "n"], "labels shown, L", lambda means: means["L"])
-_BY_PRIVACY = _Trend("accuracy_vs_privacy", ["K", "n"], "P(sensitive | none)", _privacy, tick="{:.2f}")
+_BY_PRIVACY = _Trend(
+    "accuracy_vs_privacy", ["K", "n"], "P(sensitive | none)", _privacy, log=True, tick="{:.2g}"
+)
 
 
 def accuracy_vs_n(comparison: Comparison) -> list[Figure]:
@@ -89,9 +92,7 @@ def _figures(
             at_points = drawn_means(comparison, points.index).join(points[["K", "L", "n"]], on="point")
             means[comparison.name(point, trend.fixed)] = at_points
         together = pd.concat(means.values())
-        notes = figure_seeds_note(together) + " Bars are 95% t intervals." * bool(
-            together["accuracy_half"].count()
-        )
+        notes = figure_seeds_note(together) + _BARS * bool(together["accuracy_half"].count())
         notes += series_note(comparison) + cut_note(len(shown), len(panels), "panels")
         draw = partial(_draw, comparison, trend, means)
         figures.append(Figure(numbered(trend.name, index), f"{caption} {notes}", draw))
@@ -105,24 +106,23 @@ def _draw(comparison: Comparison, trend: _Trend, means: dict[str, pd.DataFrame])
     for axes, (title, at_panel) in zip(panels, means.items(), strict=True):
         axes.set_title(wrapped(title))
         _draw_panel(axes, comparison, trend, at_panel.assign(x=trend.x(at_panel)))
-    accuracy = 100 * pd.concat(means.values())[["accuracy", "bayes_accuracy"]]
-    low, high = accuracy.min(axis=None), accuracy.max(axis=None)
-    margin = max(3, 0.12 * (high - low))
-    panels[0].set_ylim(max(low - margin, -1), min(high + margin, 101))
+    low, high = panels[0].get_ylim()
+    panels[0].set_ylim(max(low, -1), min(high, 101))
     label_edges(figure, panels, trend.label, "test accuracy (%)")
     legend_below(figure, [style_of(comparison, series)["label"] for series in comparison.series.index[:100]])
     return figure
 
 
 def _draw_panel(axes: Axes, comparison: Comparison, trend: _Trend, means: pd.DataFrame) -> None:
-    axes.set_xscale("log" if trend.log else "linear")
+    axes.set_xscale("log" if trend.log and means["x"].min() > 0 else "linear")
     scale = axes.xaxis.get_transform()
-    span = np.ptp(scale.transform(means["x"].to_numpy(float)))
+    places = np.unique(scale.transform(means["x"].to_numpy(float)))
+    spread = min(0.07 * np.ptp(places), 0.4 * np.diff(places).min()) if len(places) > 1 else 0.1
     groups = means.sort_values("x").groupby("series")
     bars = []
     for position, (series, line) in enumerate(groups):
         # Series stand slightly apart, so that their bars can be told from each other.
-        shift = (position - (len(groups) - 1) / 2) / len(groups) * (0.07 * span if span else 0.1)
+        shift = (position - (len(groups) - 1) / 2) / len(groups) * spread
         x = scale.inverted().transform(scale.transform(line["x"].to_numpy(float)).ravel() + shift).ravel()
         y, half = 100 * line["accuracy"].to_numpy(), 100 * line["accuracy_half"].to_numpy()
         style = style_of(comparison, series)

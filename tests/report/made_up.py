@@ -54,9 +54,11 @@ def _scores(cell, curves):
     scores = {
         "lr": 0.01, "epoch": 12, "accuracy": accuracy, "oracle": accuracy + noise.uniform(0, 0.01 * skill),
         "sensitive_recall": noise.uniform(0.6, 0.9), "sensitive_precision": noise.uniform(0.5, 0.9),
-        "error_estimate": 1 - accuracy, "error_lower": max(0, 0.93 - accuracy), "error_upper": min(1, 1.1 - accuracy),
+        "error_estimate": 1 - accuracy, "error_lower": max(0, 0.93 - accuracy),
+        "error_upper": min(1, 1.1 - accuracy),
         "validation_error": noise.random(), "last_accuracy": accuracy - 0.01, "bayes_accuracy": None,
-        "sensitive_share": 1 / (cell["K"] + 1), "n_answered": int(answered), "n_validation": 288, "n_test": 360,
+        "sensitive_share": 1 / (cell["K"] + 1), "n_answered": int(answered),
+        "n_validation": 288, "n_test": 360,
         "risk_phi": "square", "train_risk": noise.gauss(0, 1), "test_risk": noise.random(),
         "layer_norms": [noise.random(), noise.random()], "input_norm_max": noise.random(),
         "input_norm_rms": noise.random(), "seconds": noise.random(),

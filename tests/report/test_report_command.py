@@ -1,0 +1,166 @@
+"""`cllbench report` and `cllbench status` on stored results."""
+
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from made_up import grid, store_cells
+from PIL import Image
+
+from cllbench.cli import main
+from cllbench.grid.columns import RESULT_COLUMNS
+from cllbench.grid.study import load_study
+from cllbench.report import page
+from cllbench.report.blocks import Figure
+from cllbench.report.comparison import compare
+from cllbench.report.plotting import style_of
+from cllbench.report.results import results_frame
+from cllbench.report.sections import run_sections
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Drawing is most of a report's time."""
+    monkeypatch.setattr(page, "_picture", lambda block: page._Picture(b"png", b"pdf", 1))
+
+
+def report(*words):
+    return main(["report", *map(str, words)])
+
+
+def figures_of(folder, cells):
+    study = load_study([store_cells(folder, cells)], "run")
+    sections = run_sections(study, results_frame(study))
+    return {
+        block.name: block for section in sections for block in section.blocks if isinstance(block, Figure)
+    }
+
+
+def test_a_grid_gets_every_figure_without_torch(tmp_path):
+    cells = grid(K=[4, 9], L=[1, 3], n=[200, 2000], method=["cl", "naive", "supervised"], seed=range(2))
+    store_cells(tmp_path, cells)
+    script = "import sys; from cllbench.cli import main; sys.exit(main() or 'torch' in sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script, "report", tmp_path], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, f"report: {tmp_path / 'report.html'}\n")
+    names = {"accuracy_vs_n", "accuracy_vs_L", "accuracy_vs_privacy", "accuracy_heat_map", "winners", "price"}
+    names |= {"training_curves", "oracle_flattery"}
+    assert {p.name for p in (tmp_path / "figures").iterdir()} == {
+        f"{n}.{e}" for n in names for e in ("png", "pdf")
+    }
+    with Image.open(tmp_path / "figures" / "accuracy_vs_n.png") as image:
+        assert image.convert("RGB").getpixel((0, 0)) == (255, 255, 255)
+    results = pd.read_csv(tmp_path / "results.csv")
+    assert list(results) == list(RESULT_COLUMNS)
+    assert results[list(cells[0])].to_dict("records") == cells
+
+
+def test_the_privacy_figure_plots_what_none_gives_away(tmp_path):
+    cells = [c | {"accuracy": c["L"] / 5} for c in grid(K=4, L=[1, 2, 4], sensitive_share=0.2)]
+    (line,) = figures_of(tmp_path, cells)["accuracy_vs_privacy"].draw().axes[0].lines
+    assert line.get_xdata() == pytest.approx([0.2 / 0.8, 0.2 / 0.6, 1])
+    assert line.get_ydata() == pytest.approx([20, 40, 80])
+
+
+def test_intervals_fit_inside_their_panel(tmp_path):
+    cells = [c | {"accuracy": 0.5 + 0.04 * c["seed"]} for c in grid(n=[100, 200], seed=range(2))]
+    low, high = figures_of(tmp_path, cells)["accuracy_vs_n"].draw().axes[0].get_ylim()
+    assert low < 52 - 25.4 and high > 52 + 25.4
+
+
+def test_users_methods_get_colours_of_their_own(tmp_path):
+    study = load_study([store_cells(tmp_path, grid(method=list("abcdefg")))], "run")
+    comparison = compare(results_frame(study))
+    assert len({style_of(comparison, series)["color"] for series in range(7)}) == 7
+
+
+def test_a_figure_that_cannot_be_drawn_is_named_and_the_rest_is_written(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(page, "_picture", lambda block: 1 / 0)
+    assert report(store_cells(tmp_path, grid())) == 0
+    assert "could not draw accuracy_vs_n: ZeroDivisionError" in capsys.readouterr().err
+    assert "accuracy_vs_n could not be drawn" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_merging_counts_each_cell_once_and_prefers_a_result_to_a_failure(tmp_path, undrawn):
+    first = store_cells(tmp_path / "a", grid(seed=[0, 1], accuracy=0.5) + grid(seed=2, status="diverged"))
+    second = store_cells(tmp_path / "b", grid(seed=1, accuracy=0.5) + grid(seed=2, accuracy=0.8))
+    for folders in ([first, second], [second, first, second]):
+        assert report(*folders, "--out", tmp_path / "both") == 0
+        results = pd.read_csv(tmp_path / "both" / "results.csv").set_index("seed")
+        assert sorted(results["accuracy"].items()) == [(0, 0.5), (1, 0.5), (2, 0.8)]
+        assert "| cl | 60.0 ± 43.0 |" in (tmp_path / "both" / "tables" / "accuracy.md").read_text("utf-8")
+        assert len(json.loads((tmp_path / "both" / "provenance.json").read_bytes())["commands"]) == 2
+
+
+def test_merging_keeps_different_settings_apart(tmp_path, undrawn, capsys):
+    first = store_cells(tmp_path / "a", grid(epochs=5, seed=0, accuracy=0.2))
+    second = store_cells(tmp_path / "b", grid(epochs=9, seed=1, accuracy=0.8))
+    assert report(first, second, "--out", tmp_path / "both") == 0
+    printed = capsys.readouterr().out
+    assert "epochs 5" in printed and "epochs 9" in printed
+    assert printed.split()[-3:] == ["cl", "20.0", "80.0"]
+
+
+def test_failed_missing_and_skipped_cells_show_with_their_reason(tmp_path, undrawn, capsys):
+    cells = grid(method="cl") + grid(method="a", status="diverged", seed=[0, 1]) + grid(L=2, status="missing")
+    store_cells(tmp_path, cells, skipped=[{"K": 2, "L": 3, "reason": "L exceeds K"}])
+    assert main(["status", str(tmp_path)]) == 0
+    assert capsys.readouterr().out == "run: 1 done, 2 failed, 1 missing, 1 skipped\n  2 x diverged\n"
+    assert report(tmp_path) == 0
+    assert list(pd.read_csv(tmp_path / "results.csv")["status"]) == ["ok", "diverged", "diverged", "missing"]
+    rows = {
+        "failed": "| a | 0, 1 | diverged |",
+        "missing": "not computed yet",
+        "skipped": "L = 3 | L exceeds K",
+    }
+    for name, row in rows.items():
+        assert row in (tmp_path / "tables" / f"{name}.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize("status", ["diverged", "missing"])
+def test_a_study_with_no_result_still_gets_a_report(status, tmp_path):
+    assert report(store_cells(tmp_path, grid(L=[1, 2], status=status))) == 0
+    assert "2 cells: 0 done" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_stale_files_go_but_the_users_own_stay(tmp_path, undrawn):
+    report(store_cells(tmp_path, grid(L=[1, 2], method=["cl", "naive"])))
+    kept = [tmp_path / "tables" / "ranks.tex", tmp_path / "figures" / "mine.png"]
+    for path in kept:
+        path.write_text("by hand")
+    assert (tmp_path / "figures" / "accuracy_vs_L.png").exists()
+    report(store_cells(tmp_path, grid()))
+    assert not (tmp_path / "figures" / "accuracy_vs_L.png").exists()
+    assert [path.read_text() for path in kept] == ["by hand"] * 2
+    assert len(pd.read_csv(tmp_path / "results.csv")) == 1
+
+
+def test_provenance_has_the_config_and_hash_but_no_home_folder(tmp_path, undrawn):
+    report(store_cells(tmp_path, grid(data_hash="0123abcd"), config={"data": ["/home/ann/wine.csv"]}))
+    for name in ("provenance.json", "report.html"):
+        written = (tmp_path / name).read_text("utf-8")
+        assert all(fact in written for fact in ("wine.csv", "0123abcd", "a CPU", "abc123"))
+        assert "/home/ann" not in written
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("nowhere", "no such folder: nowhere"),
+        ("file", "file is not a folder"),
+        ("a empty --out both", "empty holds no results"),
+        ("a b", "add --out DIR"),
+        ("a b --out a", "holds a study"),
+        ("a --out file", "cannot write"),
+    ],
+)
+def test_bad_input(words, cause, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name in "ab":
+        store_cells(tmp_path / name, grid())
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "file").touch()
+    assert report(*words.split()) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line
