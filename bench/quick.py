@@ -38,10 +38,18 @@ def command_lines(arguments: Sequence[str]) -> list[list[str]]:
         steps = [step for step in _STEPS if flag in options[step]]
         takes_value = steps and word == flag and not options[steps[0]][flag].is_flag
         given = [word, *islice(words, 1)] if takes_value else [word]
-        for step in steps or ["run"]:
+        for step in steps if steps and not _for_run_alone("=".join(given)) else ["run"]:
             flags[step] += given
     steps = ["run"] if "--dry-run" in arguments else list(_STEPS)
     return [[step, *(configs or ["quick"]), *flags[step]] for step in steps]
+
+
+def _for_run_alone(setting: str) -> bool:
+    """The theory experiment has sizes and φ of its own, and takes one sensitive class."""
+    flag, _, value = setting.partition("=")
+    return flag in ("--n", "--phi") or (
+        flag == "--sensitive" and ("," in value or value.casefold() == "each")
+    )
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -1,0 +1,140 @@
+"""Compare the speed of two commits with asv, or record the history of many.
+
+Exit status: 0 no regression, 1 a regression, 2 a benchmark failed or is missing, or bad input.
+"""
+
+import argparse
+import ast
+import json
+import math
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+# Halfway, as a ratio, between no change and twice as slow.
+FACTOR = 1.4
+_CONFIG = Path("asv.conf.json")
+_PREFIXES = ("time_", "track_", "peakmem_", "mem_")
+
+# For each benchmark, one value a combination of its parameters. None is a failure, and NaN a skip.
+Values = dict[str, list[float | None] | None]
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(prog="tox -e asv --", description=__doc__)
+    parser.add_argument("base", nargs="?", default="HEAD^", help="default: HEAD^")
+    parser.add_argument("head", nargs="?", default="HEAD", help="default: HEAD")
+    parser.add_argument("--history", metavar="RANGE", help="record these commits, and build the site")
+    parser.add_argument("--machine", metavar="NAME", help="the name in the history; default: the CPU's")
+    options = parser.parse_args(arguments)
+    if options.history:
+        machine = _describe_machine(options.machine)
+        status = _asv("run", options.history, "--machine", machine, "--skip-existing-successful", "-e")
+        return 2 if max(status, _asv("publish")) else 0
+    try:
+        base, head = (_git("rev-parse", "--verify", f"{c}^{{commit}}") for c in (options.base, options.head))
+    except subprocess.CalledProcessError:
+        parser.error(f"{options.base} and {options.head} must both name commits")
+    return compare(base, head, _describe_machine(options.machine))
+
+
+def compare(base: str, head: str, machine: str) -> int:
+    status, before, after = _continuous(base, head, machine, [])
+    if absent := unmeasured(_defined_at(base) | _defined_at(head), before, after):
+        return _verdict(2, f"Failed or missing: {', '.join(absent)}")
+    if status == 1:
+        suspects = slower(before, after)
+        print(f"Measuring again, to rule out a noisy moment: {', '.join(suspects)}", flush=True)
+        status, _, _ = _continuous(base, head, machine, suspects)
+    verdicts = {0: "No regression.", 1: f"Regression: worse by more than {FACTOR} times, twice running."}
+    return _verdict(status, verdicts[status]) if status in verdicts else _verdict(2, "asv failed.")
+
+
+def unmeasured(expected: Iterable[str], *results: Values) -> list[str]:
+    """The benchmarks that lack a number in some result. asv alone lets a skipped or deleted one pass."""
+    return sorted(
+        name
+        for name in {*expected, *(name for values in results for name in values)}
+        if any(
+            value is None or math.isnan(value) for values in results for value in values.get(name) or [None]
+        )
+    )
+
+
+def slower(before: Values, after: Values) -> list[str]:
+    return [
+        name
+        for name in after
+        if any(new > FACTOR * old for old, new in zip(before[name], after[name], strict=True))
+    ]
+
+
+def benchmark_names(module: str, source: str) -> set[str]:
+    """As asv names them, without importing the module."""
+    return {
+        f"{module}.{suite.name}.{method.name}"
+        for suite in ast.parse(source).body
+        if isinstance(suite, ast.ClassDef)
+        for method in suite.body
+        if isinstance(method, ast.FunctionDef) and method.name.startswith(_PREFIXES)
+    }
+
+
+def _defined_at(commit: str) -> set[str]:
+    folder = json.loads(_CONFIG.read_bytes())["benchmark_dir"]
+    paths = [
+        path for path in _git("ls-tree", "--name-only", commit, f"{folder}/").split() if path.endswith(".py")
+    ]
+    return {name for p in paths for name in benchmark_names(Path(p).stem, _git("show", f"{commit}:{p}"))}
+
+
+def _continuous(base: str, head: str, machine: str, only: Sequence[str]) -> tuple[int, Values, Values]:
+    """Into a folder of its own, so that it neither reads old results nor touches the committed history."""
+    config = json.loads(_CONFIG.read_bytes())
+    config |= {key: str(Path(config[key]).resolve()) for key in ("repo", "benchmark_dir", "env_dir")}
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, _CONFIG.name)).write_text(json.dumps(config | {"results_dir": folder}))
+        flags = [
+            f"--config={path}",
+            f"--machine={machine}",
+            f"--factor={FACTOR}",
+            "--interleave-rounds",
+            "-e",
+        ]
+        status = _asv("continuous", base, head, *flags, *(f"--bench=^{re.escape(name)}" for name in only))
+        return status, *(_values(Path(folder, machine), commit) for commit in (base, head))
+
+
+def _values(folder: Path, commit: str) -> Values:
+    files = [json.loads(path.read_bytes()) for path in folder.glob(f"{commit[:8]}-*.json")]
+    return {name: row[0] for file in files for name, row in file["results"].items()}
+
+
+def _describe_machine(name: str | None) -> str:
+    """As `asv machine --yes`, which would put the host's name into the history."""
+    from asv.machine import Machine, MachineCollection
+
+    facts = Machine.get_defaults()
+    name = name or "-".join(re.findall(r"[\w.]+", re.sub(r"\(\w+\)", "", facts["cpu"] or facts["arch"])))
+    MachineCollection.save(name, facts | {"machine": name, "os": facts["os"].split()[0]})
+    return name
+
+
+def _verdict(status: int, words: str) -> int:
+    print(words, flush=True)
+    return status
+
+
+def _asv(*words: str) -> int:
+    return subprocess.run([sys.executable, "-m", "asv", *words]).returncode
+
+
+def _git(*words: str) -> str:
+    return subprocess.check_output(["git", *words], encoding="utf-8", stderr=subprocess.DEVNULL).strip()
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,40 @@
+"""How every case is sampled, and on which devices."""
+
+from collections.abc import Callable
+from itertools import accumulate
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+# asv forks after importing this, and `is_available` would start CUDA, which a fork cannot use.
+DEVICES = ["cpu", "cuda"] if torch.cuda.device_count() else ["cpu"]
+
+
+class Sampled:
+    """A sample is one short call, so that most escape a busy machine's interruptions and the median holds.
+
+    asv calls `setup` before every sample: keep it to a cached look-up.
+    """
+
+    number = 1
+    rounds = 2
+    repeat = (15, 40, 0.1)  # the least, the most, and the seconds after which the least will do
+    warmup_time = 0.03
+
+
+def wait_for(device: str) -> None:
+    if device == "cuda":
+        torch.cuda.synchronize()
+
+
+def peak_bytes(work: Callable[[], object], device: str) -> int:
+    """The most that `work` holds in tensors at once. The process's own peak would be nearly all torch."""
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        work()
+        return torch.cuda.max_memory_allocated() - before
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
+        work()
+    events = sorted(profiler.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    return max(accumulate(event.nbytes() for event in events if event.name() == "[memory]"))

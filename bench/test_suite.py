@@ -1,0 +1,48 @@
+"""The asv suite's cases under pytest-benchmark. The tests run each once; --benchmark-enable times them."""
+
+import inspect
+from importlib import import_module
+from itertools import product
+from pathlib import Path
+
+import pytest
+import torch
+
+from bench.suite.measuring import peak_bytes
+
+
+def cases(prefix):
+    for path in sorted((Path(__file__).parent / "suite").glob("[a-z]*.py")):
+        for name, suite in inspect.getmembers(import_module(f"bench.suite.{path.stem}"), inspect.isclass):
+            for method in (method for method in vars(suite) if method.startswith(prefix)):
+                for values in product(*suite.params):
+                    yield pytest.param(suite, method, values, id="-".join(map(str, [name, *values])))
+
+
+def prepared(suite, method, values):
+    instance = suite()
+    if hasattr(instance, "setup"):
+        instance.setup(*values)
+    return getattr(instance, method)
+
+
+@pytest.mark.parametrize(("suite", "method", "values"), list(cases("time_")))
+def test_time(suite, method, values, benchmark):
+    benchmark.group = suite.__name__
+    benchmark(prepared(suite, method, values), *values)
+
+
+@pytest.mark.parametrize(("suite", "method", "values"), list(cases("track_peak_memory")))
+def test_peak_memory_covers_the_gradient(suite, method, values):
+    rows, outputs, *_ = values
+    assert prepared(suite, method, values)(*values) >= 4 * rows * outputs
+
+
+def test_peak_bytes_counts_what_is_held_at_once():
+    def work():
+        kept = torch.empty(1000, dtype=torch.uint8)
+        for size in (3000, 2000):
+            torch.empty(size, dtype=torch.uint8)
+        return kept
+
+    assert peak_bytes(work, "cpu") == 4000
