@@ -10,11 +10,14 @@ if TYPE_CHECKING:
     from cllbench.labels import ConcealedLabels, conceal
     from cllbench.losses.likelihood import likelihood_loss
     from cllbench.losses.risk import concealed_risk
+    from cllbench.nn import ConcealedRisk, LikelihoodLoss
     from cllbench.plugins import register_method, register_model
 
 __all__ = [
     "ConcealedLabelClassifier",
     "ConcealedLabels",
+    "ConcealedRisk",
+    "LikelihoodLoss",
     "certify",
     "conceal",
     "concealed_risk",
@@ -28,6 +31,8 @@ __all__ = [
 _HOMES = {
     "ConcealedLabelClassifier": "classifier",
     "ConcealedLabels": "labels",
+    "ConcealedRisk": "nn",
+    "LikelihoodLoss": "nn",
     "certify": "certificate",
     "conceal": "labels",
     "concealed_risk": "losses.risk",

@@ -5,8 +5,6 @@ from torch import Tensor, nn
 from cllbench.losses.likelihood import likelihood_loss
 from cllbench.losses.risk import concealed_risk
 
-__all__ = ["ConcealedRisk", "LikelihoodLoss"]
-
 
 class ConcealedRisk(nn.Module):
     """`concealed_risk` with its settings fixed. Call it on outputs (n, K+1) and answers (n,)."""

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,17 @@ _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 _CHANNELS = (1, 3, 4)
 _FEATURE_KEYS = ("x", "features", "images", "data")
 _LABEL_KEYS = ("y", "labels", "label", "target")
+# What a damaged archive, or a damaged header of an array in it, can raise.
+ARCHIVE_ERRORS = (
+    zipfile.BadZipFile,
+    zlib.error,
+    OSError,
+    EOFError,
+    ValueError,
+    RuntimeError,
+    SyntaxError,
+    TokenError,
+)
 
 
 def class_name(text: str) -> str:
@@ -85,7 +97,7 @@ def _checked(source: str, features: Any, labels: Any) -> Part:
         raise InputError(f"{source}: {len(features)} rows need one label each, got shape {labels.shape}")
     if features.ndim == 3:
         features = features[:, None]
-    elif features.ndim == 4 and features.shape[1] not in _CHANNELS and features.shape[3] in _CHANNELS:
+    elif features.ndim == 4 and features.shape[3] in _CHANNELS and features.shape[3] < features.shape[1]:
         features = features.transpose(0, 3, 1, 2)
     return features, labels.ravel()
 
@@ -108,9 +120,6 @@ def read_npz(path: Path) -> Dataset:
     except ARCHIVE_ERRORS as error:
         raise InputError(f"{path} is not a readable .npz file: {error}") from None
     return from_parts(path.stem, str(path), parts)
-
-
-ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError)
 
 
 def _member(path: Path, members: dict[str, str], keys: Sequence[str], part: str) -> str:

@@ -132,6 +132,8 @@ def _fetched(name: str, entry: Entry) -> Dataset:
                 return_X_y=True,
                 as_frame=False,
                 parser="pandas",
+                # scikit-learn 1.9 fails on categories that pandas 3.1 reads as numbers, such as digits.
+                read_csv_kwargs={"dtype": None},
                 n_retries=1,
                 delay=0.5,
             )
@@ -141,7 +143,7 @@ def _fetched(name: str, entry: Entry) -> Dataset:
             f"{FOLDER_VARIABLE} to a folder that holds {name}.csv, {name}.npz, {name}.parquet or a folder "
             f"{name} of IDX files or pictures"
         ) from None
-    return from_parts(name, name, [(features, labels)])
+    return from_parts(name, name, [(features, np.strings.strip(labels.astype(str), "'"))])
 
 
 def _as_published(name: str, dataset: Dataset, source: str) -> Dataset:

@@ -12,13 +12,12 @@ from cllbench.data.arrays import coded_labels
 from cllbench.data.loading import dataset_path, load_dataset
 from cllbench.data.numbers import with_decimal_points
 from cllbench.data.paths import labelled_table
-from cllbench.data.tables import Table, some
+from cllbench.data.tables import Table, as_text, some
 from cllbench.errors import InputError, unknown
 from cllbench.labels import check_design, conceal, draw_shown
 from cllbench.messages import say
 from cllbench.survey import sheets
 from cllbench.survey.classes import Classes, key
-from cllbench.text import csv_text
 
 _MOST_SHEET_CELLS = 100_000_000
 
@@ -71,20 +70,24 @@ def conceal_table(
     classes = _split_classes(names, sensitive)
     y = np.array([classes.code(name) for name in names])[labels]
     concealed = conceal(y, K=classes.K, L=L, seed=seed)
-    for heading in [heading for heading, column in frame.items() if _reveals(column, y, classes.K)]:
-        say(f"left out column {heading!r}: it gives the label away")
-        del frame[heading]
+    ids = sheets.id_headings(Table(frame, data), list(frame), None) if frame.shape[1] else []
+    for heading, column in list(frame.items()):
+        if _reveals(column, y, classes.K) or (heading in ids and _grouped_by_class(y[_order(column)])):
+            say(f"left out column {heading!r}: it gives the label away")
+            del frame[heading]
     responses = sheets.response_columns(concealed.shown if keep_shown else None, concealed.answers, classes)
     sheet = pd.concat([frame, responses], axis=1)
     if _grouped_by_class(y):
-        say("the rows were grouped by class, so they are shuffled; remove any id or date that orders them")
+        say("the rows were grouped by class, so they are shuffled; remove any date that keeps their order")
         sheet = sheet.iloc[np.random.default_rng(None if seed is None else [seed, 1]).permutation(len(y))]
+    if not sheet.columns.isin(ids).any():
+        sheet.insert(0, "id", np.arange(1, len(sheet) + 1))
     sheets.write_sheet(out, sheet)
     answered = int(np.sum(concealed.answers < classes.K))
     say(f"wrote {out}: {len(y):,} rows, of which {answered:,} name a label (K = {classes.K}, L = {L}).")
     words = ["cllbench", "fit", str(out), "--sensitive", classes.sensitive]
     if not keep_shown:
-        words += ["--classes", csv_text(pd.DataFrame(columns=classes.labels)).strip(), "--L", str(L)]
+        words += ["--classes", sheets.as_listed(classes.labels), "--L", str(L)]
     say(f"Next: {shlex.join(words)}")
 
 
@@ -98,9 +101,7 @@ def _labelled_rows(data: str, label: str | None) -> tuple[pd.DataFrame, np.ndarr
         return with_decimal_points(table).drop(columns=column).reset_index(drop=True), labels, names
     dataset = load_dataset(data, label)
     limits.require_at_most("cells in the sheet", dataset.features.size, _MOST_SHEET_CELLS)
-    frame = pd.DataFrame(dataset.features).add_prefix("x")
-    frame.insert(0, "id", np.arange(1, len(frame) + 1))
-    return frame, dataset.labels, dataset.classes
+    return pd.DataFrame(dataset.features).add_prefix("x"), dataset.labels, dataset.classes
 
 
 def _split_classes(names: tuple[str, ...], sensitive: str | None) -> Classes:
@@ -124,6 +125,12 @@ def _reveals(column: pd.Series, y: np.ndarray, K: int) -> bool:
         len(values) == size and np.array_equal(codes, pd.factorize(target)[0])
         for size, target in ((K + 1, y), (2, y == K))
     )
+
+
+def _order(column: pd.Series) -> np.ndarray:
+    """The rows by id, with shorter ids first so that 9 comes before 10."""
+    text = as_text(column)
+    return np.lexsort((text.to_numpy(str), text.str.len().to_numpy(int)))
 
 
 def _grouped_by_class(y: np.ndarray) -> bool:

@@ -14,16 +14,17 @@ from cllbench.devices import resolve_device
 from cllbench.errors import InputError, unknown
 from cllbench.identity import derived_seed
 from cllbench.labels import ConcealedLabels
+from cllbench.losses.margins import MARGINS
 from cllbench.methods.objective import Method
 from cllbench.methods.registry import method_named
-from cllbench.methods.softmax import CROSS_ENTROPY
 from cllbench.models.registry import Architecture
 from cllbench.survey.predictor import Layer, Link, Predictor
 from cllbench.training.selection import Judge, best_trial
 from cllbench.training.trainer import Recipe, train_stack
 
+# What "auto" means. bench/survey_classifier.py compares the candidates.
 METHOD_WITH_SHOWN = "likelihood"
-METHOD_WITHOUT_SHOWN = "forward"
+METHOD_WITHOUT_SHOWN = "cl-relu"
 
 _MODELS = ("mlp", "linear")
 _SCALINGS = ("auto", "columns", "shared")
@@ -151,7 +152,7 @@ def _chosen_method(options: Options, labels: ConcealedLabels) -> tuple[Method, s
 
 
 def _link(phi: str) -> Link:
-    return "softmax" if phi == CROSS_ENTROPY else "logistic" if phi == "logistic" else "simplex"
+    return "logistic" if phi == "logistic" else "simplex" if phi in MARGINS else "softmax"
 
 
 def _layers(weights: Mapping[str, torch.Tensor]) -> tuple[Layer, ...]:

@@ -1,6 +1,7 @@
 """The sheet: one row a respondent, with features, the labels shown to them, and their answer."""
 
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -119,6 +120,13 @@ def listed(text: str) -> list[str]:
         for item in row
         if item.strip()
     ]
+
+
+def as_listed(items: Iterable[str]) -> str:
+    """The flag that `listed` reads as `items`."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="").writerow(items)
+    return text.getvalue()
 
 
 def stated_classes(names: str | None, K: int | None, sensitive: str | None) -> Classes | None:

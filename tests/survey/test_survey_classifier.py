@@ -1,0 +1,179 @@
+import pickle
+
+import numpy as np
+import pytest
+import sklearn
+import torch
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+from survey_samples import LABELS, NAMES, SENSITIVE, people
+
+import cllbench
+from cllbench import ConcealedLabelClassifier, certify, conceal
+from cllbench.methods.registry import METHODS
+from cllbench.survey import fitting
+
+FRAME, Y = people(600)
+X = FRAME[["sleep", "pain"]].to_numpy()
+SURVEY = conceal(Y, K=3, L=2, seed=0)
+NEW, NEW_Y = people(1000, seed=1)
+NEW_X = NEW[["sleep", "pain"]].to_numpy()
+
+CANNOT_APPLY = {
+    "check_fit_score_takes_y": "the second argument is called answers, since it is not the true label",
+    "check_n_features_in_after_fitting": "it passes the answers to score as y=",
+    "check_classifiers_classes": "the classes come from K, since the answers never name the sensitive one",
+    "check_classifiers_train": "it expects one column of probabilities for each distinct answer",
+}
+
+
+def quick(K=3, L=2, **options):
+    return ConcealedLabelClassifier(K, L, **{"epochs": 30, "lr": 0.03, "width": 16} | options)
+
+
+# At L = K every answer is the true class, so the checks' ordinary labels are valid answers.
+@parametrize_with_checks([quick(9, 9)], expected_failed_checks=lambda _: CANNOT_APPLY)
+@pytest.mark.filterwarnings("ignore:no row answers")
+def test_scikit_learns_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_what_the_inapplicable_checks_would_have_checked():
+    fitted = quick().fit(X, SURVEY.answers)
+    for method in (fitted.predict, fitted.predict_proba, lambda rows: fitted.score(rows, SURVEY.answers)):
+        with pytest.raises(ValueError, match=r"X has 1 features, but .* is expecting 2"):
+            method(X[:, :1])
+    with pytest.raises(ValueError, match="inconsistent numbers of samples"):
+        quick().fit(X, SURVEY.answers[1:])
+
+
+@pytest.mark.parametrize("model", ["mlp", "linear"])
+@pytest.mark.parametrize("shown", [SURVEY.shown, None])
+def test_it_learns_the_class_that_no_answer_names(model, shown):
+    fitted = quick(model=model, epochs=60).fit(X, SURVEY.answers, shown)
+    assert fitted.method_ == (fitting.METHOD_WITHOUT_SHOWN if shown is None else fitting.METHOD_WITH_SHOWN)
+    predicted, probabilities = fitted.predict(NEW_X), fitted.predict_proba(NEW_X)
+    assert np.mean(predicted == NEW_Y) > 0.9 and np.mean(predicted[NEW_Y == 3] == 3) > 0.8
+    np.testing.assert_array_equal(probabilities.argmax(1), predicted)
+    np.testing.assert_allclose(probabilities.sum(1), 1)
+    assert probabilities.min() >= 0
+
+
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "supervised"])
+def test_the_exported_network_is_the_one_that_was_selected(method, monkeypatch):
+    chosen, best_trial = [], fitting.best_trial
+    monkeypatch.setattr(fitting, "best_trial", lambda trials: chosen.append(best_trial(trials)) or chosen[0])
+    options = fitting.Options(method=method, epochs=3, width=8)
+    features = X.astype(np.float32)
+    predictor = fitting.fit_predictor(features, SURVEY, options, 0).predictor
+    rows = fitting.held_out(len(X), 0.2, 0, "validation")[1]
+    error = certify(predictor.scores(features[rows]).argmax(1), SURVEY[rows]).error
+    assert error == pytest.approx(min(1, chosen[0].validation_error))
+
+
+def test_names_and_numbers_train_the_same_model():
+    numbered = quick().fit(FRAME, SURVEY)
+    answers = np.where(SURVEY.answers == 3, "None of these", NAMES[SURVEY.answers])
+    named = quick(LABELS, sensitive=SENSITIVE).fit(FRAME, answers, [NAMES[:3][row] for row in SURVEY.shown])
+    assert named.classes_.tolist() == NAMES.tolist()
+    np.testing.assert_array_equal(named.predict(NEW), NAMES[numbered.predict(NEW)])
+    np.testing.assert_array_equal(
+        pickle.loads(pickle.dumps(named)).predict_proba(NEW), numbered.predict_proba(NEW)
+    )
+
+
+def test_tensors_and_the_units_of_a_column_change_nothing():
+    expected = quick().fit(X, SURVEY).predict_proba(NEW_X)
+    fitted = quick().fit(
+        torch.tensor(X * [1024, 1]), torch.tensor(SURVEY.answers), torch.tensor(SURVEY.shown)
+    )
+    np.testing.assert_allclose(fitted.predict_proba(NEW_X * [1024, 1]), expected, atol=1e-5)
+
+
+def test_one_hot_columns_do_not_pass_for_pixels():
+    random = np.random.default_rng(0)
+    assert fitting.share_a_range(random.integers(0, 17, (500, 8)) / 16)
+    assert not fitting.share_a_range(np.c_[random.integers(0, 2, (500, 8)), random.random(500) / 1000])
+
+
+def test_non_responses_ids_and_answers_are_left_out():
+    answers = np.where(np.arange(600) < 50, np.nan, SURVEY.answers)
+    with pytest.warns(UserWarning) as caught:
+        fitted = quick().fit(FRAME.assign(id=range(600), answer=answers), answers, SURVEY.shown)
+    assert len(caught) == 3
+    expected = quick().fit(FRAME[50:], SURVEY[50:]).predict_proba(NEW)
+    np.testing.assert_array_equal(fitted.predict_proba(NEW.assign(id=0, answer=0)), expected)
+
+
+@pytest.mark.parametrize("with_shown", [True, False])
+def test_score_is_unbiased_for_the_true_accuracy(with_shown):
+    fitted = quick(epochs=1).fit(X, SURVEY)
+    # Every row meets each of the three possible sets once, so the mean is the exact expectation.
+    shown, y = np.repeat(~np.eye(3, dtype=bool), len(NEW_Y), axis=0), np.tile(NEW_Y, 3)
+    answers = np.where(np.pad(shown, ((0, 0), (0, 1)))[np.arange(len(y)), y], y, 3)
+    accuracy = np.mean(fitted.predict(NEW_X) == NEW_Y)
+    assert accuracy < 0.95
+    assert fitted.score(np.tile(NEW_X, (3, 1)), answers, shown if with_shown else None) == pytest.approx(
+        accuracy
+    )
+
+
+@pytest.mark.parametrize("routing", [True, False])
+def test_a_grid_search_over_a_pipeline_gives_each_fold_its_shown_sets(routing):
+    pipeline, folds = make_pipeline(StandardScaler(), quick()), KFold(2)
+    search = GridSearchCV(
+        pipeline, {"concealedlabelclassifier__epochs": [1, 30]}, cv=folds, error_score="raise"
+    )
+    with sklearn.config_context(enable_metadata_routing=routing):
+        search.fit(
+            X, SURVEY.answers, **{"shown" if routing else "concealedlabelclassifier__shown": SURVEY.shown}
+        )
+    train, test = next(folds.split(X))
+    scaler = StandardScaler().fit(X[train])
+    by_hand = clone(quick(epochs=1)).fit(scaler.transform(X[train]), SURVEY[train])
+    score = by_hand.score(
+        scaler.transform(X[test]), SURVEY.answers[test], SURVEY.shown[test] if routing else None
+    )
+    assert search.cv_results_["split0_test_score"][0] == score
+    assert search.best_estimator_[-1].method_ == fitting.METHOD_WITH_SHOWN
+    assert np.mean(search.predict(NEW_X) == NEW_Y) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("options", "arguments", "message"),
+    [
+        ({"L": 4}, [SURVEY.answers], "L must be a whole number in 1..K"),
+        ({"L": 1}, [SURVEY], "has K=3 and L=1"),
+        ({}, [SURVEY.answers + 1], r"answers must be whole numbers in 0\.\.3"),
+        ({}, [SURVEY.answers, SURVEY.shown[::-1]], r"row \d+: the answer '\d' was not shown"),
+        ({}, [SURVEY.answers, SURVEY.shown[:, :2]], r"shown must have shape \(n, K\)"),
+        ({"method": "likelihood"}, [SURVEY.answers], "needs the shown sets"),
+        ({"method": "cl", "phi": "sqare"}, [SURVEY.answers], "Did you mean 'square'"),
+        ({"K": ["a", "none", "c"]}, [SURVEY.answers], "the class 'none'"),
+        ({"lr": -1}, [SURVEY.answers], "lr must be"),
+    ],
+)
+def test_bad_input_raises_a_value_error(options, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        quick(**options).fit(X, *arguments)
+
+
+def test_the_modules_are_the_functions():
+    outputs = torch.randn(600, 4, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    answers, shown = torch.tensor(SURVEY.answers), torch.tensor(SURVEY.shown)
+    settings = {"L": 2, "phi": "logistic", "correction": "abs"}
+    for module, function in (
+        (
+            cllbench.ConcealedRisk(**settings)(outputs, answers),
+            cllbench.concealed_risk(outputs, answers, **settings),
+        ),
+        (
+            cllbench.LikelihoodLoss()(outputs, answers, shown),
+            cllbench.likelihood_loss(outputs, answers, shown),
+        ),
+    ):
+        assert module == function
+        assert torch.equal(*(torch.autograd.grad(loss, outputs)[0] for loss in (module, function)))
