@@ -40,7 +40,7 @@ class Family:
         return self.nets.correlate(signs, Schedule(self.steps), generator)
 
     def estimates(self, signs: np.ndarray, copies: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-        """`suprema` less a term of mean 0 that moves with them, which leaves a fifth of their noise.
+        """`suprema` less a term of mean 0 that moves with them, and so takes away most of their noise.
 
         The linear supremum s has E s² = U², with U its upper bound. So s − (s² − U²)/2U has the mean of s,
         and it never exceeds U.

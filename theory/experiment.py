@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -12,6 +12,7 @@ import torch
 
 from cllbench.data.sources import Source, open_source
 from cllbench.devices import hardware_name, resolve_device
+from cllbench.errors import describe
 from cllbench.grid.provenance import provenance
 from cllbench.grid.store import Plan, Record, Store
 from cllbench.identity import derived_seed
@@ -64,8 +65,8 @@ def finished_experiment(config: TheoryConfig, folder: Path) -> Iterator[int]:
         settings |= {axis: [value or "all" for value in settings[axis]] for axis in ("K", "n")}
         store.save_plan(Plan(settings, provenance(hardware_name(device)), points, skipped))
         _list_reasons("skipped", Counter(point["reason"] for point in skipped))
-        stored = store.records()
-        missing = [point for point in points if stored.get(point["key"], {}).get("status") != "ok"]
+        finished = store.finished()
+        missing = [point for point in points if point["key"] not in finished]
         say(f"theory: {len(points):,} grid points, {len(points) - len(missing):,} of them already stored")
         statuses: Counter[str] = Counter()
         for record in _measured(missing, sources, config.seed, device):
@@ -87,13 +88,11 @@ def _measured(
             population = build_population(*sources[digest].population(K, sensitive), K)
             bench = Bench(population, derived_seed(digest, sensitive, seed), device)
             for done, point in group:
-                share = 1 / point["repeats"]
+                tick = partial(progress.advance, task, 1 / point["repeats"])
                 try:
-                    found = {"status": "ok"} | bench.measure(
-                        point, lambda share=share: progress.advance(task, share)
-                    )
+                    found = {"status": "ok"} | bench.measure(point, tick)
                 except Exception as error:  # one point must not cost the grid its others
-                    found = {"status": f"failed: {type(error).__name__}: {error}"}
+                    found = {"status": f"failed: {describe(error)}"}
                 progress.update(task, completed=done + 1)
                 yield point | found
 

@@ -78,6 +78,6 @@ class Nets:
 def _weighted_risk(targets: Tensor, weights: Tensor, margin: Margin) -> Objective:
     def objective(outputs: Tensor) -> tuple[Tensor, Tensor]:
         parts, derivatives = risk_parts(outputs, targets, weights, margin)
-        return parts.sum((1, 2)), risk_gradient(derivatives, targets, weights, margin)
+        return parts.sum((1, 2)), risk_gradient(derivatives, targets, weights)
 
     return objective

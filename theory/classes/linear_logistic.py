@@ -14,8 +14,8 @@ _FINEST_GAP = 1e-15
 
 
 def tolerance(n: int) -> float:
-    """The duality gap to reach: far under the error, which is of the order of 1/n."""
-    return float(np.clip(1e-3 / n, _FINEST_GAP, 1e-7))
+    """The duality gap to reach. The error is of the order of 1/n, and moves with the root of the gap."""
+    return float(np.clip(1e-6 / n, _FINEST_GAP, 1e-10))
 
 
 class LinearLogistic(Problem):

@@ -10,8 +10,9 @@ from theory.sampling import Sampler, true_weights
 _RESTARTS = 2
 _SEARCH = Schedule(steps=800, first=0.3, last=0.1, momentum=0.5)
 _POLISH = Schedule(steps=300, first=0.1, last=1e-3, momentum=0.8)
-_FIT = Schedule(steps=50, first=0.3, last=1e-2, momentum=0.5)
-_FINEST_ERROR = 1e-5
+_FIT = Schedule(steps=80, first=0.3, last=2e-3, momentum=0.5)
+# With a kinked φ, a fit from the best net can miss errors under this size that a longer one finds.
+_FINEST_ERROR = 3e-4
 
 
 class Mlp(Problem):

@@ -1,5 +1,7 @@
 """What makes the bounds as large as they are: slack, terms, complexity and Lemma 4's deviations."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -68,7 +70,7 @@ def bound_terms(measured: Measured, setting: int) -> Figure:
     places, left = np.arange(len(rows)), np.zeros(len(rows))
     for term, colour, hatch in zip(TERMS, _TERM_COLOURS, _TERM_HATCHES, strict=True):
         label = term.removeprefix("term_").replace("_", ", ")
-        look = {"color": colour, "hatch": hatch, "edgecolor": "0.25", "linewidth": 0.4}
+        look: dict[str, Any] = {"color": colour, "hatch": hatch, "edgecolor": "0.25", "linewidth": 0.4}
         axes.barh(places, shares[term], left=left, height=0.72, label=label, **look)
         left += shares[term].to_numpy()
     axes.set_yticks(places, [f"K = {K}, L = {L}" for K, L in zip(rows["K"], rows["L"], strict=True)])

@@ -17,7 +17,7 @@ from theory.report.rates import slope
 MOST_PANELS = 9
 _HEIGHT = 3.3
 # In shares of the figure. The labels stand to the right of it.
-_PLOT = (0.145, 0.115, 0.555, 0.795)
+_PLOT = (0.155, 0.115, 0.535, 0.795)
 _LABEL_SIZE = 6.3
 _LABEL_HEIGHT = 0.088  # two lines, as a share of the plot
 # Text needs darker ink than these lines have.
@@ -40,6 +40,7 @@ def bound_vs_gap(measured: Measured, setting: int) -> Figure:
     figure.text(0.5, 0.955, marks.title(design), ha="center", va="center")
     axes.set(xlabel="training rows n", ylabel=_error_label(rows))
     _name_the_shade(axes, rows["largest_error"].iloc[0])
+    _mark_the_ratio(axes, rows[rows["method"] == "cl"])
     _label_ends(axes, curves)
     return figure
 
@@ -65,7 +66,7 @@ def _curves(rows: pd.DataFrame) -> list[Curve]:
     bounds = [
         ("Thm 5 printed, sum", "theorem5_sum", marks.PRINTED_SUM),
         ("Thm 5 printed, mean", "theorem5", marks.PRINTED),
-        ("same, fed estimates", "theorem5_estimated", marks.PRINTED_ESTIMATED),
+        ("Thm 5 on estimates", "theorem5_estimated", marks.PRINTED_ESTIMATED),
         ("Thm 5 repaired", "theorem5_repaired", marks.REPAIRED),
         ("fast-rate bound", "fast_rate", marks.FAST_RATE),
         ("prediction for cl", "predicted", marks.PREDICTED),
@@ -85,7 +86,7 @@ def _draw(axes: Axes, rows: pd.DataFrame, every: pd.DataFrame | None = None) -> 
     marks.log_axes(axes, every["n"])
     curves = _curves(rows)
     for curve in curves:
-        alone = {"marker": "_", "markersize": 9} if curve.values.count() == 1 else {}
+        alone: dict[str, Any] = {"marker": "_", "markersize": 9} if curve.values.count() == 1 else {}
         axes.plot(curve.n, curve.values, label=curve.label, **(alone | curve.style))
     heights = np.log10(pd.concat([curve.values for curve in _curves(every)]))
     margin = 0.04 * max(heights.max() - heights.min(), 3)
@@ -101,8 +102,21 @@ def _error_label(rows: pd.DataFrame) -> str:
 
 def _name_the_shade(axes: Axes, ceiling: float) -> None:
     if ceiling > 0 and _share_of_height(axes, ceiling) < 0.93:
-        place = {"ha": "right", "va": "top", "transform": axes.transAxes}
+        place: dict[str, Any] = {"ha": "right", "va": "top", "transform": axes.transAxes}
         axes.text(0.985, 0.985, "vacuous: no error is so large", size=6, style="italic", color="0.3", **place)
+
+
+def _mark_the_ratio(axes: Axes, cl: pd.DataFrame) -> None:
+    """An arrow from cl's error up to the printed bound, at the middle n, where there is room for one."""
+    known = cl[resolved(cl, "error_mean").notna() & cl["theorem5"].notna()]
+    if known.empty:
+        return
+    n, error, bound = known.iloc[len(known) // 2][["n", "error_mean", "theorem5"]]
+    if _share_of_height(axes, bound) - _share_of_height(axes, error) > 0.25:
+        arrow = {"arrowstyle": "<->", "color": "0.2", "linewidth": 0.6, "mutation_scale": 6, "shrinkB": 1}
+        axes.annotate("", (n, bound), (n, error), arrowprops=arrow)
+        text, height = f"× {marks.number(float(f'{bound / error:.2g}'))}", error**0.6 * bound**0.4
+        axes.annotate(text, (n, height), (2.5, 0), textcoords="offset points", va="center", size=_LABEL_SIZE)
 
 
 def _label_ends(axes: Axes, curves: list[Curve]) -> None:

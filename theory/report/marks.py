@@ -11,10 +11,10 @@ from matplotlib.ticker import LogLocator, NullLocator
 from cllbench.report.formatting import ABSENT
 from cllbench.report.style import figure_text
 
-# Bounds are lines without markers, and measurements have markers. No two differ by colour alone.
-PRINTED = {"color": "black", "linestyle": "-", "linewidth": 1.3}
+# Bounds are thin lines, what only resembles one is a pale band, and measurements have markers.
+PRINTED = {"color": "black", "linestyle": "-", "linewidth": 1.0}
 PRINTED_SUM = {"color": "0.45", "linestyle": (0, (5, 2)), "linewidth": 0.9}
-PRINTED_ESTIMATED = {"color": "0.6", "linestyle": (0, (1, 1.6)), "linewidth": 1.5}
+PRINTED_ESTIMATED = {"color": "0.72", "linestyle": "-", "linewidth": 3.0, "zorder": 1.9}
 REPAIRED = {"color": "#7b3fa0", "linestyle": (0, (5, 1.5, 1, 1.5)), "linewidth": 1.1}
 FAST_RATE = {"color": "#00875a", "linestyle": (0, (2.5, 1.2)), "linewidth": 1.2}
 PREDICTED = {"color": "#56b4e9", "linestyle": "-", "linewidth": 3.2, "alpha": 0.45}
@@ -27,7 +27,7 @@ def number(value: float) -> str:
     """Three digits."""
     if math.isnan(value):
         return ABSENT
-    if value == 0 or 1e-3 <= abs(value) < 99_950:
+    if value == 0 or 1e-3 <= abs(value) < 999_500:
         return f"{float(f'{value:.3g}'):,g}".replace("-", "−")
     mantissa, exponent = f"{value:.2e}".split("e")
     return f"{mantissa}e{int(exponent)}".replace("-", "−")

@@ -14,13 +14,20 @@ from theory.report.trained_nets import trained_section
 from theory.report.verdicts import slack, verdict_rows
 
 _MOST_SETTINGS = 12
+_READING = (
+    "Theorem 3 is an identity between expectations, and it is true. Its rows ask whether an estimator is "
+    "centred on the risk, and the group means of cl-released are not. The paper proves Theorem 5 for the "
+    "minimiser of those means; its rows for cl try the same bound on the unbiased P + N."
+)
 
 
 def theory_sections(study: Study, run: Study | None) -> list[Section]:
     measured, sections = Measured(study), []
     if measured.settings:
         table, summary = text_tables.verdict_tables(verdict_rows(measured.checks))
-        verdicts = Section("The paper's claims", [table, text_tables.identity_table(measured, 0)], summary)
+        verdicts = Section(
+            "The paper's claims", [_READING, table, text_tables.identity_table(measured, 0)], summary
+        )
         sections += [_errors(measured), verdicts, _anatomy(measured)]
     if run:
         sections.append(trained_section(run, study.records[0]["delta"]))
@@ -62,7 +69,7 @@ def _gap_caption(measured: Measured, setting: int) -> str:
     first = measured.settings[setting]
     explained = (
         " Mean and sum are two readings of a vector class's complexity, over its outputs. Every bound is "
-        "fed the proved upper bound on the complexity, but for the dotted one, which is fed estimates and "
+        "fed the proved upper bound on the complexity, but for the grey band, which is fed estimates and "
         f"so is no bound. Slopes are fitted from n = {size(LARGE_N)} on where the grid allows."
     )
     return (

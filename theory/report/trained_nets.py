@@ -1,6 +1,7 @@
 """Theorem 5 at the norms that trained models ended with, beside their gap between training and test risk."""
 
 import math
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -100,7 +101,11 @@ def _picture(rows: pd.DataFrame) -> Picture:
     for method, own in list(rows.groupby("method", sort=False))[:_MOST_METHODS]:
         label = f"{figure_text(str(method)[:24])} ({marks.signed(rank_correlation(own, 'bound'))})"
         dots = own.iloc[:: math.ceil(len(rows) / _MOST_DOTS)]
-        style = series_style(method) | {"linestyle": "", "markersize": 2.6, "markeredgewidth": 0.5}
+        style: dict[str, Any] = series_style(method) | {
+            "linestyle": "",
+            "markersize": 2.6,
+            "markeredgewidth": 0.5,
+        }
         axes.plot(dots["bound"], dots["gap"], label=label, alpha=0.8, **style)
     marks.decade_ticks(axes)
     axes.tick_params(axis="x", which="minor", labelbottom=False)

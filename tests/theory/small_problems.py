@@ -1,0 +1,58 @@
+"""Populations and plain references that the theory's tests share."""
+
+from functools import cache
+
+import numpy as np
+import torch
+
+from cllbench.data.sources import open_source
+from theory.experiment import Bench
+from theory.population import build_population
+
+CPU = torch.device("cpu")
+PHI = {
+    "square": lambda z: (1 - z) ** 2,
+    "logistic": lambda z: np.logaddexp(0, -z),
+    "hinge": lambda z: np.maximum(0, 1 - z),
+    "sigmoid": lambda z: 1 / (1 + np.exp(z)),
+}
+
+
+def small_bench(rows=12, features=2, K=2):
+    y = np.arange(rows) % (K + 1)
+    x = np.random.default_rng(0).normal(size=(rows, features)) + y[:, None]
+    return Bench(build_population(x, y, K), 0, CPU)
+
+
+@cache
+def digits_bench():
+    return Bench(build_population(*open_source("digits").population(9, "9"), 9), 0, CPU)
+
+
+@cache
+def digits_point(L, n, name="linear", B=5.0, repeats=100):
+    point = {"class": name, "B": B, "phi": "square", "L": L, "n": n, "repeats": repeats, "delta": 0.05}
+    return digits_bench().measure(point)
+
+
+def check_of(record, claim, **which):
+    (found,) = (c for c in record["checks"] if c["claim"] == claim and which.items() <= c.items())
+    return found | {"delta": 0.05}
+
+
+def loss(outputs, labels, phi):
+    """The one-vs-rest loss of each row, from its definition."""
+    signs = np.where(np.arange(outputs.shape[-1]) == np.asarray(labels)[..., None], 1, -1)
+    return PHI[phi](signs * outputs).mean(-1)
+
+
+def objective(outputs, y, sample, method, phi):
+    """P + N or the group means, written out on the drawn rows. `outputs` has a row for each of `y`."""
+    K, rho = outputs.shape[1] - 1, sample.rho
+    answered, none = (np.repeat(np.arange(len(y)), counts) for counts in (sample.answered, sample.none))
+    own, as_cl = loss(outputs, y, phi), loss(outputs, K, phi)
+    if method == "cl":
+        total = (rho * own + (1 - rho) * as_cl)[answered].sum() + as_cl[none].sum()
+        return total / (len(answered) + len(none))
+    every = np.concatenate([answered, none])
+    return rho * own[answered].mean() + rho * as_cl[none].mean() - (rho - 1) * as_cl[every].mean()
