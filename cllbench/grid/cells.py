@@ -89,7 +89,7 @@ def _points(config: RunConfig, source: Source) -> Iterator[tuple[Record, str | N
     for sensitive, prior, K in product(_sensitive_classes(config, source), dict.fromkeys(config.prior), Ks):
         problem = Problem(K, sensitive, prior)
         posed = {"data": source.name, "sensitive": sensitive, "prior": prior, "K": K}
-        if K > source.most_K:
+        if source.most_K < K:
             yield posed, f"K = {K}, but {source.name} has only {source.most_K} insensitive classes"
             continue
         if not (most_rows := source.most_rows(problem)):

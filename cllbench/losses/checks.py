@@ -7,8 +7,12 @@ from cllbench.errors import InputError
 
 
 def is_traced() -> bool:
-    """Whether torch.compile or a torch.func transform is running, where values cannot be read."""
-    return torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+    """Whether torch.compile, a torch.func transform or forward-mode differentiation is running."""
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+    )
 
 
 def checked_inputs(outputs: Tensor, answers: object) -> tuple[Tensor, Tensor]:
@@ -32,7 +36,7 @@ def checked_inputs(outputs: Tensor, answers: object) -> tuple[Tensor, Tensor]:
 
 def can_read(values: Tensor) -> bool:
     """Whether looking at values is free: on a GPU it would wait for the device."""
-    return values.is_cpu and not is_traced()
+    return values.is_cpu and not is_traced() and not isinstance(values, torch._subclasses.FakeTensor)
 
 
 def check_answer_range(answers: Tensor, K: int) -> None:

@@ -4,6 +4,7 @@
 charges and the one that N charges, and the weight of each, already divided by K+1.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -28,24 +29,34 @@ ABS = Correction(-1, 1, -1)
 class Derivatives(NamedTuple):
     """What the forward pass leaves for `risk_gradient`, which overwrites `rest`."""
 
-    rest: Tensor
+    rest: Tensor  # times `rest_scale`, it is the derivative
+    rest_scale: float
     swap: Tensor | float
 
 
 def risk_parts(
-    outputs: Tensor, targets: Tensor, weights: Tensor, margin: Margin
+    outputs: Tensor, targets: Tensor, weights: Tensor, margin: Margin, row_weight: float = 1.0
 ) -> tuple[Tensor, Derivatives]:
-    """P and N as (..., 2, 1), outside autograd."""
-    rest, rest_derivative = margin.rest(outputs)
+    """P and N as (..., 2, 1), outside autograd. `row_weight` is a guess at what `risk_gradient` will get."""
+    rest, rest_derivative, rest_scale = margin.rest(outputs, row_weight)
     swap, swap_derivative = margin.swap(outputs.gather(-2, targets))
     parts = swap.add_(rest).mul_(weights).sum(-1, keepdim=True)
-    return parts, Derivatives(rest_derivative, swap_derivative)
+    return parts, Derivatives(rest_derivative, rest_scale, swap_derivative)
 
 
-def risk_gradient(derivatives: Derivatives, targets: Tensor, weights: Tensor, margin: Margin) -> Tensor:
-    """The gradient of P + N in the outputs. For other slopes, scale `weights` by them."""
-    row_weights = weights.sum(-2, keepdim=True).mul_(margin.rest_scale)
-    return derivatives.rest.mul_(row_weights).scatter_add_(-2, targets, weights * derivatives.swap)
+def risk_gradient(
+    derivatives: Derivatives, targets: Tensor, weights: Tensor, row_weight: float | None = None
+) -> Tensor:
+    """The gradient of P + N in the outputs. For other slopes, scale `weights` by them.
+
+    Give `row_weight` if each row's two weights add up to it: that can save a pass over the outputs.
+    """
+    gradient, scale, swap = derivatives
+    if row_weight is None:
+        gradient.mul_(weights.sum(-2, keepdim=True).mul_(scale))
+    elif not math.isclose(row_weight * scale, 1, rel_tol=1e-15):
+        gradient.mul_(row_weight * scale)
+    return gradient.scatter_add_(-2, targets, weights * swap)
 
 
 def differentiable_parts(outputs: Tensor, targets: Tensor, weights: Tensor, margin: Margin) -> Tensor:

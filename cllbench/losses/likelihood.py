@@ -1,13 +1,14 @@
 """Losses of the form −ln Σ_j w_j·softmax(f)_j, with the weights given as logarithms."""
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from cllbench.errors import InputError
 from cllbench.losses.checks import can_read, check_answer_range, checked_inputs, is_traced
+from cllbench.losses.closed_form import ClosedForm, Gradient
 
 # e^-60 is far below rounding, and stopping there keeps exp off its slow path for denormal results.
 _LOWEST_EXPONENT = -60.0
@@ -36,10 +37,8 @@ def likelihood_loss(outputs: Tensor, answers: Tensor, shown: Tensor) -> Tensor:
         raise InputError(f"shown must have shape (n, K) = ({n}, {K}), got {tuple(shown.shape)}")
     if can_read(answers):
         _check_values(answers, shown, K)
-    log_weights = log_candidates(answers, shown.bool(), outputs.dtype)
-    if is_traced():
-        return _differentiable_loss(outputs, log_weights)
-    return _Likelihood.apply(outputs, log_weights)
+    loss = _Likelihood(answers, shown.bool())
+    return loss.differentiable(outputs) if is_traced() else ClosedForm.apply(outputs, loss)
 
 
 def log_candidates(answers: Tensor, shown: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -76,21 +75,15 @@ def _check_values(answers: Tensor, shown: Tensor, K: int) -> None:
         raise InputError(f"row {row} answers {int(answers[row])}, which is not in its shown set")
 
 
-def _differentiable_loss(outputs: Tensor, log_weights: Tensor) -> Tensor:
-    return (outputs.logsumexp(1) - (outputs + log_weights).logsumexp(1)).mean()
+class _Likelihood(NamedTuple):
+    answers: Tensor
+    shown: Tensor
 
+    def differentiable(self, outputs: Tensor) -> Tensor:
+        weighted = outputs + log_candidates(self.answers, self.shown, outputs.dtype)
+        return (outputs.logsumexp(1) - weighted.logsumexp(1)).mean()
 
-class _Likelihood(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, outputs: Tensor, log_weights: Tensor) -> Tensor:
-        losses, ctx.gradient = weighted_likelihood(outputs.mT, log_weights.mT)
-        ctx.save_for_backward(outputs, log_weights)
-        return losses.mean()
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> Any:
-        gradient, ctx.gradient = ctx.gradient, None
-        # The closed form spends its buffer and leaves no graph, so later and higher derivatives use autograd.
-        if gradient is None or torch.is_grad_enabled():
-            return torch.func.grad(_differentiable_loss)(*ctx.saved_tensors) * upstream, None
-        return gradient.mul_(upstream / gradient.shape[1]).mT, None
+    def closed_form(self, outputs: Tensor) -> tuple[Tensor, Gradient]:
+        log_weights = log_candidates(self.answers, self.shown, outputs.dtype)
+        losses, gradient = weighted_likelihood(outputs.mT, log_weights.mT)
+        return losses.mean(), lambda upstream: gradient.mul_(upstream / len(outputs)).mT

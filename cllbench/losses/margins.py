@@ -17,11 +17,12 @@ class Margin:
         """φ(z), differentiable by autograd."""
         raise NotImplementedError
 
-    def rest(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        """Σ_j φ(−f_j) over axis -2, kept, and a fresh tensor of its derivatives over `rest_scale`."""
-        raise NotImplementedError
+    def rest(self, outputs: Tensor, weight: float) -> tuple[Tensor, Tensor, float]:
+        """Σ_j φ(−f_j) over axis -2, kept; then its derivatives, as a fresh tensor and a factor on it.
 
-    rest_scale = 1.0
+        Where it costs nothing, the tensor is `weight` times the derivatives.
+        """
+        raise NotImplementedError
 
     def swap(self, z: Tensor) -> tuple[Tensor, Tensor | float]:
         """φ(z) − φ(−z), and its derivative."""
@@ -37,17 +38,17 @@ class Margin:
 
 
 class Square(Margin):
-    rest_scale = 2.0
-
     def phi(self, z: Tensor) -> Tensor:
         return (1 - z).square()
 
-    def rest(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        shifted = outputs + 1
+    def rest(self, outputs: Tensor, weight: float) -> tuple[Tensor, Tensor, float]:
         # The norm needs no temporary, but is only fast along contiguous memory.
         if outputs.stride(-2) < outputs.stride(-1):
-            return torch.linalg.vector_norm(shifted, dim=-2, keepdim=True).square_(), shifted
-        return (shifted * shifted).sum(-2, keepdim=True), shifted
+            slopes = torch.rsub(outputs, 2 * weight, alpha=-2 * weight)
+            norms = torch.linalg.vector_norm(slopes, dim=-2, keepdim=True)
+            return norms.mul_(0.5 / weight).square_(), slopes, 1 / weight
+        shifted = outputs + 1
+        return (shifted * shifted).sum(-2, keepdim=True), shifted, 2.0
 
     def swap(self, z: Tensor) -> tuple[Tensor, float]:
         return z * -4.0, -4.0
@@ -60,11 +61,11 @@ class Logistic(Margin):
     def phi(self, z: Tensor) -> Tensor:
         return -torch.nn.functional.logsigmoid(z)
 
-    def rest(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+    def rest(self, outputs: Tensor, weight: float) -> tuple[Tensor, Tensor, float]:
         work = outputs.abs().neg_().exp_().log1p_()
         total = work.sum(-2, keepdim=True)
         total += torch.clamp(outputs, min=0, out=work).sum(-2, keepdim=True)
-        return total, _sigmoid(outputs, work)
+        return total, _sigmoid(outputs, work), 1.0
 
     def swap(self, z: Tensor) -> tuple[Tensor, float]:
         return -z, -1.0
@@ -77,9 +78,9 @@ class Hinge(Margin):
     def phi(self, z: Tensor) -> Tensor:
         return (1 - z).relu()
 
-    def rest(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+    def rest(self, outputs: Tensor, weight: float) -> tuple[Tensor, Tensor, float]:
         charges = (outputs + 1).relu_()
-        return charges.sum(-2, keepdim=True), charges.sign_()
+        return charges.sum(-2, keepdim=True), charges.sign_(), 1.0
 
     def swap(self, z: Tensor) -> tuple[Tensor, Tensor]:
         own, rest = (1 - z).relu_(), (1 + z).relu_()
@@ -90,14 +91,12 @@ class Hinge(Margin):
 
 
 class Sigmoid(Margin):
-    rest_scale = -1.0
-
     def phi(self, z: Tensor) -> Tensor:
         return torch.sigmoid(-z)
 
-    def rest(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+    def rest(self, outputs: Tensor, weight: float) -> tuple[Tensor, Tensor, float]:
         charges = _sigmoid(outputs, torch.empty_like(outputs))
-        return charges.sum(-2, keepdim=True), charges.sub_(0.5).square_().sub_(0.25)
+        return charges.sum(-2, keepdim=True), charges.sub_(0.5).square_().sub_(0.25), -1.0
 
     def swap(self, z: Tensor) -> tuple[Tensor, Tensor]:
         gap = (z * -0.5).tanh_()

@@ -1,6 +1,6 @@
 """`concealed_risk`: the paper's unbiased estimator, on the shared kernel."""
 
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,6 +9,7 @@ from cllbench.errors import unknown
 from cllbench.labels import check_design
 from cllbench.losses import kernel
 from cllbench.losses.checks import can_read, check_answer_range, checked_inputs, is_traced
+from cllbench.losses.closed_form import ClosedForm, Gradient
 from cllbench.losses.margins import Margin, margin_named
 from cllbench.losses.weights import unbiased
 
@@ -42,42 +43,41 @@ def concealed_risk(
     check_design(K, L)
     if can_read(answers):
         check_answer_range(answers, K)
-    targets = torch.stack([answers, torch.full_like(answers, K)])
-    weights = torch.stack(unbiased((answers != K).to(outputs.dtype), K / L)) / (K + 1)
-    if is_traced():
-        return _differentiable_risk(outputs, targets, weights, margin, _SLOPES[correction])
-    return _Risk.apply(outputs, targets, weights, margin, _SLOPES[correction])
+    risk = _Risk(answers, K / L, margin, _SLOPES[correction])
+    return risk.differentiable(outputs) if is_traced() else ClosedForm.apply(outputs, risk)
 
 
-def _differentiable_risk(
-    outputs: Tensor, targets: Tensor, weights: Tensor, margin: Margin, slope: float
-) -> Tensor:
-    P, N = kernel.differentiable_parts(outputs.mT, targets, weights, margin)[:, 0]
-    return P + torch.where(N < 0, slope * N, N)
+class _Risk(NamedTuple):
+    answers: Tensor
+    rho: float
+    margin: Margin
+    negative_slope: float
 
+    def differentiable(self, outputs: Tensor) -> Tensor:
+        P, N = kernel.differentiable_parts(outputs.mT, *self._charges(outputs), self.margin)[:, 0]
+        return P + torch.where(N < 0, self.negative_slope * N, N)
 
-class _Risk(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, outputs: Tensor, targets: Tensor, weights: Tensor, margin: Margin, slope: float
-    ) -> Tensor:
-        parts, ctx.derivatives = kernel.risk_parts(outputs.mT, targets, weights, margin)
-        slopes = torch.ones_like(parts)
-        slopes[1].masked_fill_(parts[1] < 0, slope)
-        ctx.save_for_backward(outputs)
-        ctx.arguments, ctx.slopes = (targets, weights, margin, slope), slopes
-        return (parts * slopes).sum()
+    def closed_form(self, outputs: Tensor) -> tuple[Tensor, Gradient]:
+        targets, weights = self._charges(outputs)
+        # A row's two weights add up to the same number in every row.
+        row_weight = 1 / outputs.numel()
+        parts, derivatives = kernel.risk_parts(outputs.mT, targets, weights, self.margin, row_weight)
+        slopes = None
+        if self.negative_slope != 1 and not (can_read(parts) and parts[1].item() >= 0):
+            slopes = torch.ones_like(parts)
+            slopes[1].masked_fill_(parts[1] < 0, self.negative_slope)
 
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> Any:
-        targets, weights, margin, _ = ctx.arguments
-        derivatives, ctx.derivatives = ctx.derivatives, None
-        # The closed form spends its buffer and leaves no graph, so later and higher derivatives use autograd.
-        if derivatives is None or torch.is_grad_enabled():
-            (outputs,) = ctx.saved_tensors
-            gradient = torch.func.grad(_differentiable_risk)(outputs, *ctx.arguments) * upstream
-        else:
-            gradient = kernel.risk_gradient(
-                derivatives, targets, weights * (ctx.slopes * upstream), margin
-            ).mT
-        return gradient, None, None, None, None
+        def gradient(upstream: Tensor) -> Tensor:
+            if slopes is None and can_read(upstream) and upstream.item() == 1:
+                return kernel.risk_gradient(derivatives, targets, weights, row_weight).mT
+            scaled = weights.mul_(upstream if slopes is None else slopes * upstream)
+            return kernel.risk_gradient(derivatives, targets, scaled).mT
+
+        return (parts if slopes is None else parts * slopes).sum(), gradient
+
+    def _charges(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The kernel's targets and weights."""
+        K, size, weighting = outputs.shape[1] - 1, outputs.numel(), unbiased(self.rho)
+        targets = torch.nn.functional.pad(self.answers[None], (0, 0, 0, 1), value=K)
+        u = (K - self.answers).to(outputs.dtype).clamp(max=1) * (weighting.answered / size)
+        return targets, torch.stack([u, (weighting.none - weighting.every) / size - u])

@@ -1,36 +1,39 @@
 """The two weights that a one-vs-rest estimator puts on each row of a batch.
 
-P = Σ_i u_i·ℓ(f_i, s_i) and N = Σ_i v_i·ℓ(f_i, cl). Each function maps `answered`, (..., rows) of 0 and 1,
-and ρ = K/L to (u, v).
+P = Σ_i u_i·ℓ(f_i, s_i) and N = Σ_i v_i·ℓ(f_i, cl). With a_i = 1 on an answered row, every estimator has
+
+    u_i = answered·a_i / D        v_i = none·(1 − a_i) / D' − every / n
+
+where D and D' are both n, or else the sizes of the two groups. Each function here maps ρ = K/L to those.
 """
 
 from collections.abc import Callable
-
-import torch
-from torch import Tensor
-
-Weighting = Callable[[Tensor, Tensor | float], tuple[Tensor, Tensor]]
+from typing import NamedTuple
 
 
-def unbiased(answered: Tensor, rho: Tensor | float) -> tuple[Tensor, Tensor]:
+class Coefficients(NamedTuple):
+    answered: float
+    none: float
+    every: float
+    by_group_size: bool
+
+
+Weighting = Callable[[float], Coefficients]
+
+
+def unbiased(rho: float) -> Coefficients:
     """Theorem 3 of Li et al. (2024)."""
-    n = answered.shape[-1]
-    positive = answered * (rho / n)
-    return positive, 1 / n - positive
+    return Coefficients(rho, rho, rho - 1, by_group_size=False)
 
 
-def group_means(answered: Tensor, rho: Tensor | float) -> tuple[Tensor, Tensor]:
-    """Equation 18 of the supplement, which divides each group by its own size. It is biased."""
-    return rho * _group_mean(answered), rho * _group_mean(1 - answered) - (rho - 1) / answered.shape[-1]
+def group_means(rho: float) -> Coefficients:
+    """Equation 18 of the supplement. It is biased."""
+    return Coefficients(rho, rho, rho - 1, by_group_size=True)
 
 
-def every_row(answered: Tensor, rho: Tensor | float) -> tuple[Tensor, Tensor]:
-    return torch.full_like(answered, 1 / answered.shape[-1]), torch.zeros_like(answered)
+def every_row(rho: float) -> Coefficients:
+    return Coefficients(1, 1, 0, by_group_size=False)
 
 
-def answered_rows(answered: Tensor, rho: Tensor | float) -> tuple[Tensor, Tensor]:
-    return _group_mean(answered), torch.zeros_like(answered)
-
-
-def _group_mean(member: Tensor) -> Tensor:
-    return member / member.sum(-1, keepdim=True).clamp(min=1)
+def answered_rows(rho: float) -> Coefficients:
+    return Coefficients(1, 0, 0, by_group_size=True)

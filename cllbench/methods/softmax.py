@@ -8,7 +8,6 @@ from torch import Tensor
 
 from cllbench.labels import ConcealedLabels
 from cllbench.losses.likelihood import log_candidates, softmax_parts, weighted_likelihood
-from cllbench.losses.weights import answered_rows
 from cllbench.methods.objective import Batch, Loss, Member, Objective, Rows, Step
 
 CROSS_ENTROPY = "cross-entropy"
@@ -55,7 +54,8 @@ class AnsweredSoftmax(WeightedSoftmax):
 
     def step(self, outputs: Tensor, batch: Batch) -> Step:
         losses, gradient = weighted_likelihood(outputs, _rows_last(self.log_weights, batch))
-        weights, _ = answered_rows(self.answered.index_select(2, batch.indices), 1.0)
+        weights = self.answered.index_select(2, batch.indices)
+        weights /= weights.sum(-1, keepdim=True).clamp_(min=1)
         return Step(losses.mul_(weights).sum((2, 3)), gradient.mul_(weights))
 
 

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 
 class _ChannelsLast(nn.Module):
-    """Convolutions and pooling run fastest with channels innermost. Unlike `memory_format`, this survives vmap."""
+    """Convolutions run fastest with channels innermost. Unlike `memory_format`, this survives vmap."""
 
     def forward(self, images: Tensor) -> Tensor:
         return images.permute(0, 2, 3, 1).flatten(1).unflatten(1, (*images.shape[2:], -1)).permute(0, 3, 1, 2)
@@ -38,7 +38,12 @@ def resnet(shape: tuple[int, ...], outputs: int, depth: int) -> nn.Module:
         for _ in range((depth - 2) // 6):
             layers.append(_Residual(previous, channels))
             previous = channels
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(previous, outputs))
+    return nn.Sequential(*layers, _MeanOverPixels(), nn.Linear(previous, outputs))
+
+
+class _MeanOverPixels(nn.Module):
+    def forward(self, images: Tensor) -> Tensor:
+        return images.mean((2, 3))
 
 
 class _Residual(nn.Module):

@@ -24,7 +24,7 @@ def initial_weights(features: int, width: int | None, outputs: int) -> dict[str,
 
 
 def layer_norms(weights: Mapping[str, Tensor]) -> list[float]:
-    """With each bias as one more column: the hidden layer's Frobenius norm, and the last's largest row norm."""
+    """The hidden layer's Frobenius norm and the last's largest row norm, each with its bias as a column."""
     if "last" not in weights:
         return [float(weights["first"].norm(dim=1).max())]
     last = torch.cat([weights["last"], weights["bias"]], dim=1)
@@ -35,6 +35,8 @@ class DenseStack(Stack):
     def __init__(self, weights: Mapping[str, Tensor], layout: Layout) -> None:
         super().__init__(weights, {}, layout)
         self._layers, self._slopes = self.shaped(self.weights), self.shaped(self.gradients)
+        is_x86 = layout.device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        self._has_onednn = is_x86 and layout.dtype == torch.float32 and torch.backends.mkldnn.is_available()
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Backward]:
         extended, hidden, outputs = self._pass(inputs)
@@ -56,13 +58,19 @@ class DenseStack(Stack):
     def _pass(self, inputs: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
         extended = torch.nn.functional.pad(inputs, (0, 1), value=1.0).to(self.layout.dtype)
         extended = extended.flatten(0, 1) if inputs.ndim == 4 else extended
-        hidden, outputs = None, self._product(self._layers["first"], extended.mT.contiguous())
+        hidden, outputs = None, self._product(self._layers["first"], extended.mT)
         if "last" in self._layers:
             hidden = outputs.relu_()
             outputs = self._product(self._layers["last"], hidden).float().add_(self._layers["bias"])
         return extended, hidden, outputs.float().unflatten(0, (self.layout.rates, self.layout.cells))
 
     def _product(self, left: Tensor, right: Tensor, into: Tensor | None = None) -> Tensor:
+        if right.ndim == 2 and self._has_onednn and not torch.compiler.is_compiling():
+            # With one input for all trials, the stack is one tall product. oneDNN's is twice as fast as MKL's
+            # on AMD processors, and sums each element in an order that does not depend on the height.
+            product = torch.ops.mkldnn._linear_pointwise(left.flatten(0, 1), right.T, None, "none", [], "")
+            product = product.unflatten(0, left.shape[:2])
+            return product if into is None else into.copy_(product)
         # BLAS shares a lone product among threads and so sums it in another order than one in a batch.
         batch = max(self.trials, 2) if left.is_cpu else self.trials
         left, right = (side.to(self.layout.dtype).expand(batch, -1, -1) for side in (left, right))

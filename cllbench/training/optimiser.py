@@ -10,7 +10,7 @@ _NEGLIGIBLE = 1e-30
 
 
 class StackedAdamW:
-    """Calls the kernel of torch.optim.AdamW(fused=True) itself, whose wrapper costs more than a small step."""
+    """Calls the kernel of torch.optim.AdamW(fused=True), since its wrapper costs more than a small step."""
 
     def __init__(self, stack: Stack, rates: Sequence[float], weight_decay: float) -> None:
         self._rates, self._weight_decay = rates, weight_decay

@@ -8,7 +8,7 @@ from scipy import stats
 
 from cllbench import ConcealedLabels, certify, conceal
 from cllbench.certificate import scaled_error_terms
-from cllbench.labels import sensitive_given_none
+from cllbench.privacy import sensitive_given_none
 
 
 @pytest.mark.parametrize(("K", "L"), [(5, 1), (5, 2), (6, 4)])

@@ -1,0 +1,38 @@
+"""Giving autograd a loss whose gradient is known in closed form."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+# From the upstream gradient to that of the outputs. It spends its buffers, so it can be called only once.
+Gradient = Callable[[Tensor], Tensor]
+
+
+class Loss(Protocol):
+    @property
+    def answers(self) -> Tensor: ...
+
+    def closed_form(self, outputs: Tensor) -> tuple[Tensor, Gradient]: ...
+
+    def differentiable(self, outputs: Tensor) -> Tensor: ...
+
+
+class ClosedForm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, outputs: Tensor, loss: Loss) -> Tensor:
+        value, ctx.gradient = loss.closed_form(outputs)
+        ctx.loss = loss
+        # Autograd then reports if either is overwritten before the backward pass.
+        ctx.save_for_backward(outputs, loss.answers)
+        return value
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        gradient, ctx.gradient = ctx.gradient, None
+        outputs, _ = ctx.saved_tensors
+        # The closed form leaves no graph for a higher derivative, and has no room for a batch of upstreams.
+        if torch.is_grad_enabled() or torch._C._functorch.is_legacy_batchedtensor(upstream):
+            return torch.func.grad(ctx.loss.differentiable)(outputs) * upstream, None
+        return (gradient or ctx.loss.closed_form(outputs)[1])(upstream), None
