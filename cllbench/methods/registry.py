@@ -4,9 +4,11 @@ from cllbench.errors import unknown
 from cllbench.losses.kernel import ABS, RELU, Correction
 from cllbench.losses.weights import answered_rows, every_row, group_means, unbiased
 from cllbench.methods.area import Area
+from cllbench.methods.diffusion import Diffusion, Settings
 from cllbench.methods.objective import Loss, Method
 from cllbench.methods.one_vs_rest import one_vs_rest
 from cllbench.methods.softmax import (
+    CROSS_ENTROPY,
     AnsweredSoftmax,
     Proden,
     softmax,
@@ -24,7 +26,9 @@ _BUILT_IN = [
     Method("cl-abs", "P + |N|", _PAPER, one_vs_rest(unbiased, ABS)),
     Method("cl-released", "group means P' + N', as in the authors' code", _PAPER, one_vs_rest(group_means)),
     Method("cl-released-abs", "P' + |N'|", _PAPER, one_vs_rest(group_means, ABS)),
-    Method("naive", "reads none as the sensitive class", "baseline", softmax(the_answer) | one_vs_rest(every_row)),
+    Method(
+        "naive", "reads none as the sensitive class", "baseline", softmax(the_answer) | one_vs_rest(every_row)
+    ),
     Method(
         "answered-only",
         "drops the rows that say none",
@@ -43,7 +47,12 @@ _BUILT_IN = [
         "Shu et al. 2023",
         one_vs_rest(unbiased, Correction(value=1 - _NRPR_PENALTY, p_slope=1, n_slope=1 - _NRPR_PENALTY)),
     ),
-    Method("area", "a multi-positive-unlabelled risk with no negative term", "Shu et al. 2020", {"hinge": Loss(Area)}),
+    Method(
+        "area",
+        "a multi-positive-unlabelled risk with no negative term",
+        "Shu et al. 2020",
+        {"hinge": Loss(Area)},
+    ),
     Method("forward", "the likelihood of the answer", "Patrini et al. 2017", softmax(the_transition)),
     Method(
         "likelihood",
@@ -52,7 +61,21 @@ _BUILT_IN = [
         softmax(the_candidates),
         needs="shown",
     ),
-    Method("proden", "learns each row's weights on its candidates", "Lv et al. 2020", softmax(objective=Proden), needs="shown"),
+    Method(
+        "proden",
+        "learns each row's weights on its candidates",
+        "Lv et al. 2020",
+        softmax(objective=Proden),
+        needs="shown",
+    ),
+    Method(
+        "cllbench",
+        "diffuses labels over a learned neighbour graph, within each row's candidates",
+        "this project",
+        {CROSS_ENTROPY: Loss(Diffusion, Settings())},
+        needs="shown",
+        alone=True,
+    ),
     Method(
         "supervised",
         "the ceiling: trains and selects on true labels",
