@@ -115,7 +115,7 @@ def _mark_the_ratio(axes: Axes, cl: pd.DataFrame) -> None:
     if _share_of_height(axes, bound) - _share_of_height(axes, error) > 0.25:
         arrow = {"arrowstyle": "<->", "color": "0.2", "linewidth": 0.6, "mutation_scale": 6, "shrinkB": 1}
         axes.annotate("", (n, bound), (n, error), arrowprops=arrow)
-        text, height = f"× {marks.number(float(f'{bound / error:.2g}'))}", error**0.6 * bound**0.4
+        text, height = f"× {marks.number(bound / error)}", error**0.6 * bound**0.4
         axes.annotate(text, (n, height), (2.5, 0), textcoords="offset points", va="center", size=_LABEL_SIZE)
 
 
@@ -130,6 +130,8 @@ def _label_ends(axes: Axes, curves: list[Curve]) -> None:
         rate, colour = slope(curve.n, curve.values), _INKS.get(curve.style["color"], curve.style["color"])
         text = curve.label + ("" if np.isnan(rate) else f"\nslope {marks.signed(rate)}")
         leader = {"arrowstyle": "-", "color": colour, "linewidth": 0.4, "shrinkA": 1, "shrinkB": 2.5}
+        if n < curve.n.max():  # a long solid leader would pass for more of the curve
+            leader |= {"color": "0.5", "linestyle": (0, (1, 4))}
         axes.annotate(
             text,
             (n, value),
