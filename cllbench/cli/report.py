@@ -94,6 +94,7 @@ def _publish(studies: dict[str, "Study"], out: Path) -> None:
         *(theory.report.sections(experiment, run) if experiment else []),
         origin_section(facts),
     ]
+    sections.sort(key=lambda section: section.appendix)
     provenance = json.dumps(facts, indent=2, ensure_ascii=False) + "\n"
     folder.write({"provenance.json": provenance} | report_files(_title(studies), sections))
     folder.remove_stale()

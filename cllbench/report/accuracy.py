@@ -12,6 +12,7 @@ _COLUMNS_A_TABLE = 6
 _MOST_COLUMNS = 108
 _MOST_IN_TERMINAL = 16
 _HEADING_WIDTH = 18
+_SENSITIVE = ("sensitive_recall", "sensitive_precision")  # undefined on some seeds
 
 
 def accuracy_tables(comparison: Comparison) -> list[Table]:
@@ -25,7 +26,7 @@ def accuracy_tables(comparison: Comparison) -> list[Table]:
 def terminal_table(comparison: Comparison) -> Table:
     if len(comparison.points) == 1:
         table = point_table(comparison, 0, "summary")
-        caption = f"Test scores (%) on {comparison.name(0)}. {seeds_note(comparison.at(0))} "
+        caption = f"Test scores (%) on {comparison.name(0)}. {seeds_note(comparison.at(0), *_SENSITIVE)} "
         caption += "The oracle column picks by test labels, so it flatters."
         cells = table.cells[
             [name for name in table.cells if not name.startswith(("Difference", "Certified"))]
@@ -54,8 +55,9 @@ def point_table(comparison: Comparison, point: int, name: str, *, folded: bool =
     ]
     bayes = means["bayes_accuracy"].mean()
     caption = (
-        f"Test scores (%) on {comparison.name(point)}. {seeds_note(means)} Differences are paired by seed. "
-        "The oracle column takes the rate and epoch that are best on the test labels: it is not a fair score."
+        f"Test scores (%) on {comparison.name(point)}. {seeds_note(means, 'gap', *_SENSITIVE)} "
+        "Differences are paired by seed. The oracle column takes the rate and epoch that are best on the "
+        "test labels: it is not a fair score."
         + ("" if pd.isna(bayes) else f" The Bayes accuracy is {percent(bayes)}.")
     )
     bold = frozenset((row, 1) for row, wins in enumerate(_winners(comparison, means)) if wins)

@@ -57,3 +57,5 @@ class Section:
     blocks: list[str | Table | Figure] = field(default_factory=list)
     # Shown in the terminal too.
     summary: Table | None = None
+    # For look-up, and so placed after every other section.
+    appendix: bool = False

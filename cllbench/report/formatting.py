@@ -23,12 +23,12 @@ def mean_text(means: Mapping[str, Any], score: str, seeds: int, sign: str = "") 
     return percent(means[score], sign) + interval + (f" ({count}/{seeds})" if count < seeds else "")
 
 
-def seeds_note(means: pd.DataFrame) -> str:
-    """What a table's `mean_text` cells mean."""
+def seeds_note(means: pd.DataFrame, *scores: str) -> str:
+    """What a table's `mean_text` cells mean, where it shows accuracy and `scores`."""
     seeds = int(means["planned"].max())
     if seeds == 1:
         return "One seed, so there are no intervals."
-    counts = means[["accuracy_count", "sensitive_precision_count", "gap_count"]]
+    counts = means[[f"{score}_count" for score in ("accuracy", *scores)]]
     fewer = f" (k/{seeds}) marks a mean over only k of them." * bool(
         ((counts > 0) & (counts < seeds)).any(axis=None)
     )

@@ -17,6 +17,7 @@ _MATHS = (
     | {lowered: f"_{plain}" for lowered, plain in zip("₀₁₂₃₄₅₆₇₈₉", "0123456789", strict=True)}
     | {"±": r"\pm", "×": r"\times", "≤": r"\leq", "≥": r"\geq", "≈": r"\approx", "≠": r"\neq", "−": "-"}
     | {"∞": r"\infty", "√": r"\surd", "·": r"\cdot", "→": r"\to", "‖": r"\|", "ℓ": r"\ell", "′": "'"}
+    | {"÷": r"\div", "∝": r"\propto"}
     | {"<": "<", ">": ">", "|": "|", "\\": r"\backslash", "{": r"\{", "}": r"\}", "~": r"\sim"}
 )
 # The default font encoding prints other glyphs for < > | and ", and reads [ or * after \\ as an option.
@@ -56,9 +57,9 @@ def latex(table: Table) -> str:
     headings = map(_latex_heading, table.headings(), alignments)
     lines = [
         r"\begin{table}[htbp]",
-        r"\centering\small\setlength{\tabcolsep}{4pt}",
+        r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
         rf"\caption{{{latex_text(one_line(table.caption))}}}",
-        rf"\label{{tab:{table.name}}}",
+        rf"\label{{tab:{table.name}}}\smallskip",
         rf"\begin{{tabular}}{{{''.join(alignments)}}}",
         r"\toprule",
         " & ".join(headings) + r" \\",

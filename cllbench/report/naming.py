@@ -10,13 +10,13 @@ _HASH_LENGTH = 8
 
 
 def setting_names(settings: pd.DataFrame) -> list[str]:
-    """The data's name, the model if there are several, and whatever else sets a setting apart."""
+    """The data, the model, and whatever else sets a setting apart."""
     shown = {
         "data": pd.Series(True, index=settings.index),
         "data_hash": _differs(settings, "data_hash", ["data"]),
         "sensitive": _differs(settings, "sensitive", ["data"]),
         "prior": settings["prior"].notna(),
-        "model": pd.Series(settings["model"].nunique() > 1, index=settings.index),
+        "model": pd.Series(True, index=settings.index),
         **{name: _differs(settings, name, ["data", "model"]) for name in RECIPE},
         "model_version": _differs(settings, "model_version", ["data", "model", "width", "depth"]),
     }

@@ -48,7 +48,7 @@ def origin_section(facts: Origin) -> Section:
     if facts["data"]:
         hashes = pd.DataFrame(facts["data"][:_MOST_HASHES]).set_axis(["Data", "Hash of its content"], axis=1)
         blocks.append(Table("data_hashes", "The data that was used.", hashes))
-    return Section("Provenance", blocks)
+    return Section("Provenance", blocks, appendix=True)
 
 
 def _without_folders(value: Any) -> Any:

@@ -21,6 +21,7 @@ from cllbench.report.training import curve_figures
 _MOST_HEADLINES = 4
 _MOST_POINTS = 60
 _MOST_SETTINGS = 40
+_APPENDICES = ("Every grid point", "Settings")
 
 _TERMS = (
     "There are K insensitive classes and a sensitive one. Each of the n training rows is shown L of the "
@@ -74,7 +75,9 @@ def run_sections(study: Study, results: pd.DataFrame) -> list[Section]:
         ]
     outline.append(("Settings", "", [_settings(comparison)]))
     sections = [
-        Section(title, [*filter(None, [words]), *blocks]) for title, words, blocks in outline if blocks
+        Section(title, [*filter(None, [words]), *blocks], appendix=title in _APPENDICES)
+        for title, words, blocks in outline
+        if blocks
     ]
     return [_summary(study, comparison), *sections]
 
@@ -89,8 +92,8 @@ def _summary(study: Study, comparison: Comparison) -> Section:
     tables = [point_table(comparison, point, numbered("headline", i)) for i, point in enumerate(points)]
     if len(points) and len(comparison.points) > len(points):
         words.append(
-            "A table below shows a setting at its most concealed point with the most rows, among the points "
-            f"that have the most methods.{cut_note(len(points), len(comparison.settings), 'settings')}"
+            "Shown here is the most concealed grid point that has the most methods, at its largest n."
+            f"{cut_note(len(points), len(comparison.settings), 'settings')}"
         )
     return Section("Summary", [*words, *tables], terminal_table(comparison))
 

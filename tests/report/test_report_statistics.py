@@ -134,3 +134,9 @@ def test_rows_needed_interpolates_in_log_n_and_never_extrapolates(target, rows, 
 def test_the_price_is_K_over_L_where_only_answered_rows_count(tmp_path):
     cells = [c | {"accuracy": 0.1 * np.log(c["n"] * c["L"])} for c in grid(K=4, L=[1, 4], n=[100, 1000])]
     assert tables_of(tmp_path, cells)["price"].rows() == [["cl", "69.1", "250", "1,000", "4.0×"]]
+
+
+def test_only_a_table_with_a_partial_mean_explains_the_mark(tmp_path):
+    tables = tables_of(tmp_path, [{"seed": 0}, {"seed": 1, "sensitive_precision": None}])
+    assert "(k/2)" in tables["headline"].caption and "(1/2)" in str(tables["headline"].rows())
+    assert "(k/2)" not in tables["accuracy"].caption
