@@ -67,7 +67,7 @@ class RunConfig(Settings):
     workers: Count | None = None
     scheduler: str | None = None
     plugin: Listed[str] | None = None
-    out: str = "results/local/latest"
+    out: Annotated[str, Field(min_length=1)] = "results/local/latest"
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:

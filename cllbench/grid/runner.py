@@ -91,9 +91,11 @@ def _begun(store: Store, done: set[str]) -> list[tuple[str, ...]]:
 
 def _save_plan(grid: Grid, store: Store, hardware: str | None) -> None:
     # A command that trains nothing must not claim the stored results for its own date and machine.
-    earlier = None if hardware else store.plan()
+    earlier = store.plan()
     made_with = (
-        earlier.provenance if earlier else provenance(hardware or hardware_name(resolve_device("cpu")))
+        earlier.provenance
+        if earlier and not hardware
+        else provenance(hardware or hardware_name(resolve_device("cpu")))
     )
     config = grid.config.model_dump(mode="json", exclude={"out", "scheduler"})
     # Only the files' names: a report is for sharing, and the data's hash identifies it.

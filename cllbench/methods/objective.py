@@ -53,7 +53,7 @@ class Objective:
         """Called with epoch = 0, 1, ... before its first step."""
 
     def inputs(self, batch: Batch) -> Tensor:
-        """The model's inputs: (rows, d), or (rates, cells, rows, d). Only a method `alone` may change them."""
+        """The model's inputs: (rows, d), or (rates, cells, rows, d). Only a method `alone` may set them."""
         return batch.features
 
     def step(self, outputs: Tensor, batch: Batch) -> Step:

@@ -1,0 +1,90 @@
+"""A real scheduler and real workers, on loopback."""
+
+import os
+import signal
+import socket
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from distributed import Client
+
+from cllbench.grid import cluster
+from cllbench.grid.config import RunConfig
+from tests.grid.running import HELD, rows, start, stored_keys, wait_for
+
+
+@pytest.fixture(autouse=True)
+def _one_thread(monkeypatch):
+    before = torch.get_num_threads()
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+def test_local_workers_listen_on_loopback_and_survive_a_kill(run):
+    Path("held.py").write_text(HELD)
+    flags = {"plugin": "held.py", "method": "held,cl-abs"}
+    run(out="clean", **flags)
+    Path("hold").touch()
+    with start(workers=2, **flags) as process:
+        try:
+            busy = wait_for(lambda: list(Path().glob("*.pid")))[0]
+            family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+            listening = {c.laddr.ip for p in family for c in p.net_connections() if c.status == "LISTEN"}
+            os.kill(int(busy.stem), signal.SIGKILL)
+            Path("hold").unlink()
+            errors = process.communicate(timeout=120)[1]
+        finally:
+            process.kill()
+    assert listening == {"127.0.0.1"}
+    assert (process.returncode, "Traceback" in errors) == (0, False), errors
+    assert rows() == rows("clean")
+    assert len(stored_keys()) == 8
+
+
+def test_a_user_s_scheduler_needs_no_shared_disk_and_is_left_as_found(run, tmp_path, monkeypatch):
+    Path("table.csv").write_text("x,y\n" + "".join(f"{i % 4 + i / 999},{i % 4}\n" for i in range(200)))
+    Path("held.py").write_text(HELD)
+    flags = {"data": "table.csv", "label": "y", "plugin": "held.py", "method": "held,likelihood"}
+    run(out="clean", **flags)
+    with cluster._local_cluster(1) as local, Client(local, set_as_default=False) as client:
+        elsewhere = tmp_path / "elsewhere"
+        elsewhere.mkdir()
+        client.run(os.chdir, elsewhere)
+        assert run(scheduler=local.scheduler_address, **flags) == 0
+        assert run(scheduler=local.scheduler_address, out="bad", **flags | {"device": "cuda:99"}) == 2
+        (plugins,) = client.run(lambda dask_worker: list(dask_worker.plugins)).values()
+    assert not [name for name in plugins if "cllbench" in name]
+    assert not list(elsewhere.iterdir())
+    assert rows() == rows("clean")
+
+
+@pytest.mark.parametrize("listens", [False, True], ids=["closed", "silent"])
+def test_a_scheduler_that_cannot_be_reached_is_named(run, listens, monkeypatch, capsys):
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.5)
+    with socket.socket() as own:
+        own.bind(("127.0.0.1", 0))
+        if listens:
+            own.listen()
+        address = f"tcp://127.0.0.1:{own.getsockname()[1]}"
+        assert run(scheduler=address) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert f"cannot reach the scheduler at {address}" in line
+
+
+@pytest.mark.parametrize(
+    ("device", "workers", "expected"),
+    [
+        ("auto", 4, ["cuda:0", "cuda:1"]),
+        ("cuda", 1, ["cuda:0"]),
+        ("cuda:1", 2, ["cuda:1"]),
+        ("cpu", 2, ["cpu"] * 2),
+    ],
+)
+def test_each_gpu_gets_one_worker(device, workers, expected, monkeypatch):
+    for name, value in {"is_available": True, "device_count": 2, "current_device": 0}.items():
+        monkeypatch.setattr(torch.cuda, name, lambda value=value: value)
+    assert cluster.local_devices(RunConfig(device=device, workers=workers)) == expected
