@@ -85,7 +85,7 @@ def labelled_table(path: Path, label: str | None, usual: Sequence[str] = LABEL_H
     text = table.text(column)
     for row in np.flatnonzero(text == column):
         if list(table.frame.iloc[row].astype(str)) == table.names:
-            raise InputError(f"{table.where(row)} repeats the header")
+            raise InputError(f"{table.where(int(row))} repeats the header")
     empty = (text == "").to_numpy(bool)
     if empty.all():
         raise InputError(f"{path}: column {column!r} is empty")

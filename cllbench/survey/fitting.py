@@ -23,7 +23,7 @@ from cllbench.training.selection import Judge, best_trial
 from cllbench.training.trainer import Recipe, train_stack
 
 # What "auto" means. bench/survey_classifier.py compares the candidates.
-METHOD_WITH_SHOWN = "likelihood"
+METHOD_WITH_SHOWN = "cllbench"
 METHOD_WITHOUT_SHOWN = "cl-relu"
 
 _MODELS = ("mlp", "linear")
