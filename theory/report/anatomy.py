@@ -27,11 +27,11 @@ _TERM_HATCHES = ("", "", "", "////", "....", "\\\\\\\\")
 
 
 def typical_size(rows: pd.DataFrame) -> pd.DataFrame:
-    """The rows at one n: the nearest to `LARGE_N` of those where most figures exist."""
+    """The rows at one n: the nearest to `LARGE_N` of those where nearly all figures exist."""
     known = (
         (resolved(rows, "error_q95").notna().astype(int) + rows["theorem5"].notna()).groupby(rows["n"]).sum()
     )
-    n = min(known.index[known == known.max()], key=lambda n: abs(np.log(n / LARGE_N)))
+    n = min(known.index[known >= 0.85 * known.max()], key=lambda n: abs(np.log(n / LARGE_N)))
     return rows[rows["n"] == n]
 
 
@@ -108,6 +108,8 @@ def rademacher(measured: Measured) -> Figure:
         top.plot(rows["n"], rows["rademacher"], linestyle="", label=label, **dots)
         errors = 2 * rows["rademacher_se"] / upper
         bottom.errorbar(rows["n"], rows["rademacher"] / upper, errors, linewidth=0.7, linestyle=line, **dots)
+    low, high = top.get_ylim()
+    top.set_ylim(low, high * (high / low) ** 0.15)  # room for the legend
     marks.decade_ticks(top)
     top.set_ylabel("Rademacher complexity")
     top.legend(loc="upper right", fontsize=6, handlelength=2.2, labelspacing=0.25, borderaxespad=0)

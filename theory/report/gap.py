@@ -29,6 +29,7 @@ class Curve(NamedTuple):
     n: pd.Series
     values: pd.Series
     style: dict[str, Any]
+    reaches_zero: bool = False
 
 
 def bound_vs_gap(measured: Measured, setting: int) -> Figure:
@@ -76,7 +77,8 @@ def _curves(rows: pd.DataFrame) -> list[Curve]:
     ]
     for method, own in (("cl-released", released), ("cl", cl)):
         style = series_style(method) | {"linestyle": "-", "linewidth": 0.8, "markersize": 3.4}
-        curves.append(Curve(f"error of {method}", own["n"], resolved(own, "error_mean"), style))
+        zero = own["error_mean"].iloc[-1] == own["resolution"].iloc[-1] == 0
+        curves.append(Curve(f"error of {method}", own["n"], resolved(own, "error_mean"), style, zero))
     return [curve for curve in curves if curve.values.notna().any()]
 
 
@@ -115,7 +117,7 @@ def _mark_the_ratio(axes: Axes, cl: pd.DataFrame) -> None:
     if _share_of_height(axes, bound) - _share_of_height(axes, error) > 0.25:
         arrow = {"arrowstyle": "<->", "color": "0.2", "linewidth": 0.6, "mutation_scale": 6, "shrinkB": 1}
         axes.annotate("", (n, bound), (n, error), arrowprops=arrow)
-        text, height = f"× {marks.number(bound / error)}", error**0.6 * bound**0.4
+        text, height = f"× {marks.number(bound / error)}", error**0.65 * bound**0.35
         axes.annotate(text, (n, height), (2.5, 0), textcoords="offset points", va="center", size=_LABEL_SIZE)
 
 
@@ -128,7 +130,8 @@ def _label_ends(axes: Axes, curves: list[Curve]) -> None:
     places = isotonic_regression(wanted - steps).x.clip(0.01, 0.99 - steps[-1]) + steps
     for (n, value, curve), place in zip(ends, places, strict=True):
         rate, colour = slope(curve.n, curve.values), _INKS.get(curve.style["color"], curve.style["color"])
-        text = curve.label + ("" if np.isnan(rate) else f"\nslope {marks.signed(rate)}")
+        trend = "" if np.isnan(rate) else f"\nslope {marks.signed(rate)}"
+        text = curve.label + ("\nfalls to 0" if curve.reaches_zero else trend)
         leader = {"arrowstyle": "-", "color": colour, "linewidth": 0.4, "shrinkA": 1, "shrinkB": 2.5}
         if n < curve.n.max():  # a long solid leader would pass for more of the curve
             leader |= {"color": "0.5", "linestyle": (0, (1, 4))}

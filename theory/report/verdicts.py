@@ -1,5 +1,6 @@
 """From the checks at each grid point to one verdict for each claim, class and estimator."""
 
+from statistics import median_high
 from typing import Any
 
 import numpy as np
@@ -89,7 +90,8 @@ def _informative_from(row: pd.DataFrame) -> int | None:
 
 def _median(values: list[float]) -> float:
     known = [value for value in values if not np.isnan(value)]
-    return float(np.median(known)) if known else np.nan
+    # One of the values, since halfway between two rates is a rate that nothing has.
+    return median_high(known) if known else np.nan
 
 
 def _place(check: pd.Series) -> str:
