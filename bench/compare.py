@@ -11,16 +11,18 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 # Halfway, as a ratio, between no change and twice as slow.
 FACTOR = 1.4
 _CONFIG = Path("asv.conf.json")
 _PREFIXES = ("time_", "track_", "peakmem_", "mem_")
 
-# For each benchmark, one value a combination of its parameters. None is a failure, and NaN a skip.
-Values = dict[str, list[float | None] | None]
+# By case, as in `losses.Conceal.time_conceal(3)`: the least sample, or NaN if it failed or was skipped.
+Values = dict[str, float]
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -42,34 +44,41 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def compare(base: str, head: str, machine: str) -> int:
-    status, before, after = _continuous(base, head, machine, [])
-    if absent := unmeasured(_defined_at(base) | _defined_at(head), before, after):
-        return _verdict(2, f"Failed or missing: {', '.join(absent)}")
-    if status == 1:
-        suspects = slower(before, after)
-        print(f"Measuring again, to rule out a noisy moment: {', '.join(suspects)}", flush=True)
-        status, _, _ = _continuous(base, head, machine, suspects)
-    verdicts = {0: "No regression.", 1: f"Regression: worse by more than {FACTOR} times, twice running."}
-    return _verdict(status, verdicts[status]) if status in verdicts else _verdict(2, "asv failed.")
+    """A regression must show in asv's test of the medians and in the fastest samples, and then once more."""
+    expected = _defined_at(base) | _defined_at(head)
+    suspects: list[str] = []
+    for _ in range(2):
+        if suspects:
+            print(f"Measuring {len(suspects)} again, to rule out a noisy moment.", flush=True)
+        status, before, after = _continuous(base, head, machine, suspects)
+        cases = suspects or sorted(before | after)
+        absent = [
+            case for case in cases if math.isnan(before.get(case, math.nan) + after.get(case, math.nan))
+        ]
+        # asv alone lets a skipped or deleted benchmark pass.
+        if absent := absent + sorted(expected - {case.partition("(")[0] for case in cases}):
+            return _verdict(2, f"Failed or missing: {'; '.join(absent)}")
+        if status not in (0, 1):
+            return _verdict(2, "asv failed.")
+        suspects, expected = [case for case in cases if after[case] > FACTOR * before[case]], set()
+        if status == 0 or not suspects:
+            return _verdict(0, "No regression.")
+    ratios = "".join(f"\n  {after[case] / before[case]:.2f}x {case}" for case in suspects)
+    return _verdict(1, f"Regression, measured twice:{ratios}")
 
 
-def unmeasured(expected: Iterable[str], *results: Values) -> list[str]:
-    """The benchmarks that lack a number in some result. asv alone lets a skipped or deleted one pass."""
-    return sorted(
-        name
-        for name in {*expected, *(name for values in results for name in values)}
-        if any(
-            value is None or math.isnan(value) for values in results for value in values.get(name) or [None]
-        )
-    )
-
-
-def slower(before: Values, after: Values) -> list[str]:
-    return [
-        name
-        for name in after
-        if any(new > FACTOR * old for old, new in zip(before[name], after[name], strict=True))
-    ]
+def best_values(stored: dict[str, Any]) -> Values:
+    """From one of asv's result files."""
+    values = {}
+    for name, row in stored["results"].items():
+        columns = dict(zip(stored["result_columns"], row, strict=False))
+        for index, parameters in enumerate(product(*columns.get("params") or [])):
+            result, samples = (
+                columns[key][index] if columns.get(key) else None for key in ("result", "samples")
+            )
+            case = f"{name}({', '.join(parameters)})" if parameters else name
+            values[case] = math.nan if result is None else min(samples or [result])
+    return values
 
 
 def benchmark_names(module: str, source: str) -> set[str]:
@@ -104,13 +113,13 @@ def _continuous(base: str, head: str, machine: str, only: Sequence[str]) -> tupl
             "--interleave-rounds",
             "-e",
         ]
-        status = _asv("continuous", base, head, *flags, *(f"--bench=^{re.escape(name)}" for name in only))
+        status = _asv("continuous", base, head, *flags, *(f"--bench=^{re.escape(case)}$" for case in only))
         return status, *(_values(Path(folder, machine), commit) for commit in (base, head))
 
 
 def _values(folder: Path, commit: str) -> Values:
-    files = [json.loads(path.read_bytes()) for path in folder.glob(f"{commit[:8]}-*.json")]
-    return {name: row[0] for file in files for name, row in file["results"].items()}
+    path = next(folder.glob(f"{commit[:8]}-*.json"), None)
+    return best_values(json.loads(path.read_bytes())) if path else {}
 
 
 def _describe_machine(name: str | None) -> str:

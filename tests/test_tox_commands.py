@@ -47,22 +47,22 @@ def test_only_a_failed_cell_lets_the_next_step_run(statuses, worst, monkeypatch)
     assert (quick.main([]), left) == (worst, [])
 
 
-_BASE = {"a": [1.0, 1.0], "b": [1.0]}
+_BASE = {"a(1)": 1.0, "a(2)": 1.0, "b": 1.0}
+_SLOWER = (1, _BASE | {"a(2)": 2.0})
 
 
 @pytest.mark.parametrize(
     ("runs", "status"),
     [
-        ([(0, _BASE)], 0),
-        ([(1, _BASE | {"a": [1.0, 2.0]}), (1, {})], 1),
-        ([(1, _BASE | {"a": [1.0, 2.0]}), (0, {})], 0),
-        ([(1, _BASE | {"a": [1.0, 2.0]}), (2, {})], 2),
-        ([(2, _BASE | {"b": None})], 2),
-        ([(2, _BASE)], 2),
-        ([(0, _BASE | {"a": [1.0, None]})], 2),
-        ([(0, _BASE | {"a": [math.nan, 1.0]})], 2),
-        ([(0, {"a": [1.0, 1.0]})], 2),
-        ([(1, {})], 2),
+        pytest.param([(0, _BASE)], 0, id="unchanged"),
+        pytest.param([(1, _BASE)], 0, id="only the median moved"),
+        pytest.param([_SLOWER, (1, {"a(2)": 2.0})], 1, id="slower twice"),
+        pytest.param([_SLOWER, (0, {"a(2)": 1.0})], 0, id="slower once"),
+        pytest.param([_SLOWER, (1, {})], 2, id="not measured again"),
+        pytest.param([(2, _BASE)], 2, id="failed in one round"),
+        pytest.param([(0, _BASE | {"a(1)": math.nan})], 2, id="skipped"),
+        pytest.param([(0, {"a(1)": 1.0, "a(2)": 1.0})], 2, id="deleted"),
+        pytest.param([(1, {})], 2, id="asv crashed"),
     ],
 )
 def test_the_comparisons_exit_status(runs, status, monkeypatch):
@@ -71,12 +71,23 @@ def test_the_comparisons_exit_status(runs, status, monkeypatch):
     def continuous(base, head, machine, only):
         asked.append(only)
         asv_status, after = runs[len(asked) - 1]
-        return asv_status, {name: _BASE[name] for name in after}, after
+        return asv_status, {case: _BASE[case] for case in after}, after
 
     monkeypatch.setattr(compare, "_continuous", continuous)
     monkeypatch.setattr(compare, "_defined_at", lambda commit: {"a", "b"} if commit == "base" else {"a"})
     assert compare.compare("base", "head", "machine") == status
-    assert asked == [[], ["a"]][: len(runs)]
+    assert asked == [[], ["a(2)"]][: len(runs)]
+
+
+def test_asvs_results_are_read_case_by_case():
+    results = {
+        "time": [[2.0, None], [["1", "2"], ["'cpu'"]], [[3.0, 1.5, 2.0], None]],
+        "track": [[7], []],
+        "broken": [None, [["1"]]],
+    }
+    values = compare.best_values({"result_columns": ["result", "params", "samples"], "results": results})
+    expected = {"time(1, 'cpu')": 1.5, "time(2, 'cpu')": math.nan, "track": 7, "broken(1)": math.nan}
+    assert values == pytest.approx(expected, nan_ok=True)
 
 
 def test_benchmarks_are_named_as_asv_names_them():

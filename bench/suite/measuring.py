@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import accumulate
 
 import torch
-from torch.profiler import ProfilerActivity, profile
+from torch.autograd.profiler import profile
 
 # asv forks after importing this, and `is_available` would start CUDA, which a fork cannot use.
 DEVICES = ["cpu", "cuda"] if torch.cuda.device_count() else ["cpu"]
@@ -34,7 +34,8 @@ def peak_bytes(work: Callable[[], object], device: str) -> int:
         before = torch.cuda.memory_allocated()
         work()
         return torch.cuda.max_memory_allocated() - before
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
+    # Not torch.profiler, which imports the compiler in every fork.
+    with profile(profile_memory=True) as profiler:
         work()
-    events = sorted(profiler.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    events = sorted(profiler.kineto_results.events(), key=lambda event: event.start_ns())
     return max(accumulate(event.nbytes() for event in events if event.name() == "[memory]"))

@@ -73,7 +73,7 @@ def compare(results: pd.DataFrame) -> Comparison:
     cells[_SCORES] = results[_SCORES].astype(float).where(done, axis=0)
     cells["setting"], settings = _distinct(results[SETTING])
     # A method that sees true labels is listed last, and competes with none.
-    ceiling = results["method"].str.fullmatch("supervised(-.*)?").astype(bool)
+    ceiling = results["method"] == "supervised"
     by_role = results[_SERIES].assign(ceiling=ceiling).sort_values("ceiling", kind="stable")
     cells["series"], series = _distinct(by_role)
     cells["point"], points = _distinct(cells[["setting", *SIZES]].sort_values(["setting", *SIZES]))

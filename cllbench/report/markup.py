@@ -80,7 +80,7 @@ def latex_text(text: str) -> str:
     """`text` in ASCII for pdflatex. A character that it has no glyph for is spelled [U+732B]."""
     pieces: list[str] = []
     for char in text:
-        base, *marks = unicodedata.normalize("NFD", char)
+        base, *marks = list(unicodedata.normalize("NFD", char))
         if char in _LATEX or char.isascii():
             pieces.append(_LATEX.get(char, char))
         elif char in _ACCENTS and pieces:

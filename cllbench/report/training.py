@@ -51,12 +51,8 @@ def _draw(comparison: Comparison, curves: dict[int, Curves]) -> matplotlib.figur
             if len(values):
                 step = max(1, len(values) // 4)
                 marks = (position * step // len(curves), step)  # staggered, so that they do not pile up
-                style = style_of(comparison, series) | {
-                    "markevery": marks,
-                    "linewidth": 0.9,
-                    "markersize": 3.5,
-                }
-                axes.plot(np.arange(1, len(values) + 1), values, **style)
+                epochs, style = np.arange(1, len(values) + 1), style_of(comparison, series)
+                axes.plot(epochs, values, markevery=marks, linewidth=0.9, markersize=3.5, **style)
         if name == "N":
             axes.axhline(0, color="0.3", linewidth=0.7, zorder=1)
         axes.set(xlabel="epoch", ylabel=_PANELS[name])
