@@ -67,7 +67,7 @@ def finished_experiment(config: TheoryConfig, folder: Path) -> Iterator[int]:
         _list_reasons("skipped", Counter(point["reason"] for point in skipped))
         finished = store.finished()
         missing = [point for point in points if point["key"] not in finished]
-        say(f"theory: {len(points):,} grid points, {len(points) - len(missing):,} of them already stored")
+        say(f"theory: {len(points) - len(missing):,} of {len(points):,} grid points are already stored")
         statuses: Counter[str] = Counter()
         for record in _measured(missing, sources, config.seed, device):
             store.add([record])

@@ -56,7 +56,8 @@ def _errors(measured: Measured) -> Section:
         figures[0],
     ]
     if (designs := measured.of(0).groupby(["K", "L"]).ngroups) > 1:
-        caption = f"The same for {min(designs, gap.MOST_PANELS)} of {designs} pairs of K and L."
+        which = "each pair" if designs <= gap.MOST_PANELS else f"{gap.MOST_PANELS} of {designs:,} pairs"
+        caption = f"The same for {which} of K and L."
         blocks.append(Figure("bound_vs_gap_grid", caption, partial(gap.bound_vs_gap_grid, measured, 0)))
     blocks += [table for table, _ in tables]
     blocks += [text_tables.exponent_table(measured, measured.leading()), *figures[1:]]

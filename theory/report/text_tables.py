@@ -28,7 +28,6 @@ def verdict_tables(verdicts: pd.DataFrame) -> tuple[Table, Table]:
             "Estimator": verdicts["method"].replace("", ABSENT),
             "Verdict": verdicts["verdict"] + verdicts["claimed"].map({"yes": "", "no": " (not claimed)"}),
             "Least\nslack": verdicts["slack_least"].map(number),
-            "Median\nslack": verdicts["slack_median"].map(number),
             "Slope,\nmeasured": verdicts["slope_measured"].map(signed),
             "Slope,\nbound": verdicts["slope_bound"].map(signed),
             "Checks\nfailed": [
@@ -57,6 +56,7 @@ def error_tables(measured: Measured, setting: int, name: str) -> tuple[Table, Ta
     """For the page, and in short for the terminal."""
     cl, released = (measured.of(setting, method).tail(_MOST_ROWS) for method in ("cl", "cl-released"))
     columns = {
+        "Error of\ncl-released": released["error_mean"],
         "Error of\ncl": cl["error_mean"],
         "Its 95%\nquantile": cl["error_q95"],
         "Predicted": cl["predicted"],
@@ -64,7 +64,6 @@ def error_tables(measured: Measured, setting: int, name: str) -> tuple[Table, Ta
         "Thm 5\nrepaired": cl["theorem5_repaired"],
         "Thm 5\nprinted": cl["theorem5"],
         "Printed,\nsum": cl["theorem5_sum"],
-        "Error of\ncl-released": released["error_mean"],
         "Rows needed,\n× supervised": cl["rows_factor"],
     }
     figures = {
