@@ -1,5 +1,6 @@
 """Jobs on Dask: a local cluster on loopback, or the user's own."""
 
+import asyncio
 import logging
 import threading
 import uuid
@@ -14,7 +15,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from distributed import Client, KilledWorker, LocalCluster, WorkerPlugin, as_completed, get_worker
+from distributed import (
+    Client,
+    KilledWorker,
+    LocalCluster,
+    Security,
+    WorkerPlugin,
+    as_completed,
+    get_worker,
+    rpc,
+)
 
 from cllbench.data.sources import Source
 from cllbench.devices import hardware_name, resolve_device
@@ -105,7 +115,7 @@ class Cluster:
         # The longest first, so that none is left running alone at the end.
         waiting = enumerate(sorted(jobs, key=lambda job: -job.work))
         running: dict[Any, Job] = {}
-        finished = as_completed()
+        finished = as_completed(loop=self._client.loop)
 
         def submit(count: int) -> None:
             for index, job in islice(waiting, count):
@@ -168,10 +178,17 @@ def local_devices(config: RunConfig) -> list[str]:
 
 
 def _connect(address: str) -> Client:
+    async def greet() -> None:
+        async with rpc(address, connection_args=Security().get_connection_args("client")) as scheduler:
+            await scheduler.identity()
+
     try:
-        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        # Dask's own timeout does not cover a port that accepts and then stays silent.
+        asyncio.run(asyncio.wait_for(greet(), _CONNECT_SECONDS))
+        return Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise InputError(f"cannot reach the scheduler at {address}: {describe(error)}") from None
+        cause = "it does not answer" if isinstance(error, TimeoutError) else describe(error)
+        raise InputError(f"cannot reach the scheduler at {address}: {cause}") from None
 
 
 def _local_cluster(workers: int) -> LocalCluster:

@@ -55,9 +55,11 @@ def start(*, prelude="", **flags):
     return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
 
 
-def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
+def held_worker(process):
+    """The id of the first process to reach the hold in HELD."""
+    deadline = time.monotonic() + 120
+    while not (found := list(Path().glob("*.pid"))):
+        assert process.poll() is None, process.stderr.read()
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.02)
-    return found
+    return int(found[0].stem)

@@ -12,7 +12,7 @@ from distributed import Client
 
 from cllbench.grid import cluster
 from cllbench.grid.config import RunConfig
-from tests.grid.running import HELD, rows, start, stored_keys, wait_for
+from tests.grid.running import HELD, held_worker, rows, start, stored_keys
 
 
 @pytest.fixture(autouse=True)
@@ -31,10 +31,10 @@ def test_local_workers_listen_on_loopback_and_survive_a_kill(run):
     Path("hold").touch()
     with start(workers=2, **flags) as process:
         try:
-            busy = wait_for(lambda: list(Path().glob("*.pid")))[0]
+            busy = held_worker(process)
             family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
             listening = {c.laddr.ip for p in family for c in p.net_connections() if c.status == "LISTEN"}
-            os.kill(int(busy.stem), signal.SIGKILL)
+            os.kill(busy, signal.SIGKILL)
             Path("hold").unlink()
             errors = process.communicate(timeout=120)[1]
         finally:

@@ -15,7 +15,7 @@ from cllbench.grid.store import Store
 from cllbench.grid.study import load_study
 from cllbench.training import checkpoint
 from cllbench.training.trainer import Training
-from tests.grid.running import HELD, rows, start, stored_keys, wait_for
+from tests.grid.running import HELD, held_worker, rows, start, stored_keys
 
 FORMAT_1 = Path(__file__).with_name("format-1")
 OFTEN = "import cllbench.training.checkpoint as c; c.SECONDS_BETWEEN = 0.02"
@@ -69,7 +69,7 @@ def test_a_second_command_is_refused_and_a_signal_stops_the_first_cleanly(run, s
     # A process started in the background inherits an ignored SIGINT.
     with start(prelude="import signal; signal.signal(2, signal.default_int_handler)", **flags) as process:
         try:
-            wait_for(lambda: list(Path().glob("*.pid")))
+            held_worker(process)
             assert run() == 2
             process.send_signal(stop)
             errors = process.communicate(timeout=60)[1]

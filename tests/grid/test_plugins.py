@@ -100,7 +100,7 @@ def test_state_own_inputs_and_noise_conform(run, update):
         ("return outputs[batch.answers < batch.K].square().mean()", "finite on one-sided batches"),
         (f"return random.random() * {RISK}", "deterministic"),
         (
-            "last[0] = outputs.detach().mean() + last[0] * (batch.epoch > 0); return (outputs - last[0]).square().mean()",
+            "last[0] = outputs.mean().item() + last[0] * (batch.epoch > 0); return outputs.var() * last[0]",
             "stack equals solo",
         ),
         ("return outputs[batch.y]", "no access to true labels: it raises AttributeError"),

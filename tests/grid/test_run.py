@@ -15,7 +15,8 @@ from cllbench.grid.study import load_study
 from cllbench.methods.registry import METHODS
 from tests.grid.running import SMALL, rows, stored_keys, words
 
-PROMISED = "data sensitive K L n method phi model seed status lr epoch accuracy sensitive_recall error_lower error_upper"
+PROMISED = """data sensitive K L n method phi model seed status lr epoch accuracy sensitive_recall
+    error_lower error_upper"""
 
 
 def test_a_run_writes_its_table_figures_and_page(tmp_path, capsys):

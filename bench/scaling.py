@@ -1,0 +1,89 @@
+"""How time and memory grow with a study."""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+
+from bench.grid import flags
+from bench.timing import run_command, seconds, table
+from cllbench.grid.config import RunConfig
+from cllbench.grid.runner import plan_grid
+from cllbench.grid.store import Store
+from cllbench.settings import load_settings
+
+_CPU = ("--device", "cpu")
+_LARGE = {
+    "K": "5,6,7,8,9",
+    "L": "1,2,3,4,5",
+    "n": "100,200,300,400",
+    "method": "cl,cl-abs,naive,forward,likelihood",
+    "seeds": 200,
+}
+
+
+def scaling_table(device: torch.device) -> str:
+    return table(("measure", "result"), [*_growth(), *_memory(), *_workers(), *_large_grid(), _help()])
+
+
+def _growth() -> list[tuple[str, str]]:
+    def training(n: int, seeds: int) -> float:
+        return run_command(*flags("gaussian", 64, 20, seeds), "--n", n, *_CPU).training
+
+    usual = training(5_000, 1)
+    return [
+        ("time at 10 × the training rows (5,000 to 50,000)", f"{training(50_000, 1) / usual:.1f} ×"),
+        ("time at 10 × the cells (24 to 240)", f"{training(5_000, 10) / usual:.1f} ×"),
+    ]
+
+
+def _memory() -> list[tuple[str, str]]:
+    grid = [*flags("gaussian", 16, 1, 1, Ls=range(1, 10)), "--n", 400_000, *_CPU]
+    free, held = run_command(*grid), run_command(*grid, "--max-memory", "900MB")
+    found = f"{free.peak_bytes / 1e6:.0f} MB, then {held.peak_bytes / 1e6:.0f} MB"
+    return [("peak memory without, then with `--max-memory 900MB`", found)]
+
+
+def _workers() -> list[tuple[str, str]]:
+    grid = [*flags("gaussian", 64, 100, 8), *_CPU]
+    one = run_command(*grid, "--workers", 1, threads=1)
+    two = run_command(*grid, "--workers", 2, threads=1)
+    found = f"{one.training / two.training:.2f} × as fast ({one.whole / two.whole:.2f} × with start-up and report)"
+    return [("two one-thread workers against one", found)]
+
+
+def _large_grid() -> list[tuple[str, str]]:
+    words = [word for name, value in _LARGE.items() for word in (f"--{name}", value)]
+    with tempfile.TemporaryDirectory() as folder:
+        planning = run_command(*words, "--dry-run", out=folder)
+        # Stand-ins for 100,000 trainings: one real record, stored under every key.
+        run_command("--method", "cl", "--seeds", 1, out=folder)
+        cells = plan_grid(load_settings(RunConfig, "run", None, _LARGE)).cells
+        with Store(Path(folder), "run").writing() as store:
+            (record,) = store.records().values()
+            record["curves"] = store.curves([record["key"]])[record["key"]]
+            for start in range(0, len(cells), 25):
+                store.add(
+                    [
+                        record | cell | {"accuracy": hash(cell["key"]) % 997 / 997}
+                        for cell in cells[start : start + 25]
+                    ]
+                )
+        idle = run_command(*words, out=folder)
+    return [
+        (f"{what} {len(cells):,} cells", f"{run.whole:.1f} s, {run.peak_bytes / 1e6:.0f} MB")
+        for what, run in (("`--dry-run` on", planning), ("nothing to do, and the report, on", idle))
+    ]
+
+
+def _help() -> tuple[str, str]:
+    def ask() -> None:
+        subprocess.run([sys.executable, "-m", "cllbench", "--help"], check=True, capture_output=True)
+
+    return (
+        "`cllbench --help`",
+        f"{statistics.median(seconds(ask, torch.device('cpu')) for _ in range(9)):.2f} s",
+    )
