@@ -51,7 +51,7 @@ def _workers() -> list[tuple[str, str]]:
     grid = [*flags("gaussian", 64, 100, 8), *_CPU]
     one = run_command(*grid, "--workers", 1, threads=1)
     two = run_command(*grid, "--workers", 2, threads=1)
-    found = f"{one.training / two.training:.2f} × as fast ({one.whole / two.whole:.2f} × with start-up and report)"
+    found = f"{one.training / two.training:.2f} × as fast ({one.whole / two.whole:.2f} × in all)"
     return [("two one-thread workers against one", found)]
 
 

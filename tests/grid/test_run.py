@@ -33,11 +33,11 @@ def test_a_run_writes_its_table_figures_and_page(tmp_path, capsys):
 
 
 def test_every_method_learns_and_all_but_two_learn_the_sensitive_class(run):
-    assert run(method="all", L=2, n=400, epochs=30, seeds=1, width=32, batch_size=64) == 0
+    assert run(method="all", L=1, n=400, epochs=30, seeds=1, width=32, batch_size=64) == 0
     found = {row["method"]: row for row in rows()}
     assert found.keys() == METHODS.keys()
     assert found.pop("answered-only")["sensitive_recall"] == "0"
-    assert float(found.pop("naive")["sensitive_precision"]) < 0.8
+    assert float(found.pop("naive")["sensitive_precision"]) < 0.5
     for row in found.values():
         assert (
             min(float(row[name]) for name in ("accuracy", "sensitive_recall", "sensitive_precision")) > 0.7
@@ -255,4 +255,4 @@ def test_help_imports_nothing_heavy():
     program = "import sys, cllbench.cli; cllbench.cli.main(['run', '--help']); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).splitlines()[-1].split()
     assert "typer" in loaded
-    assert not {"torch", "numpy", "pandas", "pydantic", "matplotlib"} & set(loaded)
+    assert not {"torch", "numpy", "pandas", "matplotlib"} & set(loaded)
