@@ -12,6 +12,8 @@ from cllbench.losses.closed_form import ClosedForm, Gradient
 
 # e^-60 is far below rounding, and stopping there keeps exp off its slow path for denormal results.
 _LOWEST_EXPONENT = -60.0
+# Outputs within this of zero can be exponentiated, summed and divided without a shift.
+_MODERATE = 25.0
 
 
 def likelihood_loss(outputs: Tensor, answers: Tensor, shown: Tensor) -> Tensor:
@@ -84,6 +86,27 @@ class _Likelihood(NamedTuple):
         return (outputs.logsumexp(1) - weighted.logsumexp(1)).mean()
 
     def closed_form(self, outputs: Tensor) -> tuple[Tensor, Gradient]:
+        if can_read(outputs):
+            lowest, highest = (end.item() for end in torch.aminmax(outputs))
+            if lowest > -_MODERATE and highest < _MODERATE:
+                return self._without_logs(outputs)
         log_weights = log_candidates(self.answers, self.shown, outputs.dtype)
         losses, gradient = weighted_likelihood(outputs.mT, log_weights.mT)
         return losses.mean(), lambda upstream: gradient.mul_(upstream / len(outputs)).mT
+
+    def _without_logs(self, outputs: Tensor) -> tuple[Tensor, Gradient]:
+        """One exponential and no boolean arithmetic, which on a CPU is several times faster."""
+        K = self.shown.shape[1]
+        powers = outputs.mul(math.log2(math.e)).exp2_()
+        kept = torch.empty_like(powers)
+        kept[:, :K], kept[:, K] = self.shown.view(torch.uint8), 0
+        # 1 for each class that was not shown, if the row says none; then 1 for its answer.
+        minus_none = (K - 1 - self.answers).clamp_(max=0).to(outputs.dtype)
+        kept.sub_(1).mul_(minus_none[:, None]).scatter_(1, self.answers[:, None], 1.0).mul_(powers)
+        total, kept_total = powers.sum(1, keepdim=True), kept.sum(1, keepdim=True)
+
+        def gradient(upstream: Tensor) -> Tensor:
+            share = upstream / len(outputs)
+            return powers.mul_(share / total).sub_(kept.mul_(share / kept_total))
+
+        return (total / kept_total).log_().mean(), gradient

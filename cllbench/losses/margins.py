@@ -11,6 +11,9 @@ from torch import Tensor
 
 from cllbench.errors import unknown
 
+# So many factors of 1/2 still fit a float32.
+_MOST_FACTORS = 120
+
 
 class Margin:
     def phi(self, z: Tensor) -> Tensor:
@@ -43,7 +46,7 @@ class Square(Margin):
 
     def rest(self, outputs: Tensor, weight: float) -> tuple[Tensor, Tensor, float]:
         # The norm needs no temporary, but is only fast along contiguous memory.
-        if outputs.stride(-2) < outputs.stride(-1):
+        if _has_classes_innermost(outputs):
             slopes = torch.rsub(outputs, 2 * weight, alpha=-2 * weight)
             norms = torch.linalg.vector_norm(slopes, dim=-2, keepdim=True)
             return norms.mul_(0.5 / weight).square_(), slopes, 1 / weight
@@ -62,8 +65,12 @@ class Logistic(Margin):
         return -torch.nn.functional.logsigmoid(z)
 
     def rest(self, outputs: Tensor, weight: float) -> tuple[Tensor, Tensor, float]:
-        work = outputs.abs().neg_().exp_().log1p_()
-        total = work.sum(-2, keepdim=True)
+        # ln(1 + e^f) = max(f, 0) + ln(1 + e^−|f|), and the last term is −ln σ(|f|).
+        work = outputs.abs()
+        if _has_classes_innermost(outputs) and outputs.shape[-2] <= _MOST_FACTORS:
+            total = work.sigmoid_().prod(-2, keepdim=True).log_().neg_()
+        else:
+            total = work.neg_().exp_().log1p_().sum(-2, keepdim=True)
         total += torch.clamp(outputs, min=0, out=work).sum(-2, keepdim=True)
         return total, _sigmoid(outputs, work), 1.0
 
@@ -106,7 +113,14 @@ class Sigmoid(Margin):
         return 0.25
 
 
+def _has_classes_innermost(outputs: Tensor) -> bool:
+    """As the public losses have them, and a stack never does."""
+    return outputs.stride(-2) < outputs.stride(-1)
+
+
 def _sigmoid(z: Tensor, out: Tensor) -> Tensor:
+    if _has_classes_innermost(z):
+        return torch.sigmoid(z, out=out)
     # torch.sigmoid rounds the last elements of a tensor differently, so a result would depend on its stack.
     return torch.neg(z, out=out).exp_().add_(1).reciprocal_()
 

@@ -77,6 +77,18 @@ def test_large_float32_batches_match_float64(phi, correction, n, K):
     assert (gradient - exact_gradient).abs().max() < 1e-5 * exact_gradient.abs().max()
 
 
+@pytest.mark.parametrize("scale", [5, 100])
+@pytest.mark.parametrize("K", [4, 200])
+@pytest.mark.parametrize("phi", [*plain.PHI, "likelihood"])
+def test_plain_backward_matches_at_every_scale_and_width(phi, K, scale):
+    outputs, labels = example(K=K)
+    outputs = (outputs.detach() * scale).requires_grad_()
+    ours, reference = pair(labels, phi, None)
+    ours(outputs).backward()
+    value, gradient = with_gradient(reference, outputs)
+    torch.testing.assert_close((ours(outputs), 3 * outputs.grad), (value, gradient))
+
+
 @pytest.mark.parametrize("negative", [False, True])
 @pytest.mark.parametrize(("phi", "correction"), LOSSES)
 def test_gradcheck_and_gradgradcheck(phi, correction, negative):
