@@ -23,7 +23,7 @@ Training = tuple[str, str, int]
 
 def finite_on_one_sided_batches(training: Training) -> str | None:
     split = _split()
-    first_shown = split.training.concealed(training[2]).shown.argmax(1)
+    first_shown = np.asarray(split.training.concealed(training[2]).shown).argmax(1)
     for side, y in (("says none", np.full(_ROWS, _K)), ("is answered", first_shown)):
         (trials,) = _train([training], split._replace(training=replace(split.training, y=y)))
         if any(trial.diverged for trial in trials):

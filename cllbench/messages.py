@@ -1,9 +1,13 @@
 """Progress and messages, which go to stderr."""
 
 import sys
+from collections import Counter
+from collections.abc import Iterable
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+_MOST_REASONS = 8
 
 
 def one_line(text: str) -> str:
@@ -13,6 +17,21 @@ def one_line(text: str) -> str:
 
 def say(text: str) -> None:
     print(one_line(text), file=sys.stderr, flush=True)
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
+
+
+def say_reasons(heading: str, reasons: Iterable[str], thing: str) -> None:
+    """The commonest reasons, each with how many things it holds for."""
+    counts = Counter(reasons)
+    for reason, count in counts.most_common(_MOST_REASONS):
+        say(f"{heading}: {counted(count, thing)}: {reason}")
+    if len(counts) > _MOST_REASONS:
+        say(
+            f"{heading}: and for {counted(len(counts) - _MOST_REASONS, 'more reason')}, which the report lists"
+        )
 
 
 def progress_bar() -> Progress:

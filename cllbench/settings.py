@@ -8,11 +8,12 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from cllbench import limits
 from cllbench.errors import InputError, unknown
 
+DEFAULT_OUT = "results/local/latest"
 _SECTIONS = ("run", "theory")
 _PRESETS = files("cllbench") / "presets"
 
@@ -74,6 +75,7 @@ Listed = Annotated[tuple[Item, ...], BeforeValidator(_listed)]  # "4,9", [4, 9] 
 Whole = Annotated[int, BeforeValidator(_whole)]  # 1e6 too
 CountOrAll = Annotated[int | None, BeforeValidator(_whole_or_all)]  # None stands for "all"
 Word = Annotated[str, BeforeValidator(lambda value: str(value).strip().casefold())]
+OutputFolder = Annotated[str, Field(min_length=1)]
 
 SettingsType = TypeVar("SettingsType", bound=Settings)
 

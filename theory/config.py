@@ -3,11 +3,20 @@
 import math
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from cllbench import limits
-from cllbench.errors import unknown
-from cllbench.settings import CountOrAll, Listed, Settings, Whole, Word
+from cllbench.settings import (
+    DEFAULT_OUT,
+    CountOrAll,
+    Listed,
+    Number,
+    OutputFolder,
+    Settings,
+    Whole,
+    Word,
+    one_of,
+)
 from theory.names import CLASSES, PHIS
 
 POINTS = 10_000
@@ -20,15 +29,6 @@ POPULATION_OUTPUTS = 50_000_000  # rows x classes
 POPULATION_RANK = 10_000  # the smaller of rows and features
 
 
-def _one_of(kind: str, known: tuple[str, ...]) -> AfterValidator:
-    def check(name: str) -> str:
-        if name not in known:
-            raise unknown(kind, name, known)
-        return name
-
-    return AfterValidator(check)
-
-
 def _between(least: float, most: float) -> AfterValidator:
     def check(value: Any) -> Any:
         if value is not None and not least <= value <= most:
@@ -38,22 +38,13 @@ def _between(least: float, most: float) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _not_a_truth_value(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError(f"{value} is not a number")
-    return value
-
-
-Number = Annotated[float, BeforeValidator(_not_a_truth_value)]
-
-
 class TheoryConfig(Settings):
     data: Listed[str] = ("digits",)
     label: str | None = None
     sensitive: str | None = None
-    classes: Listed[Annotated[Word, _one_of("class", CLASSES)]] = Field(("linear",), alias="class")
+    classes: Listed[Annotated[Word, one_of("class", CLASSES)]] = Field(("linear",), alias="class")
     B: Listed[Annotated[Number, _between(LEAST_B, MOST_B)]] = (5.0,)
-    phi: Listed[Annotated[Word, _one_of("phi", PHIS)]] = ("square",)
+    phi: Listed[Annotated[Word, one_of("phi", PHIS)]] = ("square",)
     K: Listed[CountOrAll] = (None,)
     L: Listed[Annotated[Whole, _between(1, limits.CLASSES - 1)]] = (1, 3)
     n: Listed[Annotated[CountOrAll, _between(1, ROWS_DRAWN)]] = tuple(
@@ -65,7 +56,7 @@ class TheoryConfig(Settings):
     seed: Annotated[Whole, _between(0, 10**18)] = 0
     device: Word = "auto"
     plugin: Listed[str] | None = None
-    out: str = "results/local/latest"
+    out: OutputFolder = DEFAULT_OUT
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:

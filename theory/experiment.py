@@ -1,6 +1,5 @@
 """The experiment: plan the grid, measure the points that the store lacks, and store each as it ends."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
@@ -13,10 +12,10 @@ import torch
 from cllbench.data.sources import Source, open_source
 from cllbench.devices import hardware_name, resolve_device
 from cllbench.errors import describe
-from cllbench.grid.provenance import provenance
-from cllbench.grid.store import Plan, Record, Store
+from cllbench.grid.provenance import record_plan
+from cllbench.grid.store import Record, Store
 from cllbench.identity import derived_seed
-from cllbench.messages import progress_bar, say
+from cllbench.messages import progress_bar, say, say_reasons
 from theory.classes import Problem, problem_type
 from theory.complexity import Complexity, Family, measure_complexity
 from theory.config import TheoryConfig
@@ -25,7 +24,6 @@ from theory.point import Point
 from theory.population import Population, build_population
 from theory.sampling import Sampler
 
-_MOST_REASONS = 5
 _VALUES_KEPT = 50_000_000
 
 
@@ -61,20 +59,18 @@ def finished_experiment(config: TheoryConfig, folder: Path) -> Iterator[int]:
     sources = {source.digest: source for source in (open_source(spec, config.label) for spec in config.data)}
     points, skipped = plan_points(config, sources.values())
     with Store(folder, "theory").writing() as store:
-        settings = config.model_dump(mode="json", by_alias=True, exclude={"out"})
-        settings |= {axis: [value or "all" for value in settings[axis]] for axis in ("K", "n")}
-        store.save_plan(Plan(settings, provenance(hardware_name(device)), points, skipped))
-        _list_reasons("skipped", Counter(point["reason"] for point in skipped))
+        say_reasons("skipped", [point["reason"] for point in skipped], "grid point")
         finished = store.finished()
         missing = [point for point in points if point["key"] not in finished]
+        record_plan(store, config, points, skipped, hardware_name(device) if missing else None)
         say(f"theory: {len(points) - len(missing):,} of {len(points):,} grid points are already stored")
-        statuses: Counter[str] = Counter()
+        failures = []
         for record in _measured(missing, sources, config.seed, device):
             store.add([record])
-            statuses[record["status"]] += 1
-        del statuses["ok"]
-        _list_reasons("not measured", statuses)
-        yield statuses.total()
+            if record["status"] != "ok":
+                failures.append(record["status"])
+        say_reasons("not measured", failures, "grid point")
+        yield len(failures)
 
 
 def _measured(
@@ -99,10 +95,3 @@ def _measured(
 
 def _population_of(point: Record) -> tuple[str, str, int]:
     return point["data_hash"], point["sensitive"], point["K"]
-
-
-def _list_reasons(what: str, reasons: Counter[str]) -> None:
-    for reason, count in reasons.most_common(_MOST_REASONS):
-        say(f"{what}: {count:,} grid point{'s' * (count != 1)}: {reason}")
-    if len(reasons) > _MOST_REASONS:
-        say(f"{what}: and for {len(reasons) - _MOST_REASONS:,} more reasons, which the report lists")

@@ -6,7 +6,17 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from cllbench import limits
-from cllbench.settings import CountOrAll, Listed, Number, Settings, Whole, Word, one_of
+from cllbench.settings import (
+    DEFAULT_OUT,
+    CountOrAll,
+    Listed,
+    Number,
+    OutputFolder,
+    Settings,
+    Whole,
+    Word,
+    one_of,
+)
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _LEAST_BARE_BYTES = 10**6
@@ -67,7 +77,7 @@ class RunConfig(Settings):
     workers: Count | None = None
     scheduler: str | None = None
     plugin: Listed[str] | None = None
-    out: Annotated[str, Field(min_length=1)] = "results/local/latest"
+    out: OutputFolder = DEFAULT_OUT
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:

@@ -10,7 +10,7 @@ from itertools import pairwise
 import pandas as pd
 import torch
 
-from cllbench.data.splits import Split
+from cllbench.data.splits import Part, Split
 from cllbench.devices import hardware_name, resolve_device
 from cllbench.errors import describe
 from cllbench.grid.columns import AXES
@@ -65,7 +65,7 @@ def _estimated_seconds(jobs: Sequence[Job], grid: Grid, device: torch.device) ->
 def _job_seconds(job: Job, grid: Grid, device: torch.device) -> float:
     data_hash, problem, n, seed = job.rows
     share = min(1.0, _TIMED_BATCHES * job.recipe.batch_size / n)
-    parts = []
+    parts: list[Part] = []
     for part in grid.sources[data_hash].split(problem, max(1, round(n * share)), seed):
         rows = len(part.y) if not parts else max(1, round(len(part.y) * share))
         parts.append(replace(part, features=part.features[:rows], y=part.y[:rows]))

@@ -1,24 +1,19 @@
 """`cllbench run`: plan the grid, and compute what its folder lacks."""
 
 import time
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from cllbench.data.sources import Source, open_source
-from cllbench.devices import hardware_name, resolve_device
 from cllbench.grid.cells import check_grid, plan_cells
 from cllbench.grid.config import RunConfig
 from cllbench.grid.executors import Executor, check_executor, open_executor
 from cllbench.grid.jobs import Job, make_jobs
-from cllbench.grid.provenance import provenance
-from cllbench.grid.store import Plan, Record, Store
-from cllbench.messages import progress_bar, say
+from cllbench.grid.provenance import record_plan
+from cllbench.grid.store import Record, Store
+from cllbench.messages import counted, progress_bar, say, say_reasons
 from cllbench.plugins import PluginFile, load_plugins
 from cllbench.training.checkpoint import saved_cells
-
-_MOST_REASONS = 8
 
 
 @dataclass(frozen=True)
@@ -37,7 +32,7 @@ def plan_grid(config: RunConfig) -> Grid:
     check_executor(config)
     sources = [open_source(spec, config.label) for spec in dict.fromkeys(config.data)]
     cells, skipped = plan_cells(config, sources)
-    _say_reasons("skipped", [point["reason"] for point in skipped], "grid points")
+    say_reasons("skipped", [point["reason"] for point in skipped], "grid point")
     return Grid(config, plugins, {source.digest: source for source in sources}, cells, skipped)
 
 
@@ -48,17 +43,17 @@ def run_grid(grid: Grid, store: Store) -> int:
     begun = _begun(store, done)
     if not missing:
         say(f"nothing to do: all {len(grid.cells):,} cells are stored")
-        _save_plan(grid, store, None)
+        record_plan(store, grid.config, grid.cells, grid.skipped, hardware=None)
         return 0
     with open_executor(grid.config, grid.sources, grid.plugins, store.checkpoints) as executor:
-        _save_plan(grid, store, executor.hardware)
+        record_plan(store, grid.config, grid.cells, grid.skipped, executor.hardware)
         jobs = make_jobs(missing, grid.sources, executor.capacity, compile=grid.config.compile, begun=begun)
-        amount = f"{len(missing):,} of {len(grid.cells):,} cells"
-        say(f"training {amount} in {len(jobs):,} stacks on {executor.hardware}")
+        amount = f"{len(missing):,} of {counted(len(grid.cells), 'cell')}"
+        say(f"training {amount} in {counted(len(jobs), 'stack')} on {executor.hardware}")
         start = time.perf_counter()
         failures = _run_jobs(jobs, executor, store)
         say(f"trained in {time.perf_counter() - start:.2f} s")
-    _say_reasons("error", failures, "cells")
+    say_reasons("error", failures, "cell")
     return len(failures)
 
 
@@ -87,26 +82,3 @@ def _begun(store: Store, done: set[str]) -> list[tuple[str, ...]]:
         else:
             stacks.append(keys)
     return stacks
-
-
-def _save_plan(grid: Grid, store: Store, hardware: str | None) -> None:
-    # A command that trains nothing must not claim the stored results for its own date and machine.
-    earlier = store.plan()
-    made_with = (
-        earlier.provenance
-        if earlier and not hardware
-        else provenance(hardware or hardware_name(resolve_device("cpu")))
-    )
-    config = grid.config.model_dump(mode="json", exclude={"out", "scheduler"})
-    # Only the files' names: a report is for sharing, and the data's hash identifies it.
-    for key in ("data", "plugin"):
-        config[key] = config[key] and [Path(spec).name or spec for spec in config[key]]
-    store.save_plan(Plan(config, made_with, grid.cells, grid.skipped))
-
-
-def _say_reasons(heading: str, reasons: Sequence[str], things: str) -> None:
-    counts = Counter(reasons)
-    for reason, count in counts.most_common(_MOST_REASONS):
-        say(f"{heading}: {reason} ({count:,} {things if count > 1 else things[:-1]})")
-    if len(counts) > _MOST_REASONS:
-        say(f"{heading}: the report lists {len(counts) - _MOST_REASONS:,} more reasons")

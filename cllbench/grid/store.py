@@ -103,7 +103,8 @@ class Store:
 
     def curves(self, keys: Sequence[str]) -> dict[str, dict[str, list[float]]]:
         """The training curves of those among `keys` that `records` found."""
-        wanted, found = set(keys), {}
+        wanted = set(keys)
+        found: dict[str, dict[str, list[float]]] = {}
         for path in {self._shard_of[key] for key in wanted & self._shard_of.keys()}:
             found |= {key: value for key, value in (self._read(path, line=1) or {}).items() if key in wanted}
         return found

@@ -4,8 +4,6 @@ That loss is ℓ(f, y) = (Σ_j φ(−f_j) + φ(f_y) − φ(−f_y)) / (K+1): eve
 the rest, then the target's charge is swapped. Only the first part touches the whole output matrix.
 """
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -31,14 +29,6 @@ class Margin:
         """φ(z) − φ(−z), and its derivative."""
         raise NotImplementedError
 
-    def largest(self, M: float) -> float:
-        """C_φ: the largest value on |z| ≤ M."""
-        return float(self.phi(torch.tensor(-M, dtype=torch.float64)))
-
-    def lipschitz(self, M: float) -> float:
-        """L_φ: the Lipschitz constant on |z| ≤ M."""
-        raise NotImplementedError
-
 
 class Square(Margin):
     def phi(self, z: Tensor) -> Tensor:
@@ -55,9 +45,6 @@ class Square(Margin):
 
     def swap(self, z: Tensor) -> tuple[Tensor, float]:
         return z * -4.0, -4.0
-
-    def lipschitz(self, M: float) -> float:
-        return 2 * (1 + M)
 
 
 class Logistic(Margin):
@@ -77,9 +64,6 @@ class Logistic(Margin):
     def swap(self, z: Tensor) -> tuple[Tensor, float]:
         return -z, -1.0
 
-    def lipschitz(self, M: float) -> float:
-        return 1 / (1 + math.exp(-M))
-
 
 class Hinge(Margin):
     def phi(self, z: Tensor) -> Tensor:
@@ -93,9 +77,6 @@ class Hinge(Margin):
         own, rest = (1 - z).relu_(), (1 + z).relu_()
         return own - rest, own.sign_().add_(rest.sign_()).neg_()
 
-    def lipschitz(self, M: float) -> float:
-        return 1.0
-
 
 class Sigmoid(Margin):
     def phi(self, z: Tensor) -> Tensor:
@@ -108,9 +89,6 @@ class Sigmoid(Margin):
     def swap(self, z: Tensor) -> tuple[Tensor, Tensor]:
         gap = (z * -0.5).tanh_()
         return gap, gap.square().sub_(1).mul_(0.5)
-
-    def lipschitz(self, M: float) -> float:
-        return 0.25
 
 
 def _has_classes_innermost(outputs: Tensor) -> bool:

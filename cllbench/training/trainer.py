@@ -7,6 +7,7 @@ from itertools import groupby
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from cllbench.identity import derived_seed
 from cllbench.methods.objective import Batch, Member, Objective, Rows
@@ -153,9 +154,11 @@ class Training:
     def _compiled(self) -> Callable[[Batch], None]:
         # Each stack has its own shapes; old graphs would only use up the limit on recompilations.
         torch.compiler.reset()
-        # CUDA graphs may write only to tensors whose address is declared fixed.
-        for tensor in (*self._state().values(), *self.stack.gradients.values()):
-            torch._dynamo.mark_static_address(tensor)
+        # A CUDA graph copies each input, and may not write to one, unless its address is declared fixed.
+        owners = [self.stack, *(objective for objective, _ in self.objectives)]
+        for held in tree_leaves([self.sums, *map(vars, owners)]):
+            if isinstance(held, Tensor):
+                torch._dynamo.mark_static_address(held)
         mode = "reduce-overhead" if self.device.type == "cuda" else None
         compiled = torch.compile(self._gradients, mode=mode, dynamic=False)
 
