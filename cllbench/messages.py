@@ -29,9 +29,7 @@ def say_reasons(heading: str, reasons: Iterable[str], thing: str) -> None:
     for reason, count in counts.most_common(_MOST_REASONS):
         say(f"{heading}: {counted(count, thing)}: {reason}")
     if len(counts) > _MOST_REASONS:
-        say(
-            f"{heading}: and for {counted(len(counts) - _MOST_REASONS, 'more reason')}, which the report lists"
-        )
+        say(f"{heading}: and for {counted(len(counts) - _MOST_REASONS, 'more reason')}; see the report")
 
 
 def progress_bar() -> Progress:
