@@ -75,6 +75,7 @@ _BUILT_IN = [
         {CROSS_ENTROPY: Loss(Diffusion, Settings())},
         needs="shown",
         alone=True,
+        version="2",
     ),
     Method(
         "supervised",

@@ -1,0 +1,104 @@
+"""A plug-in: `cllbench` with one part removed, other methods with its noise, and two awkward tables.
+
+docs/cllbench-method.md has the command that trains them. Run as a script, it prints that page's tables:
+
+    python bench/ablation.py results/ablation/results.csv
+"""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+from sklearn.datasets import load_digits, make_friedman1
+from torch import Tensor
+
+from cllbench import register_dataset
+from cllbench.methods.diffusion import Diffusion, Settings
+from cllbench.methods.objective import Batch, Loss, Member, Rows, Step
+from cllbench.methods.registry import METHODS
+from cllbench.methods.softmax import CROSS_ENTROPY
+
+OWN = METHODS["cllbench"]
+REMOVED = {
+    "no-warm-up": Settings(warm_up=0),
+    "no-metric": Settings(metric_rounds=0),
+    "no-outputs": Settings(output_weight=0),
+    "no-shares": Settings(match_shares=False),
+    "no-noise": Settings(noise=0),
+}
+GIVEN_NOISE = ("likelihood", "cl-abs", "supervised")
+
+
+class NoiseAlone(Diffusion):
+    """Another method's loss on the inputs of `cllbench`."""
+
+    def __init__(self, members: Sequence[Member], rows: Rows) -> None:
+        (((_, loss), labels),) = members
+        super().__init__([Member(Loss(Diffusion, Settings(steps=0)), labels)], rows)
+        # As at L = 1, since `supervised` has L = K and would get none.
+        self.noise = self.settings.noise * (1 - 1 / labels.K)
+        self.other = loss.objective([Member(loss, labels)], rows)
+
+    def step(self, outputs: Tensor, batch: Batch) -> Step:
+        return self.other.step(outputs, batch)
+
+
+for name, settings in REMOVED.items():
+    losses = {CROSS_ENTROPY: Loss(Diffusion, settings)}
+    METHODS[name] = replace(OWN, name=name, summary="cllbench less one part", losses=losses)
+
+for base in map(METHODS.__getitem__, GIVEN_NOISE):
+    name, (phi, loss) = f"{base.name}+noise", next(iter(base.losses.items()))
+    METHODS[name] = replace(
+        base,
+        name=name,
+        summary=f"{base.name} with the input noise of cllbench",
+        losses={phi: Loss(NoiseAlone, loss)},
+        needs="true labels" if base.needs == "true labels" else "shown",
+        alone=True,
+        version=f"{base.version}+{OWN.version}",
+    )
+
+
+@register_dataset("friedman")
+def friedman() -> tuple[np.ndarray, np.ndarray]:
+    """Friedman's first regression problem cut into five unequal bands: no clusters, five idle columns."""
+    features, values = make_friedman1(5000, 10, noise=1, random_state=0)
+    return features, np.digitize(values, np.quantile(values, [0.15, 0.4, 0.7, 0.9]))
+
+
+@register_dataset("skewed-digits")
+def skewed_digits() -> tuple[np.ndarray, np.ndarray]:
+    """Digits as a table, thinned so that 0 is about ten times as common as the sensitive 9."""
+    features, labels = load_digits(return_X_y=True)
+    kept = np.random.default_rng(0).random(len(labels)) < np.geomspace(1, 0.1, 10)[labels]
+    return features[kept], labels[kept]
+
+
+def tables(path: str) -> str:
+    """Markdown: mean accuracies, then differences paired by seed with their 95% t intervals."""
+    results = pd.read_csv(path)
+    accuracy = 100 * results.pivot(index=["data", "seed"], columns="method", values="accuracy")
+    names = list(results["data"].unique())
+
+    def table(title: str, rows: dict[str, list[str]]) -> str:
+        lines = [[title, *names], ["---"] * (len(names) + 1), *([row, *rows[row]] for row in rows)]
+        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+    def difference(data: str, first: str, second: str) -> str:
+        paired = accuracy.loc[data, first] - accuracy.loc[data, second]
+        return f"{paired.mean():+.1f} ± {stdtrit(len(paired) - 1, 0.975) * paired.sem():.1f}"
+
+    pairs = [(OWN.name, other) for other in ("likelihood", "likelihood+noise", *REMOVED)]
+    pairs += [(f"{base}+noise", base) for base in GIVEN_NOISE]
+    shown = ("cl-abs", "likelihood", OWN.name, "supervised")
+    means = {f"`{m}`": [f"{accuracy.loc[data, m].mean():.1f}" for data in names] for m in shown}
+    leads = {f"`{a}` − `{b}`": [difference(data, a, b) for data in names] for a, b in pairs}
+    return f"{table('accuracy, %', means)}\n\n{table('difference, points', leads)}"
+
+
+if __name__ == "__main__":
+    print(tables(sys.argv[1]))
