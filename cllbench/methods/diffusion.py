@@ -35,7 +35,7 @@ class Settings:
 
 
 class Diffusion(Objective):
-    """A row's loss is −ln Σ_j w_j·p_j, where w marks its candidates at first, and is then its diffused belief.
+    """A row's loss is −ln Σ_j w_j·p_j, where w is first its candidates, and later its diffused belief.
 
     Each rate has a graph and weights of its own, so that no trial depends on another.
     """
