@@ -1,5 +1,6 @@
 """What every method must do to be compared fairly. Each check trains it briefly on a small mixture."""
 
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from cllbench.errors import describe
 from cllbench.grid.rows import LoadedSplit
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import Architecture
+from cllbench.plugins import MODULE_PREFIX
 from cllbench.training.selection import Trial
 from cllbench.training.trainer import Recipe
 
@@ -73,9 +75,22 @@ def faults(name: str) -> Iterator[str]:
             try:
                 fault = check((name, phi, _K if is_supervised else _L))
             except Exception as error:
-                fault = f"it raises {describe(error)}"
+                yield f"it raises {describe(error)}{_own_line(error)}"
+                break
             if fault:
                 yield f"{title}{f' ({phi})' if len(method.losses) > 1 else ''}: {fault}"
+            # The later checks compare two runs.
+            if fault and check is deterministic:
+                break
+
+
+def _own_line(error: Exception) -> str:
+    frames = [
+        f" ({frame.f_code.co_filename}, line {line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals["__name__"].startswith(MODULE_PREFIX)
+    ]
+    return frames[-1] if frames else ""
 
 
 def _split() -> Split:

@@ -27,6 +27,8 @@ def resolve_device(name: str) -> torch.device:
 
 
 def check_device_name(name: str) -> None:
+    if name.startswith("gpu"):
+        raise InputError(f"unknown device {name!r}. A GPU is called 'cuda'")
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
         raise unknown("device", name, ["auto", "cpu", "cuda", "cuda:1"])
 

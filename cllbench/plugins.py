@@ -20,6 +20,7 @@ from cllbench.models.registry import MODELS, Model
 LossFunction = TypeVar("LossFunction", bound=UserLoss)
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 
+MODULE_PREFIX = "cllbench_plugin_"
 _BUILT_IN = {"method": {*METHODS, "all"}, "model": set(MODELS)}
 # While plug-ins run: the files, the last being the current one, and the names that they have taken.
 _running: list["PluginFile"] = []
@@ -100,9 +101,11 @@ def run_plugins(files: Sequence[PluginFile]) -> None:
 
 
 def _run(file: PluginFile) -> None:
-    module = ModuleType(f"cllbench_plugin_{content_key(file.path)}")
+    module = ModuleType(MODULE_PREFIX + content_key(file.path))
     module.__file__ = file.path
     sys.modules[module.__name__] = module
+    if (folder := str(Path(file.path).absolute().parent)) not in sys.path:
+        sys.path.append(folder)
     try:
         exec(compile(file.source, file.path, "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:

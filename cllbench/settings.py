@@ -99,9 +99,16 @@ def load_settings(
         for key, value in layer.items():
             name = known.get(key.replace("-", "_").casefold())
             if name is None:
-                raise unknown(f"{section} setting", key, known.values())
+                error = unknown(f"{section} setting", key, known.values())
+                raise InputError(f"{config}: {error}. Keys for another command go under its own [section]")
             values[name] = value
-    return validated(kind, values)
+    try:
+        return validated(kind, values)
+    except InputError as error:
+        blamed = str(error).partition(":")[0].removeprefix("--").replace("-", "_")
+        if blamed in values and blamed not in layers[-1]:
+            raise InputError(f"{config}: {str(error).removeprefix('--')}") from None
+        raise
 
 
 def validated(kind: type[SettingsType], values: Mapping[str, Any]) -> SettingsType:
@@ -125,6 +132,8 @@ def _config_layers(config: str | None, section: str) -> list[dict[str, Any]]:
         content = path.read_bytes()
     elif config.casefold() in presets():
         content = (_PRESETS / f"{config.casefold()}.toml").read_bytes()
+    elif config[:1].isdigit() and not path.suffix.strip(".0123456789"):
+        raise InputError(f"unexpected {config!r}: separate a flag's values with commas and no spaces")
     elif path.suffix or len(path.parts) > 1:
         raise InputError(f"config file not found: {config}")
     else:

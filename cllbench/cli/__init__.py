@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from cllbench.errors import InputError
 
+_REPEATABLE = ("--plugin",)
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status: 0 done, 1 some cell failed, 2 bad input, 130 stopped."""
@@ -18,6 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command = typer.main.get_command(build_app())
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        _warn_of_repeats(words)
         status = command.main(words or ["--help"], prog_name="cllbench", standalone_mode=False)
     except InputError as error:
         return _fail(f"error: {error}", 2)
@@ -42,8 +45,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return int(status or 0)
 
 
-def _fail(message: str, status: int) -> int:
+def _warn_of_repeats(words: Sequence[str]) -> None:
+    flags = [word.partition("=")[0] for word in words if word.startswith("--")]
+    for flag in dict.fromkeys(flags):
+        if flags.count(flag) > 1 and flag not in _REPEATABLE:
+            _say(f"warning: only the last {flag} counts; give several values as a list with commas")
+
+
+def _say(message: str) -> None:
     from cllbench.messages import say
 
     say(" ".join(message.splitlines()))
+
+
+def _fail(message: str, status: int) -> int:
+    _say(message)
     return status

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from cllbench.grid.study import Study
 
 _MOST_REASONS = 5
+_TABLES = ("results.csv", "theory.csv", "theory_checks.csv", "verdicts.csv")
 _MOST_NAMES = 6
 
 
@@ -49,6 +50,15 @@ def status(folder: Annotated[Path, typer.Argument(metavar="DIR", help="An output
         reasons = Counter(r["status"] for r in study.records if r["status"] not in ("ok", MISSING))
         for reason, count in reasons.most_common(_MOST_REASONS):
             _print(f"  {count} x {one_line(reason)}\n")
+
+
+def output_folder(out: str, data: Sequence[str]) -> Path:
+    """`--out`, checked not to put the report in the place of the data."""
+    folder = Path(out).expanduser()
+    for spec in data:
+        if Path(spec).expanduser().resolve() in [(folder / name).resolve() for name in _TABLES]:
+            raise InputError(f"the report would replace the data file {spec}: choose another --out")
+    return folder
 
 
 def publish(folders: Sequence[Path], out: Path) -> None:

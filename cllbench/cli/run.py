@@ -1,6 +1,5 @@
 """`cllbench run`. Flags arrive as text, and the settings check them as they do a config's values."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -61,11 +60,11 @@ def run(
 
     settings = load_settings(RunConfig, "run", config, flags | {"plugin": plugin or None})
 
-    from cllbench.cli.report import publish
+    from cllbench.cli.report import output_folder, publish
     from cllbench.grid.runner import plan_grid, run_grid
     from cllbench.grid.store import Store
 
-    grid, folder = plan_grid(settings), Path(settings.out).expanduser()
+    folder, grid = output_folder(settings.out, settings.data), plan_grid(settings)
     if dry_run:
         from cllbench.grid import estimate
 

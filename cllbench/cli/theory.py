@@ -1,6 +1,5 @@
 """`cllbench theory`: the paper's claims against the measured estimation error."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -42,14 +41,14 @@ def theory(
     }  # fmt: skip
     settings = load_settings(TheoryConfig, "theory", config, flags)
 
-    from cllbench.cli.report import publish
+    from cllbench.cli.report import output_folder, publish
     from theory.experiment import finished_experiment
 
     if settings.plugin:
         from cllbench.plugins import load_plugins
 
         load_plugins(settings.plugin)
-    folder = Path(settings.out).expanduser()
+    folder = output_folder(settings.out, settings.data)
     with finished_experiment(settings, folder) as failed:
         publish([folder], folder)
     return 1 if failed else 0

@@ -20,6 +20,7 @@ from cllbench.errors import InputError
 
 Part = tuple[np.ndarray, np.ndarray]  # features and labels
 
+_FEW_CLASSES = 30
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 _CHANNELS = (1, 3, 4)
 _FEATURE_KEYS = ("x", "features", "images", "data")
@@ -57,6 +58,10 @@ def coded_labels(labels: Any, source: str) -> tuple[np.ndarray, tuple[str, ...]]
     classes = sorted_classes(names)
     if len(classes) < 2:
         raise InputError(f"{source} needs at least two classes, but has {len(classes)}")
+    if len(classes) > max(_FEW_CLASSES, len(rows) / 2):
+        raise InputError(
+            f"{source} has {len(classes):,} classes in {len(rows):,} rows: are the labels ids or measurements?"
+        )
     position = {name: index for index, name in enumerate(classes)}
     return np.array([position[name] for name in names], dtype=np.int64)[rows], classes
 

@@ -55,7 +55,8 @@ class Worker:
                 tuple(c for c in part.cells if (training_of(c) in first) == side) for side in (True, False)
             ]
             return [r for cells in halves for r in self._run_part(job, replace(part, cells=cells), progress)]
-        if out_of_memory and part.rates_at_once > 1:
+        # Also for a module that vmap cannot batch.
+        if part.rates_at_once > 1:
             return self._run_part(job, replace(part, rates_at_once=part.rates_at_once // 2), progress)
         return failed(part, cause)
 

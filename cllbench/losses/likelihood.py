@@ -33,7 +33,7 @@ def likelihood_loss(outputs: Tensor, answers: Tensor, shown: Tensor) -> Tensor:
     outputs, answers = checked_inputs(outputs, answers)
     n, K = outputs.shape[0], outputs.shape[1] - 1
     if shown is None:
-        raise InputError("likelihood_loss needs the shown sets; without them, use concealed_risk")
+        raise InputError('likelihood_loss needs the shown sets (a plug-in gets them with needs="shown")')
     shown = shown if isinstance(shown, Tensor) else torch.as_tensor(shown, device=outputs.device)
     if shown.shape != (n, K):
         raise InputError(f"shown must have shape (n, K) = ({n}, {K}), got {tuple(shown.shape)}")

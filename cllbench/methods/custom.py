@@ -9,7 +9,6 @@ from torch import Tensor
 
 from cllbench.labels import ConcealedLabels
 from cllbench.methods.objective import Batch, Member, Objective, Rows, Step
-from cllbench.models.stack import Stack
 
 
 @dataclass(frozen=True)
@@ -41,15 +40,13 @@ class Custom(Objective):
         self._labels = labels = copy.copy(member.labels)
         labels.answers = rows.on_device(labels.answers).clone()
         labels.shown = None if labels.shown is None else rows.on_device(labels.shown).clone()
-        prepared = prepare(rows.features.clone(), labels) if prepare else {}
+        with torch.enable_grad():
+            prepared = prepare(rows.features.clone(), labels) if prepare else {}
         if not isinstance(prepared, Mapping) or not all(isinstance(t, Tensor) for t in prepared.values()):
             raise TypeError("prepare must return a dictionary of tensors")
         for name, tensor in prepared.items():
             self.state[name] = torch.stack([tensor.to(rows.features.device)] * rows.rates)
-        self._rates, self._epoch, self._epochs = rows.rates, 0, 1
-
-    def begin_epoch(self, epoch: int, epochs: int, stack: Stack) -> None:
-        self._epoch, self._epochs = epoch, epochs
+        self._rates = rows.rates
 
     def inputs(self, batch: Batch) -> Tensor:
         if self._inputs is None:
@@ -94,7 +91,7 @@ class Custom(Objective):
             indices=indices.clone(),
             K=labels.K,
             L=labels.L,
-            epoch=self._epoch,
-            epochs=self._epochs,
+            epoch=batch.epoch,
+            epochs=batch.epochs,
             state={name: tensor[trial].data for name, tensor in self.state.items()},
         )

@@ -30,6 +30,8 @@ class Rows:
 class Batch(NamedTuple):
     indices: Tensor  # (rows,) into the training rows
     features: Tensor  # (rows, d), augmented if the recipe says so
+    epoch: int = 0
+    epochs: int = 1
 
 
 class Step(NamedTuple):
@@ -50,7 +52,7 @@ class Objective:
         self.state: dict[str, Tensor] = {}
 
     def begin_epoch(self, epoch: int, epochs: int, stack: Stack) -> None:
-        """Called with epoch = 0, 1, ... before its first step."""
+        """Called before an epoch's first step, and not again on resuming: keep its effects in `state`."""
 
     def inputs(self, batch: Batch) -> Tensor:
         """The model's inputs: (rows, d), or (rates, cells, rows, d). Only a method `alone` may set them."""

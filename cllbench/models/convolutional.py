@@ -5,9 +5,12 @@ from torch import Tensor, nn
 
 
 class _ChannelsLast(nn.Module):
-    """Convolutions run fastest with channels innermost. Unlike `memory_format`, this survives vmap."""
+    """Convolutions run fastest with channels innermost. `memory_format` would miss one channel."""
 
     def forward(self, images: Tensor) -> Tensor:
+        # Under vmap, cuDNN's batch normalisation cannot take such a layout.
+        if torch._C._are_functorch_transforms_active():
+            return images
         return images.permute(0, 2, 3, 1).flatten(1).unflatten(1, (*images.shape[2:], -1)).permute(0, 3, 1, 2)
 
 

@@ -9,11 +9,11 @@ from cllbench.models.stack import Backward, Layout, Stack
 class ModuleStack(Stack):
     chunk_rows = 256
 
-    def __init__(self, module: nn.Module, input_shape: tuple[int, ...], layout: Layout) -> None:
+    def __init__(self, module: nn.Module, input_shape: tuple[int, ...], outputs: int, layout: Layout) -> None:
         tensors = dict(module.named_parameters()) | dict(module.named_buffers())
         trained = {name: tensor for name, tensor in tensors.items() if tensor.requires_grad}
         super().__init__(trained, {name: t for name, t in tensors.items() if name not in trained}, layout)
-        self._module, self._input_shape = module, input_shape
+        self._module, self._input_shape, self._outputs = module, input_shape, outputs
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Backward]:
         self._module.train()
@@ -49,4 +49,7 @@ class ModuleStack(Stack):
             else:
                 every_trial = torch.func.vmap(one_trial, (0, 0 if own_inputs else None), randomness="same")
                 outputs = every_trial(tensors, inputs)
+        # On a GPU a wrong width would only show as a device assertion, which ends every later job too.
+        if outputs.shape[1:] != (expected := (inputs.shape[-2], self._outputs)):
+            raise ValueError(f"the model must return shape {expected}, got {tuple(outputs.shape[1:])}")
         return outputs.float().mT.contiguous().unflatten(0, (self.layout.rates, self.layout.cells))

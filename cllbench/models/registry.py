@@ -62,4 +62,6 @@ def build_stack(architecture: Architecture, layout: Layout, seed: int) -> Stack:
             width = architecture.width if model.options else None
             return DenseStack(initial_weights(math.prod(shape), width, architecture.outputs), layout)
         options = (getattr(architecture, option) for option in model.options)
-        return ModuleStack(model.module(shape, architecture.outputs, *options), shape, layout)
+        return ModuleStack(
+            model.module(shape, architecture.outputs, *options), shape, architecture.outputs, layout
+        )

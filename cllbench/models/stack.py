@@ -31,7 +31,8 @@ class Stack:
         self.shapes = {name: tensor.shape for name, tensor in {**weights, **buffers}.items()}
         # Each is (rates, cells, padded size).
         self.weights = {name: self._stacked(tensor) for name, tensor in weights.items()}
-        self.buffers = {name: self._stacked(tensor) for name, tensor in buffers.items()}
+        # Not padded: vmap would update a copy of a view that has gaps.
+        self.buffers = {name: self._stacked(tensor, block=1) for name, tensor in buffers.items()}
         self.gradients = {name: torch.zeros_like(tensor) for name, tensor in self.weights.items()}
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Backward]:
@@ -63,7 +64,7 @@ class Stack:
         for name, view in self.shaped(self.weights | self.buffers).items():
             view.copy_(weights[name].to(view.device))
 
-    def _stacked(self, tensor: Tensor) -> Tensor:
+    def _stacked(self, tensor: Tensor, block: int = _BLOCK) -> Tensor:
         flat = tensor.detach().flatten().to(self.layout.device)
-        padded = torch.nn.functional.pad(flat, (0, -len(flat) % _BLOCK))
+        padded = torch.nn.functional.pad(flat, (0, -len(flat) % block))
         return padded.repeat(self.layout.rates, self.layout.cells, 1)

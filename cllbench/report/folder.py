@@ -3,9 +3,11 @@
 import hashlib
 import json
 import re
+import time
 from pathlib import Path
 
 from cllbench.files import write_atomically
+from cllbench.messages import say
 
 _FORMAT = 1
 _MANIFEST = ".report-files.json"
@@ -13,7 +15,7 @@ _NAME = re.compile(r"((figures|tables)/)?\w[\w.-]*")
 
 
 class ReportFolder:
-    """Keeps a list of the files written, each with a hash: only such a file, unedited, is ever removed."""
+    """Keeps a list of the files written, each with a hash: only such a file, unedited, is ever lost."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -29,6 +31,7 @@ class ReportFolder:
         self._list(self._earlier | set(self._written.items()))
         for name, content in contents.items():
             if not self._holds(name, self._written[name]):
+                self._keep_if_foreign(name)
                 write_atomically(self.path / name, content)
 
     def remove_stale(self) -> None:
@@ -36,6 +39,14 @@ class ReportFolder:
             if name not in self._written and self._holds(name, digest):
                 (self.path / name).unlink(missing_ok=True)
         self._list(set(self._written.items()))
+
+    def _keep_if_foreign(self, name: str) -> None:
+        own = (digest for listed, digest in self._earlier if listed == name)
+        if (self.path / name).is_file() and not any(self._holds(name, digest) for digest in own):
+            kept = self.path / "replaced" / f"{time.time_ns()}-{Path(name).name}"
+            kept.parent.mkdir(exist_ok=True)
+            (self.path / name).rename(kept)
+            say(f"warning: {self.path / name} was edited, or not written by a report; moved to {kept}")
 
     def _holds(self, name: str, digest: str) -> bool:
         if not (self.path / name).is_file():

@@ -52,7 +52,7 @@ def markdown(table: Table) -> str:
 
 
 def latex(table: Table) -> str:
-    """A `table` environment that needs only booktabs."""
+    """A `table` environment that needs only booktabs. With graphicx, a wide one shrinks to the line."""
     alignments = ["r" if numeric else "l" for numeric in table.numeric()]
     headings = map(_latex_heading, table.headings(), alignments)
     lines = [
@@ -60,13 +60,15 @@ def latex(table: Table) -> str:
         r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
         rf"\caption{{{latex_text(one_line(table.caption))}}}",
         rf"\label{{tab:{table.name}}}\smallskip",
+        r"\providecommand{\resizebox}[3]{#3}%",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{''.join(alignments)}}}",
         r"\toprule",
         " & ".join(headings) + r" \\",
         r"\midrule",
         *(" & ".join(row) + r" \\" for row in _body(table, latex_text, r"\textbf{{{}}}")),
         r"\bottomrule",
-        r"\end{tabular}",
+        r"\end{tabular}}",
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"

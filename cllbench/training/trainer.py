@@ -133,7 +133,9 @@ class Training:
         features = self.features.index_select(0, indices)
         if moves is not None:
             features = flip_and_crop(features, self.input_shape, moves)
-        self._differentiate(Batch(indices, features))
+        self._differentiate(
+            Batch(indices, features, self.steps_done // self.steps_per_epoch, self.recipe.epochs)
+        )
         progress = self.steps_done / (self.steps_per_epoch * self.recipe.epochs)
         self.optimiser.step(schedule=(1 + math.cos(math.pi * progress)) / 2)
         self.steps_done += 1

@@ -103,6 +103,13 @@ def test_a_stack_of_modules_equals_solo_within_rounding(rows, model):
     assert stacked.curves["objective"] == pytest.approx(solo.curves["objective"], rel=1e-3)
 
 
+def test_stacked_convolutions_have_a_layout_that_cudnn_s_batch_norm_accepts(rows, monkeypatch):
+    # group_norm asks for its input's memory format on the CPU, as batch_norm does only on cuDNN.
+    monkeypatch.setattr(nn.BatchNorm2d, "forward", lambda self, images: nn.functional.group_norm(images, 1))
+    stack = build_stack(architecture("resnet"), Layout(2, 1, CPU), seed=0)
+    assert stack.forward(rows.training[:5])[0].shape == (2, 1, K + 1, 5)
+
+
 def test_two_seeds_differ(rows):
     first, second = (rows.train([ABS], architecture("mlp"), RECIPE, seed)[0][0] for seed in (0, 1))
     assert not torch.allclose(first.weights["first"], second.weights["first"], atol=1e-2)

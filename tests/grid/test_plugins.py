@@ -103,12 +103,16 @@ def test_state_own_inputs_and_noise_conform(run, update):
             "last[0] = outputs.mean().item() + last[0] * (batch.epoch > 0); return outputs.var() * last[0]",
             "stack equals solo",
         ),
-        ("return outputs[batch.y]", "no access to true labels: it raises AttributeError"),
+        (
+            "return outputs[batch.y]",
+            "it raises AttributeError: 'UserBatch' object has no attribute 'y' (mine.py, line 5)",
+        ),
     ],
 )
 def test_each_conformance_check_can_fail(run, body, check, capsys):
     assert main(["check", "--plugin", plugin(body, before="last = [0]")]) == 1
-    assert f"FAILED mine: {check}" in capsys.readouterr().out
+    (line,) = capsys.readouterr().out.splitlines()
+    assert line.startswith(f"FAILED mine: {check}")
 
 
 @pytest.mark.parametrize(
@@ -126,3 +130,60 @@ def test_a_broken_plug_in_is_bad_input(run, source, cause, capsys):
     assert run(plugin="mine.py") == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
+
+
+def test_resuming_within_an_epoch_tells_a_method_the_right_epoch(run, monkeypatch):
+    body = f"return (1 + batch.epoch / batch.epochs) * {RISK} + outputs.square().mean() * stop(batch.epoch)"
+    before = """
+import os, itertools
+calls = itertools.count()
+def stop(epoch):
+    if next(calls) == 12 and os.path.exists('stop'):
+        raise KeyboardInterrupt
+    return epoch
+"""
+    flags = {"plugin": plugin(body, before=before), "method": "mine", "L": 1, "seeds": 1, "batch_size": 25}
+    run(out="clean", **flags)
+    monkeypatch.setattr("cllbench.training.checkpoint.SECONDS_BETWEEN", 0)
+    Path("stop").touch()
+    assert run(**flags) == 130
+    Path("stop").unlink()
+    assert run(**flags) == 0
+    assert rows() == rows("clean")
+
+
+def test_prepare_may_differentiate_and_a_file_may_import_its_neighbour(run):
+    Path("neighbour_of_mine.py").write_text(
+        "import torch\ndef prepare(x, labels):\n    return {'g': torch.autograd.grad(x.requires_grad_().sum(), x)[0]}"
+    )
+    path = plugin(options=", prepare=prepare", before="from neighbour_of_mine import prepare")
+    assert run(plugin=path, method="mine") == 0
+
+
+@pytest.mark.parametrize(
+    ("layers", "status"),
+    [
+        ("nn.Linear(64, 20), nn.BatchNorm1d(20), nn.Linear(20, outputs)", "ok"),
+        ("Recurrent(64, outputs)", "ok"),
+        ("nn.Linear(64, 2)", "failed: ValueError: the model must return shape (100, 4), got (100, 2)"),
+    ],
+    ids=["running statistics", "no batching rule", "wrong width"],
+)
+def test_a_user_s_model_stacked_as_on_a_gpu_equals_it_alone(run, layers, status, monkeypatch):
+    Path("net.py").write_text(f"""
+import cllbench
+from torch import nn
+
+class Recurrent(nn.LSTM):
+    def forward(self, x):
+        return super().forward(x[None])[0][0]
+
+cllbench.register_model("net")(lambda shape, outputs: nn.Sequential(nn.Flatten(), {layers}))
+""")
+    flags = {"plugin": "net.py", "model": "net", "seeds": 1, "lr": "1e-5,2e-5"}
+    run(out="alone", **flags)
+    monkeypatch.setattr("cllbench.grid.jobs.most_trials", lambda workload, capacity: 8)
+    run(**flags)
+    for stacked, alone in zip(rows(), rows("alone"), strict=True):
+        assert stacked["status"] == status
+        assert float(stacked["test_risk"] or 0) == pytest.approx(float(alone["test_risk"] or 0), rel=1e-3)

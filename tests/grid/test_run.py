@@ -256,3 +256,27 @@ def test_help_imports_nothing_heavy():
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).splitlines()[-1].split()
     assert "typer" in loaded
     assert not {"torch", "numpy", "pandas", "matplotlib"} & set(loaded)
+
+
+def test_a_report_destroys_neither_its_data_nor_a_user_s_file(run, capsys):
+    Path("out").mkdir()
+    table = "x,y\n" + "".join(f"{i},{i % 4}\n" for i in range(200))
+    Path("out/results.csv").write_text(table)
+    assert run(data="out/results.csv", label="y") == 2
+    assert "would replace the data" in capsys.readouterr().err
+    assert run() == run(seeds=1) == 0
+    assert [path.read_text() for path in Path("out/replaced").iterdir()] == [table]
+
+
+def test_slips_of_the_hand_are_named(run, capsys):
+    Path("ids.csv").write_text("x,y\n" + "".join(f"{i % 4},{i / 7}\n" for i in range(200)))
+    Path("bad.toml").write_text("weight-decay = -1")
+    for extra, flags, cause in [
+        ((), {"data": "ids.csv", "label": "y"}, "ids or measurements"),
+        ((), {"device": "gpu"}, "'cuda'"),
+        (("3",), {}, "commas"),
+        (("bad.toml",), {}, "bad.toml: weight-decay"),
+        (("--L", "7"), {}, "only the last --L counts"),
+    ]:
+        assert run(*extra, **flags) == 2
+        assert cause in capsys.readouterr().err
