@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from cllbench.errors import InputError
 
-_REPEATABLE = ("--plugin",)
+_AXES = ("--data", "--K", "--L", "--n", "--method", "--model", "--phi", "--lr", "--class", "--B", "--prior")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -20,7 +20,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command = typer.main.get_command(build_app())
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        _warn_of_repeats(words)
         status = command.main(words or ["--help"], prog_name="cllbench", standalone_mode=False)
     except InputError as error:
         return _fail(f"error: {error}", 2)
@@ -42,14 +41,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if status == 130:
         again = shlex.join(["cllbench", *words])
         return _fail(f"stopped. Finished work is kept; to go on, run the same command again: {again}", 130)
+    _warn_of_repeats(words)
     return int(status or 0)
 
 
 def _warn_of_repeats(words: Sequence[str]) -> None:
     flags = [word.partition("=")[0] for word in words if word.startswith("--")]
-    for flag in dict.fromkeys(flags):
-        if flags.count(flag) > 1 and flag not in _REPEATABLE:
-            _say(f"warning: only the last {flag} counts; give several values as a list with commas")
+    for flag in _AXES:
+        if flags.count(flag) > 1:
+            _say(f"warning: only the last {flag} counted; give several values as a list with commas")
 
 
 def _say(message: str) -> None:

@@ -60,7 +60,7 @@ def coded_labels(labels: Any, source: str) -> tuple[np.ndarray, tuple[str, ...]]
         raise InputError(f"{source} needs at least two classes, but has {len(classes)}")
     if len(classes) > max(_FEW_CLASSES, len(rows) / 2):
         raise InputError(
-            f"{source} has {len(classes):,} classes in {len(rows):,} rows: are the labels ids or measurements?"
+            f"{source} has {len(classes):,} classes in {len(rows):,} rows: are they ids or measurements?"
         )
     position = {name: index for index, name in enumerate(classes)}
     return np.array([position[name] for name in names], dtype=np.int64)[rows], classes

@@ -32,7 +32,7 @@ _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0304\u0308\u030a\u030c\u0327", "`
 
 # Wide, tall pages, so that no table is cut off.
 _DOCUMENT = r"""\documentclass{article}
-\usepackage{booktabs}
+\usepackage{booktabs,graphicx}
 \pdfpagewidth=13in \pdfpageheight=13in
 \textwidth=11in \textheight=11in \oddsidemargin=0pt \topmargin=-0.5in
 \begin{document}

@@ -154,7 +154,7 @@ def stop(epoch):
 
 def test_prepare_may_differentiate_and_a_file_may_import_its_neighbour(run):
     Path("neighbour_of_mine.py").write_text(
-        "import torch\ndef prepare(x, labels):\n    return {'g': torch.autograd.grad(x.requires_grad_().sum(), x)[0]}"
+        "import torch\nprepare = lambda x, _: {'g': torch.autograd.grad(x.requires_grad_().sum(), x)[0]}"
     )
     path = plugin(options=", prepare=prepare", before="from neighbour_of_mine import prepare")
     assert run(plugin=path, method="mine") == 0

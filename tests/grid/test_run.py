@@ -276,7 +276,8 @@ def test_slips_of_the_hand_are_named(run, capsys):
         ((), {"device": "gpu"}, "'cuda'"),
         (("3",), {}, "commas"),
         (("bad.toml",), {}, "bad.toml: weight-decay"),
-        (("--L", "7"), {}, "only the last --L counts"),
     ]:
         assert run(*extra, **flags) == 2
         assert cause in capsys.readouterr().err
+    assert run("--L", "3") == 0
+    assert "only the last --L counted" in capsys.readouterr().err
