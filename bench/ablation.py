@@ -15,7 +15,7 @@ from scipy.special import stdtrit
 from sklearn.datasets import load_digits, make_friedman1
 from torch import Tensor
 
-from cllbench import register_dataset
+from cllbench import conceal, register_dataset
 from cllbench.methods.diffusion import Diffusion, Settings
 from cllbench.methods.objective import Batch, Loss, Member, Rows, Step
 from cllbench.methods.registry import METHODS
@@ -37,7 +37,9 @@ class NoiseAlone(Diffusion):
 
     def __init__(self, members: Sequence[Member], rows: Rows) -> None:
         (((_, loss), labels),) = members
-        super().__init__([Member(Loss(Diffusion, Settings(steps=0)), labels)], rows)
+        # The graph needs no label, and the beliefs go unused, so any valid labels serve.
+        unused = conceal(labels.answers, K=labels.K, L=labels.K, seed=0)
+        super().__init__([Member(Loss(Diffusion, Settings(steps=0)), unused)], rows)
         # As at L = 1, since `supervised` has L = K and would get none.
         self.noise = self.settings.noise * (1 - 1 / labels.K)
         self.other = loss.objective([Member(loss, labels)], rows)
@@ -57,7 +59,6 @@ for base in map(METHODS.__getitem__, GIVEN_NOISE):
         name=name,
         summary=f"{base.name} with the input noise of cllbench",
         losses={phi: Loss(NoiseAlone, loss)},
-        needs="true labels" if base.needs == "true labels" else "shown",
         alone=True,
         version=f"{base.version}+{OWN.version}",
     )
