@@ -80,10 +80,11 @@ def skewed_digits() -> tuple[np.ndarray, np.ndarray]:
 
 
 def tables(path: str) -> str:
-    """Markdown: mean accuracies, then differences paired by seed with their 95% t intervals."""
+    """Markdown: accuracies, their differences with paired 95% t intervals, and the sensitive class's scores."""
     results = pd.read_csv(path)
     accuracy = 100 * results.pivot(index=["data", "seed"], columns="method", values="accuracy")
-    names = list(results["data"].unique())
+    names = [*results["data"].unique(), "mean"]
+    accuracy = pd.concat([accuracy, pd.concat({"mean": accuracy.groupby("seed").mean()})])
 
     def table(title: str, rows: dict[str, list[str]]) -> str:
         lines = [[title, *names], ["---"] * (len(names) + 1), *([row, *rows[row]] for row in rows)]
@@ -93,12 +94,20 @@ def tables(path: str) -> str:
         paired = accuracy.loc[data, first] - accuracy.loc[data, second]
         return f"{paired.mean():+.1f} ± {stdtrit(len(paired) - 1, 0.975) * paired.sem():.1f}"
 
+    def sensitive(data: str, method: str) -> str:
+        cells = results[(results["method"] == method) & ((results["data"] == data) | (data == "mean"))]
+        return " / ".join(
+            f"{100 * cells[f'sensitive_{score}'].mean():.0f}" for score in ("recall", "precision")
+        )
+
     pairs = [(OWN.name, other) for other in ("likelihood", "likelihood+noise", *REMOVED)]
     pairs += [(f"{base}+noise", base) for base in GIVEN_NOISE]
     shown = ("cl-abs", "likelihood", OWN.name, "supervised")
     means = {f"`{m}`": [f"{accuracy.loc[data, m].mean():.1f}" for data in names] for m in shown}
     leads = {f"`{a}` − `{b}`": [difference(data, a, b) for data in names] for a, b in pairs}
-    return f"{table('accuracy, %', means)}\n\n{table('difference, points', leads)}"
+    found = {f"`{m}`": [sensitive(data, m) for data in names] for m in ("likelihood", OWN.name, "no-shares")}
+    titles = "accuracy, %", "difference, points", "recall / precision, %"
+    return "\n\n".join(map(table, titles, (means, leads, found)))
 
 
 if __name__ == "__main__":
