@@ -80,7 +80,7 @@ def skewed_digits() -> tuple[np.ndarray, np.ndarray]:
 
 
 def tables(path: str) -> str:
-    """Markdown: accuracies, their differences with paired 95% t intervals, and the sensitive class's scores."""
+    """Markdown: accuracies, differences with paired 95% t intervals, and the sensitive class's scores."""
     results = pd.read_csv(path)
     accuracy = 100 * results.pivot(index=["data", "seed"], columns="method", values="accuracy")
     names = [*results["data"].unique(), "mean"]
