@@ -26,7 +26,6 @@ REMOVED = {
     "no-warm-up": Settings(warm_up=0),
     "no-metric": Settings(metric_rounds=0),
     "no-outputs": Settings(output_weight=0),
-    "no-shares": Settings(match_shares=False),
     "no-noise": Settings(noise=0),
 }
 GIVEN_NOISE = ("likelihood", "cl-abs", "supervised")
@@ -105,7 +104,7 @@ def tables(path: str) -> str:
     shown = ("cl-abs", "likelihood", OWN.name, "supervised")
     means = {f"`{m}`": [f"{accuracy.loc[data, m].mean():.1f}" for data in names] for m in shown}
     leads = {f"`{a}` − `{b}`": [difference(data, a, b) for data in names] for a, b in pairs}
-    found = {f"`{m}`": [sensitive(data, m) for data in names] for m in ("likelihood", OWN.name, "no-shares")}
+    found = {f"`{m}`": [sensitive(data, m) for data in names] for m in ("likelihood", OWN.name)}
     titles = "accuracy, %", "difference, points", "recall / precision, %"
     return "\n\n".join(map(table, titles, (means, leads, found)))
 

@@ -10,7 +10,6 @@ from cllbench.losses.likelihood import softmax_parts, weighted_likelihood
 from cllbench.methods.graph import Graph
 from cllbench.methods.neighbours import local_metric, nearest, neighbour_count, unit_spread
 from cllbench.methods.objective import Batch, Member, Objective, Rows, Step
-from cllbench.methods.shares import class_shares
 from cllbench.methods.softmax import the_candidates
 from cllbench.models.stack import Stack
 
@@ -29,7 +28,6 @@ class Settings:
     # The weight of the model's outputs in the distance between rows, beside 1 for the features.
     output_weight: float = 1.0
     steps: int = 60
-    match_shares: bool = True
     # The length of the input noise, in differences between neighbours, were no label shown.
     noise: float = 0.5
 
@@ -47,7 +45,6 @@ class Diffusion(Objective):
         self.features, n = rows.features, len(labels)
         self.k = neighbour_count(n, self.settings.neighbours)
         self.points = unit_spread(local_metric(rows.features, self.settings.metric_rounds))
-        self.shares = rows.on_device(class_shares(labels), torch.float32)
         self.log_candidates = the_candidates(labels, rows)
         self.noise = self.settings.noise * (1 - labels.L / labels.K)
         self.state = {
@@ -86,24 +83,17 @@ class Diffusion(Objective):
             softmax_parts(outputs)[0].T.contiguous(),
             Graph.joining(neighbours, distances),
             self.log_candidates.exp(),
-            self.shares if settings.match_shares else None,
             settings.steps,
         )
         self.state["neighbours"][:, rate] = neighbours.T
         self.state["log_weights"][rate] = beliefs.log()
 
 
-def diffuse(beliefs: Tensor, graph: Graph, candidates: Tensor, shares: Tensor | None, steps: int) -> Tensor:
-    """Average (n, K+1) beliefs over the graph `steps` times, keeping each row's on its candidates.
-
-    Each time, one Sinkhorn step draws the columns' means towards `shares`.
-    """
+def diffuse(beliefs: Tensor, graph: Graph, candidates: Tensor, steps: int) -> Tensor:
+    """Average (n, K+1) beliefs over the graph `steps` times, keeping each row's on its candidates."""
 
     def constrained(weights: Tensor) -> Tensor:
         weights = weights.add(_FLOOR).mul_(candidates)
-        if shares is not None:
-            weights /= weights.sum(1, keepdim=True)
-            weights *= shares / (weights.mean(0) + _FLOOR)
         return weights.div_(weights.sum(1, keepdim=True))
 
     beliefs = constrained(beliefs)
