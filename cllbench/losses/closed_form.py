@@ -10,6 +10,11 @@ from torch import Tensor
 Gradient = Callable[[Tensor], Tensor]
 
 
+def scaled_by(gradient: Tensor) -> Gradient:
+    """For a finished gradient on a CPU. After a plain `backward()` it needs no further pass."""
+    return lambda upstream: gradient if upstream.item() == 1 else gradient.mul_(upstream)
+
+
 class Loss(Protocol):
     @property
     def answers(self) -> Tensor: ...

@@ -4,7 +4,6 @@
 charges and the one that N charges, and the weight of each, already divided by K+1.
 """
 
-import math
 from typing import NamedTuple
 
 import torch
@@ -35,27 +34,19 @@ class Derivatives(NamedTuple):
 
 
 def risk_parts(
-    outputs: Tensor, targets: Tensor, weights: Tensor, margin: Margin, row_weight: float = 1.0
+    outputs: Tensor, targets: Tensor, weights: Tensor, margin: Margin
 ) -> tuple[Tensor, Derivatives]:
-    """P and N as (..., 2, 1), outside autograd. `row_weight` is a guess at what `risk_gradient` will get."""
-    rest, rest_derivative, rest_scale = margin.rest(outputs, row_weight)
+    """P and N as (..., 2, 1), outside autograd."""
+    rest, rest_derivative, rest_scale = margin.rest(outputs)
     swap, swap_derivative = margin.swap(outputs.gather(-2, targets))
     parts = swap.add_(rest).mul_(weights).sum(-1, keepdim=True)
     return parts, Derivatives(rest_derivative, rest_scale, swap_derivative)
 
 
-def risk_gradient(
-    derivatives: Derivatives, targets: Tensor, weights: Tensor, row_weight: float | None = None
-) -> Tensor:
-    """The gradient of P + N in the outputs. For other slopes, scale `weights` by them.
-
-    Give `row_weight` if each row's two weights add up to it: that can save a pass over the outputs.
-    """
+def risk_gradient(derivatives: Derivatives, targets: Tensor, weights: Tensor) -> Tensor:
+    """The gradient of P + N in the outputs. For other slopes, scale `weights` by them."""
     gradient, scale, swap = derivatives
-    if row_weight is None:
-        gradient.mul_(weights.sum(-2, keepdim=True).mul_(scale))
-    elif not math.isclose(row_weight * scale, 1, rel_tol=1e-15):
-        gradient.mul_(row_weight * scale)
+    gradient.mul_(weights.sum(-2, keepdim=True).mul_(scale))
     return gradient.scatter_add_(-2, targets, weights * swap)
 
 

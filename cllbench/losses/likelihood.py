@@ -7,13 +7,16 @@ import torch
 from torch import Tensor
 
 from cllbench.errors import InputError
+from cllbench.losses.buffers import recycled_like
 from cllbench.losses.checks import can_read, check_answer_range, checked_inputs, is_traced
-from cllbench.losses.closed_form import ClosedForm, Gradient
+from cllbench.losses.closed_form import ClosedForm, Gradient, scaled_by
 
 # e^-60 is far below rounding, and stopping there keeps exp off its slow path for denormal results.
 _LOWEST_EXPONENT = -60.0
 # Outputs within this of zero can be exponentiated, summed and divided without a shift.
 _MODERATE = 25.0
+# A block of this many stays in cache from one operation to the next.
+_CACHED_VALUES = 1 << 18
 
 
 def likelihood_loss(outputs: Tensor, answers: Tensor, shown: Tensor) -> Tensor:
@@ -96,17 +99,17 @@ class _Likelihood(NamedTuple):
 
     def _without_logs(self, outputs: Tensor) -> tuple[Tensor, Gradient]:
         """One exponential and no boolean arithmetic, which on a CPU is several times faster."""
-        K = self.shown.shape[1]
-        powers = outputs.mul(math.log2(math.e)).exp2_()
-        kept = torch.empty_like(powers)
-        kept[:, :K], kept[:, K] = self.shown.view(torch.uint8), 0
-        # 1 for each class that was not shown, if the row says none; then 1 for its answer.
-        minus_none = (K - 1 - self.answers).clamp_(max=0).to(outputs.dtype)
-        kept.sub_(1).mul_(minus_none[:, None]).scatter_(1, self.answers[:, None], 1.0).mul_(powers)
-        total, kept_total = powers.sum(1, keepdim=True), kept.sum(1, keepdim=True)
-
-        def gradient(upstream: Tensor) -> Tensor:
-            share = upstream / len(outputs)
-            return powers.mul_(share / total).sub_(kept.mul_(share / kept_total))
-
-        return (total / kept_total).log_().mean(), gradient
+        K, share, value = self.shown.shape[1], 1 / len(outputs), 0.0
+        gradient = recycled_like(outputs)
+        minus_none = (K - 1 - self.answers).clamp_(max=0).to(outputs.dtype)[:, None]
+        tensors = outputs, gradient, self.shown.view(torch.uint8), self.answers[:, None], minus_none
+        rows = max(1, _CACHED_VALUES // (K + 1))
+        for source, powers, shown, answers, sign in zip(*(t.split(rows) for t in tensors), strict=True):
+            torch.mul(source, math.log2(math.e), out=powers).exp2_()
+            kept = torch.nn.functional.pad(shown, (0, 1)).to(outputs.dtype)
+            # 1 for each class that was not shown, if the row says none; then 1 for its answer.
+            kept.sub_(1).mul_(sign).scatter_(1, answers, 1.0).mul_(powers)
+            total, kept_total = powers.sum(1, keepdim=True), kept.sum(1, keepdim=True)
+            value += (total / kept_total).log_().sum().item()
+            powers.div_(total.div_(share)).sub_(kept.div_(kept_total.div_(share)))
+        return outputs.new_full((), value * share), scaled_by(gradient)

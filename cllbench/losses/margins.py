@@ -18,11 +18,8 @@ class Margin:
         """φ(z), differentiable by autograd."""
         raise NotImplementedError
 
-    def rest(self, outputs: Tensor, weight: float) -> tuple[Tensor, Tensor, float]:
-        """Σ_j φ(−f_j) over axis -2, kept; then its derivatives, as a fresh tensor and a factor on it.
-
-        Where it costs nothing, the tensor is `weight` times the derivatives.
-        """
+    def rest(self, outputs: Tensor) -> tuple[Tensor, Tensor, float]:
+        """Σ_j φ(−f_j) over axis -2, kept; then its derivatives, as a fresh tensor and a factor on it."""
         raise NotImplementedError
 
     def swap(self, z: Tensor) -> tuple[Tensor, Tensor | float]:
@@ -34,13 +31,11 @@ class Square(Margin):
     def phi(self, z: Tensor) -> Tensor:
         return (1 - z).square()
 
-    def rest(self, outputs: Tensor, weight: float) -> tuple[Tensor, Tensor, float]:
+    def rest(self, outputs: Tensor) -> tuple[Tensor, Tensor, float]:
+        shifted = outputs + 1
         # The norm needs no temporary, but is only fast along contiguous memory.
         if _has_classes_innermost(outputs):
-            slopes = torch.rsub(outputs, 2 * weight, alpha=-2 * weight)
-            norms = torch.linalg.vector_norm(slopes, dim=-2, keepdim=True)
-            return norms.mul_(0.5 / weight).square_(), slopes, 1 / weight
-        shifted = outputs + 1
+            return torch.linalg.vector_norm(shifted, dim=-2, keepdim=True).square_(), shifted, 2.0
         return (shifted * shifted).sum(-2, keepdim=True), shifted, 2.0
 
     def swap(self, z: Tensor) -> tuple[Tensor, float]:
@@ -51,7 +46,7 @@ class Logistic(Margin):
     def phi(self, z: Tensor) -> Tensor:
         return -torch.nn.functional.logsigmoid(z)
 
-    def rest(self, outputs: Tensor, weight: float) -> tuple[Tensor, Tensor, float]:
+    def rest(self, outputs: Tensor) -> tuple[Tensor, Tensor, float]:
         # ln(1 + e^f) = max(f, 0) + ln(1 + e^−|f|), and the last term is −ln σ(|f|).
         work = outputs.abs()
         if _has_classes_innermost(outputs) and outputs.shape[-2] <= _MOST_FACTORS:
@@ -69,7 +64,7 @@ class Hinge(Margin):
     def phi(self, z: Tensor) -> Tensor:
         return (1 - z).relu()
 
-    def rest(self, outputs: Tensor, weight: float) -> tuple[Tensor, Tensor, float]:
+    def rest(self, outputs: Tensor) -> tuple[Tensor, Tensor, float]:
         charges = (outputs + 1).relu_()
         return charges.sum(-2, keepdim=True), charges.sign_(), 1.0
 
@@ -82,7 +77,7 @@ class Sigmoid(Margin):
     def phi(self, z: Tensor) -> Tensor:
         return torch.sigmoid(-z)
 
-    def rest(self, outputs: Tensor, weight: float) -> tuple[Tensor, Tensor, float]:
+    def rest(self, outputs: Tensor) -> tuple[Tensor, Tensor, float]:
         charges = _sigmoid(outputs, torch.empty_like(outputs))
         return charges.sum(-2, keepdim=True), charges.sub_(0.5).square_().sub_(0.25), -1.0
 

@@ -10,7 +10,8 @@ from cllbench.labels import check_design
 from cllbench.losses import kernel
 from cllbench.losses.checks import can_read, check_answer_range, checked_inputs, is_traced
 from cllbench.losses.closed_form import ClosedForm, Gradient
-from cllbench.losses.margins import Margin, margin_named
+from cllbench.losses.margins import Margin, Square, margin_named
+from cllbench.losses.sparse_square import LARGEST_SHARE, sparse_square_risk
 from cllbench.losses.weights import unbiased
 
 # The slope of the risk in N, where N < 0.
@@ -58,22 +59,17 @@ class _Risk(NamedTuple):
         return P + torch.where(N < 0, self.negative_slope * N, N)
 
     def closed_form(self, outputs: Tensor) -> tuple[Tensor, Gradient]:
+        if isinstance(self.margin, Square) and self.rho * LARGEST_SHARE >= 1 and can_read(outputs):
+            return sparse_square_risk(outputs, self.answers, self.rho, self.negative_slope)
         targets, weights = self._charges(outputs)
-        # A row's two weights add up to the same number in every row.
-        row_weight = 1 / outputs.numel()
-        parts, derivatives = kernel.risk_parts(outputs.mT, targets, weights, self.margin, row_weight)
-        slopes = None
-        if self.negative_slope != 1 and not (can_read(parts) and parts[1].item() >= 0):
-            slopes = torch.ones_like(parts)
-            slopes[1].masked_fill_(parts[1] < 0, self.negative_slope)
+        parts, derivatives = kernel.risk_parts(outputs.mT, targets, weights, self.margin)
+        slopes = torch.ones_like(parts)
+        slopes[1].masked_fill_(parts[1] < 0, self.negative_slope)
 
         def gradient(upstream: Tensor) -> Tensor:
-            if slopes is None and can_read(upstream) and upstream.item() == 1:
-                return kernel.risk_gradient(derivatives, targets, weights, row_weight).mT
-            scaled = weights.mul_(upstream if slopes is None else slopes * upstream)
-            return kernel.risk_gradient(derivatives, targets, scaled).mT
+            return kernel.risk_gradient(derivatives, targets, weights.mul_(slopes * upstream)).mT
 
-        return (parts if slopes is None else parts * slopes).sum(), gradient
+        return (parts * slopes).sum(), gradient
 
     def _charges(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """The kernel's targets and weights."""

@@ -68,7 +68,7 @@ def test_values_and_gradients_match_the_plain_formula(loss, n, K, negative, data
 @pytest.mark.parametrize(("phi", "correction"), [(phi, "abs") for phi in [*plain.PHI, "likelihood"]])
 @pytest.mark.parametrize(("n", "K"), [(40_001, 9), (9_001, 99)])
 def test_large_float32_batches_match_float64(phi, correction, n, K):
-    outputs, labels = example(n, K, 3, dtype=torch.float32)
+    outputs, labels = example(n, K, 3, dtype=torch.float32, negative=K > 9)
     ours, reference = pair(labels, phi, correction)
     value, gradient = with_gradient(ours, outputs)
     exact_value, exact_gradient = with_gradient(reference, outputs.double())
@@ -91,16 +91,18 @@ def test_plain_backward_matches_at_every_scale_and_width(phi, K, scale):
 
 @pytest.mark.parametrize("negative", [False, True])
 @pytest.mark.parametrize(("phi", "correction"), LOSSES)
-def test_gradcheck_and_gradgradcheck(phi, correction, negative):
-    outputs, labels = example(6, 2, 1, negative=negative)
+@pytest.mark.parametrize("K", [2, 3])
+def test_gradcheck_and_gradgradcheck(K, phi, correction, negative):
+    outputs, labels = example(6, K, 1, negative=negative)
     ours, _ = pair(labels, phi, correction)
     assert torch.autograd.gradcheck(ours, outputs, check_forward_ad=True)
     assert torch.autograd.gradgradcheck(ours, outputs)
 
 
 @pytest.mark.parametrize("phi", plain.PHI)
-def test_each_correction_fires_where_n_is_negative(phi):
-    outputs, labels = example(negative=True)
+@pytest.mark.parametrize("L", [1, 2])
+def test_each_correction_fires_where_n_is_negative(phi, L):
+    outputs, labels = example(n=60, L=L, negative=True)
     P, N = plain.parts(outputs, labels.answers, labels.L, phi)
     assert N < 0
     values = [concealed_risk(outputs, labels.answers, L=labels.L, phi=phi, correction=c) for c in CORRECTIONS]
@@ -154,20 +156,32 @@ def test_a_graph_can_be_used_twice_and_inputs_are_left_alone(phi):
     assert torch.equal(outputs, before)
 
 
-@pytest.mark.parametrize("phi", plain.PHI)
+@pytest.mark.parametrize("phi", ["square", "likelihood"])
+def test_a_gradient_s_memory_is_reused_only_once_every_view_of_it_is_gone(phi):
+    outputs, labels = example(40_000, 30, dtype=torch.float32)
+    loss = pair(labels, phi, "abs")[0]
+    row = with_gradient(loss, outputs)[1][0]
+    address, before = row.data_ptr(), row.clone()
+    with_gradient(loss, -outputs)
+    assert torch.equal(row, before)
+    del row
+    assert with_gradient(loss, outputs)[1].data_ptr() == address
+
+
+@pytest.mark.parametrize("phi", [*plain.PHI, "likelihood"])
 def test_the_kernel_allocates_only_its_gradient(phi):
     class LargeTensors(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):
             result = function(*args, **(kwargs or {}))
-            if isinstance(result, torch.Tensor) and result.numel() >= outputs.numel():
+            if isinstance(result, torch.Tensor) and result.nbytes >= outputs.nbytes:
                 storages.setdefault(result.untyped_storage().data_ptr(), result)
             return result
 
-    outputs, labels = example(200, 30, dtype=torch.float32)
+    outputs, labels = example(20_000, 30, dtype=torch.float32)
     storages = {outputs.data_ptr(): outputs}
     with LargeTensors():
         pair(labels, phi, "abs")[0](outputs).backward()
-    assert len(storages) <= 2
+    assert len(storages) == 2
 
 
 @pytest.mark.parametrize(
