@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from cllbench import ConcealedLabels, conceal
+from cllbench import conceal
 from cllbench.data.sources import open_source
 from cllbench.data.splits import Problem
 from cllbench.methods.diffusion import diffuse
@@ -18,7 +18,6 @@ from cllbench.methods.graph import Graph
 from cllbench.methods.neighbours import local_metric, nearest, principal_components
 from cllbench.methods.objective import Batch
 from cllbench.methods.registry import METHODS
-from cllbench.methods.shares import class_shares
 from cllbench.models.registry import MODELS, Architecture
 from cllbench.training.selection import Judge, best_trial
 from cllbench.training.trainer import Recipe, Training, train_stack
@@ -103,13 +102,12 @@ def test_the_graph_equals_a_dense_matrix():
 
 
 def test_diffusion_equals_a_plain_loop():
-    found, shares = nearest(normal(50, 3), 4), torch.tensor([0.5, 0.3, 0.2])
+    found = nearest(normal(50, 3), 4)
     candidates = (normal(50, 3, seed=1) > 0).index_fill(1, torch.tensor(2), True).float()
     first = beliefs = normal(50, 3, seed=2).softmax(1)
     for matrix in [torch.eye(50)] + [dense_graph(*found)] * 7:
         beliefs = torch.nn.functional.normalize(matrix @ beliefs * candidates, p=1)
-        beliefs = torch.nn.functional.normalize(beliefs * shares / beliefs.mean(0), p=1)
-    diffused = diffuse(first, Graph.joining(*found), candidates, shares, 7)
+    diffused = diffuse(first, Graph.joining(*found), candidates, 7)
     torch.testing.assert_close(diffused, beliefs)
     assert torch.equal(diffused > 0, candidates > 0)
 
@@ -119,30 +117,7 @@ def test_one_answer_names_a_cluster_and_exclusions_name_the_sensitive_one():
     graph = Graph.joining(*nearest(normal(60, 2) + 30 * classes[:, None], 10))
     candidates = torch.ones(60, 3)
     candidates[0, 1:] = candidates[20, ::2] = candidates[40, 0] = candidates[41, 1] = 0
-    assert torch.equal(diffuse(torch.ones(60, 3), graph, candidates, None, 60).argmax(1), classes)
-
-
-@pytest.mark.parametrize("truth", [[0.2] * 5, [0.5, 0.3, 0.1, 0.095, 0.005], [0.02] * 4 + [0.92]])
-@pytest.mark.parametrize("L", [1, 4])
-def test_shares_tend_to_the_truth(truth, L):
-    classes = np.random.default_rng(0).choice(5, 400_000, p=truth)
-    assert class_shares(conceal(classes, K=4, L=L, seed=0)) == pytest.approx(truth, abs=0.008)
-
-
-def test_shrinking_beats_lemma_2_on_few_rows():
-    K, n, errors = 9, 600, []
-    for seed in range(50):
-        labels = conceal(np.arange(n) % (K + 1), K=K, L=1, seed=seed)
-        plain = K * np.bincount(labels.answers, minlength=K + 1) / n - (K - 1) * np.eye(K + 1)[K]
-        errors.append([np.square(found - 0.1).sum() for found in (class_shares(labels), plain)])
-    shrunk, plain = np.mean(errors, 0)
-    assert shrunk < plain / 2
-
-
-@pytest.mark.parametrize("answer", [0, 3], ids=["all answered", "all none"])
-def test_shares_are_a_distribution_on_one_sided_answers(answer):
-    shares = class_shares(ConcealedLabels([answer] * 30, K=3, L=1))
-    assert shares.min() > 0 and shares.sum() == pytest.approx(1)
+    assert torch.equal(diffuse(torch.ones(60, 3), graph, candidates, 60).argmax(1), classes)
 
 
 def test_the_step_is_the_gradient_of_the_weighted_likelihood():
