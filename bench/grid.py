@@ -13,7 +13,7 @@ from cllbench.data.splits import Problem, Split
 
 # With two rates, 48 models a seed.
 METHODS, LS, RATES = ("cl", "cl-relu", "cl-abs", "likelihood"), (1, 2, 3, 4, 5, 6), (1e-3, 1e-2)
-_ROUNDS, _EPOCHS, _LOOP_EPOCHS, _SEEDS = 3, 100, 5, 5
+_ROUNDS, _EPOCHS, _LOOP_EPOCHS, _SEEDS = 3, 100, 5, 3
 _IMAGE_EPOCHS, _IMAGE_WIDTH = 10, 256
 
 
@@ -68,6 +68,16 @@ def product_table(device: torch.device, data: str = "fashion-mnist") -> str:
     shares = [f"{rate / peak:.0%} of {peak / 1e9:.0f}" for peak in peaks.values()]
     heading = ("GFLOP/s", "`cllbench run`", *(f"share of {name}'s" for name in peaks))
     return table(heading, [(f"{data}, `mlp` of width {_IMAGE_WIDTH}", f"{rate / 1e9:.0f}", *shares)])
+
+
+def method_table(device: torch.device) -> str:
+    """The time of `cllbench` over that of `likelihood`, each alone, at L = 1 with the default recipe."""
+    rows = []
+    for data, seeds in (("digits", 10), ("letter", 3), ("fashion-mnist", 1)):
+        flags = "--data", data, "--seeds", seeds, "--device", device
+        ours, other = (run_command(*flags, "--method", name).training for name in ("cllbench", "likelihood"))
+        rows.append((data, f"{other / seeds:.2f}", f"{ours / seeds:.2f}", f"{ours / other:.1f}"))
+    return table(("seconds a cell", "`likelihood`", "`cllbench`", "ratio"), rows)
 
 
 def _split(data: str) -> Split:

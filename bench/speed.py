@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from bench.grid import loop_table, product_table
+from bench.grid import loop_table, method_table, product_table
 from bench.kernel import kernel_table
 from bench.scaling import scaling_table
 from cllbench.devices import hardware_name, resolve_device
@@ -11,7 +11,13 @@ from cllbench.errors import InputError, unknown
 from cllbench.files import write_atomically
 from cllbench.grid.provenance import provenance
 
-PARTS = {"kernel": kernel_table, "loop": loop_table, "product": product_table, "scaling": scaling_table}
+PARTS = {
+    "kernel": kernel_table,
+    "loop": loop_table,
+    "product": product_table,
+    "method": method_table,
+    "scaling": scaling_table,
+}
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ from cllbench.losses.closed_form import Gradient, scaled_by
 # With a larger share of the rows answered, the kernel is faster.
 LARGEST_SHARE = 0.4
 # BLAS sums in the values' own precision, so a longer product would lose digits.
-_LONGEST_DOT = 1 << 19
+_LONGEST_DOT = 1 << 21
 
 
 def sparse_square_risk(
