@@ -13,39 +13,34 @@ from cllbench.losses.closed_form import Gradient, scaled_by
 
 # With a larger share of the rows answered, the kernel is faster.
 LARGEST_SHARE = 0.4
-# BLAS sums in the values' own precision, so a longer product would lose digits.
-_LONGEST_DOT = 1 << 21
 
 
+@np.errstate(all="ignore")  # as in torch, an overflow shows in the result alone
 def sparse_square_risk(
     outputs: Tensor, answers: Tensor, rho: float, negative_slope: float
 ) -> tuple[Tensor, Gradient]:
+    """The risk and its gradient. `negative_slope` multiplies N where it is negative."""
     K, scale = outputs.shape[1] - 1, 2 / outputs.numel()
     gradient = recycled_like(outputs)
     # Indexing and scalars go through NumPy, whose calls cost a fifth of torch's.
     values, codes = gradient.numpy(), answers.numpy()
     offset = np.full(K + 1, scale, dtype=values.dtype)
     offset[K] = -scale
-    every = _sum_of_squares(torch.add(torch.from_numpy(offset), outputs, alpha=scale, out=gradient))
+    torch.add(torch.from_numpy(offset), outputs, alpha=scale, out=gradient)
+    squares = np.square(torch.linalg.vector_norm(gradient, dim=1).numpy())
+    every = float(squares.sum())
 
     # `gradient` now holds scale·(f − t(cl)); for an answered row, t(s) differs from t(cl) in two places.
     rows = np.flatnonzero(codes != K)
     own, last, entries = rows * (K + 1) + codes[rows], rows * (K + 1) + K, values.reshape(-1)
     swaps = float((entries[last] - entries[own]).sum(dtype=np.float64)) * 2 + 4 * scale * len(rows)
     risk, shift = every / (2 * scale) + rho * swaps, 2 * rho * scale
-    if negative_slope != 1:
-        picked = gradient.index_select(0, torch.from_numpy(rows))
-        N = (every - rho * _sum_of_squares(picked)) / (2 * scale)
-        if N < 0:
-            risk += (negative_slope - 1) * N
-            picked *= negative_slope * (1 - rho) + rho
-            gradient.mul_(negative_slope).index_copy_(0, torch.from_numpy(rows), picked)
+    N = (every - rho * float(squares[rows].sum())) / (2 * scale)
+    if N < 0 and negative_slope != 1:
+        risk += (negative_slope - 1) * N
+        answered = values[rows] * (rho + negative_slope * (1 - rho))
+        gradient.mul_(negative_slope)
+        values[rows] = answered
     entries[own] -= shift
     entries[last] += shift
     return outputs.new_full((), risk), scaled_by(gradient)
-
-
-def _sum_of_squares(values: Tensor) -> float:
-    flat = values.view(-1)
-    parts = flat.split(_LONGEST_DOT) if len(flat) > _LONGEST_DOT else [flat]
-    return sum(part.dot(part).item() for part in parts)

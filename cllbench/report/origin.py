@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from pathlib import PureWindowsPath
 from typing import Any
 
 import pandas as pd
@@ -21,12 +20,12 @@ Origin = dict[str, Any]
 def origin(studies: Mapping[str, Study]) -> Origin:
     """For each command behind the studies its config, versions and hardware; and the data's hashes."""
     commands = [
-        {"command": kind, **plan.provenance, "config": _without_folders(plan.config)}
+        {"command": kind, **plan.provenance, "config": plan.config}
         for kind, study in studies.items()
         for plan in study.plans
     ]
     pairs = {(r.get("data"), r.get("data_hash")) for study in studies.values() for r in study.records}
-    hashes = sorted((_without_folders(name), digest) for name, digest in pairs if digest)
+    hashes = sorted((name, digest) for name, digest in pairs if digest)
     return {"format": _FORMAT, "commands": commands, "data": [{"name": n, "hash": h} for n, h in hashes]}
 
 
@@ -49,18 +48,6 @@ def origin_section(facts: Origin) -> Section:
         hashes = pd.DataFrame(facts["data"][:_MOST_HASHES]).set_axis(["Data", "Hash of its content"], axis=1)
         blocks.append(Table("data_hashes", "The data that was used.", hashes))
     return Section("Provenance", blocks, appendix=True)
-
-
-def _without_folders(value: Any) -> Any:
-    """A shared report should not give away its author's home folder."""
-    if isinstance(value, dict):
-        return {key: _without_folders(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_without_folders(item) for item in value]
-    # Windows' rules read both kinds of separator.
-    if isinstance(value, str) and (path := PureWindowsPath(value)).root:
-        return path.name
-    return value
 
 
 def _text(value: Any) -> str:

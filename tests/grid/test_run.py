@@ -100,7 +100,11 @@ def test_a_key_follows_a_file_s_content_and_not_its_name(run):
     lines = [f"{a},{b},{'xyzw'[i % 4]}" for i, (a, b) in enumerate(features)]
     for name, body in {"a.csv": lines, "b,1.csv": lines[::-1], "c.csv": [*lines[1:], "9,9,x"]}.items():
         Path(name).write_text("\n".join(["u,v,kind", *body]))
-        assert run(data=name, label="kind") == 0
+        assert run(data=Path(name).resolve(), label="kind") == 0
+        assert (
+            str(Path.cwd())
+            not in Path("out/provenance.json").read_text() + Path("out/store/run.plan").read_text()
+        )
         assert len(stored_keys()) == (16 if name == "c.csv" else 8)
 
 

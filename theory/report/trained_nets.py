@@ -109,6 +109,9 @@ def _picture(rows: pd.DataFrame) -> Picture:
         axes.plot(dots["bound"], dots["gap"], label=label, alpha=0.8, **style)
     marks.decade_ticks(axes)
     axes.tick_params(axis="x", which="minor", labelbottom=False)
+    # Out to whole powers of ten, so that even a narrow range has labelled ticks.
+    low, high = map(math.log10, axes.get_xlim())
+    axes.set_xlim(10.0 ** math.floor(low), 10.0 ** math.ceil(high))
     correlation = marks.signed(rank_correlation(rows, "bound"))
     axes.set_title(f"A diagnostic, not a bound\nrank correlation {correlation} over {len(rows):,} runs")
     legend_below(figure)
