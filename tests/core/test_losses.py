@@ -180,7 +180,7 @@ def test_the_kernel_allocates_only_its_gradient(phi):
     outputs, labels = example(20_000, 30, dtype=torch.float32)
     storages = {outputs.data_ptr(): outputs}
     with LargeTensors():
-        pair(labels, phi, "abs")[0](outputs).backward()
+        with_gradient(pair(labels, phi, "abs")[0], outputs)
     assert len(storages) == 2
 
 
