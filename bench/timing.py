@@ -42,9 +42,10 @@ class Run(NamedTuple):
 
 def run_command(*flags: object, out: str | None = None, threads: int | None = None) -> Run:
     """`cllbench run` in a new process, by default into a new folder."""
+    # Linux's own count: getrusage would include this process's peak, which a child inherits.
     program = (
-        "import resource, sys; from cllbench.cli import main; status = main();"
-        "print('peak', resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, file=sys.stderr); sys.exit(status)"
+        "import pathlib, sys; from cllbench.cli import main; status = main();"
+        "print(pathlib.Path('/proc/self/status').read_text(), file=sys.stderr); sys.exit(status)"
     )
     environment = os.environ | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
     with tempfile.TemporaryDirectory() as folder:
@@ -54,10 +55,11 @@ def run_command(*flags: object, out: str | None = None, threads: int | None = No
         whole = time.perf_counter() - start
     if done.returncode:
         raise SystemExit(done.stderr)
-    training, peak = re.search(r"trained in (\S+) s", done.stderr), re.findall(r"peak (\d+)", done.stderr)[-1]
-    return Run(
-        float(training[1]) if training else 0.0, whole, int(peak) * (1 if sys.platform == "darwin" else 1024)
+    training, peak = (
+        re.search(r"trained in (\S+) s", done.stderr),
+        re.findall(r"VmHWM:\s*(\d+)", done.stderr)[-1],
     )
+    return Run(float(training[1]) if training else 0.0, whole, int(peak) * 1024)
 
 
 def table(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
