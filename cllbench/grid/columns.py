@@ -1,4 +1,4 @@
-"""The columns of a `run` record. docs/formats.md says what each holds."""
+"""The columns of results.csv. docs/formats.md says what each holds, and what else a record stores."""
 
 # The axes of a grid. `prior` is None where the data's own sensitive share is kept.
 AXES = ("data", "sensitive", "prior", "K", "L", "n", "method", "phi", "model", "seed")
@@ -30,16 +30,5 @@ SCORES = (
     "train_risk",  # P + N on the training rows
     "test_risk",  # the one-vs-rest loss on the true test labels
 )
-
-# Stored but left out of results.csv. The norms are None for models other than `linear` and `mlp`.
-DIAGNOSTICS = (
-    "layer_norms",  # each with its bias as one more column: Frobenius, but the largest row norm in the last
-    "input_norm_max",  # over the training rows, each with a 1 appended
-    "input_norm_rms",
-    "seconds",  # the cell's share of its stack's time
-)
-
-# One value an epoch, for the selected rate. `N` is absent for a method that has none.
-CURVES = ("objective", "N", "validation_error", "test_accuracy")
 
 RESULT_COLUMNS = (*AXES, "status", *SCORES, *RECIPE, *VERSIONS)

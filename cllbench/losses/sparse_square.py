@@ -11,7 +11,7 @@ from torch import Tensor
 from cllbench.losses.buffers import recycled_like
 from cllbench.losses.closed_form import Gradient, scaled_by
 
-# With a larger share of the rows answered, the kernel is faster.
+# Each answered row costs extra here, so a larger share of them goes to the kernel.
 LARGEST_SHARE = 0.4
 
 
@@ -22,7 +22,7 @@ def sparse_square_risk(
     """The risk and its gradient. `negative_slope` multiplies N where it is negative."""
     K, scale = outputs.shape[1] - 1, 2 / outputs.numel()
     gradient = recycled_like(outputs)
-    # Indexing and scalars go through NumPy, whose calls cost a fifth of torch's.
+    # Indexing and scalars go through NumPy, whose calls cost less than torch's.
     values, codes = gradient.numpy(), answers.numpy()
     offset = np.full(K + 1, scale, dtype=values.dtype)
     offset[K] = -scale
