@@ -15,18 +15,18 @@ from scipy.special import stdtrit
 from sklearn.datasets import load_digits, make_friedman1
 from torch import Tensor
 
-from cllbench import conceal, register_dataset
-from cllbench.methods.diffusion import Diffusion, Settings
+from cllbench import Design, conceal, register_dataset
+from cllbench.methods.diffusion import Diffusion, DiffusionOptions
 from cllbench.methods.objective import Batch, Loss, Member, Rows, Step
 from cllbench.methods.registry import METHODS
 from cllbench.methods.softmax import CROSS_ENTROPY
 
 OWN = METHODS["cllbench"]
 REMOVED = {
-    "no-warm-up": Settings(warm_up=0),
-    "no-metric": Settings(metric_rounds=0),
-    "no-outputs": Settings(output_weight=0),
-    "no-noise": Settings(noise=0),
+    "no-warm-up": DiffusionOptions(warm_up=0),
+    "no-metric": DiffusionOptions(metric_rounds=0),
+    "no-outputs": DiffusionOptions(output_weight=0),
+    "no-noise": DiffusionOptions(noise=0),
 }
 GIVEN_NOISE = ("likelihood", "cl-abs", "supervised")
 
@@ -35,20 +35,21 @@ class NoiseAlone(Diffusion):
     """Another method's loss on the inputs of `cllbench`."""
 
     def __init__(self, members: Sequence[Member], rows: Rows) -> None:
-        (((_, loss), labels),) = members
+        (member,) = members
+        loss, labels = member.loss.options, member.labels
         # The graph needs no label, and the beliefs go unused, so any valid labels serve.
         unused = conceal(labels.answers, K=labels.K, L=labels.K, seed=0)
-        super().__init__([Member(Loss(Diffusion, Settings(steps=0)), unused)], rows)
+        super().__init__([Member(Loss(Diffusion, DiffusionOptions(steps=0)), unused)], rows)
         # As at L = 1, since `supervised` has L = K and would get none.
-        self.noise = self.settings.noise * (1 - 1 / labels.K)
+        self.noise = self.options.noise * (1 - Design(labels.K, 1).shown_share)
         self.other = loss.objective([Member(loss, labels)], rows)
 
     def step(self, outputs: Tensor, batch: Batch) -> Step:
         return self.other.step(outputs, batch)
 
 
-for name, settings in REMOVED.items():
-    losses = {CROSS_ENTROPY: Loss(Diffusion, settings)}
+for name, options in REMOVED.items():
+    losses = {CROSS_ENTROPY: Loss(Diffusion, options)}
     METHODS[name] = replace(OWN, name=name, summary="cllbench less one part", losses=losses)
 
 for base in map(METHODS.__getitem__, GIVEN_NOISE):

@@ -5,6 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
+from cllbench import Design
+
 PHI = {
     "square": lambda z: (1 - z).square(),
     "logistic": lambda z: F.softplus(-z),
@@ -47,7 +49,7 @@ def train_one(
     x, answers, shown, valid_x, valid_answers, valid_shown = (
         torch.from_numpy(array).to(device)
         for part in split[:2]
-        for labels in [part.concealed(L)]
+        for labels in [part.concealed(Design(K, L))]
         for array in (part.features, labels.answers, labels.shown)
     )
     targets = candidates(answers, shown) if method == "likelihood" else answers

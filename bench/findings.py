@@ -53,11 +53,11 @@ def every_method(root: Path) -> str:
     for name in GRIDS:
         found = scores(root, name)
         ranks = found.drop(columns="supervised").groupby(POINT).mean().rank(axis=1, ascending=False).mean()
-        flattery = (scores(root, name, "oracle") - found).mean()
-        columns.append(pd.concat([most_concealed(found).mean(), ranks, flattery], axis=1))
+        bias = (scores(root, name, "oracle") - found).mean()
+        columns.append(pd.concat([most_concealed(found).mean(), ranks, bias], axis=1))
     merged = pd.concat(columns, axis=1).iloc[:, [0, 3, 6, 1, 4, 7, 2, 5, 8]]
     merged = merged.loc[merged.iloc[:, 3:6].sum(axis=1, min_count=1).sort_values().index]
-    heading = [f"{what}: {name}" for what in ("accuracy", "rank", "flattery") for name in GRIDS]
+    heading = [f"{what}: {name}" for what in ("accuracy", "rank", "selection bias") for name in GRIDS]
     rows = [
         [f"`{method}`", *("" if pd.isna(v) else f"{v:.1f}" for v in row)] for method, row in merged.iterrows()
     ]

@@ -9,7 +9,7 @@ import torch
 from bench.baselines import train_one
 from bench.timing import medians, run_command, seconds, table
 from cllbench.data.sources import open_source
-from cllbench.data.splits import Problem, Split
+from cllbench.data.splits import Split, Task
 
 # With two rates, 48 models a seed.
 METHODS, LS, RATES = ("cl", "cl-relu", "cl-abs", "likelihood"), (1, 2, 3, 4, 5, 6), (1e-3, 1e-2)
@@ -82,8 +82,8 @@ def method_table(device: torch.device) -> str:
 
 def _split(data: str) -> Split:
     source = open_source(data)
-    problem = Problem(9, source.sensitive_named(None))
-    return source.split(problem, source.all_rows(problem), seed=0)
+    task = Task(9, source.sensitive_named(None))
+    return source.split(task, source.all_rows(task), seed=0)
 
 
 def _loop_rate(split: Split, width: int | None, device: torch.device, models: list, *, loader: bool) -> float:

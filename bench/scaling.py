@@ -12,8 +12,8 @@ from bench.grid import flags
 from bench.timing import run_command, seconds, table
 from cllbench.grid.config import RunConfig
 from cllbench.grid.runner import plan_grid
-from cllbench.grid.store import Store
 from cllbench.settings import load_settings
+from cllbench.study.store import Store
 
 _CPU = ("--device", "cpu")
 _LARGE = {
@@ -61,7 +61,7 @@ def _large_grid() -> list[tuple[str, str]]:
         planning = run_command(*words, "--dry-run", out=folder)
         # Stand-ins for 100,000 trainings: one real record, stored under every key.
         run_command("--method", "cl", "--seeds", 1, out=folder)
-        cells = plan_grid(load_settings(RunConfig, "run", None, _LARGE)).cells
+        cells = plan_grid(load_settings(RunConfig, "run", None, _LARGE)).planner.cells
         with Store(Path(folder), "run").writing() as store:
             (record,) = store.records().values()
             record["curves"] = store.curves([record["key"]])[record["key"]]

@@ -9,7 +9,7 @@ from bench.scaling import scaling_table
 from cllbench.devices import hardware_name, resolve_device
 from cllbench.errors import InputError, unknown
 from cllbench.files import write_atomically
-from cllbench.grid.provenance import provenance
+from cllbench.study.provenance import provenance
 
 PARTS = {
     "kernel": kernel_table,

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cllbench import ConcealedLabels, certify, conceal
+from cllbench import ConcealedLabels, Design, certify, conceal
 from cllbench.survey.planning import plan
 from cllbench.survey.shares import class_shares
 
@@ -90,7 +90,9 @@ def delivery(world: World, surveys: int, random: np.random.Generator) -> Iterato
         certificate = certify(predicted, labels, delta=DELTA)
         return certificate.error, certificate.lower, certificate.upper
 
-    rows = plan(K=world.K, L=world.L, share=world.share, precision=PRECISION, error=world.error, delta=DELTA)
+    rows = plan(
+        Design(world.K, world.L), share=world.share, precision=PRECISION, error=world.error, delta=DELTA
+    )
     for n, interval in (
         (rows.rows_for_share, share),
         (rows.rows_to_certify, error),

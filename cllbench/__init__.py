@@ -7,7 +7,8 @@ if TYPE_CHECKING:
     from cllbench.certificate import certify
     from cllbench.classifier import ConcealedLabelClassifier
     from cllbench.data.loading import register_dataset
-    from cllbench.labels import ConcealedLabels, conceal
+    from cllbench.design import Design
+    from cllbench.labels import ConcealedLabels, conceal, label_vectors
     from cllbench.losses.likelihood import likelihood_loss
     from cllbench.losses.risk import concealed_risk
     from cllbench.nn import ConcealedRisk, LikelihoodLoss
@@ -17,10 +18,12 @@ __all__ = [
     "ConcealedLabelClassifier",
     "ConcealedLabels",
     "ConcealedRisk",
+    "Design",
     "LikelihoodLoss",
     "certify",
     "conceal",
     "concealed_risk",
+    "label_vectors",
     "likelihood_loss",
     "register_dataset",
     "register_method",
@@ -32,10 +35,12 @@ _HOMES = {
     "ConcealedLabelClassifier": "classifier",
     "ConcealedLabels": "labels",
     "ConcealedRisk": "nn",
+    "Design": "design",
     "LikelihoodLoss": "nn",
     "certify": "certificate",
     "conceal": "labels",
     "concealed_risk": "losses.risk",
+    "label_vectors": "labels",
     "likelihood_loss": "losses.likelihood",
     "register_dataset": "data.loading",
     "register_method": "plugins",

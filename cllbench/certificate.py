@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import betaincinv
 
 from cllbench.errors import InputError
-from cllbench.labels import ConcealedLabels, as_array, class_codes
+from cllbench.intervals import bernstein_half_width, betting_interval, clopper_pearson
+from cllbench.labels import ConcealedLabels, class_codes, error_terms
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,9 @@ class Certificate:
 def certify(predictions: Any, labels: ConcealedLabels, *, delta: float = 0.05) -> Certificate:
     """Certify (n,) predicted classes in 0..K, on rows that played no part in training or selection.
 
-    The interval holds the true rate with probability at least 1 − delta. With shown sets it is K/L times
-    the Clopper–Pearson interval of the caught rate; without, it is the empirical Bernstein interval
-    (Maurer and Pontil 2009).
+    The interval holds the true rate with probability at least 1 − delta, if the labels' design is right.
+    With shown sets, equal chances and truthful answers it is the exact Clopper–Pearson interval of the caught
+    rate. With shown sets otherwise it is a betting interval, and without them an empirical Bernstein one.
     """
     if not isinstance(labels, ConcealedLabels):
         raise InputError(f"labels must be ConcealedLabels, got {type(labels).__name__}")
@@ -36,35 +36,14 @@ def certify(predictions: Any, labels: ConcealedLabels, *, delta: float = 0.05) -
         raise InputError(f"there are {len(predicted)} predictions for {n} labels")
     if n == 0:
         raise InputError("there are no rows to certify on")
-    rho = labels.K / labels.L
-    terms = scaled_error_terms(predicted, labels) / labels.L
-    error = float(terms.mean())
-    if labels.shown is not None:
-        lower, upper = (rho * end for end in clopper_pearson(int(np.count_nonzero(terms)), n, delta))
-    else:
-        half = bernstein_half_width(float(terms.var(ddof=1)), n, rho, delta) if n > 1 else math.inf
-        lower, upper = error - half, error + half
-    return Certificate(*(min(1.0, max(0.0, value)) for value in (error, lower, upper)))
-
-
-def scaled_error_terms(predicted: np.ndarray, labels: ConcealedLabels) -> np.ndarray:
-    """Each row's unbiased estimate of 1{prediction is wrong}, times L so that sums tie exactly."""
-    K, L, answers = labels.K, labels.L, as_array(labels.answers)
-    answered, says_sensitive = answers < K, predicted == K
+    design, terms = labels.design, error_terms(predicted, labels)
+    error, (low, high) = float(terms.mean()), design.error_range(with_shown=labels.shown is not None)
     if labels.shown is None:
-        return L - K * (answered & (predicted == answers)) - says_sensitive * (L - K * answered)
-    was_shown = as_array(labels.shown)[np.arange(len(answers)), np.minimum(predicted, K - 1)]
-    return K * np.where(says_sensitive, answered, was_shown & (answers != predicted))
-
-
-def clopper_pearson(successes: int, n: int, delta: float) -> tuple[float, float]:
-    """The exact two-sided interval for a binomial rate."""
-    lower = betaincinv(successes, n - successes + 1, delta / 2) if successes > 0 else 0.0
-    upper = betaincinv(successes + 1, n - successes, 1 - delta / 2) if successes < n else 1.0
-    return float(lower), float(upper)
-
-
-def bernstein_half_width(variance: float, n: int, rho: float, delta: float) -> float:
-    """For the mean of n terms that lie in [1 − ρ, ρ] and have this sample variance."""
-    log_term = math.log(4 / delta)
-    return math.sqrt(2 * variance * log_term / n) + 7 * (2 * rho - 1) * log_term / (3 * (n - 1))
+        half = bernstein_half_width(float(terms.var(ddof=1)), n, high - low, delta) if n > 1 else math.inf
+        lower, upper = error - half, error + half
+    elif design.has_equal_chances and design.is_truthful:
+        # Each term is 0, or `high` if the row is caught.
+        lower, upper = (high * end for end in clopper_pearson(int(np.count_nonzero(terms)), n, delta))
+    else:
+        lower, upper = betting_interval(terms, low, high, delta)
+    return Certificate(*(min(1.0, max(0.0, value)) for value in (error, lower, upper)))

@@ -13,16 +13,19 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from cllbench.certificate import scaled_error_terms
 from cllbench.data.encoding import fit_encoder
 from cllbench.data.tables import Table, as_text
+from cllbench.design import Design, stated_design
+from cllbench.devices import as_array
 from cllbench.errors import InputError
-from cllbench.labels import ConcealedLabels, as_array, check_design, class_codes
+from cllbench.labels import ConcealedLabels, class_codes, error_terms
 from cllbench.survey.assumptions import broken_assumptions
 from cllbench.survey.classes import Classes
-from cllbench.survey.fitting import Options, fit_predictor
+from cllbench.survey.columns import is_response
+from cllbench.survey.fitting import FitOptions, fit_predictor
 from cllbench.survey.responses import NO_RESPONSE, Responses, answer_codes, shown_matrix, usable_responses
-from cllbench.survey.sheets import is_response
+
+_K, _L = 9, 1
 
 
 class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
@@ -31,7 +34,8 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
     Args:
         K: the number of insensitive classes, which are then 0..K-1, with K for both the answer "none" and
             the sensitive class. Or their names, and answers are then names or "none".
-        L: how many labels each row was shown.
+        L: how many labels each row was shown, or a list of equally likely sizes.
+        design: a `Design`, in place of L and of K as a number. `ConcealedLabels` bring their own.
         sensitive: with names, what the sensitive class is called. `K` may list it or leave it out.
         method: "auto" takes the best for what `fit` is given, with or without shown sets.
         phi: the margin function, for a one-vs-rest method.
@@ -50,26 +54,31 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
     __metadata_request__fit: ClassVar = {"answers": UNUSED, "shown": True}
     __metadata_request__score: ClassVar = {"answers": UNUSED, "shown": True}
 
+    # Also class attributes, for a classifier that was pickled without them.
+    design: Design | None = None
+    _fitted_design: Design | None = None
+
     def __init__(
         self,
-        K: int | Sequence[Any] = 9,
-        L: int = 1,
+        K: int | Sequence[Any] = _K,
+        L: float | Sequence[int] = _L,
         *,
+        design: Design | None = None,
         sensitive: Any = None,
-        method: str = Options.method,
-        phi: str | None = Options.phi,
-        model: str = Options.model,
-        width: int = Options.width,
-        epochs: int = Options.epochs,
-        lr: float | Sequence[float] = Options.lr,
-        batch_size: int = Options.batch_size,
-        weight_decay: float = Options.weight_decay,
-        scaling: str = Options.scaling,
-        validation_fraction: float = Options.validation_fraction,
-        device: str = Options.device,
+        method: str = FitOptions.method,
+        phi: str | None = FitOptions.phi,
+        model: str = FitOptions.model,
+        width: int = FitOptions.width,
+        epochs: int = FitOptions.epochs,
+        lr: float | Sequence[float] = FitOptions.lr,
+        batch_size: int = FitOptions.batch_size,
+        weight_decay: float = FitOptions.weight_decay,
+        scaling: str = FitOptions.scaling,
+        validation_fraction: float = FitOptions.validation_fraction,
+        device: str = FitOptions.device,
         random_state: Any = 0,
     ) -> None:
-        self.K, self.L, self.sensitive = K, L, sensitive
+        self.K, self.L, self.design, self.sensitive = K, L, design, sensitive
         self.method, self.phi, self.model, self.width = method, phi, model, width
         self.epochs, self.lr, self.batch_size, self.weight_decay = epochs, lr, batch_size, weight_decay
         self.scaling, self.validation_fraction = scaling, validation_fraction
@@ -80,17 +89,17 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
 
         `shown` is (n, K) booleans, or each row's shown names. A missing answer is a non-response.
         """
-        options = Options(**{field.name: getattr(self, field.name) for field in fields(Options)})
+        options = FitOptions(**{field.name: getattr(self, field.name) for field in fields(FitOptions)})
         self._classes, self._numbered = self._stated_classes(), not _is_list(self.K)
         features = self._features(X, reset=True)
-        responses = self._responses(answers, shown, len(features))
+        responses = self._responses(answers, shown, len(features), None)
         for warning in broken_assumptions(responses.labels, self._classes):
             _warn(warning)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         fitted = fit_predictor(features[responses.rows], responses.labels, options, seed)
         self.classes_ = self._class_values()
         self.method_, self.lr_, self.epoch_ = fitted.method, fitted.lr, fitted.epoch
-        self._predictor = fitted.predictor
+        self._predictor, self._fitted_design = fitted.predictor, responses.labels.design
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -108,8 +117,8 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         It is not cut to [0, 1], so that folds average without bias. `shown` makes it less noisy.
         """
         predicted = self._scores(X).argmax(1)
-        responses = self._responses(answers, shown, len(predicted))
-        errors = scaled_error_terms(predicted[responses.rows], responses.labels) / responses.labels.L
+        responses = self._responses(answers, shown, len(predicted), self._fitted_design)
+        errors = error_terms(predicted[responses.rows], responses.labels)
         if sample_weight is not None:
             sample_weight = _one_a_row(column_or_1d(sample_weight), "weights", len(predicted))[responses.rows]
         return 1 - float(np.average(errors, weights=sample_weight))
@@ -127,10 +136,18 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         K: Any = self.K
         if _is_list(K):
             return Classes.named(map(str, K), None if self.sensitive is None else str(self.sensitive))
-        check_design(K, self.L)
+        K = self._stated_design(K).K
         if self.sensitive not in (None, K):
             raise InputError(f"with K = {K} the sensitive class is {K}; to name another, give K as names")
         return Classes.numbered(K)
+
+    def _stated_design(self, K: int) -> Design:
+        if self.design is None:
+            return Design(K, self.L)
+        # Beside a design, the defaults of K and L say nothing.
+        return stated_design(
+            None if K == _K else K, None if np.array_equal(self.L, _L) else self.L, self.design
+        )
 
     def _class_values(self) -> np.ndarray:
         """The classes as the caller wrote them, so that numbers stay numbers."""
@@ -158,19 +175,24 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
             self._encoder = fit_encoder(table, [name for name in table.names if not is_response(name)], _warn)
         return self._encoder.encode(table, _warn)
 
-    def _responses(self, answers: Any, shown: Any, n: int) -> Responses:
+    def _responses(self, answers: Any, shown: Any, n: int, fitted: Design | None) -> Responses:
+        """Bare answers go by the `fitted` design, if there is one yet."""
         classes = self._classes
+        stated = stated_design(classes.K, None, self._stated_design(classes.K))
         if answers is None:
             raise InputError("this estimator requires y to be passed, but the target y is None: give answers")
         if isinstance(answers, ConcealedLabels):
-            if (answers.K, answers.L) != (classes.K, self.L):
+            design = answers.design
+            if fitted is None and self.design not in (None, design):
+                raise InputError(f"the classifier has {stated}, but was given {answers}")
+            if (design.K, design.L) != (stated.K, stated.L):
                 raise InputError(f"the classifier has K={classes.K} and L={self.L}, but was given {answers}")
             codes, shown = as_array(answers.answers), answers.shown if shown is None else shown
         else:
-            codes = _codes(answers, classes, self._numbered)
+            design, codes = fitted or stated, _codes(answers, classes, self._numbered)
         _one_a_row(codes, "answers", n)
         sets = None if shown is None else _one_a_row(_sets(shown, classes), "shown sets", n)
-        return usable_responses(codes, sets, classes, self.L, _row, _warn)
+        return usable_responses(codes, sets, classes, design, _row, _warn)
 
 
 def _is_list(K: Any) -> bool:

@@ -8,47 +8,52 @@ import numpy as np
 import torch
 
 from cllbench.data.gaussian import Gaussian
-from cllbench.data.splits import Part, Problem, Split
+from cllbench.data.splits import Part, Split, Task
+from cllbench.design import Design
 from cllbench.errors import describe
+from cllbench.grid.learner import Concealment, Learner
 from cllbench.grid.rows import LoadedSplit
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import Architecture
 from cllbench.plugins import MODULE_PREFIX
+from cllbench.recipe import Recipe
 from cllbench.training.selection import Trial
-from cllbench.training.trainer import Recipe
 
-_K, _L, _ROWS = 4, 2, 90
+_K, _ROWS = 4, 90
+_DESIGN = Design(_K, 2)
 _RECIPE = Recipe(epochs=3, rates=(1e-3, 1e-2), batch_size=32)
 
-Training = tuple[str, str, int]
 
-
-def finite_on_one_sided_batches(training: Training) -> str | None:
+def finite_on_one_sided_batches(learner: Learner) -> str | None:
     split = _split()
-    first_shown = np.asarray(split.training.concealed(training[2]).shown).argmax(1)
+    first_shown = np.asarray(split.training.concealed(learner.concealment.design).shown).argmax(1)
     for side, y in (("says none", np.full(_ROWS, _K)), ("is answered", first_shown)):
-        (trials,) = _train([training], split._replace(training=replace(split.training, y=y)))
+        (trials,) = _train([learner], split._replace(training=replace(split.training, y=y)))
         if any(trial.diverged for trial in trials):
             return f"the loss or its gradient is not finite when every row {side}"
     return None
 
 
-def deterministic(training: Training) -> str | None:
-    first, second = (_train([training], _split())[0] for _ in range(2))
+def deterministic(learner: Learner) -> str | None:
+    first, second = (_train([learner], _split())[0] for _ in range(2))
     return None if _same(first, second) else "two runs differ; draw random numbers from torch alone"
 
 
-def blind_to_true_labels(training: Training) -> str | None:
+def blind_to_true_labels(learner: Learner) -> str | None:
     split = _split()
     other = Split(*(_with_the_same_answers(part) for part in split))
-    first, second = (_train([training], rows)[0] for rows in (split, other))
+    first, second = (_train([learner], rows)[0] for rows in (split, other))
     return None if _same(first, second) else "it changes with true labels that leave every answer as it was"
 
 
-def stack_equals_solo(training: Training) -> str | None:
-    company = [] if METHODS[training[0]].alone else [("cl-abs", "square", 1), (*training[:2], _K - 1)]
-    stacked = _train([*company, training], _split())[-1]
-    solo = [_train([training], _split(), replace(_RECIPE, rates=(rate,)))[0][0] for rate in _RECIPE.rates]
+def stack_equals_solo(learner: Learner) -> str | None:
+    others = [
+        Learner("cl-abs", "square", Concealment(Design(_K, 1))),
+        learner._replace(concealment=Concealment(Design(_K, _K - 1, careless=0.1))),
+    ]
+    company = [] if METHODS[learner.method].alone else others
+    stacked = _train([*company, learner], _split())[-1]
+    solo = [_train([learner], _split(), replace(_RECIPE, rates=(rate,)))[0][0] for rate in _RECIPE.rates]
     return (
         None
         if _same(stacked, solo)
@@ -56,7 +61,7 @@ def stack_equals_solo(training: Training) -> str | None:
     )
 
 
-CHECKS: dict[str, Callable[[Training], str | None]] = {
+CHECKS: dict[str, Callable[[Learner], str | None]] = {
     "finite on one-sided batches": finite_on_one_sided_batches,
     "deterministic": deterministic,
     "no access to true labels": blind_to_true_labels,
@@ -73,7 +78,9 @@ def faults(name: str) -> Iterator[str]:
             if is_supervised and check is blind_to_true_labels:
                 continue
             try:
-                fault = check((name, phi, _K if is_supervised else _L))
+                fault = check(
+                    Learner(name, phi, Concealment.none(_K) if is_supervised else Concealment(_DESIGN))
+                )
             except Exception as error:
                 yield f"it raises {describe(error)}{_own_line(error)}"
                 break
@@ -94,18 +101,18 @@ def _own_line(error: Exception) -> str:
 
 
 def _split() -> Split:
-    parts = Gaussian().split(Problem(_K, "sensitive"), _ROWS, seed=0)
+    parts = Gaussian().split(Task(_K, "sensitive"), _ROWS, seed=0)
     return Split(*(replace(part, features=part.features[:_ROWS], y=part.y[:_ROWS]) for part in parts))
 
 
 def _with_the_same_answers(part: Part) -> Part:
     """Every row that says none becomes a sensitive one."""
-    return replace(part, y=part.concealed(_L).answers)
+    return replace(part, y=part.concealed(_DESIGN).answers)
 
 
-def _train(trainings: Sequence[Training], split: Split, recipe: Recipe = _RECIPE) -> list[list[Trial]]:
+def _train(learners: Sequence[Learner], split: Split, recipe: Recipe = _RECIPE) -> list[list[Trial]]:
     architecture = Architecture("mlp", split.training.features.shape[1:], _K + 1, width=16)
-    return LoadedSplit(split, torch.device("cpu")).train(trainings, architecture, recipe, seed=0)
+    return LoadedSplit(split, torch.device("cpu")).train(learners, architecture, recipe, seed=0)
 
 
 def _same(first: Sequence[Trial], second: Sequence[Trial]) -> bool:

@@ -1,4 +1,4 @@
-"""Choosing a device, and asking what it is."""
+"""Choosing a device, asking what it is, and bringing values back from it."""
 
 import os
 import platform
@@ -6,7 +6,9 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import psutil
 import torch
 
@@ -31,6 +33,10 @@ def check_device_name(name: str) -> None:
         raise InputError(f"unknown device {name!r}. A GPU is called 'cuda'")
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
         raise unknown("device", name, ["auto", "cpu", "cuda", "cuda:1"])
+
+
+def as_array(values: Any) -> np.ndarray:
+    return values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else np.asarray(values)
 
 
 def free_memory(device: torch.device) -> int:

@@ -1,4 +1,4 @@
-"""Progress and messages, which go to stderr."""
+"""Progress and messages, which go to stderr, and results, which go to stdout."""
 
 import sys
 from collections import Counter
@@ -17,6 +17,16 @@ def one_line(text: str) -> str:
 
 def say(text: str) -> None:
     print(one_line(text), file=sys.stderr, flush=True)
+
+
+def warn(text: str) -> None:
+    say(f"warning: {text}")
+
+
+def show(text: str) -> None:
+    """Print a result. A character that stdout cannot encode is spelled out."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
 
 
 def counted(count: int, thing: str) -> str:

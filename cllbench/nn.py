@@ -1,7 +1,11 @@
 """The losses as `torch.nn.Module`s, for a training loop of your own."""
 
+from collections.abc import Iterable
+
 from torch import Tensor, nn
 
+from cllbench.design import Design
+from cllbench.errors import InputError
 from cllbench.losses.likelihood import likelihood_loss
 from cllbench.losses.risk import concealed_risk
 
@@ -9,19 +13,43 @@ from cllbench.losses.risk import concealed_risk
 class ConcealedRisk(nn.Module):
     """`concealed_risk` with its settings fixed. Call it on outputs (n, K+1) and answers (n,)."""
 
-    def __init__(self, *, L: int, phi: str = "square", correction: str | None = None) -> None:
+    # Also a class attribute, for a module that was pickled without one.
+    design: Design | None = None
+
+    def __init__(
+        self,
+        *,
+        L: float | Iterable[int] | None = None,
+        phi: str = "square",
+        correction: str | None = None,
+        design: Design | None = None,
+    ) -> None:
         super().__init__()
-        self.L, self.phi, self.correction = L, phi, correction
+        if L is None and design is None:
+            raise InputError("give L, or else design")
+        self.L, self.phi, self.correction, self.design = L, phi, correction, design
 
     def forward(self, outputs: Tensor, answers: Tensor) -> Tensor:
-        return concealed_risk(outputs, answers, L=self.L, phi=self.phi, correction=self.correction)
+        return concealed_risk(
+            outputs, answers, L=self.L, phi=self.phi, correction=self.correction, design=self.design
+        )
 
     def extra_repr(self) -> str:
-        return f"L={self.L}, phi={self.phi!r}, correction={self.correction!r}"
+        design = f"L={self.L}" if self.design is None else f"design={self.design}"
+        return f"{design}, phi={self.phi!r}, correction={self.correction!r}"
 
 
 class LikelihoodLoss(nn.Module):
     """`likelihood_loss`. Call it on outputs (n, K+1), answers (n,) and shown sets (n, K)."""
 
+    design: Design | None = None
+
+    def __init__(self, *, design: Design | None = None) -> None:
+        super().__init__()
+        self.design = design
+
     def forward(self, outputs: Tensor, answers: Tensor, shown: Tensor) -> Tensor:
-        return likelihood_loss(outputs, answers, shown)
+        return likelihood_loss(outputs, answers, shown, design=self.design)
+
+    def extra_repr(self) -> str:
+        return "" if self.design is None else f"design={self.design}"

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from cllbench import limits
 from cllbench.errors import InputError, describe, unknown
 from cllbench.identity import content_key
-from cllbench.methods.custom import Custom, Inputs, Prepare, UserLoss
+from cllbench.methods.custom import Custom, Inputs, Prepare, UserFunctions, UserLoss
 from cllbench.methods.objective import Loss, Method
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import MODELS, Model
@@ -54,7 +54,7 @@ def register_method(
         raise unknown("needs", needs, ["answers", "shown"])
 
     def register(loss: LossFunction) -> LossFunction:
-        losses = {"own": Loss(Custom, (loss, prepare, inputs))}
+        losses = {"own": Loss(Custom, UserFunctions(loss, prepare, inputs))}
         METHODS[key] = Method(
             key, _summary(loss), citation, losses, needs, alone=True, version=_version(loss)
         )

@@ -10,17 +10,18 @@ import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from cllbench import conceal
+from cllbench import Design, conceal
 from cllbench.data.sources import open_source
-from cllbench.data.splits import Problem
+from cllbench.data.splits import Task
 from cllbench.methods.diffusion import diffuse
 from cllbench.methods.graph import Graph
 from cllbench.methods.neighbours import local_metric, nearest, principal_components
 from cllbench.methods.objective import Batch
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import MODELS, Architecture
-from cllbench.training.selection import Judge, best_trial
-from cllbench.training.trainer import Recipe, Training, train_stack
+from cllbench.recipe import Recipe
+from cllbench.training.selection import Evaluator, best_trial
+from cllbench.training.trainer import Training, train_stack
 
 SHORT = Recipe(epochs=3, batch_size=16)
 
@@ -43,7 +44,7 @@ def dense_graph(neighbours, distances):
 def started(features, labels, recipe=SHORT, method="cllbench", model="mlp", shape=None):
     architecture = Architecture(model, shape or (features.shape[1],), labels.K + 1, width=8, depth=8)
     members = [METHODS[method].member(labels)]
-    return Training(architecture, members, features, Judge(features, [labels]), recipe, seed=0)
+    return Training(architecture, members, features, Evaluator(features, [labels]), recipe, seed=0)
 
 
 def finished(training):
@@ -195,19 +196,19 @@ def test_no_value_is_read_back_from_the_device():
 
 def test_it_beats_likelihood_on_digits():
     source, errors = open_source("digits"), {"cllbench": 0.0, "likelihood": 0.0}
-    problem = Problem(9, source.sensitive_named(None))
+    task = Task(9, source.sensitive_named(None))
     for seed in range(3):
-        training, validation, _ = source.split(problem, source.all_rows(problem), seed=100 + seed)
+        training, validation, _ = source.split(task, source.all_rows(task), seed=100 + seed)
         features, held_out = torch.from_numpy(training.features), torch.from_numpy(validation.features)
         for name in errors:
             (trials,) = train_stack(
                 Architecture("mlp", (64,), 10, width=128),
-                [METHODS[name].member(training.concealed(1))],
+                [METHODS[name].member(training.concealed(Design(9, 1)))],
                 features,
-                Judge(held_out, [validation.concealed(1)]),
+                Evaluator(held_out, [validation.concealed(Design(9, 1))]),
                 Recipe(),
                 seed,
-                monitor=Judge(held_out, [validation.concealed(9)]),
+                monitor=Evaluator(held_out, [validation.concealed(Design(9, 9))]),
             )
             chosen = best_trial(trials)
             errors[name] += chosen.curves["monitored_error"][chosen.epoch - 1]

@@ -10,7 +10,7 @@ from torch import Tensor
 # Each tensor has one entry for each member along axis 0.
 Parameters = list[Tensor]
 # Maps outputs (members, outputs, rows) to each member's value, and its gradient in the outputs.
-Objective = Callable[[Tensor], tuple[Tensor, Tensor]]
+ValueAndGradient = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 FLOATS_AT_ONCE = 1 << 24
 
@@ -29,7 +29,7 @@ def ascend(
     start: Parameters,
     forward: Callable[[Parameters], Tensor],
     project: Callable[[Parameters], Parameters],
-    objective: Objective,
+    objective: ValueAndGradient,
     schedule: Schedule,
 ) -> tuple[Tensor, Parameters]:
     """Each member's greatest value, and the parameters that reached it."""
@@ -39,13 +39,13 @@ def ascend(
     for length in [*np.geomspace(schedule.first, schedule.last, schedule.steps).tolist(), None]:
         leaves = [part.detach().requires_grad_() for part in current]
         outputs = forward(leaves)
-        value, slope = objective(outputs.detach())
+        value, gradient = objective(outputs.detach())
         better = value > best_value
         best_value = torch.where(better, value, best_value)
         best = [torch.where(_spread(better, new), new, old) for new, old in zip(current, best, strict=True)]
         if length is None:
             break
-        gradients = torch.autograd.grad(outputs, leaves, slope, materialize_grads=True)
+        gradients = torch.autograd.grad(outputs, leaves, gradient, materialize_grads=True)
         velocities = [schedule.momentum * v + g for v, g in zip(velocities, gradients, strict=True)]
         current = project(
             [p + v * (length * _size(p) / _size(v)) for p, v in zip(current, velocities, strict=True)]
@@ -53,7 +53,7 @@ def ascend(
     return best_value, best
 
 
-def correlation_with(signs: Tensor) -> Objective:
+def correlation_with(signs: Tensor) -> ValueAndGradient:
     """Σ signs·outputs, whose supremum defines the Rademacher complexity."""
     return lambda outputs: ((outputs * signs).sum((1, 2)), signs)
 

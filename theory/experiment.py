@@ -12,10 +12,9 @@ import torch
 from cllbench.data.sources import Source, open_source
 from cllbench.devices import hardware_name, resolve_device
 from cllbench.errors import describe
-from cllbench.grid.provenance import record_plan
-from cllbench.grid.store import Record, Store
 from cllbench.identity import derived_seed
 from cllbench.messages import progress_bar, say, say_reasons
+from cllbench.study.store import Record, Store
 from theory.classes import Problem, problem_type
 from theory.complexity import Complexity, Family, measure_complexity
 from theory.config import TheoryConfig
@@ -57,13 +56,11 @@ def finished_experiment(config: TheoryConfig, folder: Path) -> Iterator[int]:
     """Complete the grid, and yield how many points failed while the output folder is still held."""
     device = resolve_device(config.device)
     sources = {source.digest: source for source in (open_source(spec, config.label) for spec in config.data)}
-    points, skipped = plan_points(config, sources.values())
+    planner = plan_points(config, sources.values())
     with Store(folder, "theory").writing() as store:
-        say_reasons("skipped", [point["reason"] for point in skipped], "grid point")
-        finished = store.finished()
-        missing = [point for point in points if point["key"] not in finished]
-        record_plan(store, config, points, skipped, hardware_name(device) if missing else None)
-        say(f"theory: {len(points) - len(missing):,} of {len(points):,} grid points are already stored")
+        missing, planned = planner.missing(store.finished()), len(planner.cells)
+        planner.save(store, hardware_name(device) if missing else None)
+        say(f"theory: {planned - len(missing):,} of {planned:,} grid points are already stored")
         failures = []
         for record in _measured(missing, sources, config.seed, device):
             store.add([record])

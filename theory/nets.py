@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cllbench.losses.kernel import risk_gradient, risk_parts
 from cllbench.losses.margins import Margin
-from theory.ascent import FLOATS_AT_ONCE, Objective, Parameters, Schedule, ascend, correlation_with
+from theory.ascent import FLOATS_AT_ONCE, Parameters, Schedule, ValueAndGradient, ascend, correlation_with
 
 # The hidden layers of the class `mlp`.
 HIDDEN = (16,)
@@ -75,7 +75,7 @@ class Nets:
         return torch.as_tensor(values, dtype=torch.float32, device=self.x.device)
 
 
-def _weighted_risk(targets: Tensor, weights: Tensor, margin: Margin) -> Objective:
+def _weighted_risk(targets: Tensor, weights: Tensor, margin: Margin) -> ValueAndGradient:
     def objective(outputs: Tensor) -> tuple[Tensor, Tensor]:
         parts, derivatives = risk_parts(outputs, targets, weights, margin)
         return parts.sum((1, 2)), risk_gradient(derivatives, targets, weights)

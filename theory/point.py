@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from cllbench.study.store import Record
 from theory import identities
 from theory.bounds import Bounds, margin_constants
 from theory.checks import evidence, finite
@@ -13,8 +14,6 @@ from theory.classes.linear_square import LinearSquare
 from theory.complexity import Complexity, upper_bounds
 from theory.names import ESTIMATE, FORMS, GROUPS, METHODS, TERMS
 from theory.sampling import Sampler, group_weights
-
-Record = dict[str, Any]
 
 
 class Point:

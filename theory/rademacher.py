@@ -12,9 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from cllbench import limits
-from cllbench.devices import resolve_device
+from cllbench.devices import as_array, resolve_device
 from cllbench.errors import InputError, unknown
-from cllbench.labels import as_array
 from theory.ascent import FLOATS_AT_ONCE, Parameters, Schedule, ascend, correlation_with
 from theory.complexity import Family
 from theory.names import CLASSES

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cllbench.design import Design
 from cllbench.identity import derived_seed
-from cllbench.labels import conceal
 from theory.names import GROUPS
 from theory.population import Population
 
@@ -83,8 +83,8 @@ class Sampler:
     """The samples of one (K, L, n). Every class, B and φ sees the same ones."""
 
     def __init__(self, population: Population, L: int, n: int, seed: int) -> None:
-        self.population, self.L, self.n = population, L, n
-        self.rho = population.K / L
+        self.population, self.design, self.n = population, Design(population.K, L), n
+        self.rho = self.design.rho
         self.limit = expected_sample(population, self.rho)
         self._seed = derived_seed(seed, population.K, L, n)
         self.sample = lru_cache(maxsize=_COUNTS_KEPT // population.rows)(self._draw)
@@ -97,9 +97,10 @@ class Sampler:
         y, K, rows = self.population.y, self.population.K, self.population.rows
         if self.n * K <= _SHOWN_ONE_BY_ONE:
             drawn = generator.integers(rows, size=self.n)
-            answers = conceal(y[drawn], K=K, L=self.L, seed=int(generator.integers(1 << 60))).answers
+            seed = int(generator.integers(1 << 60))
+            answers = self.design.draw_answers(y[drawn], self.design.draw_shown(self.n, seed), seed)
             copies, answered = (np.bincount(part, minlength=rows) for part in (drawn, drawn[answers < K]))
         else:
             copies = generator.multinomial(self.n, np.full(rows, 1 / rows))
-            answered = generator.binomial(copies * (y < K), self.L / K)
+            answered = generator.binomial(copies * (y < K), self.design.shown_share)
         return Sample(answered, copies - answered, self.rho)

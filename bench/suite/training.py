@@ -8,8 +8,9 @@ import torch
 from cllbench import conceal
 from cllbench.methods.registry import method_named
 from cllbench.models.registry import Architecture
-from cllbench.training.selection import Judge
-from cllbench.training.trainer import Recipe, Training
+from cllbench.recipe import Recipe
+from cllbench.training.selection import Evaluator
+from cllbench.training.trainer import Training
 
 from .measuring import DEVICES, Sampled, wait_for
 
@@ -23,10 +24,10 @@ def _training(model: str, device: str) -> Training:
     labels = conceal(generator.integers(_K + 1, size=rows), K=_K, L=3, seed=0)
     members = [method_named(name).member(labels[:_ROWS]) for name in ("cl", "cl-abs", "likelihood")]
     architecture = Architecture(model, (_FEATURES,), _K + 1, width=32 if model == "mlp" else None)
-    judge = Judge(features[_ROWS:], [labels[_ROWS:]])
+    evaluator = Evaluator(features[_ROWS:], [labels[_ROWS:]])
     with torch.no_grad():
         # More epochs than any timing takes.
-        return Training(architecture, members, features[:_ROWS], judge, Recipe(epochs=20_000), seed=0)
+        return Training(architecture, members, features[:_ROWS], evaluator, Recipe(epochs=20_000), seed=0)
 
 
 class Stack(Sampled):

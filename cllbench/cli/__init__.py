@@ -7,7 +7,10 @@ from collections.abc import Sequence
 
 from cllbench.errors import InputError
 
-_AXES = ("--data", "--K", "--L", "--n", "--method", "--model", "--phi", "--lr", "--class", "--B", "--prior")
+_AXES = (
+    *("--data", "--K", "--L", "--n", "--method", "--model", "--phi", "--lr", "--class", "--B", "--prior"),
+    *("--evasive", "--careless", "--told", "--spread", "--skew"),
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

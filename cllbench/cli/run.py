@@ -26,6 +26,11 @@ def run(
     ] = None,
     K: Annotated[Text, _option("LIST", "Insensitive classes. Default: all.", "--K")] = None,
     L: Annotated[Text, _option("LIST", "Labels shown to each row. Default: 1.", "--L")] = None,
+    spread: Annotated[Text, _option("LIST", "Sizes are uniform on L-spread..L+spread. Default: 0.")] = None,
+    skew: Annotated[Text, _option("LIST", "The last label's chance over the first's. Default: 1.")] = None,
+    evasive: Annotated[Text, _option("LIST", "Rates of none for a shown own label. Default: 0.")] = None,
+    careless: Annotated[Text, _option("LIST", "Rates of answers picked at random. Default: 0.")] = None,
+    told: Annotated[Text, _option("LIST", "Whether those rates are known: yes (default), no.")] = None,
     n: Annotated[Text, _option("LIST", "Training rows. Default: all.")] = None,
     method: Annotated[Text, _option("LIST", "See `cllbench list`. Default: all.")] = None,
     phi: Annotated[Text, _option("LIST", "square, logistic, hinge, sigmoid or cross-entropy.")] = None,
@@ -60,9 +65,9 @@ def run(
 
     settings = load_settings(RunConfig, "run", config, flags | {"plugin": plugin or None})
 
-    from cllbench.cli.report import output_folder, publish
     from cllbench.grid.runner import plan_grid, run_grid
-    from cllbench.grid.store import Store
+    from cllbench.publishing import output_folder, publish
+    from cllbench.study.store import Store
 
     folder, grid = output_folder(settings.out, settings.data), plan_grid(settings)
     if dry_run:

@@ -10,9 +10,9 @@ from cllbench.errors import InputError
 
 _MOST_PLANNED = 30
 
-Sheet = Annotated[Path, Argument(metavar="SHEET", help="A table with one row a respondent.")]
+SheetPath = Annotated[Path, Argument(metavar="SHEET", help="A table with one row a respondent.")]
 Names = Annotated[str | None, Option(metavar="A,B,C", help="The labels that can be shown.")]
-Count = Annotated[int | None, Option("--K", min=1, help="Instead of --classes: labels numbered 0..K-1.")]
+LabelCount = Annotated[int | None, Option("--K", min=1, help="Instead of --classes: labels numbered 0..K-1.")]
 Sensitive = Annotated[str | None, Option(metavar="CLASS", help="The sensitive class's name.")]
 Size = Annotated[int, Option("--L", help="How many labels each respondent is shown.")]
 FoundSize = Annotated[int | None, Option("--L", help="How many labels were shown. [default: counted]")]
@@ -41,16 +41,16 @@ def plan(
     delta: Delta = 0.05,
 ) -> None:
     """Survey: for each L, the privacy it gives and the rows it needs."""
-    from cllbench.labels import check_design
+    from cllbench.design import Design
     from cllbench.survey import planning, printing
 
-    check_design(K, 1)
+    Design(K, 1)  # refuses a bad K before its sizes are listed
     sizes = range(1, K + 1) if L is None else _numbers("--L", L, int)
     if L is None and K > _MOST_PLANNED:
         sizes = sorted({round(K ** (step / (_MOST_PLANNED - 1))) for step in range(_MOST_PLANNED)})
     wishes = {"share": share, "precision": precision, "error": error, "delta": delta}
-    printing.show(
-        printing.plan_lines([planning.plan(K=K, L=size, **wishes) for size in sizes], K=K, **wishes)
+    printing.show_lines(
+        printing.plan_lines([planning.plan(Design(K, size), **wishes) for size in sizes], K=K, **wishes)
     )
 
 
@@ -60,7 +60,7 @@ def assign(
     ] = None,
     n: Annotated[int | None, Option("--n", min=1, help="Instead of a table: how many respondents.")] = None,
     classes: Names = None,
-    K: Count = None,
+    K: LabelCount = None,
     sensitive: Sensitive = None,
     L: Size = 1,
     seed: FreshSeed = None,
@@ -68,9 +68,10 @@ def assign(
     force: Annotated[bool, Option("--force", help="Replace an existing sheet.")] = False,
 ) -> None:
     """Survey: draw each respondent's shown labels, as a sheet to fill in."""
-    from cllbench.survey import collecting, sheets
+    from cllbench.survey import collecting
+    from cllbench.survey.classes import stated_classes
 
-    stated = sheets.stated_classes(classes, K, sensitive)
+    stated = stated_classes(classes, K, sensitive)
     if stated is None:
         raise InputError("name the labels that can be shown with --classes A,B,C, or number them with --K")
     collecting.assign(respondents, n, stated, L=L, seed=seed, out=out, force=force)
@@ -92,9 +93,9 @@ def conceal(
 
 
 def fit(
-    sheet: Sheet,
+    sheet: SheetPath,
     classes: Names = None,
-    K: Count = None,
+    K: LabelCount = None,
     sensitive: Sensitive = None,
     L: FoundSize = None,
     answer: Answer = "answer",
@@ -116,25 +117,24 @@ def fit(
     out: Out = Path("model.npz"),
 ) -> None:
     """Survey: train on a sheet, save the model, and certify its error."""
-    from cllbench.survey import sheets
-    from cllbench.survey.fitting import Options
+    from cllbench.survey.classes import listed
+    from cllbench.survey.fitting import FitOptions
     from cllbench.survey.modelling import fit_sheet
+    from cllbench.survey.sheets import SheetLayout
 
-    options = Options(
+    options = FitOptions(
         method=method,
         model=model.casefold(),
         width=width,
         epochs=epochs,
-        lr=_numbers("--lr", lr, float),
+        lr=tuple(_numbers("--lr", lr, float)),
         batch_size=batch_size,
         weight_decay=weight_decay,
         scaling=scaling.casefold(),
         device=device.casefold(),
     )
-    layout = sheets.Layout(classes, K, sensitive, L, answer, shown, id_column)
-    fit_sheet(
-        sheet, layout, options, ignore=sheets.listed(ignore), holdout=holdout, delta=delta, seed=seed, out=out
-    )
+    layout = SheetLayout(classes, K, sensitive, L, answer, shown, id_column)
+    fit_sheet(sheet, layout, options, ignore=listed(ignore), holdout=holdout, delta=delta, seed=seed, out=out)
 
 
 def predict(
@@ -150,13 +150,13 @@ def predict(
 
 
 def certify(
-    sheet: Sheet,
+    sheet: SheetPath,
     predictions: Annotated[Path | None, Argument(help="A table of predictions, if SHEET has none.")] = None,
     column: Annotated[
         str, Option("--column", metavar="COLUMN", help="The predicted classes.")
     ] = "prediction",
     classes: Names = None,
-    K: Count = None,
+    K: LabelCount = None,
     sensitive: Sensitive = None,
     L: FoundSize = None,
     answer: Answer = "answer",
@@ -166,9 +166,9 @@ def certify(
 ) -> None:
     """Survey: an interval for any model's error, from concealed answers."""
     from cllbench.survey.certifying import certify_sheet
-    from cllbench.survey.sheets import Layout
+    from cllbench.survey.sheets import SheetLayout
 
-    layout = Layout(classes, K, sensitive, L, answer, shown, id_column)
+    layout = SheetLayout(classes, K, sensitive, L, answer, shown, id_column)
     certify_sheet(sheet, predictions, layout, column=column, delta=delta)
 
 

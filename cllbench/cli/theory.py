@@ -41,7 +41,7 @@ def theory(
     }  # fmt: skip
     settings = load_settings(TheoryConfig, "theory", config, flags)
 
-    from cllbench.cli.report import output_folder, publish
+    from cllbench.publishing import output_folder, publish
     from theory.experiment import finished_experiment
 
     if settings.plugin:

@@ -18,7 +18,7 @@ from cllbench.data.dataset import Dataset
 from cllbench.data.tables import as_text, composed
 from cllbench.errors import InputError
 
-Part = tuple[np.ndarray, np.ndarray]  # features and labels
+LabelledArrays = tuple[np.ndarray, np.ndarray]  # features and labels
 
 _FEW_CLASSES = 30
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
@@ -88,7 +88,7 @@ def from_parts(name: str, source: str, parts: Sequence[tuple[Any, Any]]) -> Data
     return Dataset(name, features, labels, classes, image_shape, is_test)
 
 
-def _checked(source: str, features: Any, labels: Any) -> Part:
+def _checked(source: str, features: Any, labels: Any) -> LabelledArrays:
     """Features as (rows, d) or (rows, channels, height, width), and labels as (rows,)."""
     try:
         features, labels = np.asarray(features), np.asarray(labels)

@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from cllbench import limits
-from cllbench.data.arrays import Part
+from cllbench.data.arrays import LabelledArrays
 from cllbench.errors import InputError
 from cllbench.messages import say
 
@@ -31,7 +31,7 @@ def visible(folder: Path) -> list[Path]:
     return sorted(p for p in folder.iterdir() if not p.name.startswith(".") and p.name.lower() not in litter)
 
 
-def idx_parts(folder: Path) -> list[Part]:
+def idx_parts(folder: Path) -> list[LabelledArrays]:
     """The training part and, if there is one, the test part. Empty if the folder holds no IDX file."""
     files: dict[tuple[str, str], Path] = {}
     prefixes: dict[str, str] = {}
@@ -75,7 +75,7 @@ def read_idx(path: Path) -> np.ndarray:
     return np.frombuffer(content, dtype).reshape(shape)
 
 
-def cifar_parts(folder: Path) -> list[Part]:
+def cifar_parts(folder: Path) -> list[LabelledArrays]:
     """CIFAR-10's binary version, in which a row is one byte of label and then three planes of pixels."""
     if not any(folder.glob("data_batch_*.bin")):
         return []
@@ -90,7 +90,7 @@ def cifar_parts(folder: Path) -> list[Part]:
     return [(rows[:, 1:].reshape(-1, 3, 32, 32), rows[:, 0]) for rows in tables]
 
 
-def picture_parts(folder: Path) -> list[Part]:
+def picture_parts(folder: Path) -> list[LabelledArrays]:
     """One subfolder a class, in `folder` or in its `train` and `test`. Empty if there is no picture."""
     groups = _picture_groups(folder)
     paths = [path for group in groups for path, _ in group]

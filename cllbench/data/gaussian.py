@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from cllbench import limits
-from cllbench.data.splits import Problem, Split, scaled_split
+from cllbench.data.splits import Split, Task, scaled_split
 from cllbench.errors import InputError
 from cllbench.identity import content_key, derived_seed
 
@@ -31,42 +31,41 @@ class Gaussian:
     def feature_count(self, K: int) -> int:
         return max(_FEWEST_FEATURES, K + 1)
 
-    def all_rows(self, problem: Problem) -> int:
+    def all_rows(self, task: Task) -> int:
         return _ROWS["training"]
 
-    def most_rows(self, problem: Problem) -> int:
+    def most_rows(self, task: Task) -> int:
         return limits.VALUES
 
-    def held_out_rows(self, problem: Problem) -> int:
+    def held_out_rows(self, task: Task) -> int:
         return _ROWS["validation"] + _ROWS["test"]
 
-    def split(self, problem: Problem, n: int, seed: int) -> Split:
-        stream = derived_seed(self.digest, problem, seed)
+    def class_shares(self, task: Task) -> np.ndarray:
+        prior = 1 / (task.K + 1) if task.prior is None else task.prior
+        return np.append(np.full(task.K, (1 - prior) / task.K), prior)
+
+    def split(self, task: Task, n: int, seed: int) -> Split:
+        stream = derived_seed(self.digest, task, seed)
         sizes = _ROWS | {"training": n}
-        parts = [self._draw(problem, sizes[part], derived_seed(stream, part)) for part in Split._fields]
-        return scaled_split(parts, K=problem.K, seed=stream, pixels=False)
+        parts = [self._draw(task, sizes[part], derived_seed(stream, part)) for part in Split._fields]
+        return scaled_split(parts, K=task.K, seed=stream, pixels=False)
 
     def population(self, K: int, sensitive: str) -> tuple[np.ndarray, np.ndarray]:
-        return self._draw(Problem(K, sensitive), _ROWS["population"], derived_seed(self.digest, K))
+        return self._draw(Task(K, sensitive), _ROWS["population"], derived_seed(self.digest, K))
 
-    def bayes_accuracy(self, problem: Problem) -> float | None:
+    def bayes_accuracy(self, task: Task) -> float | None:
         """Given the true class's own coordinate, the other K lose to it independently: one integral."""
-        K, shares = problem.K, _shares(problem)
+        K, shares = task.K, self.class_shares(task)
         noise, weights = np.polynomial.hermite_e.hermegauss(200)
         lead, tilt = noise + SEPARATION, np.log(shares[K] / shares[0]) / SEPARATION
         sensitive_wins = np.exp(K * log_ndtr(lead + tilt))
         other_wins = np.exp((K - 1) * log_ndtr(lead) + log_ndtr(lead - tilt))
         return float(weights @ (shares[K] * sensitive_wins + (1 - shares[K]) * other_wins) / weights.sum())
 
-    def _draw(self, problem: Problem, n: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    def _draw(self, task: Task, n: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
         # A stream each for labels and noise, so that a smaller n's rows begin a larger n's.
         label_stream, noise_stream = np.random.default_rng(seed).spawn(2)
-        y = np.searchsorted(np.cumsum(_shares(problem))[:-1], label_stream.random(n))
-        features = noise_stream.standard_normal((n, self.feature_count(problem.K)), dtype=np.float32)
+        y = np.searchsorted(np.cumsum(self.class_shares(task))[:-1], label_stream.random(n))
+        features = noise_stream.standard_normal((n, self.feature_count(task.K)), dtype=np.float32)
         features[np.arange(n), y] += SEPARATION
         return features, y
-
-
-def _shares(problem: Problem) -> np.ndarray:
-    prior = 1 / (problem.K + 1) if problem.prior is None else problem.prior
-    return np.append(np.full(problem.K, (1 - prior) / problem.K), prior)

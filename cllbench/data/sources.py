@@ -7,7 +7,7 @@ import numpy as np
 from cllbench.data.dataset import Dataset
 from cllbench.data.gaussian import Gaussian
 from cllbench.data.loading import load_dataset
-from cllbench.data.splits import Problem, Split, scaled_split
+from cllbench.data.splits import Split, Task, scaled_split
 from cllbench.errors import unknown
 from cllbench.identity import content_key, derived_seed
 
@@ -47,29 +47,36 @@ class Finite:
     def feature_count(self, K: int) -> int:
         return int(self._features.shape[1])
 
-    def all_rows(self, problem: Problem) -> int:
+    def all_rows(self, task: Task) -> int:
         """How many training rows there are; 0 if some part would be empty or the prior is out of reach."""
-        sizes = self._part_sizes(problem)
+        sizes = self._part_sizes(task)
         return sizes[0] if min(sizes) > 0 else 0
 
     most_rows = all_rows
 
-    def held_out_rows(self, problem: Problem) -> int:
-        return sum(self._part_sizes(problem)[1:])
+    def held_out_rows(self, task: Task) -> int:
+        return sum(self._part_sizes(task)[1:])
 
-    def split(self, problem: Problem, n: int, seed: int) -> Split:
-        codes = self._codes(problem.K, problem.sensitive)
-        stream = derived_seed(self._features_digest, problem.K, int(codes.argmax()), problem.prior, seed)
+    def class_shares(self, task: Task) -> np.ndarray:
+        """(K+1,), over all of the task's rows."""
+        codes = self._codes(task.K, task.sensitive)
+        counts = np.bincount(codes[codes >= 0], np.sum(self._counts, axis=0)[codes >= 0])
+        share = counts[-1] / counts.sum() if task.prior is None else task.prior
+        return np.append(counts[:-1] / counts[:-1].sum() * (1 - share), share)
+
+    def split(self, task: Task, n: int, seed: int) -> Split:
+        codes = self._codes(task.K, task.sensitive)
+        stream = derived_seed(self._features_digest, task.K, int(codes.argmax()), task.prior, seed)
         y = codes[self._labels]
         rows = np.concatenate(
             [
-                _shuffled(pool[y[pool] >= 0], y, problem, np.random.default_rng([stream, index]))
+                _shuffled(pool[y[pool] >= 0], y, task, np.random.default_rng([stream, index]))
                 for index, pool in enumerate(self._pools)
             ]
         )
-        training, validation, test = np.split(rows, np.cumsum(self._part_sizes(problem))[:2])
+        training, validation, test = np.split(rows, np.cumsum(self._part_sizes(task))[:2])
         parts = [(self._features[part], y[part]) for part in (training[:n], validation, test)]
-        return scaled_split(parts, K=problem.K, seed=stream, pixels=self.image_shape is not None)
+        return scaled_split(parts, K=task.K, seed=stream, pixels=self.image_shape is not None)
 
     def population(self, K: int, sensitive: str) -> tuple[np.ndarray, np.ndarray]:
         """Every row of the kept classes, unscaled, and its class in 0..K."""
@@ -77,7 +84,7 @@ class Finite:
         rows = order[y[order] >= 0]
         return self._features[rows], y[rows]
 
-    def bayes_accuracy(self, problem: Problem) -> float | None:
+    def bayes_accuracy(self, task: Task) -> float | None:
         return None
 
     def _codes(self, K: int, sensitive: str) -> np.ndarray:
@@ -88,11 +95,11 @@ class Finite:
         codes[index] = K
         return codes
 
-    def _part_sizes(self, problem: Problem) -> tuple[int, int, int]:
-        codes = self._codes(problem.K, problem.sensitive)
-        is_sensitive, is_other = codes == problem.K, (codes >= 0) & (codes < problem.K)
+    def _part_sizes(self, task: Task) -> tuple[int, int, int]:
+        codes = self._codes(task.K, task.sensitive)
+        is_sensitive, is_other = codes == task.K, (codes >= 0) & (codes < task.K)
         rest, *official = (
-            sum(_thinned(int(counts[is_sensitive].sum()), int(counts[is_other].sum()), problem.prior))
+            sum(_thinned(int(counts[is_sensitive].sum()), int(counts[is_other].sum()), task.prior))
             for counts in self._counts
         )
         test = official[0] if official else round(rest * _TEST_SHARE)
@@ -110,12 +117,10 @@ def _thinned(sensitive: int, others: int, prior: float | None) -> tuple[int, int
     return kept if min(kept) > 0 else (0, 0)
 
 
-def _shuffled(
-    rows: np.ndarray, y: np.ndarray, problem: Problem, generator: np.random.Generator
-) -> np.ndarray:
-    if problem.prior is not None:
-        groups = rows[y[rows] == problem.K], rows[y[rows] < problem.K]
-        kept = _thinned(len(groups[0]), len(groups[1]), problem.prior)
+def _shuffled(rows: np.ndarray, y: np.ndarray, task: Task, generator: np.random.Generator) -> np.ndarray:
+    if task.prior is not None:
+        groups = rows[y[rows] == task.K], rows[y[rows] < task.K]
+        kept = _thinned(len(groups[0]), len(groups[1]), task.prior)
         rows = np.concatenate([generator.permutation(g)[:size] for g, size in zip(groups, kept, strict=True)])
     return generator.permutation(rows)
 

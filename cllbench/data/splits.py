@@ -1,4 +1,4 @@
-"""One cell's rows: which problem they pose, and their training, validation and test parts."""
+"""One cell's rows: the task that they pose, and their training, validation and test parts."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from cllbench.data.scaling import Scaling
+from cllbench.design import Design
 from cllbench.identity import derived_seed
-from cllbench.labels import ConcealedLabels, conceal
+from cllbench.labels import ConcealedLabels, simulate
 
 
-class Problem(NamedTuple):
+class Task(NamedTuple):
     """The sensitive class and the first K others; `prior` is the sensitive share, if not the data's own."""
 
     K: int
@@ -25,9 +26,8 @@ class Part:
     K: int
     seed: int
 
-    def concealed(self, L: int) -> ConcealedLabels:
-        """At L = K every insensitive row is answered, so the answers are the true labels."""
-        return conceal(self.y, K=self.K, L=L, seed=self.seed)
+    def concealed(self, design: Design) -> ConcealedLabels:
+        return simulate(self.y, design, self.seed)
 
 
 class Split(NamedTuple):

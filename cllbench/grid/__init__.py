@@ -1,1 +1,1 @@
-"""The result store, and the way from a config to cells, jobs and executors."""
+"""`cllbench run`: the way from a config to cells, jobs and executors."""

@@ -6,17 +6,21 @@ from itertools import product
 
 from cllbench import limits
 from cllbench.data.sources import Source
-from cllbench.data.splits import Problem
+from cllbench.data.splits import Task
+from cllbench.design import Design
 from cllbench.errors import InputError, unknown
 from cllbench.grid.config import RunConfig
-from cllbench.grid.store import Record
 from cllbench.identity import content_key
 from cllbench.methods.registry import METHODS, method_named
 from cllbench.models.registry import model_named
+from cllbench.recipe import Recipe
+from cllbench.study.columns import DERIVED, DESIGN, departures, rates_text
+from cllbench.study.planning import Planner, class_counts, obstacle
+from cllbench.study.store import Record
 
 # Raise this when a change to the splits, the trainer or the scoring alters results.
 VERSION = 1
-_RATES, _RATES_FOR_IMAGES = (1e-3, 1e-2), (3e-4, 2e-3)
+_RATES_FOR_IMAGES = (3e-4, 2e-3)
 _LARGE_IMAGE = 28 * 28
 
 
@@ -24,33 +28,42 @@ def check_grid(config: RunConfig, sensitive_classes: int | None = None) -> None:
     """Refuse unknown names and too many cells; it needs no data, so it can come first."""
     for name in config.model:
         model_named(name)
-    axes = (config.prior, config.K, config.L, config.n, config.model, _variants(config)[0])
+    axes: tuple[Sequence[object], ...] = (
+        config.prior,
+        config.K,
+        config.L,
+        config.n,
+        config.model,
+        _variants(config)[0],
+    )
+    axes += tuple(getattr(config, axis) for axis in DESIGN)
     cells = (
         math.prod(len(set(axis)) for axis in axes) * config.seeds * (sensitive_classes or len(config.data))
     )
     limits.require_at_most("cells", cells, limits.CELLS)
 
 
-def plan_cells(config: RunConfig, sources: Sequence[Source]) -> tuple[list[Record], list[Record]]:
-    """The cells, and the grid points that cannot exist, each with its reason."""
+def plan_cells(config: RunConfig, sources: Sequence[Source]) -> Planner:
     check_grid(config, sum(len(_sensitive_classes(config, source)) for source in sources))
-    variants, skipped = _variants(config)
-    cells: dict[str, Record] = {}
+    variants, unfit = _variants(config)
+    planner = Planner(config, unfit)
     for source in sources:
-        for point, reason in _points(config, source):
-            if reason:
-                skipped.append(point | {"reason": reason})
-                continue
+        for point in _points(config, source, planner):
             point |= _recipe(config, source, point["model"]) | {"data_hash": source.digest}
-            point_key = content_key("run", VERSION, point | {"data": None})
+            point_key = content_key("run", VERSION, _content(point))
             for (method, phi), offset in product(variants, range(config.seeds)):
                 own = {"method": method, "phi": phi, "method_version": METHODS[method].version}
                 own_seed = {"seed": config.first_seed + offset}
-                key = content_key(point_key, own, own_seed)
-                cells.setdefault(key, {"key": key, **point, **own, **own_seed})
-    if not cells:
-        raise InputError(f"no grid point can exist: {'; '.join(list({p['reason']: 0 for p in skipped})[:3])}")
-    return list(cells.values()), skipped
+                cell = point | own | own_seed | {"needs": METHODS[method].needs}
+                planner.add(content_key(point_key, own, own_seed), cell)
+    planner.finish()
+    return planner
+
+
+def _content(point: Record) -> Record:
+    """What a point adds to its cells' keys. The paper's design adds nothing, as in a store of format 1."""
+    content = {name: value for name, value in point.items() if name not in (*DESIGN, *DERIVED)}
+    return content | departures(point) | {"data": None, "rates": rates_text(point["rates"])}
 
 
 def _variants(config: RunConfig) -> tuple[list[tuple[str, str]], list[Record]]:
@@ -84,31 +97,44 @@ def _sensitive_classes(config: RunConfig, source: Source) -> list[str]:
     return list(dict.fromkeys(map(source.sensitive_named, asked)))
 
 
-def _points(config: RunConfig, source: Source) -> Iterator[tuple[Record, str | None]]:
-    Ks = sorted({K or source.all_K for K in config.K})
-    for sensitive, prior, K in product(_sensitive_classes(config, source), dict.fromkeys(config.prior), Ks):
-        problem = Problem(K, sensitive, prior)
+def _points(config: RunConfig, source: Source, planner: Planner) -> Iterator[Record]:
+    """The points that can exist. `planner` is told of the others."""
+    priors, Ks = dict.fromkeys(config.prior), class_counts(config.K, source)
+    for sensitive, prior, K in product(_sensitive_classes(config, source), priors, Ks):
+        task = Task(K, sensitive, prior)
         posed = {"data": source.name, "sensitive": sensitive, "prior": prior, "K": K}
-        if source.most_K < K:
-            yield posed, f"K = {K}, but {source.name} has only {source.most_K} insensitive classes"
+        if reason := obstacle(posed, source):
+            planner.skip(posed, reason)
             continue
-        if not (most_rows := source.most_rows(problem)):
+        if not (most_rows := source.most_rows(task)):
             at_prior = "" if prior is None else f" at a prior of {prior:g}"
-            yield posed, f"{source.name} has too few rows to train, validate and test on{at_prior}"
+            planner.skip(posed, f"{source.name} has too few rows to train, validate and test on{at_prior}")
             continue
-        sizes = sorted({n or source.all_rows(problem) for n in config.n})
-        rows = min(sizes[-1], most_rows) + source.held_out_rows(problem)
+        sizes = sorted({n or source.all_rows(task) for n in config.n})
+        rows = min(sizes[-1], most_rows) + source.held_out_rows(task)
         limits.require_at_most("rows x features", rows * source.feature_count(K), limits.VALUES)
         limits.require_at_most("rows x classes", rows * (K + 1), limits.VALUES)
-        for L, n, model in product(sorted(set(config.L)), sizes, dict.fromkeys(config.model)):
-            point = posed | {"L": L, "n": n, "model": model}
-            yield point, _obstacle(point, source, most_rows)
+        shares = source.class_shares(task)
+        for design, n, model in product(_designs(config), sizes, dict.fromkeys(config.model)):
+            point = posed | design | {"n": n, "model": model}
+            if reason := obstacle(point, source) or _unmet_need(point, source, most_rows):
+                planner.skip(point, reason)
+            else:
+                yield point | {"worst_posterior": Design.of_cell(point).worst_posterior(shares)}
 
 
-def _obstacle(point: Record, source: Source, most_rows: int) -> str | None:
-    K, L, n, side = point["K"], point["L"], point["n"], model_named(point["model"]).smallest_image
-    if K < L:
-        return f"L = {L} is outside 1..K = 1..{K}"
+def _designs(config: RunConfig) -> Iterator[Record]:
+    axes = {axis: sorted(set(getattr(config, axis))) for axis in ("spread", "skew", "evasive", "careless")}
+    # Told comes first, and so names the one cell that a design without errors has.
+    axes |= {"told": sorted(set(config.told), reverse=True), "L": sorted(set(config.L))}
+    for values in product(*axes.values()):
+        design = dict(zip(axes, values, strict=True))
+        if "told" in departures(design) or design["told"] == axes["told"][0]:
+            yield design
+
+
+def _unmet_need(point: Record, source: Source, most_rows: int) -> str | None:
+    K, n, side = point["K"], point["n"], model_named(point["model"]).smallest_image
     if n > most_rows:
         return f"n = {n}, but {source.name} has only {most_rows} training rows at K = {K}"
     if side and (source.image_shape is None or min(source.image_shape[1:]) < side):
@@ -118,12 +144,12 @@ def _obstacle(point: Record, source: Source, most_rows: int) -> str | None:
 
 def _recipe(config: RunConfig, source: Source, name: str) -> Record:
     model, pixels = model_named(name), source.image_shape
-    usual_rates = _RATES_FOR_IMAGES if pixels and pixels[1] * pixels[2] >= _LARGE_IMAGE else _RATES
+    usual_rates = _RATES_FOR_IMAGES if pixels and pixels[1] * pixels[2] >= _LARGE_IMAGE else Recipe.rates
     if config.augment and pixels is None:
         raise InputError(f"--augment flips and crops images, which {source.name} does not hold")
     return {
         "epochs": config.epochs,
-        "rates": ",".join(map(repr, sorted(set(config.lr or usual_rates)))),
+        "rates": sorted(set(config.lr or usual_rates)),
         "width": config.width if "width" in model.options else None,
         "depth": config.depth if "depth" in model.options else None,
         "batch_size": config.batch_size,

@@ -32,10 +32,10 @@ from cllbench.errors import InputError, describe
 from cllbench.grid.config import RunConfig
 from cllbench.grid.jobs import Job
 from cllbench.grid.sizing import Capacity, capacity_of
-from cllbench.grid.store import Record
 from cllbench.grid.worker import Progress, Worker, failed
 from cllbench.messages import say
 from cllbench.plugins import PluginFile, run_plugins
+from cllbench.study.store import Record
 
 _CONNECT_SECONDS = 5
 _JOBS_IN_FLIGHT = 2_000

@@ -6,6 +6,8 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from cllbench import limits
+from cllbench.design import checked_rate
+from cllbench.recipe import CHECKS, DEFAULT_WIDTH, Recipe
 from cllbench.settings import (
     DEFAULT_OUT,
     CountOrAll,
@@ -41,6 +43,14 @@ def _own_or_share(value: object) -> object:
     return None if str(value).strip().casefold() == "data" else value
 
 
+def _yes_or_no(value: object) -> str:
+    word = str(value).strip().casefold()
+    if word not in ("yes", "no", "true", "false"):
+        raise ValueError(f"must be yes or no, got {value!r}")
+    return "yes" if word in ("yes", "true") else "no"
+
+
+Rate = Annotated[Number, AfterValidator(lambda rate: checked_rate("each", rate))]
 Count = Annotated[Whole, Field(ge=1)]
 Prior = Annotated[Annotated[Number, Field(gt=0, lt=1)] | None, BeforeValidator(_own_or_share)]
 
@@ -53,6 +63,11 @@ class RunConfig(Settings):
     prior: Listed[Prior] = (None,)
     K: Listed[CountOrAll] = (None,)
     L: Listed[Count] = (1,)
+    spread: Listed[Annotated[Whole, Field(ge=0)]] = (0,)
+    skew: Listed[Annotated[Number, Field(gt=0)]] = (1.0,)
+    evasive: Listed[Rate] = (0.0,)
+    careless: Listed[Rate] = (0.0,)
+    told: Listed[Annotated[str, BeforeValidator(_yes_or_no)]] = ("yes",)
     n: Listed[CountOrAll] = (None,)
     method: Listed[Word] = ("all",)
     phi: Listed[Word] | None = None
@@ -60,12 +75,12 @@ class RunConfig(Settings):
     seeds: Count = 5
     first_seed: Annotated[Whole, Field(ge=0)] = 0
 
-    epochs: Count = 100
-    lr: Listed[Annotated[Number, Field(gt=0)]] | None = None
-    width: Count = 128
+    epochs: Annotated[Whole, AfterValidator(CHECKS["epochs"])] = Recipe.epochs
+    lr: Annotated[Listed[Number], AfterValidator(CHECKS["lr"])] | None = None
+    width: Annotated[Whole, AfterValidator(CHECKS["width"])] = DEFAULT_WIDTH
     depth: Annotated[Whole, AfterValidator(_resnet_depth)] = 20
-    batch_size: Count = 256
-    weight_decay: Annotated[Number, Field(ge=0)] = 0.01
+    batch_size: Annotated[Whole, AfterValidator(CHECKS["batch_size"])] = Recipe.batch_size
+    weight_decay: Annotated[Number, AfterValidator(CHECKS["weight_decay"])] = Recipe.weight_decay
     select: Annotated[Word, one_of("selection rule", ("caught", "answers"))] = "caught"
     precision: Annotated[Word, one_of("precision", ("fp32", "bf16"))] = "fp32"
     augment: bool | None = None
@@ -85,11 +100,7 @@ class RunConfig(Settings):
             ("cells (--seeds)", self.seeds, limits.CELLS),
             ("rows (--n)", max(n or 0 for n in self.n), limits.VALUES),
             ("classes (--K)", max(K or 0 for K in self.K) + 1, limits.CLASSES),
-            ("epochs", self.epochs, limits.EPOCHS),
-            ("learning rates", len(self.lr or ()), limits.RATES),
-            ("units (--width)", self.width, limits.WIDTH),
             ("layers (--depth)", self.depth, limits.DEPTH),
-            ("rows in a batch", self.batch_size, limits.VALUES),
             ("local workers", self.workers or 0, limits.WORKERS),
         ):
             limits.require_at_most(what, amount, limit)

@@ -13,14 +13,14 @@ import torch
 from cllbench.data.splits import Part, Split
 from cllbench.devices import hardware_name, resolve_device
 from cllbench.errors import describe
-from cllbench.grid.columns import AXES
-from cllbench.grid.jobs import Job, make_jobs, training_of
+from cllbench.grid.jobs import Job, make_jobs
 from cllbench.grid.rows import LoadedSplit
 from cllbench.grid.runner import Grid
 from cllbench.grid.sizing import capacity_of
-from cllbench.grid.store import Store
 from cllbench.messages import one_line, say
 from cllbench.methods.registry import METHODS
+from cllbench.study.columns import AXES, DESIGN, departures
+from cllbench.study.store import Store
 from cllbench.text import csv_text
 
 _TIMED_BATCHES, _TIMED_EPOCHS = 4, 4
@@ -28,15 +28,16 @@ _SAMPLES_A_KIND = 3
 
 
 def dry_run(grid: Grid, store: Store) -> None:
-    done = store.finished()
-    table = pd.DataFrame(grid.cells, columns=list(AXES))
-    table["status"] = ["stored" if cell["key"] in done else "to do" for cell in grid.cells]
+    done, cells = store.finished(), grid.planner.cells
+    is_ideal = not any(map(departures, cells))
+    table = pd.DataFrame(cells, columns=list(AXES if is_ideal else AXES + DESIGN))
+    table["status"] = ["stored" if cell["key"] in done else "to do" for cell in cells]
     print("\n".join(map(one_line, csv_text(table).splitlines())), flush=True)
 
     device = resolve_device("auto" if grid.config.scheduler else grid.config.device)
-    missing = [cell for cell in grid.cells if cell["key"] not in done]
+    missing = grid.planner.missing(done)
     jobs = make_jobs(missing, grid.sources, capacity_of(device, grid.config.max_memory))
-    say(f"{len(grid.cells):,} cells: {len(grid.cells) - len(missing):,} stored, {len(missing):,} to do")
+    say(f"{len(cells):,} cells: {len(cells) - len(missing):,} stored, {len(missing):,} to do")
     try:
         seconds = _estimated_seconds(jobs, grid, device)
     except Exception as error:
@@ -63,10 +64,10 @@ def _estimated_seconds(jobs: Sequence[Job], grid: Grid, device: torch.device) ->
 
 
 def _job_seconds(job: Job, grid: Grid, device: torch.device) -> float:
-    data_hash, problem, n, seed = job.rows
+    data_hash, task, n, seed = job.rows
     share = min(1.0, _TIMED_BATCHES * job.recipe.batch_size / n)
     parts: list[Part] = []
-    for part in grid.sources[data_hash].split(problem, max(1, round(n * share)), seed):
+    for part in grid.sources[data_hash].split(task, max(1, round(n * share)), seed):
         rows = len(part.y) if not parts else max(1, round(len(part.y) * share))
         parts.append(replace(part, features=part.features[:rows], y=part.y[:rows]))
     ticks = []
@@ -77,7 +78,7 @@ def _job_seconds(job: Job, grid: Grid, device: torch.device) -> float:
         ticks.append(time.perf_counter())
 
     recipe = replace(job.recipe, epochs=_TIMED_EPOCHS, rates=job.recipe.rates[: job.rates_at_once])
-    trainings = list(dict.fromkeys(map(training_of, job.cells)))
-    LoadedSplit(Split(*parts), device).train(trainings, job.architecture, recipe, seed, on_epoch=tick)
+    learners = job.learners
+    LoadedSplit(Split(*parts), device).train(learners, job.architecture, recipe, seed, on_epoch=tick)
     epoch = min(after - before for before, after in pairwise(ticks)) / share
     return epoch * job.recipe.epochs * len(job.recipe.rates) / job.rates_at_once

@@ -12,9 +12,9 @@ from cllbench.errors import InputError
 from cllbench.grid.config import RunConfig
 from cllbench.grid.jobs import Job
 from cllbench.grid.sizing import Capacity, capacity_of
-from cllbench.grid.store import Record
 from cllbench.grid.worker import Progress, Worker
 from cllbench.plugins import PluginFile
+from cllbench.study.store import Record
 
 
 class Executor(Protocol):

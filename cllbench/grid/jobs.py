@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from cllbench.data.sources import Source
-from cllbench.data.splits import Problem
+from cllbench.data.splits import Task
+from cllbench.grid.learner import Learner
 from cllbench.grid.sizing import Capacity, Workload, most_trials
-from cllbench.grid.store import Record
 from cllbench.identity import content_key
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import Architecture
-from cllbench.training.trainer import Recipe
+from cllbench.recipe import Recipe
+from cllbench.study.store import Record
 
 # Within one command, these fix a cell's rows, model and recipe.
 _SHARED = ("data_hash", "sensitive", "prior", "K", "n", "seed", "model")
@@ -29,13 +30,17 @@ class Job:
     def name(self) -> str:
         return content_key([cell["key"] for cell in self.cells])
 
+    @cached_property
+    def learners(self) -> list[Learner]:
+        return list(dict.fromkeys(map(Learner.of_cell, self.cells)))
+
     @property
-    def rows(self) -> tuple[str, Problem, int, int]:
+    def rows(self) -> tuple[str, Task, int, int]:
         """The data's hash, and the arguments of its `split`."""
         cell = self.cells[0]
         return (
             cell["data_hash"],
-            Problem(cell["K"], cell["sensitive"], cell["prior"]),
+            Task(cell["K"], cell["sensitive"], cell["prior"]),
             cell["n"],
             cell["seed"],
         )
@@ -44,12 +49,6 @@ class Job:
     def work(self) -> int:
         """Rows to pass through a model, as a measure of progress."""
         return len(self.cells) * len(self.recipe.rates) * self.recipe.epochs * self.cells[0]["n"]
-
-
-def training_of(cell: Record) -> tuple[str, str, int]:
-    """(method, φ, L) as trained. True labels are concealed ones at L = K, so such cells share a training."""
-    method = cell["method"]
-    return method, cell["phi"], cell["K" if METHODS[method].needs == "true labels" else "L"]
 
 
 def make_jobs(
@@ -74,8 +73,8 @@ def make_jobs(
     for index, group in enumerate([*resumed, *groups.values()]):
         source = sources[group[0]["data_hash"]]
         whole = _whole_job(group, source, compile)
-        _, problem, n, _ = whole.rows
-        workload = Workload(whole.architecture, whole.recipe, n, source.held_out_rows(problem))
+        _, task, n, _ = whole.rows
+        workload = Workload(whole.architecture, whole.recipe, n, source.held_out_rows(task))
         trials, rates = most_trials(workload, capacity), len(whole.recipe.rates)
         stacks = [group] if index < len(resumed) else _stacks(group, max(1, trials // rates))
         jobs += [replace(whole, cells=tuple(stack), rates_at_once=min(trials, rates)) for stack in stacks]
@@ -86,18 +85,18 @@ def _whole_job(cells: Sequence[Record], source: Source, compile: bool) -> Job:
     cell = cells[0]
     shape = source.image_shape or (source.feature_count(cell["K"]),)
     architecture = Architecture(cell["model"], shape, cell["K"] + 1, cell["width"], cell["depth"])
-    rates = tuple(map(float, cell["rates"].split(",")))
+    rates = tuple(cell["rates"])
     settings = {name: cell[name] for name in ("epochs", "batch_size", "weight_decay", "precision", "augment")}
     return Job(tuple(cells), architecture, Recipe(rates=rates, compile=compile, **settings), len(rates))
 
 
 def _stacks(cells: Sequence[Record], most: int) -> Iterator[list[Record]]:
-    """Even stacks of at most `most` trainings, with those that share an objective side by side."""
-    trainings: dict[tuple[str, str, int], list[Record]] = defaultdict(list)
+    """Even stacks of at most `most` learners, with those that share an objective side by side."""
+    learners: dict[Learner, list[Record]] = defaultdict(list)
     for cell in cells:
-        trainings[training_of(cell)].append(cell)
+        learners[Learner.of_cell(cell)].append(cell)
     by_objective = defaultdict(list)
-    for (method, phi, _), same in sorted(trainings.items(), key=lambda item: item[0]):
+    for (method, phi, *_), same in sorted(learners.items(), key=lambda item: item[0][:2]):
         if METHODS[method].alone:
             yield same
         else:

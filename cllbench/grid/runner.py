@@ -9,10 +9,10 @@ from cllbench.grid.cells import check_grid, plan_cells
 from cllbench.grid.config import RunConfig
 from cllbench.grid.executors import Executor, check_executor, open_executor
 from cllbench.grid.jobs import Job, make_jobs
-from cllbench.grid.provenance import record_plan
-from cllbench.grid.store import Record, Store
 from cllbench.messages import counted, progress_bar, say, say_reasons
 from cllbench.plugins import PluginFile, load_plugins
+from cllbench.study.planning import Planner
+from cllbench.study.store import Store
 from cllbench.training.checkpoint import saved_cells
 
 
@@ -21,8 +21,7 @@ class Grid:
     config: RunConfig
     plugins: Sequence[PluginFile]
     sources: dict[str, Source]  # by hash
-    cells: list[Record]
-    skipped: list[Record]
+    planner: Planner
 
 
 def plan_grid(config: RunConfig) -> Grid:
@@ -31,24 +30,22 @@ def plan_grid(config: RunConfig) -> Grid:
     check_grid(config)
     check_executor(config)
     sources = [open_source(spec, config.label) for spec in dict.fromkeys(config.data)]
-    cells, skipped = plan_cells(config, sources)
-    say_reasons("skipped", [point["reason"] for point in skipped], "grid point")
-    return Grid(config, plugins, {source.digest: source for source in sources}, cells, skipped)
+    return Grid(config, plugins, {source.digest: source for source in sources}, plan_cells(config, sources))
 
 
 def run_grid(grid: Grid, store: Store) -> int:
     """Fill a store that is open for writing, and return how many cells failed."""
     done = store.finished()
-    missing = [cell for cell in grid.cells if cell["key"] not in done]
+    missing, planned = grid.planner.missing(done), len(grid.planner.cells)
     begun = _begun(store, done)
     if not missing:
-        say(f"nothing to do: all {len(grid.cells):,} cells are stored")
-        record_plan(store, grid.config, grid.cells, grid.skipped, hardware=None)
+        say(f"nothing to do: all {planned:,} cells are stored")
+        grid.planner.save(store, hardware=None)
         return 0
     with open_executor(grid.config, grid.sources, grid.plugins, store.checkpoints) as executor:
-        record_plan(store, grid.config, grid.cells, grid.skipped, executor.hardware)
+        grid.planner.save(store, executor.hardware)
         jobs = make_jobs(missing, grid.sources, executor.capacity, compile=grid.config.compile, begun=begun)
-        amount = f"{len(missing):,} of {counted(len(grid.cells), 'cell')}"
+        amount = f"{len(missing):,} of {counted(planned, 'cell')}"
         say(f"training {amount} in {counted(len(jobs), 'stack')} on {executor.hardware}")
         start = time.perf_counter()
         failures = _run_jobs(jobs, executor, store)

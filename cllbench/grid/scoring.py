@@ -9,13 +9,14 @@ from torch import Tensor
 
 from cllbench.certificate import certify
 from cllbench.grid.jobs import Job
+from cllbench.grid.learner import Concealment
 from cllbench.grid.rows import LoadedSplit
-from cllbench.grid.store import Record
 from cllbench.losses.margins import MARGINS
 from cllbench.losses.risk import concealed_risk
 from cllbench.models.dense import layer_norms
 from cllbench.models.registry import build_stack, model_named
-from cllbench.models.stack import Layout
+from cllbench.models.stack import StackSpec
+from cllbench.study.store import Record
 from cllbench.training.selection import Trial, best_trial
 from cllbench.training.trainer import PRECISIONS
 
@@ -41,17 +42,17 @@ def score_cells(job: Job, rows: LoadedSplit, trials: Sequence[Sequence[Trial]]) 
 
 def _outputs(job: Job, rows: LoadedSplit, trials: Sequence[Trial]) -> list[tuple[Tensor, Tensor]]:
     """Each trial's outputs on the training and the test rows, (rows, K+1) on the CPU."""
-    layout = Layout(1, len(trials), rows.test.device, PRECISIONS[job.recipe.precision])
-    stack = build_stack(job.architecture, layout, job.cells[0]["seed"])
+    spec = StackSpec(1, len(trials), rows.test.device, PRECISIONS[job.recipe.precision])
+    stack = build_stack(job.architecture, spec, job.cells[0]["seed"])
     stack.load({name: torch.stack([trial.weights[name] for trial in trials]) for name in trials[0].weights})
     training, test = (stack.outputs(features)[0].cpu().mT for features in (rows.training, rows.test))
     return list(zip(training, test, strict=True))
 
 
 def _scores(cell: Record, rows: LoadedSplit, on_training: Tensor, on_test: Tensor) -> Record:
-    K, L, y = cell["K"], cell["L"], rows.split.test.y
-    predicted, answers = on_test.numpy().argmax(1), rows.training_labels(L).answers
-    certificate, right = certify(predicted, rows.test_labels(L)), predicted == y
+    K, concealment, y = cell["K"], Concealment.of_cell(cell), rows.split.test.y
+    predicted, labels = on_test.numpy().argmax(1), rows.training_labels(concealment)
+    certificate, right = certify(predicted, rows.test_labels(concealment)), predicted == y
     phi = cell["phi"] if cell["phi"] in MARGINS else "square"
     return {
         "accuracy": _share(right),
@@ -62,11 +63,13 @@ def _scores(cell: Record, rows: LoadedSplit, on_training: Tensor, on_test: Tenso
         "error_upper": certificate.upper,
         "bayes_accuracy": rows.bayes_accuracy,
         "sensitive_share": _share(rows.split.training.y == K),
-        "n_answered": int(np.count_nonzero(answers < K)),
+        "n_answered": int(np.count_nonzero(labels.answers < K)),
         "n_validation": len(rows.validation),
         "n_test": len(y),
         "risk_phi": phi,
-        "train_risk": _finite(float(concealed_risk(on_training, torch.from_numpy(answers), L=L, phi=phi))),
+        "train_risk": _finite(
+            float(concealed_risk(on_training, labels.answers, design=labels.design, phi=phi))
+        ),
         # At L = K the estimator is the plain loss on true labels.
         "test_risk": _finite(float(concealed_risk(on_test, torch.from_numpy(y), L=K, phi=phi))),
     }

@@ -10,8 +10,8 @@ import torch
 from cllbench.devices import free_memory
 from cllbench.messages import say
 from cllbench.models.registry import Architecture, build_stack, model_named
-from cllbench.models.stack import Layout
-from cllbench.training.trainer import Recipe
+from cllbench.models.stack import StackSpec
+from cllbench.recipe import Recipe
 
 _FLOAT = 4
 _SHARE_OF_FREE = 0.7
@@ -76,7 +76,7 @@ def most_trials(workload: Workload, capacity: Capacity) -> int:
 @lru_cache(maxsize=64)
 def _measure(architecture: Architecture, version: str) -> tuple[int, int, int]:
     """One trial's bytes of weights and of activations a row, and how many rows it evaluates at once."""
-    stack = build_stack(architecture, Layout(1, 1, torch.device("cpu")), seed=0)
+    stack = build_stack(architecture, StackSpec(1, 1, torch.device("cpu")), seed=0)
     weights = sum(tensor.nbytes for tensor in (stack.weights | stack.buffers).values())
 
     def saved_for_backward(rows: int) -> int:

@@ -10,11 +10,12 @@ import torch
 from cllbench.data.sources import Source
 from cllbench.devices import computing_on, is_out_of_memory
 from cllbench.errors import WriteError, describe
-from cllbench.grid.jobs import Job, training_of
+from cllbench.grid.jobs import Job
+from cllbench.grid.learner import Learner
 from cllbench.grid.rows import LoadedSplit
 from cllbench.grid.scoring import score_cells
-from cllbench.grid.store import Record
 from cllbench.identity import content_key
+from cllbench.study.store import Record
 from cllbench.training.checkpoint import Checkpoint
 from cllbench.training.selection import Trial
 
@@ -48,11 +49,11 @@ class Worker:
         # Outside the handler, whose traceback holds the failed stack's tensors.
         if out_of_memory and self.device.type == "cuda":
             torch.cuda.empty_cache()
-        trainings = list(dict.fromkeys(map(training_of, part.cells)))
-        if len(trainings) > 1:
-            first = set(trainings[: len(trainings) // 2])
+        if len(part.learners) > 1:
+            first = set(part.learners[: len(part.learners) // 2])
             halves = [
-                tuple(c for c in part.cells if (training_of(c) in first) == side) for side in (True, False)
+                tuple(c for c in part.cells if (Learner.of_cell(c) in first) == side)
+                for side in (True, False)
             ]
             return [r for cells in halves for r in self._run_part(job, replace(part, cells=cells), progress)]
         # Also for a module that vmap cannot batch.
@@ -61,7 +62,7 @@ class Worker:
         return failed(part, cause)
 
     def _trials(self, job: Job, part: Job, progress: Progress) -> list[list[Trial]]:
-        trials: dict[tuple[str, str, int], list[Trial]] = {training_of(cell): [] for cell in part.cells}
+        trials: dict[Learner, list[Trial]] = {learner: [] for learner in part.learners}
         cell, all_rates = part.cells[0], part.recipe.rates
         for start in range(0, len(all_rates), part.rates_at_once):
             rates = all_rates[start : start + part.rates_at_once]
@@ -79,15 +80,15 @@ class Worker:
             )
             for own, new in zip(trials.values(), trained, strict=True):
                 own.extend(new)
-        return [trials[training_of(cell)] for cell in part.cells]
+        return [trials[Learner.of_cell(cell)] for cell in part.cells]
 
     def _rows(self, job: Job) -> LoadedSplit:
         if self._loaded is None or self._loaded[0] != job.rows:
             self._loaded = None  # free the last split first
-            data_hash, problem, n, seed = job.rows
+            data_hash, task, n, seed = job.rows
             source = self.sources[data_hash]
-            split = source.split(problem, n, seed)
-            self._loaded = job.rows, LoadedSplit(split, self.device, source.bayes_accuracy(problem))
+            split = source.split(task, n, seed)
+            self._loaded = job.rows, LoadedSplit(split, self.device, source.bayes_accuracy(task))
         return self._loaded[1]
 
     def _checkpoint(self, job: Job, part: str) -> Checkpoint | None:

@@ -15,7 +15,7 @@ def scaled_by(gradient: Tensor) -> Gradient:
     return lambda upstream: gradient if upstream.item() == 1 else gradient.mul_(upstream)
 
 
-class Loss(Protocol):
+class ClosedFormLoss(Protocol):
     @property
     def answers(self) -> Tensor: ...
 
@@ -26,7 +26,7 @@ class Loss(Protocol):
 
 class ClosedForm(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, outputs: Tensor, loss: Loss) -> Tensor:
+    def forward(ctx: Any, outputs: Tensor, loss: ClosedFormLoss) -> Tensor:
         value, ctx.gradient = loss.closed_form(outputs)
         ctx.loss = loss
         # Autograd then reports if either is overwritten before the backward pass.
@@ -37,7 +37,7 @@ class ClosedForm(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> Any:
         gradient, ctx.gradient = ctx.gradient, None
         outputs, _ = ctx.saved_tensors
-        # The closed form leaves no graph for a higher derivative, and has no room for a batch of upstreams.
+        # A higher derivative needs a graph, and a batched backward pass needs several gradients at once.
         if torch.is_grad_enabled() or torch._C._functorch.is_legacy_batchedtensor(upstream):
             return torch.func.grad(ctx.loss.differentiable)(outputs) * upstream, None
         return (gradient or ctx.loss.closed_form(outputs)[1])(upstream), None

@@ -13,11 +13,11 @@ from cllbench.losses.margins import Margin
 
 
 class Correction(NamedTuple):
-    """What becomes of P + N where N < 0: its value is P + `value`·N, and its gradient has these slopes."""
+    """What becomes of P + N where N < 0: its value is P + `value`·N, and its gradient has these factors."""
 
     value: float
-    p_slope: float
-    n_slope: float
+    p_factor: float
+    n_factor: float
 
 
 UNCORRECTED = Correction(1, 1, 1)
@@ -44,7 +44,7 @@ def risk_parts(
 
 
 def risk_gradient(derivatives: Derivatives, targets: Tensor, weights: Tensor) -> Tensor:
-    """The gradient of P + N in the outputs. For other slopes, scale `weights` by them."""
+    """The gradient of P + N in the outputs. For other factors, scale `weights` by them."""
     gradient, scale, swap = derivatives
     gradient.mul_(weights.sum(-2, keepdim=True).mul_(scale))
     return gradient.scatter_add_(-2, targets, weights * swap)
@@ -55,3 +55,12 @@ def differentiable_parts(outputs: Tensor, targets: Tensor, weights: Tensor, marg
     charged = outputs.gather(-2, targets)
     losses = margin.phi(-outputs).sum(-2, keepdim=True) + margin.phi(charged) - margin.phi(-charged)
     return torch.sum(losses * weights, -1, keepdim=True)
+
+
+def class_charges(outputs: Tensor, weights: Tensor, margin: Margin) -> tuple[Tensor, Tensor]:
+    """Σ_rows Σ_j weights_j·ℓ(f, j) as (..., 1, 1), and its gradient. `weights` is (..., K+1, 1), over K+1."""
+    rest, rest_derivative, rest_scale = margin.rest(outputs)
+    swap, swap_derivative = margin.swap(outputs)
+    total = weights.sum(-2, keepdim=True)
+    value = (rest * total + (swap * weights).sum(-2, keepdim=True)).sum(-1, keepdim=True)
+    return value, rest_derivative.mul_(total * rest_scale).add_(weights * swap_derivative)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from cllbench.design import Design, stated_design
 from cllbench.errors import InputError
 from cllbench.losses.buffers import recycled_like
 from cllbench.losses.checks import can_read, check_answer_range, checked_inputs, is_traced
@@ -19,7 +20,9 @@ _MODERATE = 25.0
 _CACHED_VALUES = 1 << 18
 
 
-def likelihood_loss(outputs: Tensor, answers: Tensor, shown: Tensor) -> Tensor:
+def likelihood_loss(
+    outputs: Tensor, answers: Tensor, shown: Tensor, *, design: Design | None = None
+) -> Tensor:
     """The mean of −ln Σ_{j∈S} softmax(f)_j (the CC loss of Feng et al. 2020).
 
     S holds the classes that a row could be: its answer, or after "none" the sensitive class and every
@@ -29,6 +32,7 @@ def likelihood_loss(outputs: Tensor, answers: Tensor, shown: Tensor) -> Tensor:
         outputs: (n, K+1) logits; the last column is the sensitive class.
         answers: (n,) integers in 0..K, with K for "none". Values are checked only on the CPU in eager mode.
         shown: (n, K) booleans.
+        design: for respondents who err. Each class then counts with P(answer | class, shown set).
 
     Returns:
         A differentiable scalar; float32 if the outputs are narrower.
@@ -42,16 +46,20 @@ def likelihood_loss(outputs: Tensor, answers: Tensor, shown: Tensor) -> Tensor:
         raise InputError(f"shown must have shape (n, K) = ({n}, {K}), got {tuple(shown.shape)}")
     if can_read(answers):
         _check_values(answers, shown, K)
-    loss = _Likelihood(answers, shown.bool())
+    loss = _Likelihood(answers, shown.bool(), None if design is None else stated_design(K, None, design))
     return loss.differentiable(outputs) if is_traced() else ClosedForm.apply(outputs, loss)
 
 
-def log_candidates(answers: Tensor, shown: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-    """(n, K+1): 0 for each class that a row could be, and −∞ for the others."""
-    K = shown.shape[1]
-    excluded = torch.nn.functional.pad(shown, (0, 1)) | (answers != K)[:, None]
-    excluded = excluded.scatter(1, answers[:, None], False)
-    return torch.where(excluded, torch.full((), -math.inf, dtype=dtype, device=shown.device), 0)
+def log_likelihoods(
+    answers: Tensor, shown: Tensor, design: Design | None, dtype: torch.dtype = torch.float32
+) -> Tensor:
+    """(n, K+1): ln P(answer | class, shown set). Without a design the answers are taken as truthful."""
+    answered = (answers != shown.shape[1])[:, None]
+    excluded = (torch.nn.functional.pad(shown, (0, 1)) | answered).scatter(1, answers[:, None], False)
+    if design is None or design.is_truthful:
+        return torch.where(excluded, torch.full((), -math.inf, dtype=dtype, device=shown.device), 0)
+    possible, other = design.likelihood_weights(answered.to(dtype), shown.sum(1, keepdim=True).to(dtype))
+    return torch.where(excluded, other.log(), possible.log())
 
 
 def softmax_parts(logits: Tensor, out: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -83,17 +91,18 @@ def _check_values(answers: Tensor, shown: Tensor, K: int) -> None:
 class _Likelihood(NamedTuple):
     answers: Tensor
     shown: Tensor
+    design: Design | None
 
     def differentiable(self, outputs: Tensor) -> Tensor:
-        weighted = outputs + log_candidates(self.answers, self.shown, outputs.dtype)
+        weighted = outputs + log_likelihoods(self.answers, self.shown, self.design, outputs.dtype)
         return (outputs.logsumexp(1) - weighted.logsumexp(1)).mean()
 
     def closed_form(self, outputs: Tensor) -> tuple[Tensor, Gradient]:
-        if can_read(outputs):
+        if can_read(outputs) and (self.design is None or self.design.is_truthful):
             lowest, highest = (end.item() for end in torch.aminmax(outputs))
             if lowest > -_MODERATE and highest < _MODERATE:
                 return self._without_logs(outputs)
-        log_weights = log_candidates(self.answers, self.shown, outputs.dtype)
+        log_weights = log_likelihoods(self.answers, self.shown, self.design, outputs.dtype)
         losses, gradient = weighted_likelihood(outputs.mT, log_weights.mT)
         return losses.mean(), lambda upstream: gradient.mul_(upstream / len(outputs)).mT
 

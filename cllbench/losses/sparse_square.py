@@ -17,9 +17,9 @@ LARGEST_SHARE = 0.4
 
 @np.errstate(all="ignore")  # as in torch, an overflow shows in the result alone
 def sparse_square_risk(
-    outputs: Tensor, answers: Tensor, rho: float, negative_slope: float
+    outputs: Tensor, answers: Tensor, rho: float, negative_factor: float
 ) -> tuple[Tensor, Gradient]:
-    """The risk and its gradient. `negative_slope` multiplies N where it is negative."""
+    """The risk and its gradient. `negative_factor` multiplies N where it is negative."""
     K, scale = outputs.shape[1] - 1, 2 / outputs.numel()
     gradient = recycled_like(outputs)
     # Indexing and scalars go through NumPy, whose calls cost less than torch's.
@@ -36,10 +36,10 @@ def sparse_square_risk(
     swaps = float((entries[last] - entries[own]).sum(dtype=np.float64)) * 2 + 4 * scale * len(rows)
     risk, shift = every / (2 * scale) + rho * swaps, 2 * rho * scale
     N = (every - rho * float(squares[rows].sum())) / (2 * scale)
-    if N < 0 and negative_slope != 1:
-        risk += (negative_slope - 1) * N
-        answered = values[rows] * (rho + negative_slope * (1 - rho))
-        gradient.mul_(negative_slope)
+    if N < 0 and negative_factor != 1:
+        risk += (negative_factor - 1) * N
+        answered = values[rows] * (rho + negative_factor * (1 - rho))
+        gradient.mul_(negative_factor)
         values[rows] = answered
     entries[own] -= shift
     entries[last] += shift

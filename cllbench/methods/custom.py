@@ -3,10 +3,12 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from cllbench.design import Design
 from cllbench.labels import ConcealedLabels
 from cllbench.methods.objective import Batch, Member, Objective, Rows, Step
 
@@ -20,7 +22,8 @@ class UserBatch:
     shown: Tensor | None
     indices: Tensor
     K: int
-    L: int
+    L: float
+    design: Design
     epoch: int
     epochs: int
     state: dict[str, Tensor]
@@ -31,8 +34,14 @@ Prepare = Callable[[Tensor, ConcealedLabels], Mapping[str, Tensor]]
 Inputs = Callable[[UserBatch], Tensor]
 
 
+class UserFunctions(NamedTuple):
+    loss: UserLoss
+    prepare: Prepare | None
+    inputs: Inputs | None
+
+
 class Custom(Objective):
-    def __init__(self, members: Sequence[Member], rows: Rows) -> None:
+    def __init__(self, members: Sequence[Member[UserFunctions]], rows: Rows) -> None:
         super().__init__(members, rows)
         (member,) = members
         self._loss, prepare, self._inputs = member.loss.options
@@ -49,9 +58,9 @@ class Custom(Objective):
         self._rates = rows.rates
 
     def inputs(self, batch: Batch) -> Tensor:
-        if self._inputs is None:
+        if (inputs := self._inputs) is None:
             return batch.features
-        return torch.stack(self._for_each_trial(batch, lambda _, own: self._inputs(own)))[:, None]
+        return torch.stack(self._for_each_trial(batch, lambda _, own: inputs(own)))[:, None]
 
     def step(self, outputs: Tensor, batch: Batch) -> Step:
         def value(trial: int, own: UserBatch) -> Tensor:
@@ -91,6 +100,7 @@ class Custom(Objective):
             indices=indices.clone(),
             K=labels.K,
             L=labels.L,
+            design=labels.design,
             epoch=batch.epoch,
             epochs=batch.epochs,
             state={name: tensor[trial].data for name, tensor in self.state.items()},

@@ -5,14 +5,16 @@ A stack's outputs have shape (rates, cells, K+1, rows). One objective serves a r
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cllbench.labels import ConcealedLabels
+from cllbench.labels import ConcealedLabels, unchecked_labels
 from cllbench.models.stack import Stack
+
+Options = TypeVar("Options")
 
 
 @dataclass(frozen=True)
@@ -63,17 +65,19 @@ class Objective:
         raise NotImplementedError
 
 
-class Loss(NamedTuple):
+@dataclass(frozen=True)
+class Loss(Generic[Options]):
     """Cells with the same `objective` share one instance of it, which reads each cell's `options`."""
 
-    objective: Callable[[Sequence["Member"], Rows], Objective]
-    options: Any = None
+    objective: Callable[[Sequence["Member[Options]"], Rows], Objective]
+    options: Options
 
 
-class Member(NamedTuple):
+@dataclass(frozen=True)
+class Member(Generic[Options]):
     """One cell of a stack. The labels are arrays, and lack `shown` unless the method needs it."""
 
-    loss: Loss
+    loss: Loss[Options]
     labels: ConcealedLabels
 
 
@@ -92,5 +96,5 @@ class Method:
 
     def member(self, labels: ConcealedLabels, phi: str | None = None) -> Member:
         shown = labels.shown if self.needs == "shown" else None
-        visible = ConcealedLabels(labels.answers, K=labels.K, L=labels.L, shown=shown)
+        visible = unchecked_labels(labels.answers, shown, labels.design)
         return Member(self.losses[phi or next(iter(self.losses))], visible)

@@ -2,9 +2,9 @@
 
 from cllbench.errors import unknown
 from cllbench.losses.kernel import ABS, RELU, Correction
-from cllbench.losses.weights import answered_rows, every_row, group_means, unbiased
+from cllbench.losses.weights import ANSWERED_ROWS, EVERY_ROW, GROUP_MEANS, UNBIASED
 from cllbench.methods.area import Area
-from cllbench.methods.diffusion import Diffusion, Settings
+from cllbench.methods.diffusion import Diffusion, DiffusionOptions
 from cllbench.methods.objective import Loss, Method
 from cllbench.methods.one_vs_rest import one_vs_rest
 from cllbench.methods.softmax import (
@@ -21,37 +21,37 @@ _PAPER = "Li et al. 2024"
 _NRPR_PENALTY = 1.2
 
 _BUILT_IN = [
-    Method("cl", "the unbiased risk P + N", _PAPER, one_vs_rest(unbiased)),
-    Method("cl-relu", "P + max(0, N)", _PAPER, one_vs_rest(unbiased, RELU)),
-    Method("cl-abs", "P + |N|", _PAPER, one_vs_rest(unbiased, ABS)),
-    Method("cl-released", "group means P' + N', as in the authors' code", _PAPER, one_vs_rest(group_means)),
-    Method("cl-released-abs", "P' + |N'|", _PAPER, one_vs_rest(group_means, ABS)),
+    Method("cl", "the unbiased risk P + N", _PAPER, one_vs_rest(UNBIASED)),
+    Method("cl-relu", "P + max(0, N)", _PAPER, one_vs_rest(UNBIASED, RELU)),
+    Method("cl-abs", "P + |N|", _PAPER, one_vs_rest(UNBIASED, ABS)),
+    Method("cl-released", "group means P' + N', as in the authors' code", _PAPER, one_vs_rest(GROUP_MEANS)),
+    Method("cl-released-abs", "P' + |N'|", _PAPER, one_vs_rest(GROUP_MEANS, ABS)),
     Method(
-        "naive", "reads none as the sensitive class", "baseline", softmax(the_answer) | one_vs_rest(every_row)
+        "naive", "reads none as the sensitive class", "baseline", softmax(the_answer) | one_vs_rest(EVERY_ROW)
     ),
     Method(
         "answered-only",
         "drops the rows that say none",
         "baseline",
-        softmax(the_answer, AnsweredSoftmax) | one_vs_rest(answered_rows),
+        softmax(the_answer, AnsweredSoftmax) | one_vs_rest(ANSWERED_ROWS),
     ),
     Method(
         "nnpu",
         "P + max(0, N), but descends -N alone where N < 0",
         "Kiryo et al. 2017",
-        one_vs_rest(unbiased, Correction(value=0, p_slope=0, n_slope=-1)),
+        one_vs_rest(UNBIASED, Correction(value=0, p_factor=0, n_factor=-1)),
     ),
     Method(
         "nrpr",
         f"P + N + {_NRPR_PENALTY} max(0, -N)",
         "Shu et al. 2023",
-        one_vs_rest(unbiased, Correction(value=1 - _NRPR_PENALTY, p_slope=1, n_slope=1 - _NRPR_PENALTY)),
+        one_vs_rest(UNBIASED, Correction(value=1 - _NRPR_PENALTY, p_factor=1, n_factor=1 - _NRPR_PENALTY)),
     ),
     Method(
         "area",
         "a multi-positive-unlabelled risk with no negative term",
         "Shu et al. 2020",
-        {"hinge": Loss(Area)},
+        {"hinge": Loss(Area, None)},
     ),
     Method("forward", "the likelihood of the answer", "Patrini et al. 2017", softmax(the_transition)),
     Method(
@@ -65,14 +65,14 @@ _BUILT_IN = [
         "proden",
         "learns each row's weights on its candidates",
         "Lv et al. 2020",
-        softmax(objective=Proden),
+        softmax(the_candidates, Proden),
         needs="shown",
     ),
     Method(
         "cllbench",
         "diffuses labels over a learned neighbour graph, within each row's candidates",
         "this project",
-        {CROSS_ENTROPY: Loss(Diffusion, Settings())},
+        {CROSS_ENTROPY: Loss(Diffusion, DiffusionOptions())},
         needs="shown",
         alone=True,
         version="2",
@@ -81,7 +81,7 @@ _BUILT_IN = [
         "supervised",
         "the ceiling: trains and selects on true labels",
         "baseline",
-        softmax(the_answer) | one_vs_rest(every_row),
+        softmax(the_answer) | one_vs_rest(EVERY_ROW),
         needs="true labels",
     ),
 ]

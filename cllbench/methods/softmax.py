@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from cllbench.devices import as_array
 from cllbench.labels import ConcealedLabels
-from cllbench.losses.likelihood import log_candidates, softmax_parts, weighted_likelihood
+from cllbench.losses.likelihood import log_likelihoods, softmax_parts, weighted_likelihood
 from cllbench.methods.objective import Batch, Loss, Member, Objective, Rows, Step
 
 CROSS_ENTROPY = "cross-entropy"
@@ -22,20 +23,17 @@ def the_answer(labels: ConcealedLabels, rows: Rows) -> Tensor:
 
 
 def the_candidates(labels: ConcealedLabels, rows: Rows) -> Tensor:
-    return log_candidates(rows.on_device(labels.answers), rows.on_device(labels.shown))
+    """ln P(answer | class, shown set)."""
+    return log_likelihoods(rows.on_device(labels.answers), rows.on_device(labels.shown), labels.design)
 
 
 def the_transition(labels: ConcealedLabels, rows: Rows) -> Tensor:
     """ln P(answer | class)."""
-    K, shown_share = labels.K, labels.L / labels.K
-    transition = torch.eye(K + 1, device=rows.features.device) * shown_share
-    transition[K] = 1 - shown_share
-    transition[K, K] = 1
-    return transition.log()[rows.on_device(labels.answers)]
+    return rows.on_device(labels.design.transition(as_array(labels.answers)), torch.float32).log()
 
 
 class WeightedSoftmax(Objective):
-    def __init__(self, members: Sequence[Member], rows: Rows) -> None:
+    def __init__(self, members: Sequence[Member[LogWeights]], rows: Rows) -> None:
         super().__init__(members, rows)
         # Rows first, so that a batch is gathered in whole lines of memory.
         self.log_weights = torch.stack([m.loss.options(m.labels, rows) for m in members], dim=1)
@@ -48,7 +46,7 @@ class WeightedSoftmax(Objective):
 class AnsweredSoftmax(WeightedSoftmax):
     """The mean over answered rows alone."""
 
-    def __init__(self, members: Sequence[Member], rows: Rows) -> None:
+    def __init__(self, members: Sequence[Member[LogWeights]], rows: Rows) -> None:
         super().__init__(members, rows)
         self.answered = rows.on_device([[m.labels.answers < m.labels.K] for m in members], torch.float32)
 
@@ -60,11 +58,11 @@ class AnsweredSoftmax(WeightedSoftmax):
 
 
 class Proden(Objective):
-    """Cross-entropy against each row's own last prediction, renormalised on its candidates."""
+    """Cross-entropy against each row's own last prediction, times its likelihood, renormalised."""
 
-    def __init__(self, members: Sequence[Member], rows: Rows) -> None:
+    def __init__(self, members: Sequence[Member[LogWeights]], rows: Rows) -> None:
         super().__init__(members, rows)
-        self.log_weights = torch.stack([the_candidates(member.labels, rows) for member in members], dim=1)
+        self.log_weights = torch.stack([m.loss.options(m.labels, rows) for m in members], dim=1)
         self.state["targets"] = self.log_weights.softmax(2)[:, None].repeat(1, rows.rates, 1, 1)
 
     def step(self, outputs: Tensor, batch: Batch) -> Step:
@@ -76,9 +74,7 @@ class Proden(Objective):
         return Step(losses.mean((2, 3)), predicted.sub_(targets).div_(outputs.shape[-1]))
 
 
-def softmax(
-    log_weights: LogWeights | None = None, objective: type[Objective] = WeightedSoftmax
-) -> dict[str, Loss]:
+def softmax(log_weights: LogWeights, objective: type[Objective] = WeightedSoftmax) -> dict[str, Loss]:
     return {CROSS_ENTROPY: Loss(objective, log_weights)}
 
 

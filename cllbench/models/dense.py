@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from cllbench.models.stack import Backward, Layout, Stack
+from cllbench.models.stack import Backward, Stack, StackSpec
 
 
 def initial_weights(features: int, width: int | None, outputs: int) -> dict[str, Tensor]:
@@ -32,11 +32,11 @@ def layer_norms(weights: Mapping[str, Tensor]) -> list[float]:
 
 
 class DenseStack(Stack):
-    def __init__(self, weights: Mapping[str, Tensor], layout: Layout) -> None:
-        super().__init__(weights, {}, layout)
-        self._layers, self._slopes = self.shaped(self.weights), self.shaped(self.gradients)
-        is_x86 = layout.device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-        self._has_onednn = is_x86 and layout.dtype == torch.float32 and torch.backends.mkldnn.is_available()
+    def __init__(self, weights: Mapping[str, Tensor], spec: StackSpec) -> None:
+        super().__init__(weights, {}, spec)
+        self._layers, self._layer_gradients = self.shaped(self.weights), self.shaped(self.gradients)
+        is_x86 = spec.device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        self._has_onednn = is_x86 and spec.dtype == torch.float32 and torch.backends.mkldnn.is_available()
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Backward]:
         extended, hidden, outputs = self._pass(inputs)
@@ -44,11 +44,11 @@ class DenseStack(Stack):
         def backward(gradient: Tensor) -> None:
             gradient = gradient.flatten(0, 1)
             if hidden is not None:
-                self._slopes["bias"].copy_(gradient.sum(-1, keepdim=True))
-                self._product(gradient, hidden.mT, into=self._slopes["last"])
+                self._layer_gradients["bias"].copy_(gradient.sum(-1, keepdim=True))
+                self._product(gradient, hidden.mT, into=self._layer_gradients["last"])
                 gradient = self._product(self._layers["last"].mT, gradient)
                 torch.ops.aten.threshold_backward.grad_input(gradient, hidden, 0, grad_input=gradient)
-            self._product(gradient, extended, into=self._slopes["first"])
+            self._product(gradient, extended, into=self._layer_gradients["first"])
 
         return outputs, backward
 
@@ -56,13 +56,13 @@ class DenseStack(Stack):
         return self._pass(inputs)[2]
 
     def _pass(self, inputs: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
-        extended = torch.nn.functional.pad(inputs, (0, 1), value=1.0).to(self.layout.dtype)
+        extended = torch.nn.functional.pad(inputs, (0, 1), value=1.0).to(self.spec.dtype)
         extended = extended.flatten(0, 1) if inputs.ndim == 4 else extended
         hidden, outputs = None, self._product(self._layers["first"], extended.mT)
         if "last" in self._layers:
             hidden = outputs.relu_()
             outputs = self._product(self._layers["last"], hidden).float().add_(self._layers["bias"])
-        return extended, hidden, outputs.float().unflatten(0, (self.layout.rates, self.layout.cells))
+        return extended, hidden, outputs.float().unflatten(0, (self.spec.rates, self.spec.cells))
 
     def _product(self, left: Tensor, right: Tensor, into: Tensor | None = None) -> Tensor:
         if right.ndim == 2 and self._has_onednn and not torch.compiler.is_compiling():
@@ -73,7 +73,7 @@ class DenseStack(Stack):
             return product if into is None else into.copy_(product)
         # BLAS shares a lone product among threads and so sums it in another order than one in a batch.
         batch = max(self.trials, 2) if left.is_cpu else self.trials
-        left, right = (side.to(self.layout.dtype).expand(batch, -1, -1) for side in (left, right))
+        left, right = (side.to(self.spec.dtype).expand(batch, -1, -1) for side in (left, right))
         if into is not None and into.is_contiguous() and (len(into), into.dtype) == (batch, left.dtype):
             return torch.bmm(left, right, out=into)
         product = torch.bmm(left, right)[: self.trials]

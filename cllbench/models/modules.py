@@ -3,16 +3,18 @@
 import torch
 from torch import Tensor, nn
 
-from cllbench.models.stack import Backward, Layout, Stack
+from cllbench.models.stack import Backward, Stack, StackSpec
 
 
 class ModuleStack(Stack):
     chunk_rows = 256
 
-    def __init__(self, module: nn.Module, input_shape: tuple[int, ...], outputs: int, layout: Layout) -> None:
+    def __init__(
+        self, module: nn.Module, input_shape: tuple[int, ...], outputs: int, spec: StackSpec
+    ) -> None:
         tensors = dict(module.named_parameters()) | dict(module.named_buffers())
         trained = {name: tensor for name, tensor in tensors.items() if tensor.requires_grad}
-        super().__init__(trained, {name: t for name, t in tensors.items() if name not in trained}, layout)
+        super().__init__(trained, {name: t for name, t in tensors.items() if name not in trained}, spec)
         self._module, self._input_shape, self._outputs = module, input_shape, outputs
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Backward]:
@@ -24,9 +26,9 @@ class ModuleStack(Stack):
             outputs = self._call(leaves, inputs)
 
         def backward(gradient: Tensor) -> None:
-            slopes = torch.autograd.grad(outputs, list(leaves.values()), gradient, materialize_grads=True)
-            for view, slope in zip(self.shaped(self.gradients).values(), slopes, strict=True):
-                view.copy_(slope)
+            gradients = torch.autograd.grad(outputs, list(leaves.values()), gradient, materialize_grads=True)
+            for view, computed in zip(self.shaped(self.gradients).values(), gradients, strict=True):
+                view.copy_(computed)
 
         return outputs.detach(), backward
 
@@ -41,7 +43,7 @@ class ModuleStack(Stack):
 
         tensors, own_inputs = weights | self.shaped(self.buffers), inputs.ndim == 4
         inputs = inputs.flatten(0, 1) if own_inputs else inputs
-        lowered = self.layout.dtype != torch.float32
+        lowered = self.spec.dtype != torch.float32
         with torch.autocast("cuda" if inputs.is_cuda else "cpu", torch.bfloat16, enabled=lowered):
             if self.trials == 1:
                 only = {name: tensor[0] for name, tensor in tensors.items()}
@@ -52,4 +54,4 @@ class ModuleStack(Stack):
         # On a GPU a wrong width would only show as a device assertion, which ends every later job too.
         if outputs.shape[1:] != (expected := (inputs.shape[-2], self._outputs)):
             raise ValueError(f"the model must return shape {expected}, got {tuple(outputs.shape[1:])}")
-        return outputs.float().mT.contiguous().unflatten(0, (self.layout.rates, self.layout.cells))
+        return outputs.float().mT.contiguous().unflatten(0, (self.spec.rates, self.spec.cells))

@@ -12,7 +12,7 @@ from cllbench.identity import derived_seed
 from cllbench.models import convolutional
 from cllbench.models.dense import DenseStack, initial_weights
 from cllbench.models.modules import ModuleStack
-from cllbench.models.stack import Layout, Stack
+from cllbench.models.stack import Stack, StackSpec
 
 
 @dataclass(frozen=True)
@@ -53,15 +53,15 @@ def model_named(name: str) -> Model:
     return MODELS[name]
 
 
-def build_stack(architecture: Architecture, layout: Layout, seed: int) -> Stack:
+def build_stack(architecture: Architecture, spec: StackSpec, seed: int) -> Stack:
     """The weights are drawn on the CPU, so every device starts from the same ones."""
     model, shape = model_named(architecture.model), architecture.input_shape
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derived_seed("weights", seed))
         if model.module is None:
             width = architecture.width if model.options else None
-            return DenseStack(initial_weights(math.prod(shape), width, architecture.outputs), layout)
+            return DenseStack(initial_weights(math.prod(shape), width, architecture.outputs), spec)
         options = (getattr(architecture, option) for option in model.options)
         return ModuleStack(
-            model.module(shape, architecture.outputs, *options), shape, architecture.outputs, layout
+            model.module(shape, architecture.outputs, *options), shape, architecture.outputs, spec
         )

@@ -15,7 +15,7 @@ Backward = Callable[[Tensor], None]
 
 
 @dataclass(frozen=True)
-class Layout:
+class StackSpec:
     rates: int
     cells: int
     device: torch.device
@@ -26,8 +26,8 @@ class Stack:
     # How many rows to evaluate at once.
     chunk_rows = 512
 
-    def __init__(self, weights: Mapping[str, Tensor], buffers: Mapping[str, Tensor], layout: Layout) -> None:
-        self.layout, self.trials = layout, layout.rates * layout.cells
+    def __init__(self, weights: Mapping[str, Tensor], buffers: Mapping[str, Tensor], spec: StackSpec) -> None:
+        self.spec, self.trials = spec, spec.rates * spec.cells
         self.shapes = {name: tensor.shape for name, tensor in {**weights, **buffers}.items()}
         # Each is (rates, cells, padded size).
         self.weights = {name: self._stacked(tensor) for name, tensor in weights.items()}
@@ -65,6 +65,6 @@ class Stack:
             view.copy_(weights[name].to(view.device))
 
     def _stacked(self, tensor: Tensor, block: int = _BLOCK) -> Tensor:
-        flat = tensor.detach().flatten().to(self.layout.device)
+        flat = tensor.detach().flatten().to(self.spec.device)
         padded = torch.nn.functional.pad(flat, (0, -len(flat) % block))
-        return padded.repeat(self.layout.rates, self.layout.cells, 1)
+        return padded.repeat(self.spec.rates, self.spec.cells, 1)

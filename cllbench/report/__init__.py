@@ -1,1 +1,1 @@
-"""Tables, figures and the HTML page. Reads stored results, and trains nothing."""
+"""The sections of the report on a `run` study. They read stored results, and train nothing."""

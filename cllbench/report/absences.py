@@ -2,19 +2,19 @@
 
 import pandas as pd
 
-from cllbench.grid.columns import AXES
-from cllbench.grid.study import MISSING, Study
-from cllbench.report.blocks import Table
+from cllbench.document.blocks import TableBlock
 from cllbench.report.comparison import Comparison
 from cllbench.report.formatting import cut_note
 from cllbench.report.naming import described
+from cllbench.study.columns import AXES, departures
+from cllbench.study.loading import MISSING, Study
 
 _MOST_ROWS = 60
 _MOST_SEEDS = 8
 _LONGEST_REASON = 300
 
 
-def absence_tables(comparison: Comparison, study: Study) -> list[Table]:
+def absence_tables(comparison: Comparison, study: Study) -> list[TableBlock]:
     cells = comparison.cells
     failed, missing = cells[~cells["status"].isin(["ok", MISSING])], cells[cells["status"] == MISSING]
     tables = [
@@ -30,14 +30,17 @@ def absence_tables(comparison: Comparison, study: Study) -> list[Table]:
 def skipped_points(study: Study) -> list[tuple[str, str]]:
     """Each grid point that cannot exist, once, in words; and the reason."""
     points = {
-        (tuple((axis, entry[axis]) for axis in AXES if entry.get(axis) is not None), entry["reason"]): None
+        (
+            (*((a, entry[a]) for a in AXES if entry.get(a) is not None), *departures(entry).items()),
+            entry["reason"],
+        ): None
         for plan in study.plans
         for entry in plan.skipped
     }
     return [(", ".join(described(*pair) for pair in pairs), reason) for pairs, reason in points]
 
 
-def _cells(comparison: Comparison, cells: pd.DataFrame, name: str, caption: str) -> Table:
+def _cells(comparison: Comparison, cells: pd.DataFrame, name: str, caption: str) -> TableBlock:
     groups = cells.drop_duplicates(["point", "series", "status"])[["point", "series", "status"]]
     # Each distinct reason comes before any repeats, so that a cut hides as few as it can.
     turn = groups.groupby("status").cumcount()
@@ -52,15 +55,15 @@ def _cells(comparison: Comparison, cells: pd.DataFrame, name: str, caption: str)
         }
         for (point, series, status), same in shown.merge(cells).groupby(list(shown), sort=False)
     ]
-    return Table(name, caption + cut_note(len(shown), len(groups), "rows"), pd.DataFrame(rows))
+    return TableBlock(name, caption + cut_note(len(shown), len(groups), "rows"), pd.DataFrame(rows))
 
 
-def _skipped(study: Study) -> Table:
+def _skipped(study: Study) -> TableBlock:
     points = skipped_points(study)
     rows = [(point, _shortened(reason)) for point, reason in points[:_MOST_ROWS]]
     cut = f" The first {len(rows)} of {len(points):,} are shown." * (len(rows) < len(points))
     cells = pd.DataFrame(rows, columns=["Grid point", "Reason"])
-    return Table("skipped", f"Grid points that cannot exist, and were skipped.{cut}", cells)
+    return TableBlock("skipped", f"Grid points that cannot exist, and were skipped.{cut}", cells)
 
 
 def _shortened(reason: str) -> str:

@@ -4,9 +4,9 @@ import textwrap
 
 import pandas as pd
 
-from cllbench.report.blocks import Table
+from cllbench.document.blocks import ABSENT, TableBlock, numbered
 from cllbench.report.comparison import SIZES, Comparison
-from cllbench.report.formatting import ABSENT, cut_note, mean_text, numbered, pages, percent, seeds_note
+from cllbench.report.formatting import cut_note, mean_text, pages, percent, seeds_note
 
 _COLUMNS_A_TABLE = 6
 _MOST_COLUMNS = 108
@@ -15,7 +15,7 @@ _HEADING_WIDTH = 18
 _SENSITIVE = ("sensitive_recall", "sensitive_precision")  # undefined on some seeds
 
 
-def accuracy_tables(comparison: Comparison) -> list[Table]:
+def accuracy_tables(comparison: Comparison) -> list[TableBlock]:
     """Tables narrow enough for a paper, each on one setting."""
     points = comparison.foremost(comparison.points, _MOST_COLUMNS)
     cut = cut_note(len(points), len(comparison.points), "grid points")
@@ -23,27 +23,27 @@ def accuracy_tables(comparison: Comparison) -> list[Table]:
     return [_across(comparison, run, numbered("accuracy", i), cut) for i, run in enumerate(runs)]
 
 
-def terminal_table(comparison: Comparison) -> Table:
+def terminal_table(comparison: Comparison) -> TableBlock:
     if len(comparison.points) == 1:
         table = point_table(comparison, 0, "summary")
         caption = f"Test scores (%) on {comparison.name(0)}. {seeds_note(comparison.at(0), *_SENSITIVE)} "
-        caption += "The oracle column picks by test labels, so it flatters."
+        caption += "The oracle column picks by test labels, so it is biased upwards."
         cells = table.cells[
             [name for name in table.cells if not name.startswith(("Difference", "Certified"))]
         ]
-        return Table("summary", caption, cells)
+        return TableBlock("summary", caption, cells)
     points = comparison.foremost(comparison.points, _MOST_IN_TERMINAL)
     return _across(
         comparison, points, "summary", cut_note(len(points), len(comparison.points), "grid points")
     )
 
 
-def point_table(comparison: Comparison, point: int, name: str, *, folded: bool = False) -> Table:
+def point_table(comparison: Comparison, point: int, name: str, *, folded: bool = False) -> TableBlock:
     means, best = comparison.at(point), comparison.points.at[point, "best"]
     seeds = int(means["planned"].max())
     rows = [
         {
-            "Method": _row_name(comparison, series),
+            "Method": comparison.row_name(series),
             "Accuracy": mean_text(mean, "accuracy", seeds),
             "Difference\nfrom the best": "best" if series == best else mean_text(mean, "gap", seeds, "+"),
             "Sensitive\nrecall": mean_text(mean, "sensitive_recall", seeds),
@@ -61,18 +61,18 @@ def point_table(comparison: Comparison, point: int, name: str, *, folded: bool =
         + ("" if pd.isna(bayes) else f" The Bayes accuracy is {percent(bayes)}.")
     )
     bold = frozenset((row, 1) for row, wins in enumerate(_winners(comparison, means)) if wins)
-    return Table(
+    return TableBlock(
         name, caption, pd.DataFrame(rows), bold=bold, folded=comparison.name(point) if folded else ""
     )
 
 
-def _across(comparison: Comparison, points: pd.DataFrame, name: str, cut: str) -> Table:
+def _across(comparison: Comparison, points: pd.DataFrame, name: str, cut: str) -> TableBlock:
     means = comparison.means.loc[points.index]
     seeds, listed = int(means["planned"].max()), means.index.unique("series").sort_values()
     one_setting = points["setting"].nunique() == 1
     varied = [axis for axis in SIZES if points[axis].nunique() > 1] or SIZES
 
-    headings, columns = ["Method"], [[_row_name(comparison, series) for series in listed]]
+    headings, columns = ["Method"], [[comparison.row_name(series) for series in listed]]
     bold = set()
     for column, point in enumerate(points.index, 1):
         at = comparison.at(point)
@@ -91,7 +91,7 @@ def _across(comparison: Comparison, points: pd.DataFrame, name: str, cut: str) -
         f"Test accuracy (%){' on ' if one_setting else ' at ' if common else ''}{common}. {seeds_note(means)}"
     )
     caption += " The highest mean without true labels is marked." if bold else ""
-    return Table(
+    return TableBlock(
         name, caption + cut, pd.DataFrame(zip(*columns, strict=True), columns=headings), bold=frozenset(bold)
     )
 
@@ -100,11 +100,6 @@ def _winners(comparison: Comparison, means: pd.DataFrame) -> pd.Series:
     """Which series share the best mean, where there are two or more to choose from."""
     rivals = means["accuracy"].mask(comparison.series["ceiling"].reindex(means.index))
     return (rivals.max() - rivals < 1e-12) & (rivals.count() > 1)
-
-
-def _row_name(comparison: Comparison, series: int) -> str:
-    name, ceiling = comparison.series.loc[series, ["name", "ceiling"]]
-    return f"{name} (ceiling)" if ceiling else name
 
 
 def _limits(lower: float, upper: float) -> str:

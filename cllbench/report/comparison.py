@@ -1,7 +1,8 @@
 """Which cells belong together, and their means over seeds.
 
-A *setting* is a data set, model and recipe. A *point* is a setting at one (K, L, n). A *series* is a method
-with one φ and version. Only cells of one point and one series, which differ in the seed alone, are averaged.
+A *setting* is a data set, model, recipe and kind of design. A *point* is a setting at one (K, L, n).
+A *series* is a method with one φ and version. Only cells of one point and one series, which differ in the
+seed alone, are averaged.
 """
 
 from collections.abc import Sequence
@@ -11,11 +12,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from cllbench.grid.columns import RECIPE
-from cllbench.grid.study import MISSING
 from cllbench.report.naming import series_names, setting_names
+from cllbench.study.columns import DESIGN, RECIPE
+from cllbench.study.loading import MISSING
 
-SETTING = ["data", "data_hash", "sensitive", "prior", "model", "model_version", *RECIPE]
+SETTING = ["data", "data_hash", "sensitive", "prior", "model", "model_version", *RECIPE, *DESIGN]
 SIZES = ["K", "L", "n"]
 _SERIES = ["method", "phi", "method_version"]
 _SCORES = [
@@ -27,6 +28,7 @@ _SCORES = [
     "oracle",
     "bayes_accuracy",
     "sensitive_share",
+    "worst_posterior",
 ]
 
 
@@ -36,7 +38,7 @@ class Comparison:
     settings: pd.DataFrame  # SETTING, name
     series: pd.DataFrame  # method, name, variant, ceiling
     points: pd.DataFrame  # setting, K, L, n, scored (how many series have a mean), best (a series, or -1)
-    cells: pd.DataFrame  # point, series, seed, key, status, the scores, flattery, gap
+    cells: pd.DataFrame  # point, series, seed, key, status, the scores, selection_bias, covered, gap
     # Indexed by (point, series): planned, failed, and for each score its mean, SCORE_half and SCORE_count.
     means: pd.DataFrame
 
@@ -44,10 +46,17 @@ class Comparison:
         """The means at one point, by series."""
         return self.means.loc[point]
 
-    def name(self, point: int, axes: Sequence[str] = SIZES, *, setting: bool = True) -> str:
-        """The point's setting and its values on `axes`, in words."""
-        parts = [self.settings.at[self.points.at[point, "setting"], "name"]] if setting else []
+    def name(
+        self, point: int, axes: Sequence[str] = SIZES, *, setting: bool = True, without: Sequence[str] = ()
+    ) -> str:
+        """The point's setting, less the axes `without`, and its values on `axes`, in words."""
+        names = setting_names(self.settings, without) if without else self.settings["name"]
+        parts = [names[self.points.at[point, "setting"]]] if setting else []
         return ", ".join(parts + [f"{axis} = {self.points.at[point, axis]}" for axis in axes])
+
+    def row_name(self, series: int) -> str:
+        name, ceiling = self.series.loc[series, ["name", "ceiling"]]
+        return f"{name} (ceiling)" if ceiling else name
 
     def foremost(self, points: pd.DataFrame, most: int) -> pd.DataFrame:
         """At most `most` of `points`, in their order, taken from each setting in turn.
@@ -66,14 +75,21 @@ class Comparison:
     def scored(self) -> pd.DataFrame:
         return self.points[self.points["scored"] > 0]
 
+    def described(self) -> pd.DataFrame:
+        """The scored points, with their settings' columns and their worst posterior."""
+        posterior = self.means["worst_posterior"].groupby("point").mean()
+        return self.scored().join(self.settings[SETTING], on="setting").join(posterior)
+
 
 def compare(results: pd.DataFrame) -> Comparison:
     cells = results[[*SIZES, "seed"]].astype("int64").assign(key=results["key"], status=results["status"])
     done = cells["status"] == "ok"
     cells[_SCORES] = results[_SCORES].astype(float).where(done, axis=0)
-    cells["setting"], settings = _distinct(results[SETTING])
+    # With no error there is nothing to be told, so such cells belong together whatever they say.
+    told = results["told"].where((results["evasive"] > 0) | (results["careless"] > 0), "yes")
+    cells["setting"], settings = _distinct(results[SETTING].assign(told=told))
     # A method that sees true labels is listed last, and competes with none.
-    ceiling = results["method"] == "supervised"
+    ceiling = results["method"].isin(results.loc[results["needs"] == "true labels", "method"])
     by_role = results[_SERIES].assign(ceiling=ceiling).sort_values("ceiling", kind="stable")
     cells["series"], series = _distinct(by_role)
     cells["point"], points = _distinct(cells[["setting", *SIZES]].sort_values(["setting", *SIZES]))
@@ -81,7 +97,9 @@ def compare(results: pd.DataFrame) -> Comparison:
     # Merged folders may hold one seed twice, under keys that differ in something that is not a column.
     cells = cells.loc[(~done).sort_values(kind="stable").index]
     cells = cells.drop_duplicates(["point", "series", "seed"]).sort_index()
-    cells["flattery"] = cells["oracle"] - cells["accuracy"]
+    cells["selection_bias"] = cells["oracle"] - cells["accuracy"]
+    inside = (1 - cells["accuracy"]).between(cells["error_lower"] - 1e-9, cells["error_upper"] + 1e-9)
+    cells["covered"] = inside.astype(float).where(cells[["accuracy", "error_lower"]].notna().all(axis=1))
 
     accuracy = cells.groupby(["point", "series"])["accuracy"].mean().dropna()
     points["scored"] = accuracy.groupby("point").size().reindex(points.index, fill_value=0)
@@ -98,6 +116,12 @@ def half_width(deviation: pd.Series, count: pd.Series) -> pd.Series:
     """Of the 95% t interval of a mean; NaN from a single value."""
     quantiles = {size: stdtrit(size - 1, 0.975) if size > 1 else np.nan for size in count.unique()}
     return count.map(quantiles) * deviation / np.sqrt(count)
+
+
+def summary(values: pd.Series, name: str) -> dict[str, float]:
+    """One value a seed, as `Comparison.means` would hold them under `name`."""
+    half = half_width(pd.Series(values.std()), pd.Series(values.count())).item()
+    return {name: values.mean(), f"{name}_half": half, f"{name}_count": values.count()}
 
 
 def _distinct(rows: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame]:
@@ -123,7 +147,7 @@ def _gap_to_best(cells: pd.DataFrame, best: pd.Series) -> pd.Series:
 def _means(cells: pd.DataFrame) -> pd.DataFrame:
     groups = cells.assign(failed=~cells["status"].isin(["ok", MISSING])).groupby(["point", "series"])
     columns = {"planned": groups.size(), "failed": groups["failed"].sum()}
-    for score in (*_SCORES, "flattery", "gap"):
+    for score in (*_SCORES, "selection_bias", "covered", "gap"):
         count = groups[score].count()
         half = half_width(groups[score].std(), count)
         columns |= {score: groups[score].mean(), f"{score}_half": half, f"{score}_count": count}

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-ABSENT = "–"
+from cllbench.document.blocks import ABSENT
 
 
 def percent(fraction: float, sign: str = "") -> str:
@@ -46,15 +46,6 @@ def figure_seeds_note(means: pd.DataFrame) -> str:
 def cut_note(shown: int, total: int, what: str) -> str:
     """A sentence to append, where only part of a study is shown."""
     return f" {shown:,} of {total:,} {what} are shown; results.csv holds every cell." if shown < total else ""
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def numbered(name: str, index: int) -> str:
-    """`name`, `name_2`, `name_3` and so on."""
-    return f"{name}_{index + 1}" if index else name
 
 
 def pages(points: pd.DataFrame, most: int, axes: list[str]) -> list[pd.DataFrame]:

@@ -6,17 +6,17 @@ import matplotlib.figure
 import numpy as np
 import pandas as pd
 
-from cllbench.report.blocks import Figure
+from cllbench.document.blocks import FigureBlock, numbered
+from cllbench.document.style import panel_figure, write_cells
 from cllbench.report.comparison import Comparison
-from cllbench.report.formatting import cut_note, figure_seeds_note, numbered
-from cllbench.report.plotting import drawn_means, label_edges, series_note, style_of, write_cells
-from cllbench.report.style import panel_figure
+from cllbench.report.formatting import cut_note, figure_seeds_note
+from cllbench.report.plotting import drawn_means, label_edges, series_note, style_of
 
 _MOST_FIGURES = 3
 _MOST_WRITTEN = 5  # values of K or of L; a finer map has colours alone
 
 
-def heat_maps(comparison: Comparison) -> list[Figure]:
+def heat_maps(comparison: Comparison) -> list[FigureBlock]:
     points = comparison.scored()
     # `n = all` differs with K, so each K has its own: the largest of those with the most values of L.
     ranked = points.groupby(["setting", "K", "n"], as_index=False).size().sort_values(["size", "n"])
@@ -36,7 +36,7 @@ def heat_maps(comparison: Comparison) -> list[Figure]:
             + cut_note(min(len(settings), _MOST_FIGURES), len(settings), "settings")
         )
         figures.append(
-            Figure(numbered("accuracy_heat_map", index), caption, partial(_draw, comparison, means))
+            FigureBlock(numbered("accuracy_heat_map", index), caption, partial(_draw, comparison, means))
         )
     return figures
 

@@ -1,26 +1,31 @@
 """Names for settings and series that say what differs between them, and no more."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 
-from cllbench.grid.columns import RECIPE
 from cllbench.messages import one_line
+from cllbench.study.columns import IDEAL_DESIGN, RECIPE
 
 _HASHES = {"data_hash": "content", "model_version": "model version", "method_version": "version"}
 _HASH_LENGTH = 8
 
 
-def setting_names(settings: pd.DataFrame) -> list[str]:
+def setting_names(settings: pd.DataFrame, without: Sequence[str] = ()) -> list[str]:
     """The data, the model, and whatever else sets a setting apart."""
     shown = {
         "data": pd.Series(True, index=settings.index),
         "data_hash": _differs(settings, "data_hash", ["data"]),
         "sensitive": _differs(settings, "sensitive", ["data"]),
         "prior": settings["prior"].notna(),
+        **{axis: settings[axis] != ideal for axis, ideal in IDEAL_DESIGN.items()},
         "model": pd.Series(True, index=settings.index),
         **{name: _differs(settings, name, ["data", "model"]) for name in RECIPE},
         "model_version": _differs(settings, "model_version", ["data", "model", "width", "depth"]),
     }
-    return [", ".join(parts) for parts in _parts(settings, shown)]
+    return [
+        ", ".join(parts) for parts in _parts(settings, {k: v for k, v in shown.items() if k not in without})
+    ]
 
 
 def series_names(series: pd.DataFrame) -> list[str]:
@@ -38,6 +43,10 @@ def described(column: str, value: object) -> str:
     text = one_line("none" if value is None else str(value))
     if column in _HASHES:
         return f"{_HASHES[column]} {text[:_HASH_LENGTH]}"
+    if column == "told":
+        return "told" if value == "yes" else "not told"
+    if column in IDEAL_DESIGN:
+        return f"{column} {value:.15g}"
     if column in ("K", "L", "n"):
         return f"{column} = {text}"
     return text if column in ("data", "model", "method", "phi") else f"{column.replace('_', ' ')} {text}"

@@ -1,13 +1,12 @@
 """What a report's results were made with: provenance.json, and the same on the page."""
 
 import json
-from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
-from cllbench.grid.study import Study
-from cllbench.report.blocks import Section, Table
+from cllbench.document.blocks import Section, TableBlock
+from cllbench.study.loading import Studies
 
 _FORMAT = 1
 _LONGEST_VALUE = 300
@@ -17,7 +16,7 @@ _MOST_HASHES = 40
 Origin = dict[str, Any]
 
 
-def origin(studies: Mapping[str, Study]) -> Origin:
+def origin(studies: Studies) -> Origin:
     """For each command behind the studies its config, versions and hardware; and the data's hashes."""
     commands = [
         {"command": kind, **plan.provenance, "config": plan.config}
@@ -37,7 +36,7 @@ def origin_section(facts: Origin) -> Section:
         rows = [(name, _text(value)) for name, value in entries if value not in (None, [], ())]
         heading = ", ".join(str(made_with[k]) for k in ("date", "hardware") if k in made_with)
         blocks.append(
-            Table(
+            TableBlock(
                 f"provenance_{number}",
                 f"The versions, device and settings of cllbench {command['command']}.",
                 pd.DataFrame(rows, columns=["Item", "Value"]),
@@ -46,7 +45,7 @@ def origin_section(facts: Origin) -> Section:
         )
     if facts["data"]:
         hashes = pd.DataFrame(facts["data"][:_MOST_HASHES]).set_axis(["Data", "Hash of its content"], axis=1)
-        blocks.append(Table("data_hashes", "The data that was used.", hashes))
+        blocks.append(TableBlock("data_hashes", "The data that was used.", hashes))
     return Section("Provenance", blocks, appendix=True)
 
 

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
+from cllbench.document.style import figure_text, series_style
 from cllbench.report.comparison import Comparison
-from cllbench.report.style import figure_text, series_style
 
 MOST_SERIES = 24
 _MOST_TICKS = 6
@@ -23,8 +23,8 @@ def wrapped(text: str, width: int = 36) -> str:
 
 def style_of(comparison: Comparison, series: int) -> dict[str, Any]:
     """Keywords for `Axes.plot`, the label among them."""
-    method, variant, name, ceiling = comparison.series.loc[series, ["method", "variant", "name", "ceiling"]]
-    return series_style(method, variant, series) | {"label": wrapped(name + " (ceiling)" * bool(ceiling), 48)}
+    method, variant = comparison.series.loc[series, ["method", "variant"]]
+    return series_style(method, variant, series) | {"label": wrapped(comparison.row_name(series), 48)}
 
 
 def drawn_means(comparison: Comparison, points: pd.Index) -> pd.DataFrame:
@@ -56,14 +56,3 @@ def tick_at(axes: Axes, values: Any, form: str = "{:,.0f}") -> None:
             kept.append(index)
     axes.set_xticks(values[kept], [form.format(value) for value in values[kept]])
     axes.xaxis.set_minor_locator(NullLocator())
-
-
-def write_cells(axes: Axes, shades: np.ndarray, texts: np.ndarray, size: float = 6.5) -> None:
-    """Text on a heat map whose `shades` run from 0, light, to 1, dark."""
-    for (row, column), text in np.ndenumerate(texts):
-        if text:
-            colour = "white" if shades[row, column] > 0.6 else "black"
-            axes.text(column, row, text, ha="center", va="center", size=size, color=colour, in_layout=False)
-    axes.grid(False)
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from cllbench.report.blocks import Figure, Table
+from cllbench.design import Design
+from cllbench.document.blocks import ABSENT, FigureBlock, TableBlock, numbered
+from cllbench.document.style import legend_below, panel_figure
 from cllbench.report.comparison import Comparison
-from cllbench.report.formatting import ABSENT, cut_note, figure_seeds_note, numbered, percent
+from cllbench.report.formatting import cut_note, figure_seeds_note, percent
 from cllbench.report.plotting import drawn_means, label_edges, style_of, tick_at, wrapped
-from cllbench.report.style import legend_below, panel_figure
 
 _MOST_GRIDS = 6
 _MOST_L = 8
@@ -38,7 +39,7 @@ def rows_needed(sizes: np.ndarray, accuracy: np.ndarray, target: float) -> tuple
     return float(np.exp(np.interp(target, accuracy[around], np.log(sizes[around])))), ""
 
 
-def price_blocks(comparison: Comparison) -> list[Table | Figure]:
+def price_blocks(comparison: Comparison) -> list[TableBlock | FigureBlock]:
     """Nothing unless some setting and K has two values of L with two sizes each."""
     points = comparison.scored()
     points = points[points.groupby(["setting", "K", "L"])["n"].transform("size") > 1]
@@ -57,7 +58,10 @@ def price_blocks(comparison: Comparison) -> list[Table | Figure]:
         "The rows that each method needs to reach its own target accuracy, against K/L. "
         "Only crossings that lie inside the grid are drawn. The grey line grows in proportion to K/L."
     )
-    return [*([Figure("price", caption + cut, partial(_draw, comparison, drawn))] if drawn else []), *tables]
+    return [
+        *([FigureBlock("price", caption + cut, partial(_draw, comparison, drawn))] if drawn else []),
+        *tables,
+    ]
 
 
 def _price(comparison: Comparison, points: pd.DataFrame) -> _Price:
@@ -66,7 +70,9 @@ def _price(comparison: Comparison, points: pd.DataFrame) -> _Price:
     means = drawn_means(comparison, points.index).join(points[["K", "L", "n"]], on="point")
     targets, rows = {}, {}
     for series, of_series in means.groupby("series"):
-        curves = {K / L: curve for (K, L), curve in of_series.groupby(["K", "L"]) if len(curve) > 1}
+        curves = {
+            Design(K, L).rho: curve for (K, L), curve in of_series.groupby(["K", "L"]) if len(curve) > 1
+        }
         if len(curves) > 1 and not comparison.series.at[series, "ceiling"]:
             targets[series] = target = curves[max(curves)]["accuracy"].iloc[-1]
             rows[series] = {
@@ -76,7 +82,7 @@ def _price(comparison: Comparison, points: pd.DataFrame) -> _Price:
     return _Price(comparison.name(points.index[0], ["K"]), figure_seeds_note(means), targets, rows)
 
 
-def _table(comparison: Comparison, price: _Price, name: str, cut: str) -> Table:
+def _table(comparison: Comparison, price: _Price, name: str, cut: str) -> TableBlock:
     ratios = sorted({ratio for rows in price.rows.values() for ratio in rows})
     cells = [
         {"Method": comparison.series.at[series, "name"], "Target\naccuracy": percent(price.targets[series])}
@@ -89,7 +95,7 @@ def _table(comparison: Comparison, price: _Price, name: str, cut: str) -> Table:
         "(%) at the largest K/L and n. Rows are interpolated in log n; ≤ and > mark a crossing outside the "
         f"grid. The price is the method's last count over its first. {price.note}"
     )
-    return Table(name, caption + cut, pd.DataFrame(cells))
+    return TableBlock(name, caption + cut, pd.DataFrame(cells))
 
 
 def _rows_text(needed: tuple[float, str] | None) -> str:

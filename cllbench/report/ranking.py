@@ -6,19 +6,12 @@ import matplotlib.figure
 import numpy as np
 import pandas as pd
 
-from cllbench.report.blocks import Figure, Table
+from cllbench.document.blocks import ABSENT, FigureBlock, TableBlock
+from cllbench.document.style import PAGE_WIDTH, column_figure, write_cells
+from cllbench.messages import counted
 from cllbench.report.comparison import SIZES, Comparison
-from cllbench.report.formatting import (
-    ABSENT,
-    counted,
-    cut_note,
-    figure_seeds_note,
-    mean_text,
-    percent,
-    seeds_note,
-)
-from cllbench.report.plotting import drawn_means, series_note, style_of, wrapped, write_cells
-from cllbench.report.style import PAGE_WIDTH, column_figure
+from cllbench.report.formatting import cut_note, figure_seeds_note, mean_text, percent, seeds_note
+from cllbench.report.plotting import drawn_means, series_note, style_of, wrapped
 
 _MOST_ROWS = 60
 _MOST_COLUMNS = 27
@@ -26,7 +19,7 @@ _MOST_RANK_COLUMNS = 5
 _DARKEST = 20  # percentage points behind the best
 
 
-def ranking_blocks(comparison: Comparison) -> list[Table | Figure]:
+def ranking_blocks(comparison: Comparison) -> list[TableBlock | FigureBlock]:
     """Nothing unless some point has results of two methods that do without true labels."""
     accuracy = comparison.means["accuracy"].dropna()
     ceiling = comparison.series["ceiling"].to_numpy()[accuracy.index.get_level_values("series")]
@@ -40,7 +33,7 @@ def ranking_blocks(comparison: Comparison) -> list[Table | Figure]:
     return [*figure, _winners(comparison, contested, rivals), _ranks(comparison, rivals)]
 
 
-def _winners(comparison: Comparison, contested: pd.DataFrame, rivals: pd.Series) -> Table:
+def _winners(comparison: Comparison, contested: pd.DataFrame, rivals: pd.Series) -> TableBlock:
     points = comparison.foremost(contested, _MOST_ROWS)
     means, names = comparison.means.loc[points.index], comparison.series["name"]
     seeds = int(means["planned"].max())
@@ -66,14 +59,14 @@ def _winners(comparison: Comparison, contested: pd.DataFrame, rivals: pd.Series)
         "A lead is paired by seed, and clear if its interval excludes zero. "
         "The intervals do not allow for the winner having been picked on the same results."
     )
-    return Table("winners", caption + cut_note(len(points), len(contested), "grid points"), cells)
+    return TableBlock("winners", caption + cut_note(len(points), len(contested), "grid points"), cells)
 
 
 def _verdict(lead: float, half: float) -> str:
     return "tie" if abs(lead) < 1e-12 else ABSENT if pd.isna(half) else "yes" if lead > half else "no"
 
 
-def _ranks(comparison: Comparison, rivals: pd.Series) -> Table:
+def _ranks(comparison: Comparison, rivals: pd.Series) -> TableBlock:
     """Ranks compare only among the same rivals, so they come from the points that have the widest field."""
     fields = rivals.reset_index().groupby("point")["series"].agg(tuple)
     field = max(fields.value_counts(sort=False).items(), key=lambda item: (len(item[0]), item[1]))[0]
@@ -98,10 +91,10 @@ def _ranks(comparison: Comparison, rivals: pd.Series) -> Table:
         )
     if unranked := list(comparison.series.loc[rivals.index.unique("series").difference(field), "name"]):
         caption += f" Not ranked, for lack of results on those points: {', '.join(unranked)}."
-    return Table("ranks", caption, cells.loc[ranked.index])
+    return TableBlock("ranks", caption, cells.loc[ranked.index])
 
 
-def _gap_figure(comparison: Comparison, contested: pd.DataFrame) -> Figure:
+def _gap_figure(comparison: Comparison, contested: pd.DataFrame) -> FigureBlock:
     points = comparison.foremost(contested, _MOST_COLUMNS)
     means = drawn_means(comparison, points.index)
     caption = (
@@ -109,7 +102,7 @@ def _gap_figure(comparison: Comparison, contested: pd.DataFrame) -> Figure:
         f"A plus marks a lead. {figure_seeds_note(means)}{series_note(comparison)}"
     )
     draw = partial(_draw_gaps, comparison, points, means)
-    return Figure("winners", caption + cut_note(len(points), len(contested), "grid points"), draw)
+    return FigureBlock("winners", caption + cut_note(len(points), len(contested), "grid points"), draw)
 
 
 def _draw_gaps(comparison: Comparison, points: pd.DataFrame, means: pd.DataFrame) -> matplotlib.figure.Figure:

@@ -4,19 +4,23 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from cllbench.grid.columns import RECIPE
-from cllbench.grid.study import Study
+from cllbench.document.blocks import ABSENT, FigureBlock, Section, TableBlock, numbered
+from cllbench.messages import counted
 from cllbench.report import trends
 from cllbench.report.absences import absence_tables, skipped_points
 from cllbench.report.accuracy import accuracy_tables, point_table, terminal_table
-from cllbench.report.blocks import Figure, Section, Table
 from cllbench.report.comparison import Comparison, compare
-from cllbench.report.formatting import ABSENT, counted, cut_note, numbered
+from cllbench.report.coverage import certificate_blocks
+from cllbench.report.formatting import cut_note
 from cllbench.report.heatmaps import heat_maps
-from cllbench.report.honesty import certificate_blocks, flattery_blocks
 from cllbench.report.price import price_blocks
+from cllbench.report.randomised_response import randomised_response_blocks
 from cllbench.report.ranking import ranking_blocks
+from cllbench.report.respondents import respondent_blocks
+from cllbench.report.selection_bias import selection_bias_blocks
 from cllbench.report.training import curve_figures
+from cllbench.study.columns import IDEAL_DESIGN, RECIPE
+from cllbench.study.loading import Study
 
 _MOST_HEADLINES = 4
 _MOST_POINTS = 60
@@ -26,13 +30,23 @@ _APPENDICES = ("Every grid point", "Settings")
 _TERMS = (
     "There are K insensitive classes and a sensitive one. Each of the n training rows is shown L of the "
     "insensitive labels, and answers with its own or with none. A method selects its learning rate and "
-    "epoch on concealed validation rows. The exception is supervised, which sees true labels: it is a "
-    "ceiling, not a rival."
+    "epoch on concealed validation rows. The exception is a method that sees true labels, such as "
+    "supervised: it is a ceiling, not a rival."
 )
 _PRIVACY = (
     "Showing more labels brings more answers, and makes none give more away. P(sensitive | none) is what "
     "someone who sees only that answer should believe. It starts near the sensitive share of the rows, and "
-    "is 1 at L = K."
+    "is 1 at L = K if all answers are true. With a skew it takes the other classes as equally common."
+)
+_RESPONDENTS = (
+    "An evasive respondent says none although their label is shown. A careless one picks at random among the "
+    "shown labels and none. Told, the methods, selection and the certificate are given those rates; not "
+    "told, they take every answer as true. Rows and shown sets are the same at every rate."
+)
+_RANDOMISED = (
+    "Randomised response shows all K labels, and has a coin force a share of the answers to be random. Both "
+    "designs are placed by the most that one response can reveal: the largest P(sensitive | answer, "
+    "shown set), given the data's class shares. Further left is more private."
 )
 _PRICE = (
     "Only L/K of the insensitive rows name their label, so a smaller L needs more rows for the same "
@@ -59,16 +73,18 @@ def run_sections(study: Study, results: pd.DataFrame) -> list[Section]:
         return [Section("Summary", [_counts(study)])]
     comparison = compare(results)
     absences = ("Failed, missing and skipped", "", absence_tables(comparison, study))
-    outline: list[tuple[str, str, Sequence[Table | Figure]]] = [absences]
+    outline: list[tuple[str, str, Sequence[TableBlock | FigureBlock]]] = [absences]
     if not comparison.scored().empty:
         outline = [
             ("Accuracy", "", [*trends.accuracy_vs_n(comparison), *accuracy_tables(comparison)]),
             ("Which method wins", "", ranking_blocks(comparison)),
             ("Across K and L", "", [*heat_maps(comparison), *trends.accuracy_vs_L(comparison)]),
             ("Privacy", _PRIVACY, trends.accuracy_vs_privacy(comparison)),
+            ("Respondents who err", _RESPONDENTS, respondent_blocks(comparison)),
+            ("Randomised response", _RANDOMISED, randomised_response_blocks(comparison)),
             ("The price of concealment", _PRICE, price_blocks(comparison)),
             ("Training curves", _CURVES, curve_figures(comparison, study)),
-            ("The oracle's flattery", _ORACLE, flattery_blocks(comparison)),
+            ("Selection bias", _ORACLE, selection_bias_blocks(comparison)),
             ("The certificate", _CERTIFICATE, certificate_blocks(comparison)),
             ("Every grid point", *_every_point(comparison)),
             absences,
@@ -107,7 +123,7 @@ def _counts(study: Study) -> str:
     )
 
 
-def _every_point(comparison: Comparison) -> tuple[str, list[Table]]:
+def _every_point(comparison: Comparison) -> tuple[str, list[TableBlock]]:
     scored = comparison.scored()
     points = comparison.foremost(scored, _MOST_POINTS) if len(scored) > 1 else scored[:0]
     words = "Paired differences, the sensitive class's recall and precision, the certificate and the oracle."
@@ -118,13 +134,16 @@ def _every_point(comparison: Comparison) -> tuple[str, list[Table]]:
     return words + cut_note(len(points), len(scored), "grid points"), tables
 
 
-def _settings(comparison: Comparison) -> Table:
+def _settings(comparison: Comparison) -> TableBlock:
     settings = comparison.settings[:_MOST_SETTINGS]
-    columns = settings[["name", "sensitive", "prior", "model", *RECIPE]].dropna(axis=1, how="all")
+    design = [axis for axis, ideal in IDEAL_DESIGN.items() if (settings[axis] != ideal).any()]
+    columns = settings[["name", "sensitive", "prior", *design, "model", *RECIPE]].dropna(axis=1, how="all")
     cells = columns.map(lambda value: ABSENT if value is None else str(value)).rename(
         columns={"name": "setting"}
     )
     cells.columns = [name.replace("_", "\n").capitalize() for name in cells]
     cells.insert(0, "No.", [str(number + 1) for number in settings.index])
     caption = "What each setting stands for. Results of different settings are never averaged together."
-    return Table("settings", caption + cut_note(len(settings), len(comparison.settings), "settings"), cells)
+    return TableBlock(
+        "settings", caption + cut_note(len(settings), len(comparison.settings), "settings"), cells
+    )

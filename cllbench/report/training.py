@@ -6,12 +6,12 @@ import matplotlib.figure
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from cllbench.grid.study import Study
-from cllbench.report.blocks import Figure
+from cllbench.document.blocks import FigureBlock, numbered
+from cllbench.document.style import legend_below, panel_figure
 from cllbench.report.comparison import Comparison
-from cllbench.report.formatting import cut_note, numbered
+from cllbench.report.formatting import cut_note
 from cllbench.report.plotting import MOST_SERIES, series_note, style_of
-from cllbench.report.style import legend_below, panel_figure
+from cllbench.study.loading import Study
 
 _MOST_FIGURES = 3
 _PANELS = {"objective": "training objective", "N": "the term N", "test_accuracy": "test accuracy (%)"}
@@ -19,11 +19,11 @@ _PANELS = {"objective": "training objective", "N": "the term N", "test_accuracy"
 Curves = dict[str, list[float]]
 
 
-def curve_figures(comparison: Comparison, study: Study) -> list[Figure]:
+def curve_figures(comparison: Comparison, study: Study) -> list[FigureBlock]:
     """One seed each: seeds select different learning rates, so their curves do not average."""
     points = comparison.references(_MOST_FIGURES).index
     cut = cut_note(len(points), len(comparison.settings), "settings")
-    figures: list[Figure] = []
+    figures: list[FigureBlock] = []
     for point in points:
         cells = comparison.cells[(comparison.cells["point"] == point) & (comparison.cells["status"] == "ok")]
         seed = cells.groupby("seed").size().idxmax()
@@ -36,7 +36,7 @@ def curve_figures(comparison: Comparison, study: Study) -> list[Figure]:
                 f"accuracy is only watched: it chooses nothing.{series_note(comparison)}{cut}"
             )
             name = numbered("training_curves", len(figures))
-            figures.append(Figure(name, caption, partial(_draw, comparison, curves)))
+            figures.append(FigureBlock(name, caption, partial(_draw, comparison, curves)))
     return figures
 
 

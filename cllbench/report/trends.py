@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from cllbench.privacy import sensitive_given_none
-from cllbench.report.blocks import Figure
-from cllbench.report.comparison import Comparison
-from cllbench.report.formatting import cut_note, figure_seeds_note, numbered, pages
+from cllbench.design import Design
+from cllbench.document.blocks import FigureBlock, numbered
+from cllbench.document.style import legend_below, panel_figure
+from cllbench.report.comparison import SIZES, Comparison
+from cllbench.report.formatting import cut_note, figure_seeds_note, pages
 from cllbench.report.plotting import drawn_means, label_edges, series_note, style_of, tick_at, wrapped
-from cllbench.report.style import legend_below, panel_figure
+from cllbench.study.columns import DESIGN
 
 _PANELS_A_FIGURE = 9
 _MOST_MARKED = 25  # points on a line; beyond this it is drawn without markers and intervals
@@ -32,9 +33,13 @@ class _Trend:
 
 
 def _privacy(means: pd.DataFrame) -> pd.Series:
-    points = means.groupby(["point", "K", "L"], as_index=False)["sensitive_share"].mean()
-    values = {p: sensitive_given_none(share, K=K, L=L) for p, K, L, share in points.itertuples(index=False)}
-    return means["point"].map(values)
+    points = means.groupby("point")
+    return means["point"].map(
+        {
+            p: Design.of_cell(own.iloc[0]).sensitive_given_none(own["sensitive_share"].mean())
+            for p, own in points
+        }
+    )
 
 
 _BY_N = _Trend("accuracy_vs_n", ["K", "L"], "training rows, n", lambda means: means["n"], log=True)
@@ -44,17 +49,17 @@ _BY_PRIVACY = _Trend(
 )
 
 
-def accuracy_vs_n(comparison: Comparison) -> list[Figure]:
+def accuracy_vs_n(comparison: Comparison) -> list[FigureBlock]:
     panels = _panels(comparison, _BY_N.fixed)
     return _figures(comparison, _BY_N, panels, 18, "Test accuracy against the number of training rows.")
 
 
-def accuracy_vs_L(comparison: Comparison) -> list[Figure]:
+def accuracy_vs_L(comparison: Comparison) -> list[FigureBlock]:
     caption = "Test accuracy against the number of labels shown, at the largest n with two values of L."
     return _figures(comparison, _BY_L, _panels_over_L(comparison), 9, caption)
 
 
-def accuracy_vs_privacy(comparison: Comparison) -> list[Figure]:
+def accuracy_vs_privacy(comparison: Comparison) -> list[FigureBlock]:
     caption = (
         "Test accuracy against the chance that a row which answered none is sensitive. "
         "Each mark is one L. Further left is more private."
@@ -81,21 +86,21 @@ def _panels_over_L(comparison: Comparison) -> pd.DataFrame:
 
 def _figures(
     comparison: Comparison, trend: _Trend, panels: pd.DataFrame, most: int, caption: str
-) -> list[Figure]:
-    shown, scored = comparison.foremost(panels, most), comparison.scored()
+) -> list[FigureBlock]:
+    shown, scored = comparison.foremost(panels, most), comparison.described()
     keys = ["setting", *trend.fixed]
     figures = []
     for index, page in enumerate(pages(shown, _PANELS_A_FIGURE, ["setting", "K"])):
         means = {}
         for point, panel in page[keys].iterrows():
             points = scored[(scored[keys] == panel).all(axis=1)]
-            at_points = drawn_means(comparison, points.index).join(points[["K", "L", "n"]], on="point")
+            at_points = drawn_means(comparison, points.index).join(points[[*SIZES, *DESIGN]], on="point")
             means[comparison.name(point, trend.fixed)] = at_points
         together = pd.concat(means.values())
         notes = figure_seeds_note(together) + _BARS * bool(together["accuracy_half"].count())
         notes += series_note(comparison) + cut_note(len(shown), len(panels), "panels")
         draw = partial(_draw, comparison, trend, means)
-        figures.append(Figure(numbered(trend.name, index), f"{caption} {notes}", draw))
+        figures.append(FigureBlock(numbered(trend.name, index), f"{caption} {notes}", draw))
     return figures
 
 

@@ -8,30 +8,33 @@ import pandas as pd
 from cllbench.certificate import certify
 from cllbench.data.tables import Table
 from cllbench.errors import InputError, unknown
-from cllbench.messages import say
-from cllbench.survey import printing, sheets
+from cllbench.messages import say, warn
+from cllbench.survey import printing
 from cllbench.survey.classes import NONE, Classes, key
+from cllbench.survey.files import read_unguarded
+from cllbench.survey.ids import first_repeat, row_keys
 from cllbench.survey.planning import require_fraction
+from cllbench.survey.sheets import Sheet, SheetLayout, read_sheet
 
 
 def certify_sheet(
-    path: Path, predictions: Path | None, layout: sheets.Layout, *, column: str, delta: float
+    path: Path, predictions: Path | None, layout: SheetLayout, *, column: str, delta: float
 ) -> None:
     require_fraction("--delta", delta)
-    sheet = sheets.read_sheet(path, layout, sheets.warn)
+    sheet = read_sheet(path, layout, warn)
     if predictions is None:
         table = sheet.table.rows(sheet.rows)
         if table.find(column) is None:
             raise InputError(f"{path} has no column {column!r}: give a table of predictions, or --column")
     else:
-        table = _matched(sheet, sheets.read_unguarded(predictions, [column]))
+        table = _matched(sheet, read_unguarded(predictions, [column]))
     predicted = _predicted_codes(table, table.require(column), sheet.classes, layout.sensitive is None)
     certificate = certify(predicted, sheet.labels, delta=delta)
     caveat = "It holds only if these rows played no part in training or choosing the model."
-    printing.show([*printing.certificate_lines(certificate, sheet.labels, delta, "rows"), caveat])
+    printing.show_lines([*printing.certificate_lines(certificate, sheet.labels, delta, "rows"), caveat])
 
 
-def _matched(sheet: sheets.Sheet, predictions: Table) -> Table:
+def _matched(sheet: Sheet, predictions: Table) -> Table:
     """The row of `predictions` for each response: by the ids that both tables have, else by position."""
     ids = [name for name in sheet.ids if predictions.find(name) is not None]
     if not ids:
@@ -43,10 +46,10 @@ def _matched(sheet: sheets.Sheet, predictions: Table) -> Table:
         say("the tables share no id column, so their rows are matched in order")
         return predictions.rows(sheet.rows)
     theirs, responses = [predictions.require(name) for name in ids], sheet.table.rows(sheet.rows)
-    if (row := sheets.first_repeat(predictions, theirs)) is not None:
+    if (row := first_repeat(predictions, theirs)) is not None:
         raise InputError(f"{predictions.where(row)} repeats an id, so the rows cannot be matched")
-    wanted = sheets.row_keys(responses, ids)
-    rows = sheets.row_keys(predictions, theirs).get_indexer(wanted)
+    wanted = row_keys(responses, ids)
+    rows = row_keys(predictions, theirs).get_indexer(wanted)
     if (rows < 0).any():
         row = int(rows.argmin())
         missing = ", ".join(wanted[row])

@@ -1,5 +1,7 @@
 """A survey's classes, and how a name that someone typed maps to one of them."""
 
+import csv
+import io
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -73,3 +75,29 @@ class Classes:
     def code(self, name: object) -> int | None:
         """0..K, where K is the sensitive class; None if there is no such class."""
         return self._codes.get(key(name))
+
+
+def listed(text: str) -> list[str]:
+    """The items of a flag, separated by commas; quote an item that holds one."""
+    return [
+        item.strip()
+        for row in csv.reader(text.splitlines(), skipinitialspace=True)
+        for item in row
+        if item.strip()
+    ]
+
+
+def as_listed(items: Iterable[str]) -> str:
+    """The flag that `listed` reads as `items`."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="").writerow(items)
+    return text.getvalue()
+
+
+def stated_classes(names: str | None, K: int | None, sensitive: str | None) -> Classes | None:
+    if names is None:
+        return None if K is None else Classes.numbered(K, sensitive)
+    classes = Classes.named(listed(names), sensitive)
+    if K not in (None, classes.K):
+        raise InputError(f"--K is {K}, but --classes names {classes.K} classes besides the sensitive one")
+    return classes

@@ -13,11 +13,14 @@ from cllbench.data.loading import dataset_path, load_dataset
 from cllbench.data.numbers import with_decimal_points
 from cllbench.data.paths import labelled_table
 from cllbench.data.tables import Table, as_text, some
+from cllbench.design import Design
 from cllbench.errors import InputError, unknown
-from cllbench.labels import check_design, conceal, draw_shown
+from cllbench.labels import conceal
 from cllbench.messages import say
-from cllbench.survey import sheets
-from cllbench.survey.classes import Classes, key
+from cllbench.survey.classes import Classes, as_listed, key
+from cllbench.survey.columns import is_response, response_columns
+from cllbench.survey.files import check_output, read_unguarded, write_sheet
+from cllbench.survey.ids import id_headings
 
 _MOST_SHEET_CELLS = 100_000_000
 
@@ -32,24 +35,24 @@ def assign(
     out: Path,
     force: bool,
 ) -> None:
-    check_design(classes.K, L)
-    sheets.check_output(out, respondents)
+    design = Design(classes.K, L)
+    check_output(out, respondents)
     if out.exists() and not force:
         raise InputError(f"{out} exists and may hold answers; name another --out, or replace it with --force")
     if (respondents is None) == (n is None):
         raise InputError("give either a table of respondents or their number with --n")
     if respondents is not None:
-        table = sheets.read_unguarded(respondents, ["id"])
+        table = read_unguarded(respondents, ["id"])
         _check_no_responses(table, table.names)
         frame = with_decimal_points(table).reset_index(drop=True)
-        has_ids = bool(sheets.id_headings(table, table.names, None))
+        has_ids = bool(id_headings(table, table.names, None))
     elif n is not None:
         limits.require_at_most("cells in the sheet", n * (L + 2), _MOST_SHEET_CELLS)
         frame, has_ids = pd.DataFrame(index=range(n)), False
     if not has_ids:
         frame.insert(0, "id", np.arange(1, len(frame) + 1))
-    shown = draw_shown(len(frame), K=classes.K, L=L, seed=seed)
-    sheets.write_sheet(out, pd.concat([frame, sheets.response_columns(shown, None, classes)], axis=1))
+    shown = design.draw_shown(len(frame), seed)
+    write_sheet(out, pd.concat([frame, response_columns(shown, None, classes)], axis=1))
     say(f"wrote {out}: {len(frame):,} respondents, each shown L = {L} of K = {classes.K} labels.")
     say(f"Shown: {some(classes.labels, 30)}. The sensitive class is never shown.")
     say("Fill in `answer` with one of the row's shown labels or `none`; leave it empty for no response.")
@@ -65,29 +68,29 @@ def conceal_table(
     out: Path,
     keep_shown: bool,
 ) -> None:
-    sheets.check_output(out, dataset_path(data))
+    check_output(out, dataset_path(data))
     frame, labels, names = _labelled_rows(data, label)
     classes = _split_classes(names, sensitive)
     y = np.array([classes.code(name) for name in names])[labels]
     concealed = conceal(y, K=classes.K, L=L, seed=seed)
-    ids = sheets.id_headings(Table(frame, data), list(frame), None) if frame.shape[1] else []
+    ids = id_headings(Table(frame, data), list(frame), None) if frame.shape[1] else []
     for heading, column in list(frame.items()):
         if _reveals(column, y, classes.K) or (heading in ids and _grouped_by_class(y[_order(column)])):
             say(f"left out column {heading!r}: it gives the label away")
             del frame[heading]
-    responses = sheets.response_columns(concealed.shown if keep_shown else None, concealed.answers, classes)
+    responses = response_columns(concealed.shown if keep_shown else None, concealed.answers, classes)
     sheet = pd.concat([frame, responses], axis=1)
     if _grouped_by_class(y):
         say("the rows were grouped by class, so they are shuffled; remove any date that keeps their order")
         sheet = sheet.iloc[np.random.default_rng(None if seed is None else [seed, 1]).permutation(len(y))]
     if not sheet.columns.isin(ids).any():
         sheet.insert(0, "id", np.arange(1, len(sheet) + 1))
-    sheets.write_sheet(out, sheet)
+    write_sheet(out, sheet)
     answered = int(np.sum(concealed.answers < classes.K))
     say(f"wrote {out}: {len(y):,} rows, of which {answered:,} name a label (K = {classes.K}, L = {L}).")
     words = ["cllbench", "fit", str(out), "--sensitive", classes.sensitive]
     if not keep_shown:
-        words += ["--classes", sheets.as_listed(classes.labels), "--L", str(L)]
+        words += ["--classes", as_listed(classes.labels), "--L", str(L)]
     say(f"Next: {shlex.join(words)}")
 
 
@@ -112,7 +115,7 @@ def _split_classes(names: tuple[str, ...], sensitive: str | None) -> Classes:
 
 
 def _check_no_responses(table: Table, headings: list[str]) -> None:
-    for heading in filter(sheets.is_response, headings):
+    for heading in filter(is_response, headings):
         raise InputError(f"{table.source} already has a column {heading!r}, which a sheet needs for itself")
 
 

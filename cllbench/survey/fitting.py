@@ -1,14 +1,12 @@
 """From features and concealed labels to a predictor, through the benchmark's trainer and selection."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 
 import numpy as np
 import torch
 
-from cllbench import limits
 from cllbench.data.scaling import Scaling
 from cllbench.devices import resolve_device
 from cllbench.errors import InputError, unknown
@@ -18,9 +16,10 @@ from cllbench.losses.margins import MARGINS
 from cllbench.methods.objective import Method
 from cllbench.methods.registry import method_named
 from cllbench.models.registry import Architecture
+from cllbench.recipe import CHECKS, DEFAULT_WIDTH, Recipe
 from cllbench.survey.predictor import Layer, Link, Predictor
-from cllbench.training.selection import Judge, best_trial
-from cllbench.training.trainer import Recipe, train_stack
+from cllbench.training.selection import Evaluator, best_trial
+from cllbench.training.trainer import train_stack
 
 # What "auto" means. bench/survey_classifier.py compares the candidates.
 METHOD_WITH_SHOWN = "cllbench"
@@ -31,13 +30,13 @@ _SCALINGS = ("auto", "columns", "shared")
 
 
 @dataclass(frozen=True)
-class Options:
+class FitOptions:
     method: str = "auto"
     phi: str | None = None
     model: str = "mlp"
-    width: int = 128
+    width: int = DEFAULT_WIDTH
     epochs: int = Recipe.epochs
-    lr: float | Sequence[float] = Recipe.rates
+    lr: tuple[float, ...] = Recipe.rates
     batch_size: int = Recipe.batch_size
     weight_decay: float = Recipe.weight_decay
     scaling: str = "auto"
@@ -48,26 +47,15 @@ class Options:
         for kind, name, known in (("model", self.model, _MODELS), ("scaling", self.scaling, _SCALINGS)):
             if name not in known:
                 raise unknown(kind, name, known)
-        for name, most in (("width", limits.WIDTH), ("epochs", limits.EPOCHS), ("batch_size", limits.VALUES)):
-            value = getattr(self, name)
-            if not isinstance(value, Integral) or not 1 <= int(value) <= most:
-                raise InputError(f"{name} must be a whole number in 1..{most:,}, got {value!r}")
-        if not 1 <= len(self.rates) <= limits.RATES or not all(_within(r, 0, math.inf) for r in self.rates):
-            raise InputError(f"lr must be 1 to {limits.RATES} positive numbers, got {self.lr!r}")
-        if self.weight_decay != 0 and not _within(self.weight_decay, 0, math.inf):
-            raise InputError(f"weight_decay must be 0 or more, got {self.weight_decay!r}")
-        if not _within(self.validation_fraction, 0, 1):
+        for name, check in CHECKS.items():
+            try:
+                object.__setattr__(self, name, check(getattr(self, name)))
+            except InputError as error:
+                raise InputError(f"{name} {error}") from None
+        if not isinstance(self.validation_fraction, Real) or not 0 < float(self.validation_fraction) < 1:
             raise InputError(
                 f"validation_fraction must lie between 0 and 1, got {self.validation_fraction!r}"
             )
-
-    @property
-    def rates(self) -> tuple[float, ...]:
-        return tuple(np.ravel(self.lr).tolist())
-
-
-def _within(value: object, low: float, high: float) -> bool:
-    return isinstance(value, Real) and low < float(value) < high
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +78,7 @@ def held_out(n: int, fraction: float, seed: int, purpose: str) -> tuple[np.ndarr
 def fit_predictor(
     features: np.ndarray,
     labels: ConcealedLabels,
-    options: Options,
+    options: FitOptions,
     seed: int,
     on_epoch: Callable[[int], None] = lambda epochs_done: None,
 ) -> Fitted:
@@ -108,17 +96,17 @@ def fit_predictor(
         return torch.from_numpy(np.ascontiguousarray(scaling.apply(part))).to(device)
 
     (trials,) = train_stack(
-        Architecture(options.model, (features.shape[1],), labels.K + 1, int(options.width)),
+        Architecture(options.model, (features.shape[1],), labels.K + 1, options.width),
         [method.member(labels[training], phi)],
         scaled(rows),
-        Judge(scaled(features[validation]), [labels[validation]]),
-        Recipe(int(options.epochs), options.rates, int(options.batch_size), float(options.weight_decay)),
+        Evaluator(scaled(features[validation]), [labels[validation]]),
+        Recipe(options.epochs, options.lr, options.batch_size, options.weight_decay),
         seed,
         on_epoch=on_epoch,
     )
     best = best_trial(trials)
     if best is None:
-        raise InputError(f"training diverged at every learning rate of {options.rates}; try a lower one")
+        raise InputError(f"training diverged at every learning rate of {options.lr}; try a lower one")
     predictor = Predictor(scaling, _layers(best.weights), _link(phi))
     return Fitted(predictor, method.name, best.rate, best.epoch, len(training), len(validation))
 
@@ -138,7 +126,7 @@ def share_a_range(features: np.ndarray) -> bool:
     return bool(np.mean(((lowest == low) & (highest == high) & graded)[varies]) > 0.5)
 
 
-def _chosen_method(options: Options, labels: ConcealedLabels) -> tuple[Method, str]:
+def _chosen_method(options: FitOptions, labels: ConcealedLabels) -> tuple[Method, str]:
     default = METHOD_WITHOUT_SHOWN if labels.shown is None else METHOD_WITH_SHOWN
     name = str(options.method).strip().casefold()
     method = method_named(default if name == "auto" else name)

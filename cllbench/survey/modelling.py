@@ -12,19 +12,23 @@ from cllbench.certificate import certify
 from cllbench.data.encoding import fit_encoder
 from cllbench.data.tables import some
 from cllbench.errors import InputError
-from cllbench.messages import progress_bar, say
-from cllbench.survey import printing, sheets
-from cllbench.survey.fitting import Options, fit_predictor, held_out
+from cllbench.messages import progress_bar, say, warn
+from cllbench.survey import printing
+from cllbench.survey.columns import PREDICTION, is_response
+from cllbench.survey.files import check_output, read_unguarded, write_sheet
+from cllbench.survey.fitting import FitOptions, fit_predictor, held_out
+from cllbench.survey.ids import id_headings
 from cllbench.survey.model_file import SavedModel, load_model, save_model
 from cllbench.survey.planning import require_fraction
+from cllbench.survey.sheets import Sheet, SheetLayout, read_sheet
 
 _FEWEST_ROWS = 3
 
 
 def fit_sheet(
     path: Path,
-    layout: sheets.Layout,
-    options: Options,
+    layout: SheetLayout,
+    options: FitOptions,
     *,
     ignore: Sequence[str],
     holdout: float,
@@ -34,14 +38,14 @@ def fit_sheet(
 ) -> None:
     require_fraction("--holdout", holdout)
     require_fraction("--delta", delta)
-    sheets.check_output(out, path, sheet=False)
-    sheet = sheets.read_sheet(path, layout, sheets.warn)
+    check_output(out, path, sheet=False)
+    sheet = read_sheet(path, layout, warn)
     labels, table = sheet.labels, sheet.table.rows(sheet.rows)
     if len(labels) < _FEWEST_ROWS:
         raise InputError(f"{path} has {len(labels)} responses: too few to train, select and certify on")
     seen, unseen = held_out(len(labels), holdout, seed, "certificate")
-    encoder = fit_encoder(table.rows(seen), _feature_headings(sheet, ignore), sheets.warn)
-    features = encoder.encode(table, sheets.warn)
+    encoder = fit_encoder(table.rows(seen), _feature_headings(sheet, ignore), warn)
+    features = encoder.encode(table, warn)
     say(f"{len(labels):,} responses; {len(encoder.names):,} features: {some(encoder.names)}")
     if encoder.categorical:
         say(f"read as categories: {some(encoder.categorical)}")
@@ -69,7 +73,7 @@ def fit_sheet(
         "certificate": asdict(certificate) | {"delta": delta, "rows": len(unseen)},
     }
     save_model(SavedModel(sheet.classes, encoder, fitted.predictor, about), out)
-    printing.show(
+    printing.show_lines(
         [
             f"Trained `{fitted.method}` on {fitted.training_rows:,} rows; {fitted.validation_rows:,} more "
             f"chose the learning rate ({fitted.lr:g}) and the epoch ({fitted.epoch}).",
@@ -82,24 +86,24 @@ def fit_sheet(
     say(f"wrote {out}")
 
 
-def _feature_headings(sheet: sheets.Sheet, ignore: Sequence[str]) -> list[str]:
+def _feature_headings(sheet: Sheet, ignore: Sequence[str]) -> list[str]:
     ignored = {sheet.table.require(name) for name in ignore}
-    suspects = [name for name in sheet.others if sheets.is_response(name) and name not in ignored]
+    suspects = [name for name in sheet.others if is_response(name) and name not in ignored]
     if sheet.ids or suspects:
         say(f"not features: {some([*sheet.ids, *suspects])}")
     return [name for name in sheet.others if name not in ignored and name not in suspects]
 
 
 def predict_table(model_path: Path, path: Path, *, id_column: str | None, out: Path) -> None:
-    sheets.check_output(out, model_path, path)
+    check_output(out, model_path, path)
     model = load_model(model_path)
-    table = sheets.read_unguarded(path, model.encoder.names)
-    scores = model.predictor.scores(model.encoder.encode(table, sheets.warn))
+    table = read_unguarded(path, model.encoder.names)
+    scores = model.predictor.scores(model.encoder.encode(table, warn))
     names = model.classes.names
     result = pd.DataFrame(model.predictor.probabilities(scores).round(6), columns=[f"p_{n}" for n in names])
-    result.insert(0, sheets.PREDICTION, np.array(names, dtype=object)[scores.argmax(1)])
+    result.insert(0, PREDICTION, np.array(names, dtype=object)[scores.argmax(1)])
     used = set(map(table.require, model.encoder.names))
     spare = [name for name in table.names if name not in used and name not in result.columns]
-    ids = table.frame[sheets.id_headings(table, spare, id_column)].reset_index(drop=True)
-    sheets.write_sheet(out, pd.concat([ids, result], axis=1))
+    ids = table.frame[id_headings(table, spare, id_column)].reset_index(drop=True)
+    write_sheet(out, pd.concat([ids, result], axis=1))
     say(f"wrote {out}: {len(result):,} predictions")

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import binom
 
-from cllbench.certificate import bernstein_half_width, clopper_pearson
+from cllbench.design import Design
 from cllbench.errors import InputError
-from cllbench.labels import check_design
-from cllbench.privacy import sensitive_given_none
+from cllbench.intervals import bernstein_half_width, clopper_pearson
 
 # An interval's width is itself random. The planned rows give the precision in this share of surveys.
 ASSURANCE = 0.95
@@ -20,8 +19,8 @@ _COUNTS_TRIED = 33
 
 
 @dataclass(frozen=True)
-class Plan:
-    L: int
+class SampleSizes:
+    L: float
     sensitive_given_none: float
     answered: float
     rows_for_share: int
@@ -34,12 +33,12 @@ def require_fraction(flag: str, value: float) -> None:
         raise InputError(f"{flag} must lie strictly between 0 and 1 (0.05 is 5%), got {value:g}")
 
 
-def plan(*, K: int, L: int, share: float, precision: float, error: float, delta: float) -> Plan:
+def plan(design: Design, *, share: float, precision: float, error: float, delta: float) -> SampleSizes:
     """Rows for which both ends of an interval lie within `precision` of its estimate.
 
-    `share` is the expected sensitive share, and `error` the highest misclassification rate expected.
+    The design is uniform and truthful. `share` is the expected sensitive share, and `error` the highest
+    misclassification rate expected.
     """
-    check_design(K, L)
     for flag, value in (("--share", share), ("--precision", precision), ("--delta", delta)):
         require_fraction(flag, value)
     if not 0 <= error <= 1:
@@ -48,15 +47,14 @@ def plan(*, K: int, L: int, share: float, precision: float, error: float, delta:
         raise InputError(f"--precision {precision:g} is past the limit of {_FINEST_PRECISION:g}")
     if delta < 1e-12:
         raise InputError(f"--delta {delta:g} is past the limit of 1e-12")
-    rho = K / L
-    answered = (1 - share) / rho
-    return Plan(
-        L,
-        sensitive_given_none(share, K=K, L=L),
+    rho, answered = design.rho, design.answer_rate(share)
+    return SampleSizes(
+        design.L,
+        design.sensitive_given_none(share),
         answered,
         _fewest_rows(lambda n: rho * _binomial_reach(n, answered, answered, delta), precision),
         _fewest_rows(lambda n: rho * _binomial_reach(n, 0, error / rho, delta), precision),
-        _fewest_rows(lambda n: _bernstein_reach(n, rho, error, delta), precision),
+        _fewest_rows(lambda n: _bernstein_reach(n, design, error, delta), precision),
     )
 
 
@@ -72,13 +70,12 @@ def _binomial_reach(n: int, lowest_rate: float, highest_rate: float, delta: floa
     return reach
 
 
-def _bernstein_reach(n: int, rho: float, error: float, delta: float) -> float:
-    """For the model whose terms vary most: it errs only by predicting the sensitive class."""
-    worst = min(error, 0.5)
-    variance = rho - 1 + worst * (1 - worst)
-    # A term lies within ρ of the mean, so the sample variance has a standard error of at most this.
-    standard_error = rho * math.sqrt(variance / n)
-    return bernstein_half_width((variance + 2 * standard_error) * n / (n - 1), n, rho, delta)
+def _bernstein_reach(n: int, design: Design, error: float, delta: float) -> float:
+    """For the model whose terms vary most."""
+    variance, (low, high) = design.largest_error_variance(error), design.error_range(with_shown=False)
+    # A term lies within `high` of the mean, so the sample variance has a standard error of at most this.
+    standard_error = high * math.sqrt(variance / n)
+    return bernstein_half_width((variance + 2 * standard_error) * n / (n - 1), n, high - low, delta)
 
 
 def _fewest_rows(reach: Callable[[int], float], precision: float) -> int:

@@ -1,26 +1,24 @@
 """What the survey commands print."""
 
 import math
-import sys
 from collections.abc import Sequence
 
 from rich.cells import cell_len
 
 from cllbench.certificate import Certificate
 from cllbench.labels import ConcealedLabels
-from cllbench.messages import one_line
+from cllbench.messages import one_line, show
 from cllbench.survey.classes import Classes
-from cllbench.survey.planning import ASSURANCE, Plan
+from cllbench.survey.planning import ASSURANCE, SampleSizes
 from cllbench.survey.shares import class_shares
 
 
-def show(lines: Sequence[str]) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    print("\n".join(map(one_line, lines)).encode(encoding, "backslashreplace").decode(encoding))
+def show_lines(lines: Sequence[str]) -> None:
+    show("".join(f"{one_line(line)}\n" for line in lines))
 
 
 def plan_lines(
-    plans: Sequence[Plan], *, K: int, share: float, precision: float, error: float, delta: float
+    plans: Sequence[SampleSizes], *, K: int, share: float, precision: float, error: float, delta: float
 ) -> list[str]:
     headings = [
         ["", "", "", "rows for", "rows to", "rows to certify"],

@@ -8,8 +8,9 @@ import pandas as pd
 
 from cllbench import limits
 from cllbench.data.encoding import Note
+from cllbench.design import Design
 from cllbench.errors import InputError, unknown
-from cllbench.labels import ConcealedLabels, check_design
+from cllbench.labels import ConcealedLabels
 from cllbench.survey.classes import NONE, Classes, key
 
 Where = Callable[[int], str]  # names a row's place, for a message
@@ -63,11 +64,14 @@ def _label_code(name: str, classes: Classes, kind: str) -> int:
 
 
 def usable_responses(
-    answers: np.ndarray, shown: np.ndarray | None, classes: Classes, L: int | None, where: Where, note: Note
+    answers: np.ndarray,
+    shown: np.ndarray | None,
+    classes: Classes,
+    design: Design | None,
+    where: Where,
+    note: Note,
 ) -> Responses:
-    """Leave out non-responses and sets of the wrong size. Without `L`, it is the sets' commonest size."""
-    if L is not None:
-        check_design(classes.K, L)
+    """Leave out non-responses and sets of the wrong size. The default design has the commonest size."""
     kept = answers != NO_RESPONSE
     if not kept.any():
         raise InputError("every answer is empty (or NaN), so there is nothing to learn from")
@@ -78,11 +82,11 @@ def usable_responses(
         )
     if shown is not None:
         _check_answers_were_shown(answers, shown, classes, where)
-        L, kept = _one_size(shown.sum(1), kept, L, where, note)
-    if L is None:
+        design, kept = _of_right_size(shown, kept, design, where, note)
+    if design is None:
         raise InputError("the shown labels were not recorded, so give their number with --L")
     sets = None if shown is None else shown[kept]
-    return Responses(ConcealedLabels(answers[kept], K=classes.K, L=L, shown=sets), np.flatnonzero(kept))
+    return Responses(ConcealedLabels(answers[kept], shown=sets, design=design), np.flatnonzero(kept))
 
 
 def _check_answers_were_shown(answers: np.ndarray, shown: np.ndarray, classes: Classes, where: Where) -> None:
@@ -98,15 +102,16 @@ def _check_answers_were_shown(answers: np.ndarray, shown: np.ndarray, classes: C
         )
 
 
-def _one_size(
-    sizes: np.ndarray, kept: np.ndarray, L: int | None, where: Where, note: Note
-) -> tuple[int, np.ndarray]:
+def _of_right_size(
+    shown: np.ndarray, kept: np.ndarray, design: Design | None, where: Where, note: Note
+) -> tuple[Design, np.ndarray]:
+    sizes = shown.sum(1)
     counts = np.bincount(sizes[kept], minlength=2)
     commonest = 1 + int(counts[1:].argmax())
     if counts[commonest] == 0:
         raise InputError("no row that has an answer has a shown label")
-    L = commonest if L is None else L
-    odd = kept & (sizes != L)
+    design = design or Design(shown.shape[1], commonest)
+    odd, L = kept & ~np.isin(sizes, design.sizes), " or ".join(map(str, design.sizes[:20]))
     if odd.sum() == kept.sum():
         raise InputError(f"L is {L}, but no row was shown that many labels; most were shown {commonest}")
     if odd.any():
@@ -115,4 +120,4 @@ def _one_size(
             f"shown sets of unequal size: {odd.sum():,} of {kept.sum():,} rows were not shown L = {L} labels "
             f"and are left out; the first is {where(row)}, with {sizes[row]}"
         )
-    return L, kept & ~odd
+    return design, kept & ~odd

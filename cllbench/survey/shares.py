@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cllbench.certificate import clopper_pearson
+from cllbench.intervals import clopper_pearson
 from cllbench.labels import ConcealedLabels
 
 
@@ -17,14 +17,16 @@ class Share(NamedTuple):
 def class_shares(labels: ConcealedLabels, delta: float) -> list[Share]:
     """For classes 0..K. Each exact interval holds its own share with probability at least 1 − delta.
 
-    A row names class i with probability share_i·L/K, and names any class with probability
-    (1 − sensitive share)·L/K (Lemma 2 of Li et al. 2024).
+    An estimate is the mean of the answers' label vectors, which is linear in one count of rows. For the
+    sensitive class that needs equal chances.
     """
-    n, rho = len(labels), labels.K / labels.L
+    n, (weights, offsets) = len(labels), labels.design.answer_weights()
+    assert labels.design.has_equal_chances
 
-    def scaled(count: int) -> Share:
-        return Share(*(min(1.0, rho * rate) for rate in (count / n, *clopper_pearson(count, n, delta))))
+    def share(count: int, weight: float, offset: float) -> Share:
+        rates = (count / n, *clopper_pearson(count, n, delta))
+        return Share(*(min(1.0, max(0.0, weight * rate - offset)) for rate in rates))
 
     counts = np.bincount(labels.answers, minlength=labels.K + 1)[: labels.K].tolist()
-    rest = scaled(sum(counts))
-    return [*map(scaled, counts), Share(1 - rest.estimate, 1 - rest.upper, 1 - rest.lower)]
+    rest = share(sum(counts), weights[0], sum(offsets))
+    return [*map(share, counts, weights, offsets), Share(1 - rest.estimate, 1 - rest.upper, 1 - rest.lower)]

@@ -16,7 +16,7 @@ class StackedAdamW:
         self._rates, self._weight_decay = rates, weight_decay
         first, second = ({name: torch.zeros_like(w) for name, w in stack.weights.items()} for _ in range(2))
         self._moments = [*first.values(), *second.values()]
-        self._count = torch.zeros((), device=stack.layout.device)
+        self._count = torch.zeros((), device=stack.spec.device)
         self._slices = [
             [
                 [tensor[index] for tensor in group.values()]

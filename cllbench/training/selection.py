@@ -1,4 +1,4 @@
-"""Judging every trial of a stack on held-out rows, and choosing among trials."""
+"""Evaluating every trial of a stack on held-out rows, and choosing among trials."""
 
 import math
 from collections.abc import Sequence
@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cllbench.certificate import scaled_error_terms
-from cllbench.labels import ConcealedLabels
+from cllbench.labels import ConcealedLabels, recorded_arrays
 from cllbench.models.stack import Stack
+
+_LARGEST_COST = 1 << 28
 
 
 @dataclass(frozen=True)
@@ -36,32 +37,43 @@ def best_trial(trials: Sequence[Trial]) -> Trial | None:
     return min(finite, key=lambda trial: (trial.validation_error, -trial.epoch, trial.rate), default=None)
 
 
-class Judge:
+class Evaluator:
     """Estimates each trial's misclassification rate from one set of labels a cell, or one for all.
 
-    The estimate is the certificate's: by the caught rate where the labels have shown sets, else by answers.
+    The estimate is the certificate's, so it uses the shown sets where the labels have them.
     """
 
     def __init__(self, features: Tensor, labels: Sequence[ConcealedLabels]) -> None:
-        n, classes = len(features), range(labels[0].K + 1)
-        tables = {
-            id(cell): np.array([scaled_error_terms(np.full(n, j), cell) for j in classes], dtype=np.int32)
-            for cell in {id(cell): cell for cell in labels}.values()
-        }
+        tables = {id(cell): _whole_costs(cell) for cell in {id(cell): cell for cell in labels}.values()}
+        costs, scales = zip(*(tables[id(cell)] for cell in labels), strict=True)
         self._features = features
-        # (cells, K+1, n): what each prediction would cost. Whole numbers, so that ties are exact.
-        self._costs = torch.from_numpy(np.stack([tables[id(cell)] for cell in labels])).to(features.device)
-        self._scale = torch.tensor([cell.L * n for cell in labels], dtype=torch.float64).to(features.device)
+        self._costs = torch.from_numpy(np.stack(costs)).to(features.device)
+        self._scale = torch.tensor(scales, dtype=torch.float64).to(features.device)
 
     def errors(self, stack: Stack) -> Tensor:
         """(rates, cells), and NaN for a trial with an output that is not finite."""
-        rates, cells, rows = stack.layout.rates, stack.layout.cells, stack.chunk_rows
+        rates, cells, rows = stack.spec.rates, stack.spec.cells, stack.chunk_rows
         total = self._scale.new_zeros(rates, cells)
         for features, costs in zip(self._features.split(rows), self._costs.split(rows, dim=2), strict=True):
             predicted, highest = _first_argmax(stack.evaluate(features))
             total += costs.expand(rates, cells, -1, -1).gather(2, predicted).sum((2, 3))
             total.masked_fill_(~highest.sum((2, 3)).isfinite(), math.nan)
         return total / self._scale
+
+
+def _whole_costs(labels: ConcealedLabels) -> tuple[np.ndarray, float]:
+    """(K+1, n): the error term of each prediction; and what turns a sum of them into an error rate.
+
+    They are in fixed point, so that equal errors tie exactly in whatever order they are summed.
+    """
+    design, largest = (
+        labels.design,
+        max(map(abs, labels.design.error_range(with_shown=labels.shown is not None))),
+    )
+    # In the paper's design every term is a multiple of 1/L, so nothing is rounded.
+    unit = design.L * 2.0 ** math.floor(math.log2(_LARGEST_COST / (largest * design.L)))
+    terms = design.error_terms(np.arange(labels.K + 1)[None], *recorded_arrays(labels))
+    return np.rint(terms.T * unit).astype(np.int32, order="C"), unit * len(labels)
 
 
 def _first_argmax(outputs: Tensor) -> tuple[Tensor, Tensor]:

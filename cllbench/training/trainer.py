@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import groupby
 
 import torch
@@ -12,26 +11,16 @@ from torch.utils._pytree import tree_leaves
 from cllbench.identity import derived_seed
 from cllbench.methods.objective import Batch, Member, Objective, Rows
 from cllbench.models.registry import Architecture, build_stack
-from cllbench.models.stack import Layout
-from cllbench.training.augmentation import draw_moves, flip_and_crop
+from cllbench.models.stack import StackSpec
+from cllbench.recipe import Recipe
+from cllbench.training.augmentation import draw_crops, flip_and_crop
 from cllbench.training.checkpoint import Checkpoint
 from cllbench.training.optimiser import StackedAdamW
-from cllbench.training.selection import Judge, Trial
+from cllbench.training.selection import Evaluator, Trial
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
 # Often enough that a moment cannot decay from negligible to denormal in between.
 _STEPS_BETWEEN_DROPS = 128
-
-
-@dataclass(frozen=True)
-class Recipe:
-    epochs: int = 100
-    rates: tuple[float, ...] = (1e-3, 1e-2)
-    batch_size: int = 256
-    weight_decay: float = 0.01
-    precision: str = "fp32"
-    augment: bool = False
-    compile: bool = False
 
 
 class Training:
@@ -42,28 +31,28 @@ class Training:
         architecture: Architecture,
         members: Sequence[Member],
         features: Tensor,
-        validation: Judge,
+        validation: Evaluator,
         recipe: Recipe,
         seed: int,
-        monitor: Judge | None = None,
+        monitor: Evaluator | None = None,
     ) -> None:
         self.recipe, self.seed, self.features = recipe, seed, features
         self.device, self.input_shape = features.device, architecture.input_shape
         trials = len(recipe.rates), len(members)
         self.stack = build_stack(
-            architecture, Layout(*trials, self.device, PRECISIONS[recipe.precision]), seed
+            architecture, StackSpec(*trials, self.device, PRECISIONS[recipe.precision]), seed
         )
         self.optimiser = StackedAdamW(self.stack, recipe.rates, recipe.weight_decay)
         self._seed_generators("prepare")
         self.objectives = _objectives(members, features, self.input_shape, len(recipe.rates))
-        self.judges = {"validation_error": validation} | ({"monitored_error": monitor} if monitor else {})
+        self.evaluators = {"validation_error": validation} | ({"monitored_error": monitor} if monitor else {})
         self.steps_per_epoch = math.ceil(len(features) / recipe.batch_size)
         self.steps_done = 0
 
         self.sums = features.new_zeros(2, *trials)  # of the objective and N, over this epoch's steps
         self.curves = {
             name: features.new_zeros(recipe.epochs, *trials, dtype=torch.float64)
-            for name in ("objective", "N", *self.judges)
+            for name in ("objective", "N", *self.evaluators)
         }
         self.best_error = features.new_full(trials, math.inf, dtype=torch.float64)
         self.best_epoch = features.new_ones(trials, dtype=torch.int64)
@@ -73,25 +62,25 @@ class Training:
         self._differentiate = self._compiled() if recipe.compile else self._gradients
 
     def run_epoch(self, checkpoint: Checkpoint | None = None) -> None:
-        """Finish the current epoch, then judge every trial and keep its weights if they are its best."""
+        """Finish the current epoch, then evaluate every trial and keep its weights if they are its best."""
         epoch, first_step = divmod(self.steps_done, self.steps_per_epoch)
         if first_step == 0:
             self._seed_generators(epoch)
             self.sums.zero_()
             for objective, _ in self.objectives:
                 objective.begin_epoch(epoch, self.recipe.epochs, self.stack)
-        for indices, moves in self._batches(epoch)[first_step:]:
+        for indices, crops in self._batches(epoch)[first_step:]:
             if checkpoint and self.steps_done % self.steps_per_epoch and checkpoint.is_due():
                 self.save(checkpoint)
-            self._step(indices, moves)
-        self._judge(epoch)
+            self._step(indices, crops)
+        self._evaluate(epoch)
 
     def trials(self) -> list[list[Trial]]:
         """For each cell, one trial a rate."""
         best = self.stack.shaped({name: tensor.cpu() for name, tensor in self.best.items()})
         curves = {name: curve.permute(1, 2, 0).tolist() for name, curve in self.curves.items()}
         diverged = (~(self.curves["objective"] + self.curves["validation_error"]).isfinite().all(0)).tolist()
-        epochs, cells = self.best_epoch.tolist(), self.stack.layout.cells
+        epochs, cells = self.best_epoch.tolist(), self.stack.spec.cells
 
         def trial(r: int, cell: int) -> Trial:
             own = {name: curve[r][cell] for name, curve in curves.items()}
@@ -127,12 +116,12 @@ class Training:
         order = batched(torch.randperm(n, generator=generator))
         if not self.recipe.augment:
             return [(indices, None) for indices in order]
-        return list(zip(order, batched(draw_moves(n, self.input_shape, generator)), strict=True))
+        return list(zip(order, batched(draw_crops(n, self.input_shape, generator)), strict=True))
 
-    def _step(self, indices: Tensor, moves: Tensor | None) -> None:
+    def _step(self, indices: Tensor, crops: Tensor | None) -> None:
         features = self.features.index_select(0, indices)
-        if moves is not None:
-            features = flip_and_crop(features, self.input_shape, moves)
+        if crops is not None:
+            features = flip_and_crop(features, self.input_shape, crops)
         self._differentiate(
             Batch(indices, features, self.steps_done // self.steps_per_epoch, self.recipe.epochs)
         )
@@ -170,10 +159,10 @@ class Training:
 
         return differentiate
 
-    def _judge(self, epoch: int) -> None:
+    def _evaluate(self, epoch: int) -> None:
         self.curves["objective"][epoch], self.curves["N"][epoch] = self.sums / self.steps_per_epoch
-        for name, judge in self.judges.items():
-            self.curves[name][epoch] = judge.errors(self.stack)
+        for name, evaluator in self.evaluators.items():
+            self.curves[name][epoch] = evaluator.errors(self.stack)
         error = self.curves["validation_error"][epoch]
         improved = error <= self.best_error
         torch.where(improved, error, self.best_error, out=self.best_error)
@@ -223,11 +212,11 @@ def train_stack(
     architecture: Architecture,
     members: Sequence[Member],
     features: Tensor,
-    validation: Judge,
+    validation: Evaluator,
     recipe: Recipe,
     seed: int,
     *,
-    monitor: Judge | None = None,
+    monitor: Evaluator | None = None,
     checkpoint: Checkpoint | None = None,
     keep_finished: bool = False,
     on_epoch: Callable[[int], None] = lambda epochs_done: None,

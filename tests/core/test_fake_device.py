@@ -9,8 +9,9 @@ from cllbench import conceal, concealed_risk, likelihood_loss
 from cllbench.methods.one_vs_rest import OneVsRest
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import MODELS, Architecture
-from cllbench.training.selection import Judge
-from cllbench.training.trainer import Recipe, Training
+from cllbench.recipe import Recipe
+from cllbench.training.selection import Evaluator
+from cllbench.training.trainer import Training
 
 K, ROWS, SHAPE = 3, 24, (3, 8, 8)
 LABELS = conceal(np.arange(ROWS) % (K + 1), K=K, L=2, seed=0)
@@ -24,16 +25,16 @@ def fake_mode():
 def fake_epoch(model, members, **recipe):
     with fake_mode(), torch.no_grad(), torch.random.fork_rng(devices=[]):
         features = torch.empty(ROWS, 3 * 8 * 8, device="meta")
-        judges = Judge(features, [LABELS] * len(members)), Judge(features, [LABELS])
+        evaluators = Evaluator(features, [LABELS] * len(members)), Evaluator(features, [LABELS])
         architecture = Architecture(model, SHAPE, K + 1, width=8, depth=8)
         training = Training(
             architecture,
             members,
             features,
-            judges[0],
+            evaluators[0],
             Recipe(2, batch_size=ROWS // 2, **recipe),
             0,
-            judges[1],
+            evaluators[1],
         )
         training.run_epoch()
     assert training.steps_done == 2

@@ -7,8 +7,7 @@ import torch
 from scipy import stats
 
 from cllbench import ConcealedLabels, certify, conceal
-from cllbench.certificate import scaled_error_terms
-from cllbench.privacy import sensitive_given_none
+from cllbench.labels import error_terms
 
 
 @pytest.mark.parametrize(("K", "L"), [(5, 1), (5, 2), (6, 4)])
@@ -26,7 +25,7 @@ def test_the_generator_follows_its_law(K, L):
     assert (labels.answers[answered] == y[answered]).all()
     assert not answered[y == K].any()
     share = (y[~answered] == K).mean()
-    assert share == pytest.approx(sensitive_given_none(1 / (K + 1), K=K, L=L), abs=0.01)
+    assert share == pytest.approx(labels.design.sensitive_given_none(1 / (K + 1)), abs=0.01)
 
 
 def test_a_seed_repeats_and_no_seed_is_fresh():
@@ -71,8 +70,8 @@ def test_the_error_estimate_is_unbiased_by_enumeration(L, with_sets):
         answers = np.where(shown[:, y], y, K) if y < K else np.full(len(shown), K)
         labels = ConcealedLabels(answers, K=K, L=L, shown=shown if with_sets else None)
         for predicted in range(K + 1):
-            terms = scaled_error_terms(np.full(len(shown), predicted), labels)
-            assert terms.sum() == L * len(shown) * (predicted != y)
+            terms = error_terms(np.full(len(shown), predicted), labels)
+            assert terms.mean() == pytest.approx(float(predicted != y), abs=1e-15)
 
 
 def test_the_certificates_equal_values_worked_by_hand():

@@ -5,6 +5,7 @@ import torch
 
 from cllbench import ConcealedLabels, conceal
 from cllbench.conformance import blind_to_true_labels, faults
+from cllbench.grid.learner import Concealment, Learner
 from cllbench.methods.objective import Batch, Rows
 from cllbench.methods.registry import METHODS
 from tests import plain
@@ -72,10 +73,10 @@ def test_every_method_conforms(name):
 
 
 def test_the_leak_check_sees_a_method_that_reads_true_labels():
-    assert blind_to_true_labels(("supervised", "cross-entropy", 4))
+    assert blind_to_true_labels(Learner("supervised", "cross-entropy", Concealment.none(4)))
 
 
 def test_a_method_is_given_shown_sets_only_if_it_needs_them():
     labels = conceal([0, 1, 2], K=2, L=1, seed=0)
     assert METHODS["forward"].member(labels).labels.shown is None
-    assert vars(METHODS["likelihood"].member(labels).labels).keys() == {"answers", "shown", "K", "L"}
+    assert vars(METHODS["likelihood"].member(labels).labels).keys() == {"answers", "shown", "design"}

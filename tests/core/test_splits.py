@@ -3,11 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from cllbench import Design
 from cllbench.data.dataset import Dataset
 from cllbench.data.gaussian import Gaussian
 from cllbench.data.scaling import Scaling
 from cllbench.data.sources import Finite
-from cllbench.data.splits import Problem
+from cllbench.data.splits import Task
 
 
 def dataset(rows=500, is_test=None):
@@ -17,8 +18,8 @@ def dataset(rows=500, is_test=None):
 
 
 def test_the_split_is_64_16_20_and_scaled_on_training_rows_alone():
-    source, problem = Finite(dataset()), Problem(4, "e")
-    split = source.split(problem, source.all_rows(problem), seed=0)
+    source, task = Finite(dataset()), Task(4, "e")
+    split = source.split(task, source.all_rows(task), seed=0)
     assert [len(part.y) for part in split] == [320, 80, 100]
     assert len(np.unique(np.concatenate([part.features for part in split]), axis=0)) == 500
     assert split.training.features.mean(0) == pytest.approx(0, abs=1e-5)
@@ -28,11 +29,13 @@ def test_the_split_is_64_16_20_and_scaled_on_training_rows_alone():
 
 @pytest.mark.parametrize(("source", "sensitive"), [(Finite(dataset()), "b"), (Gaussian(), "sensitive")])
 def test_a_smaller_n_lies_within_a_larger_with_the_same_answers(source, sensitive):
-    small, large = (source.split(Problem(3, sensitive), n, seed=2) for n in (50, 120))
+    small, large = (source.split(Task(3, sensitive), n, seed=2) for n in (50, 120))
     assert np.corrcoef(small.training.features[:, 0], large.training.features[:50, 0])[0, 1] > 0.99999
-    assert (small.training.concealed(1).answers == large.training.concealed(1).answers[:50]).all()
+    assert (
+        small.training.concealed(Design(3, 1)).answers == large.training.concealed(Design(3, 1)).answers[:50]
+    ).all()
     assert (small.test.y == large.test.y).all()
-    assert (small.training.y != source.split(Problem(3, sensitive), 50, seed=3).training.y).any()
+    assert (small.training.y != source.split(Task(3, sensitive), 50, seed=3).training.y).any()
 
 
 def test_the_order_of_a_file_and_its_name_do_not_matter():
@@ -40,16 +43,18 @@ def test_the_order_of_a_file_and_its_name_do_not_matter():
     shuffled = replace(data, name="other", features=data.features[order], labels=data.labels[order])
     first, second = Finite(data), Finite(shuffled)
     assert first.digest == second.digest
-    assert np.array_equal(*(s.split(Problem(2, "a"), 99, 0).training.features for s in (first, second)))
+    assert np.array_equal(*(s.split(Task(2, "a"), 99, 0).training.features for s in (first, second)))
 
 
 def test_an_official_test_split_is_kept_and_its_labels_reach_nothing():
     data = dataset(is_test=np.arange(500) >= 450)
     relabelled = replace(data, labels=np.where(data.is_test, (data.labels + 1) % 5, data.labels))
-    first, second = (Finite(d).split(Problem(4, "e"), 360, seed=0) for d in (data, relabelled))
+    first, second = (Finite(d).split(Task(4, "e"), 360, seed=0) for d in (data, relabelled))
     assert sorted(first.test.y) == sorted(data.labels[450:])
     assert np.array_equal(first.training.features, second.training.features)
-    assert np.array_equal(first.training.concealed(2).shown, second.training.concealed(2).shown)
+    assert np.array_equal(
+        first.training.concealed(Design(4, 2)).shown, second.training.concealed(Design(4, 2)).shown
+    )
     assert Finite(data).digest != Finite(relabelled).digest
 
 
@@ -61,8 +66,8 @@ def test_k_keeps_the_sensitive_class_and_the_first_others():
 
 @pytest.mark.parametrize("prior", [0.05, 0.6])
 def test_a_prior_sets_the_sensitive_share(prior):
-    source, problem = Finite(dataset(5000)), Problem(4, "e", prior)
-    y = np.concatenate([part.y for part in source.split(problem, source.all_rows(problem), 0)])
+    source, task = Finite(dataset(5000)), Task(4, "e", prior)
+    y = np.concatenate([part.y for part in source.split(task, source.all_rows(task), 0)])
     assert (y == 4).mean() == pytest.approx(prior, abs=1e-3)
 
 
@@ -76,7 +81,7 @@ def test_pixels_share_one_scale_and_empty_cells_get_the_mean():
 
 @pytest.mark.parametrize("prior", [None, 0.7])
 def test_the_bayes_accuracy_is_that_of_the_bayes_rule(prior):
-    problem = Problem(3, "sensitive", prior)
-    features, y = Gaussian()._draw(problem, 200_000, seed=0)
+    task = Task(3, "sensitive", prior)
+    features, y = Gaussian()._draw(task, 200_000, seed=0)
     scores = 3.0 * features[:, :4] + np.log(np.bincount(y))
-    assert (scores.argmax(1) == y).mean() == pytest.approx(Gaussian().bayes_accuracy(problem), abs=0.002)
+    assert (scores.argmax(1) == y).mean() == pytest.approx(Gaussian().bayes_accuracy(task), abs=0.002)

@@ -6,28 +6,36 @@ import pytest
 import torch
 from torch import nn
 
-from cllbench import certify
+from cllbench import Design, certify
 from cllbench.data.sources import open_source
-from cllbench.data.splits import Problem
+from cllbench.data.splits import Task
+from cllbench.grid.learner import Concealment, Learner
 from cllbench.grid.rows import LoadedSplit
 from cllbench.identity import derived_seed
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import Architecture, build_stack
-from cllbench.models.stack import Layout
+from cllbench.models.stack import StackSpec
+from cllbench.recipe import Recipe
 from cllbench.training import checkpoint as checkpoints
 from cllbench.training.augmentation import flip_and_crop
 from cllbench.training.selection import Trial, best_trial
-from cllbench.training.trainer import Recipe, Training
+from cllbench.training.trainer import Training
 from tests import plain
 
 CPU, K = torch.device("cpu"), 9
 RECIPE = Recipe(epochs=3, batch_size=64)
-ABS = ("cl-abs", "square", 2)
+
+
+def learner(method, phi, L, **errors):
+    return Learner(method, phi, Concealment(Design(K, L, **errors)))
+
+
+ABS = learner("cl-abs", "square", 2)
 
 
 @pytest.fixture(scope="module")
 def rows():
-    return LoadedSplit(open_source("digits").split(Problem(K, "9"), 150, seed=0), CPU)
+    return LoadedSplit(open_source("digits").split(Task(K, "9"), 150, seed=0), CPU)
 
 
 def architecture(model):
@@ -56,13 +64,13 @@ def plain_model(weights):
 
 @pytest.mark.parametrize("model", ["linear", "mlp"])
 def test_the_stack_trains_as_plain_pytorch_does(rows, model):
-    trial = rows.train([("forward", None, 1), ABS], architecture(model), RECIPE, seed=4)[1][1]
+    trial = rows.train([learner("forward", None, 1), ABS], architecture(model), RECIPE, seed=4)[1][1]
 
-    stack = build_stack(architecture(model), Layout(1, 1, CPU), seed=4)
+    stack = build_stack(architecture(model), StackSpec(1, 1, CPU), seed=4)
     net = plain_model({name: view[0] for name, view in stack.shaped(stack.weights).items()})
     optimiser = torch.optim.AdamW(net.parameters(), lr=trial.rate, weight_decay=RECIPE.weight_decay)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, RECIPE.epochs * math.ceil(150 / 64))
-    answers, errors = torch.from_numpy(rows.training_labels(2).answers), []
+    answers, errors = torch.from_numpy(rows.training_labels(ABS.concealment).answers), []
     for epoch in range(RECIPE.epochs):
         generator = torch.Generator().manual_seed(derived_seed("batches", 4, epoch))
         for batch in torch.randperm(150, generator=generator).split(64):
@@ -70,7 +78,9 @@ def test_the_stack_trains_as_plain_pytorch_does(rows, model):
             plain.risk(net(rows.training[batch]), answers[batch], 2, correction="abs").backward()
             optimiser.step()
             schedule.step()
-        errors.append(certify(net(rows.validation).argmax(1), rows.split.validation.concealed(2)).error)
+        errors.append(
+            certify(net(rows.validation).argmax(1), rows.split.validation.concealed(Design(K, 2))).error
+        )
         if epoch + 1 == trial.epoch:
             torch.testing.assert_close(
                 plain_model(trial.weights).state_dict(), net.state_dict(), rtol=1e-4, atol=1e-5
@@ -82,7 +92,11 @@ def test_the_stack_trains_as_plain_pytorch_does(rows, model):
 @pytest.mark.parametrize("model", ["linear", "mlp"])
 def test_a_stack_equals_solo_to_the_bit(rows, model, threads):
     trainings = [
-        (name, phi, L) for name, m in METHODS.items() if not m.alone for phi in m.losses for L in (1, 4)
+        learner(name, phi, L, careless=0.1 * (L == 4))
+        for name, m in METHODS.items()
+        if not m.alone
+        for phi in m.losses
+        for L in (1, 4)
     ]
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
@@ -98,7 +112,7 @@ def test_a_stack_equals_solo_to_the_bit(rows, model, threads):
 @pytest.mark.parametrize("model", ["cnn", "resnet"])
 def test_a_stack_of_modules_equals_solo_within_rounding(rows, model):
     recipe = Recipe(epochs=1, rates=(1e-4, 1e-3), batch_size=64, augment=True)
-    stacked = rows.train([("likelihood", None, 3), ABS], architecture(model), recipe, seed=0)[1][0]
+    stacked = rows.train([learner("likelihood", None, 3), ABS], architecture(model), recipe, seed=0)[1][0]
     ((solo,),) = rows.train([ABS], architecture(model), replace(recipe, rates=(1e-4,)), seed=0)
     assert stacked.curves["objective"] == pytest.approx(solo.curves["objective"], rel=1e-3)
 
@@ -106,7 +120,7 @@ def test_a_stack_of_modules_equals_solo_within_rounding(rows, model):
 def test_stacked_convolutions_have_a_layout_that_cudnn_s_batch_norm_accepts(rows, monkeypatch):
     # group_norm asks for its input's memory format on the CPU, as batch_norm does only on cuDNN.
     monkeypatch.setattr(nn.BatchNorm2d, "forward", lambda self, images: nn.functional.group_norm(images, 1))
-    stack = build_stack(architecture("resnet"), Layout(2, 1, CPU), seed=0)
+    stack = build_stack(architecture("resnet"), StackSpec(2, 1, CPU), seed=0)
     assert stack.forward(rows.training[:5])[0].shape == (2, 1, K + 1, 5)
 
 
@@ -117,7 +131,7 @@ def test_two_seeds_differ(rows):
 
 def test_test_labels_change_no_weight_and_no_choice(rows):
     test = replace(rows.split.test, y=(rows.split.test.y + 1) % (K + 1))
-    trainings = [ABS, ("supervised", None, K)]
+    trainings = [ABS, learner("supervised", None, K)]
     honest = rows.train(trainings, architecture("mlp"), RECIPE, seed=0)
     changed = LoadedSplit(rows.split._replace(test=test), CPU).train(
         trainings, architecture("mlp"), RECIPE, 0
@@ -147,7 +161,7 @@ def test_ties_go_to_the_latest_epoch(rows):
 def test_resuming_from_a_checkpoint_changes_nothing(rows, model, method, stop_at, tmp_path, monkeypatch):
     def train(**options):
         return rows.train(
-            [(method, None, 2)], architecture(model), replace(RECIPE, rates=(1e-2,)), 0, **options
+            [learner(method, None, 2)], architecture(model), replace(RECIPE, rates=(1e-2,)), 0, **options
         )[0]
 
     def step(training, *arguments):
@@ -168,9 +182,9 @@ def test_resuming_from_a_checkpoint_changes_nothing(rows, model, method, stop_at
 
 def test_flip_and_crop_equals_slicing():
     images = torch.randn(3, 2, 16, 24)
-    moves = torch.tensor([[2, 2, 0], [0, 3, 0], [4, 1, 1]])
-    moved = flip_and_crop(images.flatten(1), (2, 16, 24), moves).view_as(images)
-    for image, result, (top, left, mirrored) in zip(images, moved, moves.tolist(), strict=True):
+    crops = torch.tensor([[2, 2, 0], [0, 3, 0], [4, 1, 1]])
+    moved = flip_and_crop(images.flatten(1), (2, 16, 24), crops).view_as(images)
+    for image, result, (top, left, mirrored) in zip(images, moved, crops.tolist(), strict=True):
         expected = nn.functional.pad(image, [2] * 4)[:, top : top + 16, left : left + 24]
         assert torch.equal(result, expected.flip(2) if mirrored else expected)
 

@@ -14,7 +14,7 @@ import pytest
 from cllbench.data.catalogue import CATALOGUE
 from cllbench.data.loading import load_dataset
 from cllbench.data.sources import Finite
-from cllbench.data.splits import Problem
+from cllbench.data.splits import Task
 from cllbench.errors import InputError
 
 
@@ -139,7 +139,7 @@ def test_a_local_copy_gets_the_same_split_with_no_download(openml, folder, capsy
     )
     local = Finite(load_dataset("pendigits"))
     assert (local.digest, len(openml.requests), capsys.readouterr().err) == (downloaded.digest, asked, "")
-    for ours, theirs in zip(*(s.split(Problem(9, "9"), 500, 0) for s in (local, downloaded)), strict=True):
+    for ours, theirs in zip(*(s.split(Task(9, "9"), 500, 0) for s in (local, downloaded)), strict=True):
         np.testing.assert_array_equal(ours.features, theirs.features)
     assert len(ours.features) == 3498
 

@@ -19,6 +19,6 @@ def _registries_as_found():
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     """`cllbench run` on a small grid, without the report's figures. Returns the exit status."""
-    monkeypatch.setattr("cllbench.report.page.report_files", lambda title, sections: {})
+    monkeypatch.setattr("cllbench.document.page.report_files", lambda title, sections: {})
     monkeypatch.chdir(tmp_path)
     return lambda *extra, **flags: main(["run", *words({"out": "out"} | SMALL | flags), *extra])

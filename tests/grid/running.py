@@ -4,7 +4,7 @@ import sys
 import time
 from pathlib import Path
 
-from cllbench.grid.store import Store
+from cllbench.study.store import Store
 
 SMALL = {
     "K": 3,

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from cllbench.cli import main
-from cllbench.grid.store import Store
-from cllbench.grid.study import load_study
+from cllbench.study.loading import load_study
+from cllbench.study.store import Store
 from cllbench.training import checkpoint
 from cllbench.training.trainer import Training
 from tests.grid.running import HELD, held_worker, rows, start, stored_keys
@@ -134,7 +134,7 @@ def test_a_damaged_file_is_named_set_aside_and_recomputed(run, damage, capsys):
 def test_a_newer_format_is_refused_untouched(run, command, capsys):
     run()
     shard = min(Path("out/store").glob("run-*"))
-    shard.write_bytes(shard.read_bytes().replace(b'"format": 1', b'"format": 99'))
+    shard.write_bytes(shard.read_bytes().replace(b'"format": 2', b'"format": 99'))
     before = contents("out")
     assert (run(seeds=3) if command == "run" else main([command, "out"])) == 2
     assert f"{shard.name} has format 99" in capsys.readouterr().err

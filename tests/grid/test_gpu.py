@@ -5,8 +5,9 @@ import torch
 from cllbench import conceal, concealed_risk, likelihood_loss
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import MODELS, Architecture
-from cllbench.training.selection import Judge
-from cllbench.training.trainer import Recipe, Training
+from cllbench.recipe import Recipe
+from cllbench.training.selection import Evaluator
+from cllbench.training.trainer import Training
 from tests.grid.running import rows
 
 pytestmark = [
@@ -78,7 +79,7 @@ def test_an_epoch_never_waits_for_the_device(model, method):
     architecture, recipe = Architecture(model, (1, 8, 8), 4, 8, 8), Recipe(2, batch_size=24, augment=True)
     with torch.no_grad():
         training = Training(
-            architecture, [METHODS[method].member(labels)], features, Judge(features, [labels]), recipe, 0
+            architecture, [METHODS[method].member(labels)], features, Evaluator(features, [labels]), recipe, 0
         )
         torch.cuda.set_sync_debug_mode("error")
         try:

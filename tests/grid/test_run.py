@@ -11,8 +11,8 @@ import torch
 from cllbench.cli import main
 from cllbench.grid import sizing
 from cllbench.grid.rows import LoadedSplit
-from cllbench.grid.study import load_study
 from cllbench.methods.registry import METHODS
+from cllbench.study.loading import load_study
 from tests.grid.running import SMALL, rows, stored_keys, words
 
 PROMISED = """data sensitive K L n method phi model seed status lr epoch accuracy sensitive_recall

@@ -4,14 +4,15 @@ import itertools
 import math
 import random
 
-from cllbench.grid.store import Plan, Store
 from cllbench.identity import content_key
+from cllbench.study.columns import IDEAL_DESIGN
+from cllbench.study.store import Plan, Store
 
 _CELL = {
     "data": "digits", "sensitive": "9", "prior": None, "K": 9, "L": 1, "n": 500, "method": "cl",
-    "phi": "square", "model": "mlp", "seed": 0, "epochs": 20, "rates": "0.001,0.01", "width": 128,
+    "phi": "square", "model": "mlp", "seed": 0, "epochs": 20, "rates": [0.001, 0.01], "width": 128,
     "depth": None, "batch_size": 256, "weight_decay": 0.01, "select": "caught", "precision": "fp32",
-    "augment": None, "method_version": "1", "model_version": "1",
+    "augment": None, "method_version": "1", "model_version": "1", "worst_posterior": None, **IDEAL_DESIGN,
 }  # fmt: skip
 
 
@@ -27,6 +28,7 @@ def store_cells(folder, cells, *, skipped=(), config=None, curves=True):
     for overrides in cells:
         cell = {name: overrides.get(name, value) for name, value in _CELL.items()}
         cell["data_hash"] = overrides.get("data_hash", content_key(cell["data"]))
+        cell["needs"] = overrides.get("needs", "true labels" if cell["method"] == "supervised" else "answers")
         cell["key"] = overrides.get("key", content_key(cell))
         planned.append(cell)
         status = overrides.get("status", "ok")

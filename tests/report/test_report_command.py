@@ -10,14 +10,14 @@ from made_up import grid, store_cells
 from PIL import Image
 
 from cllbench.cli import main
-from cllbench.grid.columns import RESULT_COLUMNS
-from cllbench.grid.study import load_study
-from cllbench.report import page
-from cllbench.report.blocks import Figure
+from cllbench.document import page
+from cllbench.document.blocks import FigureBlock
 from cllbench.report.comparison import compare
 from cllbench.report.plotting import style_of
 from cllbench.report.results import results_frame
 from cllbench.report.sections import run_sections
+from cllbench.study.columns import RESULT_COLUMNS
+from cllbench.study.loading import load_study
 
 
 @pytest.fixture
@@ -34,7 +34,10 @@ def figures_of(folder, cells):
     study = load_study([store_cells(folder, cells)], "run")
     sections = run_sections(study, results_frame(study))
     return {
-        block.name: block for section in sections for block in section.blocks if isinstance(block, Figure)
+        block.name: block
+        for section in sections
+        for block in section.blocks
+        if isinstance(block, FigureBlock)
     }
 
 

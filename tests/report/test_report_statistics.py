@@ -5,13 +5,13 @@ import pytest
 from made_up import grid, store_cells
 from scipy import stats
 
-from cllbench.grid.columns import RECIPE
-from cllbench.grid.study import load_study
-from cllbench.report.blocks import Table
+from cllbench.document.blocks import TableBlock
 from cllbench.report.comparison import compare
 from cllbench.report.price import rows_needed
 from cllbench.report.results import results_frame
 from cllbench.report.sections import run_sections
+from cllbench.study.columns import RECIPE
+from cllbench.study.loading import load_study
 
 
 def results_of(folder, cells):
@@ -21,7 +21,9 @@ def results_of(folder, cells):
 def tables_of(folder, cells):
     study = load_study([store_cells(folder, cells)], "run")
     sections = run_sections(study, results_frame(study))
-    return {block.name: block for section in sections for block in section.blocks if isinstance(block, Table)}
+    return {
+        block.name: block for section in sections for block in section.blocks if isinstance(block, TableBlock)
+    }
 
 
 def scored(accuracies, **columns):
@@ -104,8 +106,8 @@ def test_average_ranks_share_ties_and_leave_out_incomplete_points(tmp_path):
 _OTHER = {
     "data": "letter", "data_hash": "f" * 16, "sensitive": "0", "prior": 0.3, "model": "linear",
     "model_version": "2", "K": 4, "L": 2, "n": 77, "phi": "hinge", "method_version": "2", "epochs": 7,
-    "rates": "0.5", "width": 16, "depth": 8, "batch_size": 3, "weight_decay": 0.5, "select": "answers",
-    "precision": "bf16", "augment": True,
+    "rates": [0.5], "width": 16, "depth": 8, "batch_size": 3, "weight_decay": 0.5, "select": "answers",
+    "precision": "bf16", "augment": True, "evasive": 0.1, "careless": 0.1, "spread": 1, "skew": 2.0,
 }  # fmt: skip
 
 

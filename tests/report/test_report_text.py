@@ -19,11 +19,11 @@ from rich.cells import cell_len
 
 from cllbench import text
 from cllbench.cli import main
-from cllbench.report.blocks import Table
-from cllbench.report.markup import latex_text, markdown
+from cllbench.document.blocks import TableBlock
+from cllbench.document.markup import latex_text, markdown
+from cllbench.document.style import column_figure, legend_below, paper_style
+from cllbench.document.terminal import terminal_text
 from cllbench.report.plotting import wrapped
-from cllbench.report.style import column_figure, legend_below, paper_style
-from cllbench.report.terminal import terminal_text
 
 NAMES = ["<b>", "=1+1", "a_$b^{", "猫", '"><script>x</script>', r"\input{x}%#&~", "_a|b*c*", "$a$ [b](c) `d`"]
 CONTROL = "red\x1b[31m\r\n\u202e"
@@ -104,7 +104,7 @@ def test_latex_text(plain, latex):
 
 
 def test_markdown_renders_each_name_literally():
-    table = Table("t", f"On {' '.join(NAMES)}", pd.DataFrame([NAMES], columns=NAMES))
+    table = TableBlock("t", f"On {' '.join(NAMES)}", pd.DataFrame([NAMES], columns=NAMES))
     page = Markup(MarkdownIt().enable(["table", "strikethrough"]).render(markdown(table)))
     assert [piece for piece in page.texts if piece.strip()] == [table.caption, *NAMES, *NAMES]
     assert page.tags == {"p", "table", "thead", "tbody", "tr", "th", "td"}
@@ -126,7 +126,7 @@ def test_a_narrow_terminal_repeats_the_names_and_keeps_wide_characters_aligned()
     cells = pd.DataFrame(
         [["猫猫", *"123456"], ["dog", *"654321"]], columns=["Method", *(c * 8 for c in "abcdef")]
     )
-    lines = terminal_text(Table("t", "Caption.", cells), 40).splitlines()[2:]
+    lines = terminal_text(TableBlock("t", "Caption.", cells), 40).splitlines()[2:]
     assert {cell_len(line) for line in lines if line} == {36}
     assert re.findall(r"\d", "".join(line for line in lines if line.startswith("猫猫"))) == list("123456")
 

@@ -66,7 +66,7 @@ def test_it_learns_the_class_that_no_answer_names(model, shown):
 def test_the_exported_network_is_the_one_that_was_selected(method, monkeypatch):
     chosen, best_trial = [], fitting.best_trial
     monkeypatch.setattr(fitting, "best_trial", lambda trials: chosen.append(best_trial(trials)) or chosen[0])
-    options = fitting.Options(method=method, epochs=3, width=8)
+    options = fitting.FitOptions(method=method, epochs=3, width=8)
     features = X.astype(np.float32)
     predictor = fitting.fit_predictor(features, SURVEY, options, 0).predictor
     rows = fitting.held_out(len(X), 0.2, 0, "validation")[1]

@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import binom
 
 from bench.survey_coverage import World, coverage, delivery
-from cllbench import ConcealedLabels
+from cllbench import ConcealedLabels, Design
 from cllbench.survey.planning import plan
 from cllbench.survey.shares import class_shares
 
@@ -34,7 +34,7 @@ def test_planned_rows_for_the_share_are_enough_and_not_wasteful(K, L, share):
         precise = np.maximum(upper - estimate, estimate - lower) <= 0.1
         return binom.pmf(np.arange(n + 1), n, (1 - share) * L / K)[precise].sum()
 
-    rows = plan(K=K, L=L, share=share, precision=0.1, error=0.2, delta=0.05).rows_for_share
+    rows = plan(Design(K, L), share=share, precision=0.1, error=0.2, delta=0.05).rows_for_share
     assert chance_of_precision(rows) >= 0.95 > chance_of_precision(int(0.85 * rows))
 
 

@@ -8,7 +8,7 @@ from cllbench import ConcealedLabels, conceal
 from cllbench.errors import InputError
 from cllbench.survey.assumptions import broken_assumptions
 from cllbench.survey.classes import Classes
-from cllbench.survey.sheets import Layout, read_sheet
+from cllbench.survey.sheets import SheetLayout, read_sheet
 
 SHEET, TRUTH = filled_sheet(60)
 EXPECTED = conceal(TRUTH, K=3, L=2, seed=0)
@@ -20,7 +20,7 @@ def read(tmp_path):
         text = content if isinstance(content, str) else content.to_csv(index=False)
         (tmp_path / "sheet.csv").write_bytes(text.encode())
         notes = []
-        layout = Layout(**{"classes": ",".join(LABELS)} | layout)
+        layout = SheetLayout(**{"classes": ",".join(LABELS)} | layout)
         return read_sheet(tmp_path / "sheet.csv", layout, notes.append), notes
 
     return read

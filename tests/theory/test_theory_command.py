@@ -8,15 +8,16 @@ import pandas as pd
 import pytest
 
 from cllbench.cli import main
-from cllbench.grid.store import Store
-from cllbench.grid.study import load_study
-from cllbench.report.blocks import Figure
-from cllbench.report.page import report_files
+from cllbench.document.blocks import FigureBlock
+from cllbench.document.page import report_files
 from cllbench.settings import load_settings
+from cllbench.study.loading import load_study
+from cllbench.study.store import Store
 from theory import config, report
 from theory.experiment import Bench
 from theory.names import TERMS
-from theory.report.trained_nets import rank_correlation, trained_rows
+from theory.report.trained_nets import rank_correlation
+from theory.trained import measure_trained
 
 PROMISED = (
     "data class B phi K L n method error_mean error_q95 rademacher rademacher_se rademacher_upper theorem5 "
@@ -80,16 +81,17 @@ def test_every_class_end_to_end_beside_a_run(tmp_path, table, capsys):
         assert {path.suffix for path in out.glob(f"figures/{name}.*")} == {".png", ".pdf"}
     assert "A diagnostic, not a bound" in (out / "report.html").read_text()
 
-    trained = trained_rows(load_study([out], "run"), 0.05)
+    trained = measure_trained(load_study([out], "run"), 0.05).rows
     results = pd.read_csv(out / "results.csv")
     assert trained["gap"].tolist() == pytest.approx(
         (results["test_risk"] - results["train_risk"]).abs().tolist()
     )
 
     script = (
-        "import sys, pathlib, theory.report as r; from cllbench.grid.study import load_study as load; "
+        "import sys, pathlib, theory.report as r; from cllbench.study.loading import load_study as load; "
         "t, run = (load([pathlib.Path(sys.argv[1])], kind) for kind in ('theory', 'run')); "
-        "r.tables(t); r.sections(t, run); sys.exit('torch' in sys.modules)"
+        "from theory.trained import measure_trained; "
+        "r.tables(t); r.sections(t, measure_trained(run, 0.05)); sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script, out], check=False).returncode == 0
 
@@ -189,7 +191,7 @@ def test_merged_studies_that_differ_in_a_setting_get_curves_of_their_own(tmp_pat
         for seed in "01":
             assert theory(tmp_path / seed, *table, "--L", "1", "--n", "1e6", "--seed", seed) == 0
     section = report.sections(load_study([tmp_path / "0", tmp_path / "1"], "theory"), None)[0]
-    first, second = (block.caption for block in section.blocks if isinstance(block, Figure))
+    first, second = (block.caption for block in section.blocks if isinstance(block, FigureBlock))
     assert "seed 0" in first and "seed 1" in second
     assert "figures/bound_vs_gap_linear_square.png" in report_files("", [section])
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from small_problems import check_of, small_bench
 
-from cllbench.grid.study import Study
+from cllbench.study.loading import Study
 from theory import identities, report
 from theory.bounds import Bounds
 from theory.checks import FAILS, HOLDS, UNDECIDED, VACUOUS, chance_of_so_many, evidence, overall, verdict

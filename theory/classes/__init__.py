@@ -4,11 +4,11 @@ from theory.classes.base import Problem
 from theory.classes.linear_logistic import LinearLogistic
 from theory.classes.linear_square import LinearSquare
 from theory.classes.mlp import Mlp
-from theory.classes.table import Table
+from theory.classes.table import LookupTable
 
 
 def problem_type(name: str, phi: str) -> type[Problem] | None:
     """None where the minimiser cannot be found exactly, although the class promises it."""
     if name == "linear":
         return {"square": LinearSquare, "logistic": LinearLogistic}.get(phi)
-    return Table if name == "table" else Mlp
+    return LookupTable if name == "table" else Mlp

@@ -10,7 +10,7 @@ from theory.sampling import Sampler, true_weights
 _TIE = 1e-12
 
 
-class Table(Problem):
+class LookupTable(Problem):
     """A row has three kinds of output, kept along axis 0: its own class, cl, and the rest."""
 
     def solve_population(self) -> np.ndarray:

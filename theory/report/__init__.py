@@ -2,10 +2,11 @@
 
 import pandas as pd
 
-from cllbench.grid.study import Study
-from cllbench.report.blocks import Section
+from cllbench.document.blocks import Section
+from cllbench.study.loading import Study
 from theory.report.frames import Measured, check_rows, rounded, theory_rows
 from theory.report.verdicts import point_verdicts, verdict_rows
+from theory.trained import Trained
 
 
 def tables(study: Study) -> dict[str, pd.DataFrame]:
@@ -18,8 +19,8 @@ def tables(study: Study) -> dict[str, pd.DataFrame]:
     }
 
 
-def sections(study: Study, run: Study | None) -> list[Section]:
+def sections(study: Study, trained: Trained | None) -> list[Section]:
     # Imported here, so that the CSV files are safe before matplotlib loads.
     from theory.report.outline import theory_sections
 
-    return theory_sections(study, run)
+    return theory_sections(study, trained)

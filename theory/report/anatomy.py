@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from cllbench.report.plotting import write_cells
-from cllbench.report.style import COLUMN_WIDTH, column_figure, legend_below, panel_figure
+from cllbench.document.style import COLUMN_WIDTH, column_figure, legend_below, panel_figure, write_cells
 from theory.names import EXACT, GROUPS, TERMS
 from theory.report import marks
 from theory.report.frames import Measured, hardest_design, resolved

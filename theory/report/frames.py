@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cllbench.grid.store import Record
-from cllbench.grid.study import Study
+from cllbench.study.loading import Study
+from cllbench.study.store import Record
 from theory.names import FORMS, METHODS, TERMS
 
 AXES = ("data", "class", "B", "phi", "K", "L", "n")

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.optimize import isotonic_regression
 
-from cllbench.report.style import COLUMN_WIDTH, legend_below, panel_figure, series_style
+from cllbench.document.style import COLUMN_WIDTH, legend_below, panel_figure, series_style
 from theory.names import ESTIMATE, METHODS
 from theory.report import marks
 from theory.report.frames import Measured, hardest_design, resolved

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullLocator
 
-from cllbench.report.formatting import ABSENT
-from cllbench.report.style import figure_text
+from cllbench.document.blocks import ABSENT
+from cllbench.document.style import figure_text
 
 # Bounds are thin lines, what only resembles one is a pale band, and measurements have markers.
 PRINTED = {"color": "black", "linestyle": "-", "linewidth": 1.0}

@@ -3,15 +3,15 @@
 from collections import Counter
 from functools import partial
 
-from cllbench.grid.study import Study
-from cllbench.report.blocks import Figure, Section, Table
-from cllbench.report.formatting import numbered
+from cllbench.document.blocks import FigureBlock, Section, TableBlock, numbered
+from cllbench.study.loading import Study
 from theory.report import anatomy, gap, text_tables
 from theory.report.frames import Measured, hardest_design
 from theory.report.marks import size
 from theory.report.rates import LARGE_N
 from theory.report.trained_nets import trained_section
 from theory.report.verdicts import slack, verdict_rows
+from theory.trained import Trained
 
 _MOST_SETTINGS = 12
 _READING = (
@@ -21,7 +21,7 @@ _READING = (
 )
 
 
-def theory_sections(study: Study, run: Study | None) -> list[Section]:
+def theory_sections(study: Study, trained: Trained | None) -> list[Section]:
     measured, sections = Measured(study), []
     if measured.settings:
         table, summary = text_tables.verdict_tables(verdict_rows(measured.checks))
@@ -29,8 +29,8 @@ def theory_sections(study: Study, run: Study | None) -> list[Section]:
             "The paper's claims", [_READING, table, text_tables.identity_table(measured, 0)], summary
         )
         sections += [_errors(measured), verdicts, _anatomy(measured)]
-    if run:
-        sections.append(trained_section(run, study.records[0]["delta"]))
+    if trained:
+        sections.append(trained_section(trained))
     if len((absent := text_tables.absence_table(study)).cells):
         sections.append(Section("Theory points without a result", [absent]))
     return sections
@@ -43,12 +43,12 @@ def _errors(measured: Measured) -> Section:
     suffixes = _suffixes(measured, settings)
     tables = [text_tables.error_tables(measured, s, f"errors{suffixes[s]}") for s in settings]
     figures = [
-        Figure(
+        FigureBlock(
             f"bound_vs_gap{suffixes[s]}", _gap_caption(measured, s), partial(gap.bound_vs_gap, measured, s)
         )
         for s in settings
     ]
-    blocks: list[str | Table | Figure] = [
+    blocks: list[str | TableBlock | FigureBlock] = [
         "A table is taken as the whole population, so every risk is an exact mean. The estimation error is "
         "the risk of the function that minimises an estimator on a sample, less the least risk in its "
         "class. cl minimises the unbiased risk P + N. cl-released minimises the group means, as the "
@@ -58,7 +58,7 @@ def _errors(measured: Measured) -> Section:
     if (designs := measured.of(0).groupby(["K", "L"]).ngroups) > 1:
         which = "each pair" if designs <= gap.MOST_PANELS else f"{gap.MOST_PANELS} of {designs:,} pairs"
         caption = f"The same for {which} of K and L."
-        blocks.append(Figure("bound_vs_gap_grid", caption, partial(gap.bound_vs_gap_grid, measured, 0)))
+        blocks.append(FigureBlock("bound_vs_gap_grid", caption, partial(gap.bound_vs_gap_grid, measured, 0)))
     blocks += [table for table, _ in tables]
     blocks += [text_tables.exponent_table(measured, measured.leading()), *figures[1:]]
     if len(settings) < len(measured.names):
@@ -81,20 +81,22 @@ def _gap_caption(measured: Measured, setting: int) -> str:
 
 
 def _anatomy(measured: Measured) -> Section:
-    blocks: list[str | Table | Figure] = []
+    blocks: list[str | TableBlock | FigureBlock] = []
     leading = measured.leading()
     suffixes = {s: f"_{measured.settings[s]['class']}" * (s > 0) for s in leading}
     for s in leading:
         caption = "How many times each bound exceeds the 95% quantile of cl's error. A dash has no figure."
-        blocks.append(Figure(f"slack{suffixes[s]}", caption, partial(anatomy.slack, measured, s)))
+        blocks.append(FigureBlock(f"slack{suffixes[s]}", caption, partial(anatomy.slack, measured, s)))
     for s in leading:
         caption = "The six terms of Theorem 5 as printed, under the mean reading, and their total."
-        blocks.append(Figure(f"bound_terms{suffixes[s]}", caption, partial(anatomy.bound_terms, measured, s)))
+        blocks.append(
+            FigureBlock(f"bound_terms{suffixes[s]}", caption, partial(anatomy.bound_terms, measured, s))
+        )
     caption = (
         "The complexity of each class on all n rows, as a mean over outputs, with the fitted slope in "
         "brackets. Below, the estimate as a share of its proved bound, ± two standard errors."
     )
-    blocks.append(Figure("rademacher", caption, partial(anatomy.rademacher, measured)))
+    blocks.append(FigureBlock("rademacher", caption, partial(anatomy.rademacher, measured)))
     for s in leading:
         caption = (
             "Lemma 4 for each group: the 95% quantile of the largest deviation, and the right-hand sides "
@@ -102,7 +104,7 @@ def _anatomy(measured: Measured) -> Section:
             "slack."
         )
         draw = partial(anatomy.lemma4, measured, _tightest(measured, s))
-        blocks.append(Figure(f"lemma4{suffixes[s]}", caption, draw))
+        blocks.append(FigureBlock(f"lemma4{suffixes[s]}", caption, draw))
     return Section("What makes the bounds large", blocks)
 
 

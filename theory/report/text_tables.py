@@ -4,9 +4,8 @@ from collections import Counter
 
 import pandas as pd
 
-from cllbench.grid.study import MISSING, Study
-from cllbench.report.blocks import Table
-from cllbench.report.formatting import ABSENT
+from cllbench.document.blocks import ABSENT, TableBlock
+from cllbench.study.loading import MISSING, Study
 from theory.checks import FAILS, LEVEL
 from theory.names import CLAIMS, ESTIMATE, EXACT
 from theory.report.frames import Measured, resolved
@@ -18,7 +17,7 @@ _MOST_IN_TERMINAL = 32
 _LONGEST_REASON = 300
 
 
-def verdict_tables(verdicts: pd.DataFrame) -> tuple[Table, Table]:
+def verdict_tables(verdicts: pd.DataFrame) -> tuple[TableBlock, TableBlock]:
     """For the page, and in short for the terminal."""
     split = verdicts.duplicated(["claim", "class", "method"], keep=False)
     cells = pd.DataFrame(
@@ -48,11 +47,11 @@ def verdict_tables(verdicts: pd.DataFrame) -> tuple[Table, Table]:
     )
     claimed = (verdicts["claimed"] == "yes").to_numpy()
     bold = frozenset((int(row), 3) for row in verdicts.index[(verdicts["verdict"] == FAILS) & claimed])
-    short = Table("verdicts", f"Verdicts. {slack}", cells[claimed].iloc[:, :5], keys=3)
-    return Table("verdicts", caption, cells, keys=3, bold=bold), short
+    short = TableBlock("verdicts", f"Verdicts. {slack}", cells[claimed].iloc[:, :5], keys=3)
+    return TableBlock("verdicts", caption, cells, keys=3, bold=bold), short
 
 
-def error_tables(measured: Measured, setting: int, name: str) -> tuple[Table, Table]:
+def error_tables(measured: Measured, setting: int, name: str) -> tuple[TableBlock, TableBlock]:
     """For the page, and in short for the terminal."""
     cl, released = (measured.of(setting, method).tail(_MOST_ROWS) for method in ("cl", "cl-released"))
     columns = {
@@ -79,10 +78,10 @@ def error_tables(measured: Measured, setting: int, name: str) -> tuple[Table, Ta
     minor = ["Its 95%\nquantile", "Printed,\nsum", "Rows needed,\n× supervised"]
     short = cells.drop(columns=minor, errors="ignore").tail(_MOST_IN_TERMINAL)
     folded = measured.names[setting] if setting else ""
-    return Table(name, caption, cells, keys=3, folded=folded), Table(name, heading, short, keys=3)
+    return TableBlock(name, caption, cells, keys=3, folded=folded), TableBlock(name, heading, short, keys=3)
 
 
-def exponent_table(measured: Measured, settings: list[int]) -> Table:
+def exponent_table(measured: Measured, settings: list[int]) -> TableBlock:
     rows = []
     for setting in settings:
         cl, released = measured.of(setting), measured.of(setting, "cl-released")
@@ -101,10 +100,10 @@ def exponent_table(measured: Measured, settings: list[int]) -> Table:
         f"Do the bounds move as the error does? Each is fitted as a product of powers of n, K and L, from "
         f"n = {size(LARGE_N)} on where the grid allows. A change of K also changes the population."
     )
-    return Table("exponents", caption, pd.DataFrame(rows), keys=2)
+    return TableBlock("exponents", caption, pd.DataFrame(rows), keys=2)
 
 
-def identity_table(measured: Measured, setting: int) -> Table:
+def identity_table(measured: Measured, setting: int) -> TableBlock:
     cl, released = (measured.of(setting, method).tail(_MOST_ROWS) for method in ("cl", "cl-released"))
 
     def intervals(rows: pd.DataFrame, name: str) -> list[str]:
@@ -124,10 +123,10 @@ def identity_table(measured: Measured, setting: int) -> Table:
         f"{1 - cl['delta'].iloc[0]:g} or more."
     )
     folded = "Lemma 2 and Theorem 3 on one sample of each point"
-    return Table("identities", caption, _keys(cl).assign(**columns), keys=3, folded=folded)
+    return TableBlock("identities", caption, _keys(cl).assign(**columns), keys=3, folded=folded)
 
 
-def absence_table(study: Study) -> Table:
+def absence_table(study: Study) -> TableBlock:
     reasons = Counter(
         ("missing", "not computed yet") if status == MISSING else ("failed", status.removeprefix("failed: "))
         for status in (record["status"] for record in study.records)
@@ -139,7 +138,7 @@ def absence_table(study: Study) -> Table:
         "Grid points without a result. The same command tries the failed and missing ones again, and "
         "theory.csv names them. Skipped points cannot exist."
     )
-    return Table(
+    return TableBlock(
         "theory_absent", caption, pd.DataFrame(rows[:_MOST_ROWS], columns=["State", "Points", "Reason"])
     )
 

@@ -1,55 +1,20 @@
-"""Theorem 5 at the norms that trained models ended with, beside their gap between training and test risk."""
+"""The figure and table of Theorem 5 on trained models, beside their gap between training and test risk."""
 
 import math
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure as Picture
+from matplotlib.figure import Figure
 
-from cllbench.grid.store import Record
-from cllbench.grid.study import Study
-from cllbench.report.blocks import Figure, Section, Table
-from cllbench.report.style import column_figure, figure_text, legend_below, series_style
-from theory.bounds import Bounds, depth_factor, margin_constants
-from theory.names import PHIS
+from cllbench.document.blocks import FigureBlock, Section, TableBlock
+from cllbench.document.style import column_figure, figure_text, legend_below, series_style
 from theory.report import marks
+from theory.trained import Trained
 
-_NEEDED = ("layer_norms", "input_norm_max", "input_norm_rms", "n_answered", "train_risk", "test_risk")
 _MOST_METHODS = 16
 _MOST_DOTS = 5_000
 _MOST_ROWS = 60
 _TITLE = "Theorem 5 on trained nets"
-
-
-def printed_bound(record: Record, delta: float) -> float:
-    """Theorem 5 as printed, under the mean reading, for the class whose norm limits are the model's norms."""
-    *hidden, last = record["layer_norms"]
-    # A hidden layer hands the constant input on to the next bias through one more weight, of 1.
-    product = last * math.prod(math.hypot(norm, 1) for norm in hidden)
-    sizes = np.array([record["n_answered"], record["n"] - record["n_answered"], record["n"]], dtype=float)
-    complexity = (
-        depth_factor(len(hidden) + 1) * product * record["input_norm_rms"] / np.sqrt(sizes.clip(min=1))
-    )
-    constants = margin_constants(record["risk_phi"], product * record["input_norm_max"])
-    return float(
-        Bounds(record["K"], record["K"] / record["L"], *constants, delta).theorem5(complexity, sizes)
-    )
-
-
-def trained_rows(run: Study, delta: float) -> pd.DataFrame:
-    """One row for each model that has a finite bound and a gap."""
-    rows = [
-        {name: record[name] for name in ("data", "model", "method", "risk_phi")}
-        | {"bound": printed_bound(record, delta), "gap": abs(record["test_risk"] - record["train_risk"])}
-        | {"scarcity": record["K"] / (record["L"] * record["n"])}
-        for record in run.records
-        if record["status"] == "ok"
-        and record.get("risk_phi") in PHIS
-        and all(record.get(name) is not None for name in _NEEDED)
-    ]
-    frame = pd.DataFrame(rows, columns=["data", "model", "method", "risk_phi", "bound", "gap", "scarcity"])
-    return frame[frame[["bound", "gap"]].map(lambda value: 0 < value < math.inf).all(axis=1)]
 
 
 def rank_correlation(rows: pd.DataFrame, column: str) -> float:
@@ -59,22 +24,23 @@ def rank_correlation(rows: pd.DataFrame, column: str) -> float:
     return float(rows[column].rank().corr(rows["gap"].rank()))
 
 
-def trained_section(run: Study, delta: float) -> Section:
-    rows = trained_rows(run, delta)
+def trained_section(trained: Trained) -> Section:
+    rows, cells, delta = trained
     if rows.empty:
         return Section(
-            _TITLE, ["No run has a finite bound: it needs a linear or mlp model and no empty group."]
+            _TITLE,
+            ["No run has a finite bound: it needs linear or mlp, the paper's design and no empty group."],
         )
     caption = (
         f"A diagnostic, not a bound: the norms are read after training. Each mark is one selected model. Its "
         f"gap is the distance between P + N on its training rows and the one-vs-rest risk on the test rows. "
         f"Theorem 5 is as printed, under the mean reading, at δ = {delta:g}. {len(rows):,} of "
-        f"{len(run.records):,} cells have both. The legend gives each method's rank correlation."
+        f"{cells:,} cells have both. The legend gives each method's rank correlation."
     )
-    return Section(_TITLE, [Figure("trained_nets", caption, lambda: _picture(rows)), _table(rows)])
+    return Section(_TITLE, [FigureBlock("trained_nets", caption, lambda: _picture(rows)), _table(rows)])
 
 
-def _table(rows: pd.DataFrame) -> Table:
+def _table(rows: pd.DataFrame) -> TableBlock:
     alike = list(rows.groupby(["data", "model", "method", "risk_phi"], sort=False))[:_MOST_ROWS]
     cells = [
         {
@@ -90,10 +56,10 @@ def _table(rows: pd.DataFrame) -> Table:
         "Does the bound order the runs as their gaps do? Spearman's correlation across K, L, n and seeds. "
         "K/(L·n) needs no norms, so it is the figure to beat."
     )
-    return Table("trained_nets", caption, pd.DataFrame(cells), keys=4)
+    return TableBlock("trained_nets", caption, pd.DataFrame(cells), keys=4)
 
 
-def _picture(rows: pd.DataFrame) -> Picture:
+def _picture(rows: pd.DataFrame) -> Figure:
     figure, axes = column_figure(2.7)
     axes.set(
         xscale="log", yscale="log", xlabel="Theorem 5 at the trained norms", ylabel="|test − training| risk"

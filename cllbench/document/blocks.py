@@ -9,11 +9,12 @@ import pandas as pd
 
 from cllbench.messages import one_line
 
+ABSENT = "–"
 _FIGURE = re.compile(r"[≤≥<>+−-]? ?\d[\d\W]*(e[+−-]?\d+|of \d+)?[\d\W]*")
 
 
 @dataclass(frozen=True)
-class Table:
+class TableBlock:
     """Shown on the page, and written to tables/NAME.md and tables/NAME.tex. Cells are formatted strings."""
 
     name: str
@@ -41,7 +42,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Figure:
+class FigureBlock:
     """Shown on the page, and written to figures/NAME.png and figures/NAME.pdf."""
 
     name: str
@@ -54,8 +55,13 @@ class Section:
     """A heading and what stands under it; a string is a paragraph."""
 
     title: str
-    blocks: list[str | Table | Figure] = field(default_factory=list)
+    blocks: list[str | TableBlock | FigureBlock] = field(default_factory=list)
     # Shown in the terminal too.
-    summary: Table | None = None
+    summary: TableBlock | None = None
     # For look-up, and so placed after every other section.
     appendix: bool = False
+
+
+def numbered(name: str, index: int) -> str:
+    """`name`, `name_2`, `name_3` and so on."""
+    return f"{name}_{index + 1}" if index else name

@@ -9,10 +9,10 @@ from typing import cast
 import jinja2
 from PIL import Image
 
+from cllbench.document.blocks import FigureBlock, Section, TableBlock
+from cllbench.document.markup import latex, latex_document, markdown
+from cllbench.document.style import paper_style
 from cllbench.messages import one_line, say
-from cllbench.report.blocks import Figure, Section, Table
-from cllbench.report.markup import latex, latex_document, markdown
-from cllbench.report.style import paper_style
 
 PAGE = "report.html"
 _SCREEN_DPI = 132  # a figure of a paper's full width fills the page's column
@@ -32,13 +32,13 @@ class _Picture:
 def report_files(title: str, sections: Sequence[Section]) -> dict[str, str | bytes]:
     """Each file's path inside the output folder, and its content."""
     blocks = [block for section in sections for block in section.blocks]
-    tables = [block for block in blocks if isinstance(block, Table)]
+    tables = [block for block in blocks if isinstance(block, TableBlock)]
     files: dict[str, str | bytes] = {"tables/all.tex": latex_document(tables)}
     for table in tables:
         files |= {f"tables/{table.name}.md": markdown(table), f"tables/{table.name}.tex": latex(table)}
 
     pictures, undrawn = {}, {}
-    for figure in (block for block in blocks if isinstance(block, Figure)):
+    for figure in (block for block in blocks if isinstance(block, FigureBlock)):
         try:
             pictures[figure.name] = picture = _picture(figure)
         except Exception as error:  # one figure must not cost a long study its whole report
@@ -48,7 +48,7 @@ def report_files(title: str, sections: Sequence[Section]) -> dict[str, str | byt
             files |= {f"figures/{figure.name}.png": picture.png, f"figures/{figure.name}.pdf": picture.pdf}
 
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("cllbench.report", ""),
+        loader=jinja2.PackageLoader("cllbench.document", ""),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -59,7 +59,7 @@ def report_files(title: str, sections: Sequence[Section]) -> dict[str, str | byt
     return files | {PAGE: page.render(title=title, sections=sections, pictures=pictures, undrawn=undrawn)}
 
 
-def _picture(block: Figure) -> _Picture:
+def _picture(block: FigureBlock) -> _Picture:
     raw, png, pdf = io.BytesIO(), io.BytesIO(), io.BytesIO()
     with paper_style():
         figure = block.draw()

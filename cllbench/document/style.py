@@ -8,6 +8,7 @@ from typing import Any
 
 import matplotlib as mpl
 import matplotlib.style
+import numpy as np
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -144,3 +145,14 @@ def figure_text(text: object) -> str:
 def _glyphs() -> frozenset[int]:
     path = f"{mpl.get_data_path()}/fonts/ttf/DejaVuSans.ttf"
     return frozenset(font_manager.get_font(path).get_charmap())
+
+
+def write_cells(axes: Axes, shades: np.ndarray, texts: np.ndarray, size: float = 6.5) -> None:
+    """Text on a heat map whose `shades` run from 0, light, to 1, dark."""
+    for (row, column), text in np.ndenumerate(texts):
+        if text:
+            colour = "white" if shades[row, column] > 0.6 else "black"
+            axes.text(column, row, text, ha="center", va="center", size=size, color=colour, in_layout=False)
+    axes.grid(False)
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)

@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 
+from cllbench.document.blocks import TableBlock
 from cllbench.messages import one_line
-from cllbench.report.blocks import Table
 
 _GREEK = (
     "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau varphi "
@@ -41,7 +41,7 @@ _DOCUMENT = r"""\documentclass{article}
 """
 
 
-def markdown(table: Table) -> str:
+def markdown(table: TableBlock) -> str:
     lines = [
         [_markdown_text(" ".join(heading)) for heading in table.headings()],
         ["--:" if numeric else ":--" for numeric in table.numeric()],
@@ -51,7 +51,7 @@ def markdown(table: Table) -> str:
     return f"{_markdown_text(one_line(table.caption))}\n\n{rows}"
 
 
-def latex(table: Table) -> str:
+def latex(table: TableBlock) -> str:
     """A `table` environment that needs only booktabs. With graphicx, a wide one shrinks to the line."""
     alignments = ["r" if numeric else "l" for numeric in table.numeric()]
     headings = map(_latex_heading, table.headings(), alignments)
@@ -74,7 +74,7 @@ def latex(table: Table) -> str:
     return "\n".join(lines) + "\n"
 
 
-def latex_document(tables: Sequence[Table]) -> str:
+def latex_document(tables: Sequence[TableBlock]) -> str:
     return _DOCUMENT % "\\clearpage\n".join(map(latex, tables))
 
 
@@ -113,7 +113,7 @@ def _markdown_text(text: str) -> str:
     return re.sub(r"[\\`*_{}\[\]<>|$&~#]", r"\\\g<0>", text)
 
 
-def _body(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:
+def _body(table: TableBlock, escape: Callable[[str], str], bold: str) -> list[list[str]]:
     return [
         [(bold if (i, j) in table.bold else "{}").format(escape(cell)) for j, cell in enumerate(row)]
         for i, row in enumerate(table.rows())

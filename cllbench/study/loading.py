@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cllbench.grid.store import Plan, Record, Store
+from cllbench.errors import InputError
+from cllbench.study.store import CLIENTS, Client, Plan, Record, Store
 
 MISSING = "missing"
 
@@ -27,9 +28,12 @@ class Study:
         return done, len(statuses) - done - missing, missing
 
 
-def load_study(folders: Sequence[Path], kind: str) -> Study | None:
-    """The folders' `run` or `theory` cells, each once; None if no folder holds that kind."""
-    plans = {store: plan for store in (Store(folder, kind) for folder in folders) if (plan := store.plan())}
+Studies = dict[Client, Study]
+
+
+def load_study(folders: Sequence[Path], client: Client) -> Study | None:
+    """The folders' `run` or `theory` cells, each once; None if no folder holds any."""
+    plans = {store: plan for store in (Store(folder, client) for folder in folders) if (plan := store.plan())}
     # The plan has the last word on names: the same content may have been stored under another file name.
     cells = {cell["key"]: cell for plan in plans.values() for cell in plan.cells}
     stored: dict[str, Record] = {}
@@ -40,3 +44,16 @@ def load_study(folders: Sequence[Path], kind: str) -> Study | None:
     records = [stored.get(key) or cell | {"status": MISSING} for key, cell in cells.items()]
     headers = [replace(plan, cells=[]) for plan in plans.values()]
     return Study(records, headers, list(plans)) if plans else None
+
+
+def load_studies(folders: Sequence[Path]) -> Studies:
+    """Each client's study. Every folder must hold one."""
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder" if folder.exists() else f"no such folder: {folder}")
+    studies = {client: study for client in CLIENTS if (study := load_study(folders, client))}
+    found = {store.folder for study in studies.values() for store in study.stores}
+    for folder in folders:
+        if folder not in found:
+            raise InputError(f"{folder} holds no results: give the --out of cllbench run or cllbench theory")
+    return studies

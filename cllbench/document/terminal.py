@@ -4,13 +4,13 @@ import textwrap
 
 from rich.cells import cell_len
 
+from cllbench.document.blocks import TableBlock
 from cllbench.messages import one_line
-from cllbench.report.blocks import Table
 
 _GAP = "  "
 
 
-def terminal_text(table: Table, width: int) -> str:
+def terminal_text(table: TableBlock, width: int) -> str:
     """The caption, then the table in as many blocks of columns as `width` needs. A star stands for bold."""
     headings, rows = table.headings(), table.rows()
     depth = max(map(len, headings))

@@ -1,7 +1,7 @@
 """The result store: DIR/store, a folder of shards that are each written once, whole.
 
 A record is a flat JSON object with at least `key` (a hash of everything that affects it) and `status`.
-A plan says which cells the last command of a kind asked for. See docs/formats.md.
+A plan says which cells a client's last command asked for. See docs/formats.md.
 """
 
 import hashlib
@@ -13,18 +13,22 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 from filelock import FileLock, Timeout
 
 from cllbench.errors import InputError
 from cllbench.files import PARTIAL_SUFFIX, write_atomically
 from cllbench.messages import say
+from cllbench.study.migrations import run_cell_of_format_1
 
-FORMAT = 1
+FORMAT = 2
 _LONGEST_HEADER = 4096
 
 Record = dict[str, Any]
+# The commands that keep records here. Each has shards and a plan of its own.
+Client = Literal["run", "theory"]
+CLIENTS: tuple[Client, ...] = get_args(Client)
 
 
 @dataclass(frozen=True)
@@ -42,13 +46,13 @@ class _DamagedError(Exception):
 
 
 class Store:
-    """The records of one kind of command, `run` or `theory`, in an output folder."""
+    """The records of one client in an output folder."""
 
-    def __init__(self, folder: Path, kind: str) -> None:
-        self.folder, self.kind = folder, kind
+    def __init__(self, folder: Path, client: Client) -> None:
+        self.folder, self.client = folder, client
         self.root = folder / "store"
         self.checkpoints = self.root / "checkpoints"
-        self._plan_path = self.root / f"{kind}.plan"
+        self._plan_path = self.root / f"{client}.plan"
         self._shard_of: dict[str, Path] = {}
         self._writing = False
 
@@ -77,7 +81,7 @@ class Store:
         """Store records as one shard. Their `curves`, if any, go where `records` need not parse them."""
         curves = {record["key"]: record["curves"] for record in records if "curves" in record}
         flat = [{name: value for name, value in record.items() if name != "curves"} for record in records]
-        self._write(self.root / f"{self.kind}-{time.time_ns()}-{flat[0]['key'][:8]}.jsonl", flat, curves)
+        self._write(self.root / f"{self.client}-{time.time_ns()}-{flat[0]['key'][:8]}.jsonl", flat, curves)
 
     def records(self, cells: Mapping[str, Record] | None = None) -> dict[str, Record]:
         """Each key's first record with status `ok`, or else its latest.
@@ -132,8 +136,7 @@ class Store:
         return sorted(p for p in paths if p.is_file() and p.name != "lock" and p.suffix != PARTIAL_SUFFIX)
 
     def _shards(self) -> list[Path]:
-        other = "theory" if self.kind == "run" else "run"
-        elsewhere = (f"{other}-", f"{other}.plan", self._plan_path.name)
+        elsewhere = (*(f"{c}.plan" for c in CLIENTS), *(f"{c}-" for c in CLIENTS if c != self.client))
         return [path for path in self._files() if not path.name.startswith(elsewhere)]
 
     def _refuse_newer(self) -> None:
@@ -161,10 +164,14 @@ class Store:
         except _DamagedError as error:
             self.set_aside(path, str(error))
             return None
-        return json.loads(next(islice(io.BytesIO(body), line, None)))
+        content = json.loads(next(islice(io.BytesIO(body), line, None)))
+        if (header["format"], self.client, line) == (1, "run", 0):
+            cells = content["cells"] if path == self._plan_path else content
+            cells[:] = map(run_cell_of_format_1, cells)
+        return content
 
     def _holds(self, path: Path) -> str:
-        return f"cllbench {self.kind} {'plan' if path == self._plan_path else 'records'}"
+        return f"cllbench {self.client} {'plan' if path == self._plan_path else 'records'}"
 
     @staticmethod
     def _header(path: Path, line: bytes) -> dict[str, Any]:
@@ -175,7 +182,7 @@ class Store:
             raise _DamagedError("it is truncated, or not a cllbench file") from None
         if newer:
             raise InputError(
-                f"{path} has format {header['format']}, but this cllbench reads format {FORMAT}: "
+                f"{path} has format {header['format']}, but this cllbench reads up to {FORMAT}: "
                 "upgrade cllbench"
             )
         return dict(header)

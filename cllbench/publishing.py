@@ -1,0 +1,82 @@
+"""Assembling the report on the studies in one or more folders."""
+
+import gc
+import json
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from cllbench.document.folder import ReportFolder
+from cllbench.errors import InputError
+from cllbench.messages import say, show
+from cllbench.report.results import results_frame
+from cllbench.study.loading import Studies, load_studies
+from cllbench.text import csv_text
+
+_TABLES = ("results.csv", "theory.csv", "theory_checks.csv", "verdicts.csv")
+_MOST_NAMES = 6
+
+
+def output_folder(out: str, data: Sequence[str]) -> Path:
+    """`--out`, checked not to put the report in the place of the data."""
+    folder = Path(out).expanduser()
+    for spec in data:
+        if Path(spec).expanduser().resolve() in [(folder / name).resolve() for name in _TABLES]:
+            raise InputError(f"the report would replace the data file {spec}: choose another --out")
+    return folder
+
+
+def publish(folders: Sequence[Path], out: Path) -> None:
+    """Write the report on the folders' studies into `out`, print its summary, and say where it is."""
+    thresholds = gc.get_threshold()
+    # At the usual threshold, walking a large study's records again and again takes a sixth of the time.
+    gc.set_threshold(100_000)
+    try:
+        # Arrow's strings refuse a file name that is not valid UTF-8.
+        with pd.option_context("mode.string_storage", "python"):
+            _publish(load_studies(folders), out)
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+def _publish(studies: Studies, out: Path) -> None:
+    run, experiment = studies.get("run"), studies.get("theory")
+    folder = ReportFolder(out)
+    # The CSV files come first, before matplotlib even loads: they are what a long study must not lose.
+    if run:
+        results = results_frame(run)
+        folder.write({"results.csv": csv_text(results.drop(columns="key"))})
+    if experiment:
+        import theory.report
+
+        folder.write({name: csv_text(frame) for name, frame in theory.report.tables(experiment).items()})
+
+    from cllbench.document.page import PAGE, report_files
+    from cllbench.document.terminal import terminal_text
+    from cllbench.report.origin import origin, origin_section
+    from cllbench.report.sections import run_sections
+
+    facts = origin(studies)
+    sections = run_sections(run, results) if run else []
+    if experiment:
+        from theory.trained import measure_trained
+
+        trained = measure_trained(run, experiment.records[0]["delta"]) if run else None
+        sections += theory.report.sections(experiment, trained)
+    sections = sorted([*sections, origin_section(facts)], key=lambda section: section.appendix)
+    provenance = json.dumps(facts, indent=2, ensure_ascii=False) + "\n"
+    folder.write({"provenance.json": provenance} | report_files(_title(studies), sections))
+    folder.remove_stale()
+
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 80
+    show("\n".join(terminal_text(section.summary, width) for section in sections if section.summary))
+    say(f"report: {out / PAGE}")
+
+
+def _title(studies: Studies) -> str:
+    names = list({str(record.get("data")): None for study in studies.values() for record in study.records})
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    return f"Results on {', '.join(names[:_MOST_NAMES])}{more}"

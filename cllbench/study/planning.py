@@ -1,0 +1,74 @@
+"""Planning a grid of any kind: its cells, the points that cannot exist, and what the store still lacks."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cllbench.data.sources import Source
+from cllbench.design import Design
+from cllbench.errors import InputError
+from cllbench.messages import say_reasons
+from cllbench.settings import Settings
+from cllbench.study.columns import IDEAL_DESIGN
+from cllbench.study.provenance import provenance
+from cllbench.study.store import Plan, Record, Store
+
+_MOST_REASONS = 3
+
+
+@dataclass
+class Planner:
+    settings: Settings
+    # Each grid point that cannot exist, with a `reason`.
+    skipped: list[Record] = field(default_factory=list)
+    _cells: dict[str, Record] = field(default_factory=dict)
+
+    @property
+    def cells(self) -> list[Record]:
+        return list(self._cells.values())
+
+    def add(self, key: str, cell: Record) -> None:
+        """Cells with one key have one content, so only the first counts."""
+        self._cells.setdefault(key, {"key": key, **cell})
+
+    def skip(self, point: Record, reason: str) -> None:
+        self.skipped.append(point | {"reason": reason})
+
+    def finish(self) -> None:
+        """Refuse a grid with no cell, and otherwise say what was skipped."""
+        reasons = [point["reason"] for point in self.skipped]
+        if not self._cells:
+            listed = "; ".join(list(dict.fromkeys(reasons))[:_MOST_REASONS])
+            raise InputError(f"no grid point can exist: {listed}")
+        say_reasons("skipped", reasons, "grid point")
+
+    def missing(self, finished: set[str]) -> list[Record]:
+        return [cell for key, cell in self._cells.items() if key not in finished]
+
+    def save(self, store: Store, hardware: str | None) -> None:
+        """`hardware` is None if nothing is left to compute; the earlier command then keeps the credit."""
+        earlier = store.plan()
+        made_with = earlier.provenance if earlier and not hardware else provenance(hardware or "unknown")
+        config = self.settings.model_dump(mode="json", by_alias=True, exclude={"out", "scheduler"})
+        for axis in ("K", "n"):
+            config[axis] = [value or "all" for value in config[axis]]
+        # Only the files' names: a store is for sharing, and the data's hash identifies it.
+        for key in ("data", "plugin"):
+            config[key] = config[key] and [Path(spec).name or spec for spec in config[key]]
+        store.save_plan(Plan(config, made_with, self.cells, self.skipped))
+
+
+def class_counts(asked: tuple[int | None, ...], source: Source) -> list[int]:
+    """The values of K, in order. None stands for all of the source's classes."""
+    return sorted({K or source.all_K for K in asked})
+
+
+def obstacle(point: Record, source: Source) -> str | None:
+    """Why a point's K, or its design if it has an L, cannot exist."""
+    if point["K"] > source.most_K:
+        return f"K = {point['K']}, but {source.name} has only {source.most_K} insensitive classes"
+    if "L" in point:
+        try:
+            Design.of_cell(IDEAL_DESIGN | point)
+        except InputError as error:
+            return str(error)
+    return None

@@ -1,0 +1,48 @@
+"""Reading and writing the survey's tables, so that text stays text and no input is overwritten."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from cllbench.data.tables import Table, read_table
+from cllbench.errors import InputError
+from cllbench.files import write_atomically
+from cllbench.text import csv_text, unguarded
+
+
+def read_unguarded(path: Path, expected: Iterable[str]) -> Table:
+    return _without_guards(read_table(path, expected))
+
+
+def _without_guards(table: Table) -> Table:
+    """Take off the apostrophes that keep a spreadsheet from reading our text as formulas."""
+    frame = table.frame.rename(columns=unguarded)
+    if frame.columns.has_duplicates:
+        raise InputError(
+            f"{table.source}: two columns are called {frame.columns[frame.columns.duplicated()][0]!r}"
+        )
+    for name, column in frame.items():
+        if isinstance(column.dtype, pd.StringDtype) and column.str.startswith("'").any():
+            frame[name] = column.map(unguarded, na_action="ignore").astype(column.dtype)
+    return replace(table, frame=frame)
+
+
+def check_output(out: Path, *inputs: Path | None, sheet: bool = True) -> None:
+    if out.is_dir():
+        raise InputError(f"--out {out} is a folder; name a file")
+    target = out.resolve()  # `new/../input.csv` does not exist until its folder is made
+    for path in inputs:
+        if path is None or not path.exists() or not target.exists():
+            continue
+        if target.samefile(path) or path.resolve() in target.parents:
+            raise InputError(f"--out {out} would overwrite the input {path}; name another file")
+    if sheet and out.suffix.lower() not in ("", ".csv", ".txt"):
+        raise InputError(f"--out {out}: sheets are written as CSV, so name a .csv file")
+
+
+def write_sheet(path: Path, frame: pd.DataFrame) -> None:
+    text = csv_text(frame)
+    # Excel reads a file as UTF-8 only if it starts with a byte-order mark.
+    write_atomically(path, text.encode("ascii" if text.isascii() else "utf-8-sig"))
