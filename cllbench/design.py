@@ -138,13 +138,15 @@ class Design:
 
     @property
     def L(self) -> float:
-        total = sum(size * count for size, count in self._size_counts)
-        rows = sum(count for _, count in self._size_counts)
-        if total % rows == 0:
-            return total // rows
-        mean = MeanSize(total / rows)
+        if self._mean_size.is_integer():
+            return int(self._mean_size)
+        mean = MeanSize(self._mean_size)
         mean.counts = self._size_counts
         return mean
+
+    @property
+    def _mean_size(self) -> float:
+        return sum(size * count for size, count in self._size_counts) / sum(c for _, c in self._size_counts)
 
     @property
     def chances(self) -> np.ndarray:
@@ -161,12 +163,12 @@ class Design:
     @property
     def shown_share(self) -> float:
         """L/K: the mean chance of a label."""
-        return self.L / self.K
+        return self._mean_size / self.K
 
     @property
     def rho(self) -> float:
         """The paper's ρ = K/L, for the formulas that have no general form."""
-        return self.K / self.L
+        return self.K / self._mean_size
 
     # Simulation.
 
@@ -309,7 +311,9 @@ class Design:
         guess = self.careless / (sizes + 1) / self._earnest
         named = 1 / self._earnest - guess
         as_harmless = inverse[0] * np.array([1 - named, 1 + guess])
-        as_sensitive = [-guess * inverse.cumsum()[sizes - 1], inverse[0] * named]
+        # Least after "none" to the rarest labels; greatest where the rarest is named among the commonest.
+        commonest = np.append(0, inverse[::-1].cumsum())[sizes - 1]
+        as_sensitive = [-guess * inverse.cumsum()[sizes - 1], inverse[0] * named - guess * commonest]
         return float(min(0, np.min([as_harmless, as_sensitive]))), float(np.max([as_harmless, as_sensitive]))
 
     def largest_error_variance(self, error: float) -> float:

@@ -17,7 +17,8 @@ def smoothed(outputs, batch):
     """The likelihood, with a penalty on confident predictions."""
     log_p = outputs.log_softmax(1)
     entropy = -(log_p.exp() * log_p).sum(1).mean()
-    return cllbench.likelihood_loss(outputs, batch.answers, batch.shown) - 0.01 * entropy
+    likelihood = cllbench.likelihood_loss(outputs, batch.answers, batch.shown, design=batch.design)
+    return likelihood - 0.01 * entropy
 
 
 @cllbench.register_model("deep")

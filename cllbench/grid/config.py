@@ -64,7 +64,7 @@ class RunConfig(Settings):
     K: Listed[CountOrAll] = (None,)
     L: Listed[Count] = (1,)
     spread: Listed[Annotated[Whole, Field(ge=0)]] = (0,)
-    skew: Listed[Annotated[Number, Field(gt=0)]] = (1.0,)
+    skew: Listed[Annotated[Number, Field(ge=1 / limits.SKEW, le=limits.SKEW)]] = (1.0,)
     evasive: Listed[Rate] = (0.0,)
     careless: Listed[Rate] = (0.0,)
     told: Listed[Annotated[str, BeforeValidator(_yes_or_no)]] = ("yes",)

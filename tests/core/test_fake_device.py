@@ -15,6 +15,9 @@ from cllbench.training.trainer import Training
 
 K, ROWS, SHAPE = 3, 24, (3, 8, 8)
 LABELS = conceal(np.arange(ROWS) % (K + 1), K=K, L=2, seed=0)
+ERRING = conceal(
+    np.arange(ROWS) % (K + 1), K=K, L=1, chances=[0.2, 0.3, 0.5], evasive=0.1, careless=0.1, seed=0
+)
 
 
 def fake_mode():
@@ -44,6 +47,7 @@ def fake_epoch(model, members, **recipe):
 @pytest.mark.parametrize("model", MODELS)
 def test_every_method_and_model_stays_on_the_device(model):
     shared = [m.member(LABELS, phi) for m in METHODS.values() if not m.alone for phi in m.losses]
+    shared += [m.member(ERRING) for m in METHODS.values() if not m.alone]
     fake_epoch(model, shared, augment=True)
     for method in METHODS.values():
         if method.alone:
@@ -67,13 +71,16 @@ def test_a_planted_fault_is_caught(fault, error, text, monkeypatch):
 
 
 @pytest.mark.parametrize("phi", ["square", "logistic", "hinge", "sigmoid", "likelihood"])
-def test_the_public_losses_stay_on_the_device(phi):
+@pytest.mark.parametrize("design", [LABELS.design, ERRING.design], ids=str)
+def test_the_public_losses_stay_on_the_device(phi, design):
     with fake_mode():
         outputs = torch.empty(ROWS, K + 1, device="meta", requires_grad=True)
         answers = torch.empty(ROWS, dtype=torch.int64, device="meta")
         if phi == "likelihood":
-            loss = likelihood_loss(outputs, answers, torch.empty(ROWS, K, dtype=torch.bool, device="meta"))
+            loss = likelihood_loss(
+                outputs, answers, torch.empty(ROWS, K, dtype=torch.bool, device="meta"), design=design
+            )
         else:
-            loss = concealed_risk(outputs, answers, L=1, phi=phi, correction="abs")
+            loss = concealed_risk(outputs, answers, design=design, phi=phi, correction="abs")
         loss.backward()
     assert (outputs.grad.device.type, outputs.grad.shape) == ("meta", outputs.shape)

@@ -18,6 +18,7 @@ from cllbench.training.trainer import Training
 from tests.grid.running import HELD, held_worker, rows, start, stored_keys
 
 FORMAT_1 = Path(__file__).with_name("format-1")
+CHECKPOINT_1 = Path(__file__).with_name("checkpoint-1")
 OFTEN = "import cllbench.training.checkpoint as c; c.SECONDS_BETWEEN = 0.02"
 
 
@@ -161,3 +162,55 @@ def test_a_store_of_format_1_opens_whole(tmp_path):
         len(curves["objective"]) for curves in study.curves([r["key"] for r in study.records]).values()
     ] == [3] * 4
     assert load_study([folder], "theory").counts() == (1, 0, 0)
+
+
+def test_running_into_a_store_of_format_1_finds_nothing_to_do(tmp_path, capsys):
+    folder = shutil.copytree(FORMAT_1, tmp_path / "old")
+    flags = [
+        "--K",
+        "2",
+        "--n",
+        "50",
+        "--method",
+        "cl-abs,likelihood",
+        "--seeds",
+        "2",
+        "--epochs",
+        "3",
+        "--width",
+        "8",
+        "--out",
+    ]
+    assert main(["run", *flags, str(folder)]) == 0
+    assert "nothing to do" in capsys.readouterr().err
+    for old, new in zip(rows(FORMAT_1), rows(folder), strict=True):
+        assert old.items() <= new.items()
+        assert [new[axis] for axis in ("evasive", "careless", "told", "spread", "skew")] == [
+            "0",
+            "0",
+            "yes",
+            "0",
+            "1",
+        ]
+    config = load_study([folder], "theory").plans[0].config
+    flags = [word for name in ("K", "L", "n") for word in (f"--{name}", str(config[name][0]))]
+    assert main(["theory", *flags, "--repeats", str(config["repeats"]), "--out", str(folder)]) == 0
+    assert "1 of 1 grid points are already stored" in capsys.readouterr().err
+
+
+def test_checkpoints_of_format_1_are_resumed(run, monkeypatch):
+    def step(training, *arguments):
+        steps.append(training.steps_done)
+        real_step(training, *arguments)
+
+    steps, real_step = [], Training._step
+    monkeypatch.setattr(Training, "_step", step)
+    expected = rows(shutil.copytree(CHECKPOINT_1, "old"))
+    flags = {"K": 2, "L": 1, "n": 50, "seeds": 1, "epochs": 4, "width": 4, "batch_size": 20}
+    assert (
+        run(method=",".join(row["method"] for row in expected), plugin="old/remember.py", out="old", **flags)
+        == 0
+    )
+    assert steps == [7, 8, 9, 10, 11] * 3
+    for old, new in zip(expected, rows("old"), strict=True):
+        assert float(new["test_risk"]) == pytest.approx(float(old["test_risk"]), rel=1e-4)

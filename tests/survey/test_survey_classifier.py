@@ -12,7 +12,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from survey_samples import LABELS, NAMES, SENSITIVE, people
 
 import cllbench
-from cllbench import ConcealedLabelClassifier, certify, conceal
+from cllbench import ConcealedLabelClassifier, Design, certify, conceal
 from cllbench.methods.registry import METHODS
 from cllbench.survey import fitting
 
@@ -153,12 +153,32 @@ def test_a_grid_search_over_a_pipeline_gives_each_fold_its_shown_sets(routing):
         ({"method": "likelihood"}, [SURVEY.answers], "needs the shown sets"),
         ({"method": "cl", "phi": "sqare"}, [SURVEY.answers], "Did you mean 'square'"),
         ({"K": ["a", "none", "c"]}, [SURVEY.answers], "the class 'none'"),
+        ({"design": Design(3, 2, careless=0.1)}, [SURVEY], "has Design.*careless=0.1.*but was given"),
+        ({"design": Design(4, 2)}, [SURVEY.answers], "K is 3 here"),
+        ({"design": Design(3, 1)}, [SURVEY.answers], "L is 2 here"),
         ({"lr": -1}, [SURVEY.answers], "lr must be"),
     ],
 )
 def test_bad_input_raises_a_value_error(options, arguments, message):
     with pytest.raises(ValueError, match=message):
         quick(**options).fit(X, *arguments)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("sets", [{"L": [1, 2]}, {"L": 1, "chances": [0.2, 0.3, 0.5]}], ids=str)
+def test_a_general_design_may_be_stated_or_come_with_the_labels(sets):
+    frame, y = people(4000)
+    labels = conceal(y, K=3, evasive=0.2, careless=0.2, seed=0, **sets)
+    options = {"epochs": 20, "lr": 0.03, "model": "linear", "method": "likelihood"}
+    stated = clone(ConcealedLabelClassifier(design=labels.design, **options)).fit(
+        frame, labels.answers, labels.shown
+    )
+    brought = ConcealedLabelClassifier(3, sets["L"], **options).fit(frame, labels)
+    np.testing.assert_array_equal(stated.predict_proba(NEW), brought.predict_proba(NEW))
+    assert np.mean(stated.predict(NEW) == NEW_Y) > 0.93
+    estimate = brought.score(frame, labels.answers, labels.shown)
+    assert estimate == pytest.approx(1 - certify(brought.predict(frame), labels).error, abs=0.02)
+    assert estimate == pytest.approx(np.mean(brought.predict(frame) == y), abs=0.06)
 
 
 def test_the_modules_are_the_functions():
