@@ -15,9 +15,9 @@ from scipy.special import stdtrit
 from sklearn.datasets import load_digits, make_friedman1
 from torch import Tensor
 
-from cllbench import Design, conceal, register_dataset
+from cllbench import conceal, register_dataset
 from cllbench.methods.diffusion import Diffusion, DiffusionOptions
-from cllbench.methods.objective import Batch, Loss, Member, Rows, Step
+from cllbench.methods.objective import Batch, Context, Loss, Member
 from cllbench.methods.registry import METHODS
 from cllbench.methods.softmax import CROSS_ENTROPY
 
@@ -34,18 +34,19 @@ GIVEN_NOISE = ("likelihood", "cl-abs", "supervised")
 class NoiseAlone(Diffusion):
     """Another method's loss on the inputs of `cllbench`."""
 
-    def __init__(self, members: Sequence[Member], rows: Rows) -> None:
-        (member,) = members
-        loss, labels = member.loss.options, member.labels
-        # The graph needs no label, and the beliefs go unused, so any valid labels serve.
-        unused = conceal(labels.answers, K=labels.K, L=labels.K, seed=0)
-        super().__init__([Member(Loss(Diffusion, DiffusionOptions(steps=0)), unused)], rows)
-        # As at L = 1, since `supervised` has L = K and would get none.
-        self.noise = self.options.noise * (1 - Design(labels.K, 1).shown_share)
-        self.other = loss.objective([Member(loss, labels)], rows)
+    def __init__(self, members: Sequence[Member], context: Context) -> None:
+        # The graph needs no label, and the beliefs go unused, so any valid labels serve. The noise is as at
+        # L = 1, since `supervised` has L = K and would get none.
+        own = Loss(Diffusion, DiffusionOptions(steps=0))
+        unused = [conceal(member.labels.answers, K=member.labels.K, L=1, seed=0) for member in members]
+        super().__init__(
+            [replace(m, loss=own, labels=u) for m, u in zip(members, unused, strict=True)], context
+        )
+        others = [replace(member, loss=member.loss.options) for member in members]
+        self.other = others[0].loss.objective(others, context)
 
-    def step(self, outputs: Tensor, batch: Batch) -> Step:
-        return self.other.step(outputs, batch)
+    def step(self, outputs: Tensor, batch: Batch, gradient: Tensor, totals: Tensor) -> None:
+        self.other.step(outputs, batch, gradient, totals)
 
 
 for name, options in REMOVED.items():
@@ -59,7 +60,7 @@ for base in map(METHODS.__getitem__, GIVEN_NOISE):
         name=name,
         summary=f"{base.name} with the input noise of cllbench",
         losses={phi: Loss(NoiseAlone, loss)},
-        alone=True,
+        exclusive=True,
         version=f"{base.version}+{OWN.version}",
     )
 

@@ -5,6 +5,7 @@ from importlib import import_module
 from itertools import product
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -40,9 +41,10 @@ def test_peak_memory_covers_the_gradient(suite, method, values):
 
 def test_peak_bytes_counts_what_is_held_at_once():
     def work():
-        kept = torch.empty(1000, dtype=torch.uint8)
-        for size in (3000, 2000):
+        kept = torch.empty(1_000_000, dtype=torch.uint8)
+        for size in (3_000_000, 2_000_000):
             torch.empty(size, dtype=torch.uint8)
         return kept
 
-    assert peak_bytes(work, "cpu") == 4000
+    assert 4_000_000 <= peak_bytes(work, "cpu") < 4_010_000
+    assert 8_000_000 <= peak_bytes(lambda: np.empty(1_000_000), "cpu") < 8_010_000

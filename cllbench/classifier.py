@@ -185,8 +185,10 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
             design = answers.design
             if fitted is None and self.design not in (None, design):
                 raise InputError(f"the classifier has {stated}, but was given {answers}")
-            if (design.K, design.L) != (stated.K, stated.L):
-                raise InputError(f"the classifier has K={classes.K} and L={self.L}, but was given {answers}")
+            # Sizes that were read from a sheet vary by chance, so they need only be among those stated.
+            if design.K != stated.K or not (design.L == stated.L or {*design.sizes} <= {*stated.sizes}):
+                L = list(stated.sizes) if len(stated.sizes) > 1 else stated.L
+                raise InputError(f"the classifier has K={stated.K} and L={L}, but was given {answers}")
             codes, shown = as_array(answers.answers), answers.shown if shown is None else shown
         else:
             design, codes = fitted or stated, _codes(answers, classes, self._numbered)

@@ -12,7 +12,7 @@ from cllbench.data.splits import Part, Split, Task
 from cllbench.design import Design
 from cllbench.errors import describe
 from cllbench.grid.learner import Concealment, Learner
-from cllbench.grid.rows import LoadedSplit
+from cllbench.grid.rows import LoadedSplit, train_learners
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import Architecture
 from cllbench.plugins import MODULE_PREFIX
@@ -51,7 +51,8 @@ def stack_equals_solo(learner: Learner) -> str | None:
         Learner("cl-abs", "square", Concealment(Design(_K, 1))),
         learner._replace(concealment=Concealment(Design(_K, _K - 1, careless=0.1))),
     ]
-    company = [] if METHODS[learner.method].alone else others
+    method = METHODS[learner.method]
+    company = [] if method.is_plug_in else others[1:] if method.exclusive else others
     stacked = _train([*company, learner], _split())[-1]
     solo = [_train([learner], _split(), replace(_RECIPE, rates=(rate,)))[0][0] for rate in _RECIPE.rates]
     return (
@@ -112,7 +113,7 @@ def _with_the_same_answers(part: Part) -> Part:
 
 def _train(learners: Sequence[Learner], split: Split, recipe: Recipe = _RECIPE) -> list[list[Trial]]:
     architecture = Architecture("mlp", split.training.features.shape[1:], _K + 1, width=16)
-    return LoadedSplit(split, torch.device("cpu")).train(learners, architecture, recipe, seed=0)
+    return train_learners({0: LoadedSplit(split, torch.device("cpu"))}, learners, architecture, recipe)
 
 
 def _same(first: Sequence[Trial], second: Sequence[Trial]) -> bool:

@@ -24,7 +24,7 @@ _ROUNDING = 1e-12
 
 
 class MeanSize(float):
-    """The L of sets of unequal size. Unlike a bare fraction it is a valid L, so `L=labels.L` always works."""
+    """The L of sets of unequal size. It remembers the sizes, so that `L=labels.L` states them again."""
 
     counts: tuple[tuple[int, int], ...]
 
@@ -104,7 +104,7 @@ class Design:
         if not counts.all():
             raise InputError(
                 f"label {counts.argmin()} is never shown in {len(shown):,} rows whose labels are shown "
-                "unequally, so it has a chance of 0"
+                "unequally, so it has a chance of 0. If its chance is known, state the design"
             )
         guesses = np.einsum("i,ij->j", 1 / (sizes + 1), shown) / counts
         return design._with(
@@ -138,8 +138,8 @@ class Design:
 
     @property
     def L(self) -> float:
-        if self._mean_size.is_integer():
-            return int(self._mean_size)
+        if len(self._size_counts) == 1:
+            return self._size_counts[0][0]
         mean = MeanSize(self._mean_size)
         mean.counts = self._size_counts
         return mean
@@ -395,7 +395,9 @@ def _size_counts(L: Any, K: int) -> tuple[tuple[int, int], ...]:
         counts = dict(L.counts)
     else:
         sizes = L.tolist() if hasattr(L, "tolist") else L
-        sizes = list(sizes) if isinstance(sizes, Iterable) and not isinstance(sizes, str) else [sizes]
+        sizes = (
+            list(sizes) if isinstance(sizes, Iterable) and not isinstance(sizes, str | Mapping) else [sizes]
+        )
         counts = Counter(sizes) if all(map(_is_whole, sizes)) else {}
     if not counts or min(counts) < 1 or max(counts) > K:
         got = repr(next((size for size in counts if not 1 <= size <= K), L))[:60]

@@ -1,36 +1,54 @@
-"""Choosing a device, asking what it is, and bringing values back from it."""
+"""Choosing a device, setting it up, and moving values to and from it."""
 
 import os
 import platform
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import psutil
 import torch
 
+from cllbench.cards import unsupported_card, unusable_card
 from cllbench.errors import InputError, unknown
+from cllbench.identity import derived_seed
+from cllbench.messages import say
 
 
 def resolve_device(name: str) -> torch.device:
     """`auto`, `cpu`, `cuda` or `cuda:INDEX`, checked against this machine."""
     check_device_name(name)
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+    if name == "cpu":
         return torch.device("cpu")
-    if not torch.cuda.is_available():
-        raise InputError(f"--device {name}: PyTorch {torch.__version__} finds no CUDA device here")
-    index = int(name.partition(":")[2] or torch.cuda.current_device())
-    if index >= torch.cuda.device_count():
-        raise InputError(f"--device {name}: the devices here are cuda:0..{torch.cuda.device_count() - 1}")
-    return torch.device("cuda", index)
+    if torch.cuda.is_available():
+        index = int(name.partition(":")[2] or torch.cuda.current_device())
+        if index >= torch.cuda.device_count():
+            raise InputError(f"--device {name}: the devices here are cuda:0..{torch.cuda.device_count() - 1}")
+        if not (reason := unsupported_card(index)):
+            return torch.device("cuda", index)
+    else:
+        reason = unusable_card()
+    if name != "auto":
+        raise InputError(
+            f"--device {name}: {reason or f'PyTorch {torch.__version__} finds no CUDA device here'}"
+        )
+    if reason:
+        _say_once(f"using the CPU, although there is an NVIDIA card: {reason}")
+    return torch.device("cpu")
+
+
+_say_once = cache(say)
 
 
 def check_device_name(name: str) -> None:
     if name.startswith("gpu"):
         raise InputError(f"unknown device {name!r}. A GPU is called 'cuda'")
+    if name.startswith("mps"):
+        raise InputError("Apple's MPS is not supported: use --device cpu")
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
         raise unknown("device", name, ["auto", "cpu", "cuda", "cuda:1"])
 
@@ -55,21 +73,75 @@ def hardware_name(device: torch.device) -> str:
     return f"{model[1] if model else platform.machine()}, {threads} thread{'s' * (threads > 1)}"
 
 
+def staged(values: torch.Tensor, destination: torch.Tensor) -> torch.Tensor:
+    """CPU values in the destination's type, and in memory that a GPU can fetch without being waited for."""
+    values = values.to(destination.dtype)
+    return values.contiguous().pin_memory() if destination.is_cuda else values
+
+
+def to_device(values: torch.Tensor, device: torch.device) -> torch.Tensor:
+    return (values.pin_memory() if device.type == "cuda" else values).to(device, non_blocking=True)
+
+
+def seed_generators(device: torch.device, seed: int, stage: int | str) -> None:
+    """Torch's global generators, which modules and users' methods draw from."""
+    derived = derived_seed("noise", seed, stage)
+    torch.default_generator.manual_seed(derived)
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(derived)
+
+
 @contextmanager
-def computing_on(device: torch.device, *, deterministic: bool) -> Iterator[None]:
-    """Make `device` current, with full float32 convolutions, and put torch's settings back afterwards."""
+def full_float32() -> Iterator[None]:
+    """Rule out TF32 and bfloat16 in float32 products, however they were switched on."""
+    cuda, cudnn, mkldnn = cast(
+        tuple[Any, ...], (torch.backends.cuda, torch.backends.cudnn, torch.backends.mkldnn)
+    )
     with ExitStack() as undo:
+        backends = cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn
+        for backend in backends:
+            undo.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+        # Torch has older switches too, and refuses to read those while the two kinds disagree.
+        with suppress(RuntimeError):
+            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        with suppress(RuntimeError):
+            undo.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+        torch.set_float32_matmul_precision("highest")
+        cudnn.allow_tf32 = False
+        for backend in backends:
+            backend.fp32_precision = "ieee"
+        yield
+
+
+@contextmanager
+def computing_on(device: torch.device, *, deterministic: bool, one_thread: bool = False) -> Iterator[None]:
+    """Make `device` current, in full float32, and put torch's settings back afterwards."""
+    with full_float32(), ExitStack() as undo:
         if deterministic:
             # cuBLAS reads this when it first runs.
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             undo.callback(torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled())
             torch.use_deterministic_algorithms(True)
+        if one_thread and (threads := torch.get_num_threads()) > 1:
+            undo.callback(torch.set_num_threads, threads)
+            torch.set_num_threads(1)
         if device.type == "cuda":
             undo.enter_context(torch.cuda.device(device))
-            # cuDNN uses TF32 unless told not to; matrix products do not.
-            flags = {"benchmark": not deterministic, "deterministic": deterministic, "allow_tf32": False}
-            undo.enter_context(torch.backends.cudnn.flags(enabled=True, **flags))
+            for flag, value in {"benchmark": not deterministic, "deterministic": deterministic}.items():
+                undo.callback(setattr, torch.backends.cudnn, flag, getattr(torch.backends.cudnn, flag))
+                setattr(torch.backends.cudnn, flag, value)
         yield
+
+
+def is_broken(device: torch.device) -> bool:
+    """After a failure: free what it left, and see whether the device still computes."""
+    if device.type != "cuda":
+        return False
+    try:
+        torch.cuda.empty_cache()
+        return torch.ones(2, device=device).sum().item() != 2
+    except RuntimeError as error:
+        return not is_out_of_memory(error)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

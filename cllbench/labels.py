@@ -52,6 +52,11 @@ class ConcealedLabels:
         """How many of them each row was shown: an int for one size, else the mean size."""
         return self.design.L
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # One that was pickled without a design has K and L in its place.
+        self.answers, self.shown = state["answers"], state["shown"]
+        self.design = state["design"] if "design" in state else Design(state["K"], state["L"])
+
     def __len__(self) -> int:
         return len(self.answers)
 

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from cllbench.design import Design
 from cllbench.errors import InputError
+from cllbench.losses.checks import Reduction
 from cllbench.losses.likelihood import likelihood_loss
 from cllbench.losses.risk import concealed_risk
 
@@ -13,8 +14,9 @@ from cllbench.losses.risk import concealed_risk
 class ConcealedRisk(nn.Module):
     """`concealed_risk` with its settings fixed. Call it on outputs (n, K+1) and answers (n,)."""
 
-    # Also a class attribute, for a module that was pickled without one.
+    # Also class attributes, for a module that was pickled without them.
     design: Design | None = None
+    reduction: Reduction = "mean"
 
     def __init__(
         self,
@@ -23,15 +25,23 @@ class ConcealedRisk(nn.Module):
         phi: str = "square",
         correction: str | None = None,
         design: Design | None = None,
+        reduction: Reduction = "mean",
     ) -> None:
         super().__init__()
         if L is None and design is None:
             raise InputError("give L, or else design")
         self.L, self.phi, self.correction, self.design = L, phi, correction, design
+        self.reduction = reduction
 
     def forward(self, outputs: Tensor, answers: Tensor) -> Tensor:
         return concealed_risk(
-            outputs, answers, L=self.L, phi=self.phi, correction=self.correction, design=self.design
+            outputs,
+            answers,
+            L=self.L,
+            phi=self.phi,
+            correction=self.correction,
+            design=self.design,
+            reduction=self.reduction,
         )
 
     def extra_repr(self) -> str:
@@ -43,13 +53,14 @@ class LikelihoodLoss(nn.Module):
     """`likelihood_loss`. Call it on outputs (n, K+1), answers (n,) and shown sets (n, K)."""
 
     design: Design | None = None
+    reduction: Reduction = "mean"
 
-    def __init__(self, *, design: Design | None = None) -> None:
+    def __init__(self, *, design: Design | None = None, reduction: Reduction = "mean") -> None:
         super().__init__()
-        self.design = design
+        self.design, self.reduction = design, reduction
 
     def forward(self, outputs: Tensor, answers: Tensor, shown: Tensor) -> Tensor:
-        return likelihood_loss(outputs, answers, shown, design=self.design)
+        return likelihood_loss(outputs, answers, shown, design=self.design, reduction=self.reduction)
 
     def extra_repr(self) -> str:
         return "" if self.design is None else f"design={self.design}"

@@ -56,7 +56,14 @@ def register_method(
     def register(loss: LossFunction) -> LossFunction:
         losses = {"own": Loss(Custom, UserFunctions(loss, prepare, inputs))}
         METHODS[key] = Method(
-            key, _summary(loss), citation, losses, needs, alone=True, version=_version(loss)
+            key,
+            _summary(loss),
+            citation,
+            losses,
+            needs,
+            exclusive=True,
+            is_plug_in=True,
+            version=_version(loss),
         )
         return loss
 
@@ -72,7 +79,7 @@ def register_model(name: str) -> Callable[[Builder], Builder]:
     key = _claim("model", name)
 
     def register(build: Builder) -> Builder:
-        MODELS[key] = Model(_summary(build), build, version=_version(build))
+        MODELS[key] = Model(_summary(build), build, is_plug_in=True, version=_version(build))
         return build
 
     return register

@@ -22,7 +22,12 @@ class Recipe:
     weight_decay: float = 0.01
     precision: str = "fp32"
     augment: bool = False
+    # The rest change results by rounding at most.
     compile: bool = False
+    graphs: bool = False
+    # Whether a user's loss runs on all its trials at once.
+    vmap: bool = False
+    chunk_rows: int | None = None
 
 
 def _count(most: int) -> Callable[[Any], int]:

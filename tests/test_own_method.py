@@ -13,17 +13,27 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from cllbench import Design, conceal
 from cllbench.data.sources import open_source
 from cllbench.data.splits import Task
+from cllbench.methods import neighbours as search
 from cllbench.methods.diffusion import diffuse
 from cllbench.methods.graph import Graph
-from cllbench.methods.neighbours import local_metric, nearest, principal_components
 from cllbench.methods.objective import Batch
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import MODELS, Architecture
 from cllbench.recipe import Recipe
-from cllbench.training.selection import Evaluator, best_trial
-from cllbench.training.trainer import Training, train_stack
+from cllbench.training.batches import plan_epoch
+from cllbench.training.selection import HeldOut, best_trial
+from cllbench.training.trainer import train_stack
+from tests.core.stacks import step_of, training_of
 
 SHORT = Recipe(epochs=3, batch_size=16)
+
+
+def nearest(points, *arguments, **options):
+    return [part[0] for part in search.nearest(points[None], *arguments, **options)]
+
+
+def graph_of(neighbours, distances):
+    return Graph.joining(neighbours[None], distances[None])
 
 
 def normal(*shape, seed=0):
@@ -43,8 +53,7 @@ def dense_graph(neighbours, distances):
 
 def started(features, labels, recipe=SHORT, method="cllbench", model="mlp", shape=None):
     architecture = Architecture(model, shape or (features.shape[1],), labels.K + 1, width=8, depth=8)
-    members = [METHODS[method].member(labels)]
-    return Training(architecture, members, features, Evaluator(features, [labels]), recipe, seed=0)
+    return training_of(architecture, [METHODS[method].member(features, labels)], recipe)
 
 
 def finished(training):
@@ -85,7 +94,9 @@ def test_the_search_in_blocks_gives_true_distances_and_most_true_neighbours():
 def test_principal_components_keep_the_leading_variance():
     centred = normal(300, 30) * 0.7 ** torch.arange(30) @ torch.linalg.qr(normal(30, 30, seed=1)).Q
     leading = torch.linalg.svdvals(centred)[:4].square().sum().item()
-    assert principal_components(centred, 4).square().sum().item() == pytest.approx(leading, rel=0.01)
+    assert search.principal_components(centred[None], 4).square().sum().item() == pytest.approx(
+        leading, rel=0.01
+    )
 
 
 def test_the_metric_equals_its_formula():
@@ -94,12 +105,12 @@ def test_the_metric_equals_its_formula():
         differences = features[:, None] - features[squared_distances(points).argsort(1)[:, :5]]
         scatter = torch.einsum("nki,nkj->ij", differences, differences)
         points = torch.linalg.solve(4 * scatter / scatter.trace() + 0.3 * torch.eye(4), features.T).T
-    torch.testing.assert_close(local_metric(features, 2), points, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(search.local_metric(features[None], 2)[0], points, atol=1e-3, rtol=1e-3)
 
 
 def test_the_graph_equals_a_dense_matrix():
     found = nearest(normal(50, 3), 4)
-    torch.testing.assert_close(Graph.joining(*found).average(torch.eye(50)), dense_graph(*found))
+    torch.testing.assert_close(graph_of(*found).average(torch.eye(50)), dense_graph(*found))
 
 
 def test_diffusion_equals_a_plain_loop():
@@ -108,14 +119,14 @@ def test_diffusion_equals_a_plain_loop():
     first = beliefs = normal(50, 3, seed=2).softmax(1)
     for matrix in [torch.eye(50)] + [dense_graph(*found)] * 7:
         beliefs = torch.nn.functional.normalize(matrix @ beliefs * candidates, p=1)
-    diffused = diffuse(first, Graph.joining(*found), candidates, 7)
+    diffused = diffuse(first, graph_of(*found), candidates, 7)
     torch.testing.assert_close(diffused, beliefs)
     assert torch.equal(diffused > 0, candidates > 0)
 
 
 def test_one_answer_names_a_cluster_and_exclusions_name_the_sensitive_one():
     classes = torch.arange(3).repeat_interleave(20)
-    graph = Graph.joining(*nearest(normal(60, 2) + 30 * classes[:, None], 10))
+    graph = graph_of(*nearest(normal(60, 2) + 30 * classes[:, None], 10))
     candidates = torch.ones(60, 3)
     candidates[0, 1:] = candidates[20, ::2] = candidates[40, 0] = candidates[41, 1] = 0
     assert torch.equal(diffuse(torch.ones(60, 3), graph, candidates, 60).argmax(1), classes)
@@ -125,22 +136,20 @@ def test_the_step_is_the_gradient_of_the_weighted_likelihood():
     features, labels = small_problem()
     objective = finished(started(features, labels)).objectives[0][0]
     indices, outputs = torch.tensor([5, 0, 33, 7]), normal(2, 1, 4, 4)
-    step = objective.step(outputs, Batch(indices, features[indices]))
-    weights = objective.state["log_weights"][:, indices].exp().mT[:, None]
+    step = step_of(objective, outputs, Batch(indices[None], features[None, indices]))
+    weights = objective.state["weights"][:, :, indices].mT
     with torch.enable_grad():
         value = -(weights * outputs.requires_grad_().softmax(2)).sum(2).log().mean(2)
-        torch.testing.assert_close(
-            (step.value, step.gradient), (value, *torch.autograd.grad(value.sum(), outputs))
-        )
+        torch.testing.assert_close(step, (value, *torch.autograd.grad(value.sum(), outputs)))
 
 
 def test_the_noise_is_another_rows_difference_from_a_neighbour():
     features, labels = small_problem(K=4, L=1)
     objective = finished(started(features, labels)).objectives[0][0]
     indices = torch.tensor([5, 9])
-    moves = objective.inputs(Batch(indices, features[indices]))[:, 0, 0] - features[5]
+    moves = objective.inputs(Batch(indices[None], objective.rows.tables[:, indices]))[:, 0, :-1] - features[5]
     for rate, move in enumerate(moves):
-        differences = features[objective.state["neighbours"][:, rate, 9]] - features[9]
+        differences = features[objective.state["neighbours"][:, rate, 0, 9]] - features[9]
         assert (0.5 * (1 - 1 / 4) * differences - move).norm(dim=1).min() < 1e-5 < move.norm()
 
 
@@ -172,8 +181,10 @@ def test_a_diverged_rate_leaves_the_other_as_it_was():
 def test_its_state_is_enough_to_resume_inside_an_epoch():
     first, second = (started(*small_problem()) for _ in range(2))
     first.run_epoch()
-    first.objectives[0][0].begin_epoch(1, SHORT.epochs, first.stack)
-    first._step(*first._batches(1)[0])
+    first.objectives[0][0].begin_epoch(1)
+    batches, update = first._steps[0]
+    batches.load(plan_epoch(1, [0], 40, SHORT, (5,)), 0)
+    first._step(update)
     for name, tensor in second._state().items():
         tensor.copy_(first._state()[name])
     second.steps_done = first.steps_done
@@ -203,12 +214,10 @@ def test_it_beats_likelihood_on_digits():
         for name in errors:
             (trials,) = train_stack(
                 Architecture("mlp", (64,), 10, width=128),
-                [METHODS[name].member(training.concealed(Design(9, 1)))],
-                features,
-                Evaluator(held_out, [validation.concealed(Design(9, 1))]),
+                [METHODS[name].member(features, training.concealed(Design(9, 1)), seed=seed)],
+                [HeldOut(held_out, validation.concealed(Design(9, 1)))],
                 Recipe(),
-                seed,
-                monitor=Evaluator(held_out, [validation.concealed(Design(9, 9))]),
+                monitor=[HeldOut(held_out, validation.concealed(Design(9, 9)))],
             )
             chosen = best_trial(trials)
             errors[name] += chosen.curves["monitored_error"][chosen.epoch - 1]

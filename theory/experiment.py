@@ -58,7 +58,7 @@ def finished_experiment(config: TheoryConfig, folder: Path) -> Iterator[int]:
     sources = {source.digest: source for source in (open_source(spec, config.label) for spec in config.data)}
     planner = plan_points(config, sources.values())
     with Store(folder, "theory").writing() as store:
-        missing, planned = planner.missing(store.finished()), len(planner.cells)
+        missing, planned = planner.missing(store.keys().finished), len(planner.cells)
         planner.save(store, hardware_name(device) if missing else None)
         say(f"theory: {planned - len(missing):,} of {planned:,} grid points are already stored")
         failures = []

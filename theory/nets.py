@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cllbench.losses.kernel import risk_gradient, risk_parts
 from cllbench.losses.margins import Margin
+from cllbench.losses.plain import risk_terms
 from theory.ascent import FLOATS_AT_ONCE, Parameters, Schedule, ValueAndGradient, ascend, correlation_with
 
 # The hidden layers of the class `mlp`.
@@ -77,7 +77,7 @@ class Nets:
 
 def _weighted_risk(targets: Tensor, weights: Tensor, margin: Margin) -> ValueAndGradient:
     def objective(outputs: Tensor) -> tuple[Tensor, Tensor]:
-        parts, derivatives = risk_parts(outputs, targets, weights, margin)
-        return parts.sum((1, 2)), risk_gradient(derivatives, targets, weights)
+        risks = risk_terms(outputs.requires_grad_(), targets, weights, margin)[0].sum((1, 2))
+        return risks.detach(), torch.autograd.grad(risks.sum(), outputs)[0]
 
     return objective

@@ -1,5 +1,6 @@
 """How every case is sampled, and on which devices."""
 
+import tracemalloc
 from collections.abc import Callable
 from itertools import accumulate
 
@@ -28,7 +29,7 @@ def wait_for(device: str) -> None:
 
 
 def peak_bytes(work: Callable[[], object], device: str) -> int:
-    """The most that `work` holds in tensors at once. The process's own peak would be nearly all torch."""
+    """The most that `work` holds in tensors and arrays. A process's own peak would be nearly all torch."""
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
@@ -38,4 +39,15 @@ def peak_bytes(work: Callable[[], object], device: str) -> int:
     with profile(profile_memory=True) as profiler:
         work()
     events = sorted(profiler.kineto_results.events(), key=lambda event: event.start_ns())
-    return max(accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
+    in_torch = max(accumulate((event.nbytes() for event in events if event.name() == "[memory]"), initial=0))
+    return in_torch + _peak_array_bytes(work)
+
+
+def _peak_array_bytes(work: Callable[[], object]) -> int:
+    """The kernel's buffers are NumPy's, which torch does not see. Python's own objects count too."""
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

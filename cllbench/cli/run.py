@@ -49,7 +49,10 @@ def run(
     precision: Annotated[Text, _option("TYPE", "fp32 (default) or bf16.")] = None,
     augment: Annotated[Switch, typer.Option(help="Flip and crop images. Default: for resnet.")] = None,
     device: Annotated[Text, _option("NAME", "auto (default), cpu, cuda or cuda:INDEX.")] = None,
-    compile: Annotated[Switch, typer.Option(help="Use torch.compile, with CUDA graphs on a GPU.")] = None,
+    compile: Annotated[
+        Switch, typer.Option(help="Use torch.compile on modules and on a GPU's losses.")
+    ] = None,
+    graphs: Annotated[Switch, typer.Option(help="On a GPU, replay each step as a CUDA graph.")] = None,
     deterministic: Annotated[Switch, typer.Option(help="Make runs on a GPU repeatable.")] = None,
     max_memory: Annotated[Text, _option("SIZE", "Split stacks to stay under this, such as 4GB.")] = None,
     workers: Annotated[Text, _option("COUNT", "Start a local Dask cluster.")] = None,

@@ -2,15 +2,18 @@
 
 import asyncio
 import logging
+import os
+import signal
 import threading
+import time
 import uuid
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
-from itertools import islice
+from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +24,9 @@ from distributed import (
     LocalCluster,
     Security,
     WorkerPlugin,
-    as_completed,
     get_worker,
     rpc,
+    wait,
 )
 
 from cllbench.data.sources import Source
@@ -32,16 +35,19 @@ from cllbench.errors import InputError, describe
 from cllbench.grid.config import RunConfig
 from cllbench.grid.jobs import Job
 from cllbench.grid.sizing import Capacity, capacity_of
-from cllbench.grid.worker import Progress, Worker, failed
+from cllbench.grid.worker import BrokenDeviceError, JobResult, Progress, Worker
 from cllbench.messages import say
 from cllbench.plugins import PluginFile, run_plugins
-from cllbench.study.store import Record
 
 _CONNECT_SECONDS = 5
-_JOBS_IN_FLIGHT = 2_000
+_JOBS_A_WORKER = 2
+_POLL_SECONDS = 1
+# A nanny replaces a worker sooner than this.
+_POLLS_WITHOUT_WORKERS = 5
 _LOOPBACK = "127.0.0.1"
 # Torch's generators and the registries belong to the process, so a worker runs one job at a time.
 _ONE_JOB = threading.Lock()
+_DEVICE_IS_BROKEN = threading.Event()
 
 
 @dataclass
@@ -80,7 +86,7 @@ def _describe_worker(name: str, dask_worker: Any) -> tuple[Capacity, str, str] |
     return capacity_of(device, limit, sharers), hardware_name(device), version("cllbench")
 
 
-def _run_job(name: str, job: Job) -> list[Record]:
+def _run_job(name: str, job: Job) -> JobResult:
     host = get_worker()
     study = host.plugins[name]
     assert isinstance(study, _Study)
@@ -90,8 +96,16 @@ def _run_job(name: str, job: Job) -> list[Record]:
             run_plugins(study.plugins)
             worker = study.worker(host)
         except InputError as error:
-            return failed(job, f"on a worker, {error}")
-        return worker.run(job)
+            return JobResult.failed(job, f"on a worker, {error}")
+        if _DEVICE_IS_BROKEN.is_set():
+            # Only a new process gets a working device. The last job's error needs a moment to leave first.
+            time.sleep(1)
+            os._exit(1)
+        try:
+            return worker.run(job)
+        except BrokenDeviceError:
+            _DEVICE_IS_BROKEN.set()
+            raise
 
 
 class Cluster:
@@ -106,33 +120,50 @@ class Cluster:
                 raise InputError(f"on a worker, {answer}")
             if answer[2] != version("cllbench"):
                 raise InputError(f"a worker has cllbench {answer[2]}, but this is {version('cllbench')}")
-        self.capacity = Capacity(min(w[0].memory for w in workers), all(w[0].is_gpu for w in workers))
+        self.capacity = Capacity(
+            min(w[0].memory for w in workers), all(w[0].is_gpu for w in workers), len(workers)
+        )
         self.hardware = "; ".join(
             f"{count} x {kind}" for kind, count in Counter(w[1] for w in workers).items()
         )
 
-    def run(self, jobs: Sequence[Job], progress: Progress) -> Iterator[tuple[Job, list[Record]]]:
+    def run(self, jobs: Sequence[Job], progress: Progress) -> Iterator[tuple[Job, JobResult]]:
         # The longest first, so that none is left running alone at the end.
-        waiting = enumerate(sorted(jobs, key=lambda job: -job.work))
-        running: dict[Any, Job] = {}
-        finished = as_completed(loop=self._client.loop)
+        suspects: list[Job] = []
+        for job, outcome in self._outcomes(sorted(jobs, key=lambda job: -job.work), alone=False):
+            if outcome is None:
+                suspects.append(job)
+            else:
+                yield job, outcome
+        # Dask blames every job that a dying worker held. Only one that also kills when alone has failed.
+        for job, outcome in self._outcomes(suspects, alone=True):
+            yield job, outcome or JobResult.failed(job, "each worker that ran it died")
 
-        def submit(count: int) -> None:
-            for index, job in islice(waiting, count):
-                future = self._client.submit(_run_job, self._name, job, pure=False, priority=-index)
+    def _outcomes(self, jobs: Sequence[Job], *, alone: bool) -> Iterator[tuple[Job, JobResult | None]]:
+        """None stands for a job whose workers kept dying."""
+        waiting, running, idle_polls = deque(jobs), dict[Any, Job](), 0
+        while waiting or running:
+            workers = len(self._client.nthreads())
+            idle_polls = 0 if workers else idle_polls + 1
+            if idle_polls == _POLLS_WITHOUT_WORKERS:
+                say("no worker remains; waiting for one to join. Ctrl-C stops, and finished work is kept")
+            while waiting and len(running) < (1 if alone else _JOBS_A_WORKER * max(1, workers)):
+                job = waiting.popleft()
+                future = self._client.submit(_run_job, self._name, job, pure=False, priority=len(waiting))
                 running[future] = job
-                finished.add(future)
-
-        submit(_JOBS_IN_FLIGHT)
-        for future in finished:
-            job = running.pop(future)
-            try:
-                records = future.result()
-            except KilledWorker:
-                records = failed(job, "each worker that ran it died")
-            future.release()
-            yield job, records
-            submit(1)
+            with suppress(TimeoutError), self._client.as_current():
+                wait(list(running), _POLL_SECONDS, return_when="FIRST_COMPLETED")
+            for future in [future for future in running if future.done()]:
+                job = running.pop(future)
+                try:
+                    outcome = future.result()
+                except KilledWorker:
+                    outcome = None
+                except BrokenDeviceError as error:
+                    note = f"a worker is stopped, as its GPU no longer answers after {error}"
+                    outcome = JobResult.failed(job, str(error))._replace(notes=(note,))
+                future.release()
+                yield job, outcome
 
 
 @contextmanager
@@ -150,7 +181,8 @@ def open_cluster(
         else:
             study.devices, study.checkpoints = local_devices(config), checkpoints.resolve()
             study.threads = max(1, torch.get_num_threads() // len(study.devices))
-            local = stack.enter_context(_local_cluster(len(study.devices)))
+            with _deaf_to_ctrl_c():
+                local = stack.enter_context(_local_cluster(len(study.devices)))
             client = stack.enter_context(Client(local, set_as_default=False))
         try:
             try:
@@ -164,6 +196,20 @@ def open_cluster(
             if config.scheduler and client.status == "running":
                 with suppress(OSError, ValueError):
                     client.unregister_worker_plugin(study.name)
+
+
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """Threads and processes started here never get the signal, which the command alone answers."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # it would lift the mask when it starts
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def local_devices(config: RunConfig) -> list[str]:

@@ -87,6 +87,7 @@ class RunConfig(Settings):
 
     device: Word = "auto"
     compile: bool = False
+    graphs: bool = False
     deterministic: bool = False
     max_memory: Annotated[int, BeforeValidator(_bytes)] | None = None
     workers: Count | None = None

@@ -11,13 +11,14 @@ import pandas as pd
 import torch
 
 from cllbench.data.splits import Part, Split
-from cllbench.devices import hardware_name, resolve_device
+from cllbench.devices import computing_on, hardware_name, resolve_device
 from cllbench.errors import describe
 from cllbench.grid.jobs import Job, make_jobs
-from cllbench.grid.rows import LoadedSplit
+from cllbench.grid.rows import LoadedSplit, train_learners
 from cllbench.grid.runner import Grid
 from cllbench.grid.sizing import capacity_of
 from cllbench.messages import one_line, say
+from cllbench.methods.custom import NotBatchableError
 from cllbench.methods.registry import METHODS
 from cllbench.study.columns import AXES, DESIGN, departures
 from cllbench.study.store import Store
@@ -28,7 +29,7 @@ _SAMPLES_A_KIND = 3
 
 
 def dry_run(grid: Grid, store: Store) -> None:
-    done, cells = store.finished(), grid.planner.cells
+    done, cells = store.keys().finished, grid.planner.cells
     is_ideal = not any(map(departures, cells))
     table = pd.DataFrame(cells, columns=list(AXES if is_ideal else AXES + DESIGN))
     table["status"] = ["stored" if cell["key"] in done else "to do" for cell in cells]
@@ -52,7 +53,9 @@ def _estimated_seconds(jobs: Sequence[Job], grid: Grid, device: torch.device) ->
     kinds = defaultdict(list)
     for job in jobs:
         cell = job.cells[0]
-        kinds[cell["data_hash"], cell["model"], METHODS[cell["method"]].alone and cell["method"]].append(job)
+        kinds[cell["data_hash"], cell["model"], METHODS[cell["method"]].exclusive and cell["method"]].append(
+            job
+        )
     total = 0.0
     for alike in kinds.values():
         alike.sort(key=lambda job: job.work)
@@ -64,12 +67,14 @@ def _estimated_seconds(jobs: Sequence[Job], grid: Grid, device: torch.device) ->
 
 
 def _job_seconds(job: Job, grid: Grid, device: torch.device) -> float:
-    data_hash, task, n, seed = job.rows
+    (data_hash, task, n), splits = job.rows, {}
     share = min(1.0, _TIMED_BATCHES * job.recipe.batch_size / n)
-    parts: list[Part] = []
-    for part in grid.sources[data_hash].split(task, max(1, round(n * share)), seed):
-        rows = len(part.y) if not parts else max(1, round(len(part.y) * share))
-        parts.append(replace(part, features=part.features[:rows], y=part.y[:rows]))
+    for seed in {learner.seed for learner in job.learners}:
+        parts: list[Part] = []
+        for part in grid.sources[data_hash].split(task, max(1, round(n * share)), seed):
+            rows = len(part.y) if not parts else max(1, round(len(part.y) * share))
+            parts.append(replace(part, features=part.features[:rows], y=part.y[:rows]))
+        splits[seed] = LoadedSplit(Split(*parts), device)
     ticks = []
 
     def tick(_: int) -> None:
@@ -78,7 +83,10 @@ def _job_seconds(job: Job, grid: Grid, device: torch.device) -> float:
         ticks.append(time.perf_counter())
 
     recipe = replace(job.recipe, epochs=_TIMED_EPOCHS, rates=job.recipe.rates[: job.rates_at_once])
-    learners = job.learners
-    LoadedSplit(Split(*parts), device).train(learners, job.architecture, recipe, seed, on_epoch=tick)
+    try:
+        with computing_on(device, deterministic=False, one_thread=job.is_small):
+            train_learners(splits, job.learners, job.architecture, recipe, on_epoch=tick)
+    except NotBatchableError:
+        return len(job.learners) * _job_seconds(job.only(job.learners[:1]).in_turn(), grid, device)
     epoch = min(after - before for before, after in pairwise(ticks)) / share
     return epoch * job.recipe.epochs * len(job.recipe.rates) / job.rates_at_once

@@ -1,39 +1,33 @@
-"""Where jobs run: in this process, or on a Dask cluster."""
+"""Where jobs run: on this machine, or on a Dask cluster."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Protocol
+
+import torch
 
 from cllbench.data.sources import Source
 from cllbench.devices import check_device_name, hardware_name, resolve_device
 from cllbench.errors import InputError
 from cllbench.grid.config import RunConfig
 from cllbench.grid.jobs import Job
+from cllbench.grid.processes import spread, worth_spreading
 from cllbench.grid.sizing import Capacity, capacity_of
-from cllbench.grid.worker import Progress, Worker
+from cllbench.grid.worker import BrokenDeviceError, JobResult, Progress, Worker
+from cllbench.messages import say
 from cllbench.plugins import PluginFile
-from cllbench.study.store import Record
 
 
 class Executor(Protocol):
     capacity: Capacity
     hardware: str
 
-    def run(self, jobs: Sequence[Job], progress: Progress) -> Iterator[tuple[Job, list[Record]]]:
-        """Each job once, with its records, as it finishes."""
-
-
-class InProcess:
-    def __init__(self, config: RunConfig, sources: Mapping[str, Source], checkpoints: Path | None) -> None:
-        device = resolve_device(config.device)
-        self._worker = Worker(sources, device, config.deterministic, checkpoints)
-        self.capacity, self.hardware = capacity_of(device, config.max_memory), hardware_name(device)
-
-    def run(self, jobs: Sequence[Job], progress: Progress) -> Iterator[tuple[Job, list[Record]]]:
-        for job in jobs:
-            yield job, self._worker.run(job, progress)
+    def run(self, jobs: Sequence[Job], progress: Progress) -> Iterator[tuple[Job, JobResult]]:
+        """Each job once, as it finishes."""
 
 
 def check_executor(config: RunConfig) -> None:
@@ -46,6 +40,40 @@ def check_executor(config: RunConfig) -> None:
         raise InputError("--workers and --scheduler need Dask: pip install 'dask[distributed]'")
 
 
+class ThisMachine:
+    def __init__(
+        self,
+        config: RunConfig,
+        sources: Mapping[str, Source],
+        plugins: Sequence[PluginFile],
+        checkpoints: Path | None,
+    ) -> None:
+        device = resolve_device(config.device)
+        self._worker, self._plugins = Worker(sources, device, config.deterministic, checkpoints), plugins
+        # A limit on memory is one process's.
+        cores = torch.get_num_threads() if device.type == "cpu" and config.max_memory is None else 1
+        self.capacity = replace(capacity_of(device, config.max_memory), workers=cores)
+        self.hardware = hardware_name(device)
+        if device.type == "cpu":
+            import_module("cllbench.losses.fused")  # once, and not in each process
+
+    def run(self, jobs: Sequence[Job], progress: Progress) -> Iterator[tuple[Job, JobResult]]:
+        small = [job for job in jobs if job.is_small]
+        count = min(
+            self.capacity.workers, self.capacity.memory // max((job.memory for job in small), default=1)
+        )
+        if count > 1 and worth_spreading(small):
+            yield from spread(small, count, self._worker, self._plugins, progress)
+            jobs = [job for job in jobs if not job.is_small]
+        for job in jobs:
+            try:
+                yield job, self._worker.run(job, progress)
+            except BrokenDeviceError as error:
+                yield job, JobResult.failed(job, str(error))
+                say(f"stopping, as the GPU no longer answers after {error}. The same command trains the rest")
+                return
+
+
 @contextmanager
 def open_executor(
     config: RunConfig, sources: Mapping[str, Source], plugins: Sequence[PluginFile], checkpoints: Path
@@ -56,4 +84,4 @@ def open_executor(
         with open_cluster(config, sources, plugins, checkpoints) as cluster:
             yield cluster
     else:
-        yield InProcess(config, sources, checkpoints)
+        yield ThisMachine(config, sources, plugins, checkpoints)

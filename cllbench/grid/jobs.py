@@ -1,22 +1,24 @@
-"""Grouping cells that share their rows into jobs of one stack each."""
+"""Grouping cells of one shape into jobs of one stack each."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from cllbench.data.sources import Source
 from cllbench.data.splits import Task
 from cllbench.grid.learner import Learner
-from cllbench.grid.sizing import Capacity, Workload, most_trials
+from cllbench.grid.sizing import Capacity, Workload, chunk_rows, most_trials, stack_bytes
 from cllbench.identity import content_key
 from cllbench.methods.registry import METHODS
-from cllbench.models.registry import Architecture
+from cllbench.models.registry import Architecture, model_named
 from cllbench.recipe import Recipe
 from cllbench.study.store import Record
 
-# Within one command, these fix a cell's rows, model and recipe.
-_SHARED = ("data_hash", "sensitive", "prior", "K", "n", "seed", "model")
+# Within one command, these fix the shape of a cell's rows, its model and its recipe.
+_SHAPE = ("data_hash", "sensitive", "prior", "K", "n", "model")
+# With fewer jobs than this for each worker, some would idle unless the stacks are cut to fit.
+_JOBS_A_WORKER = 4
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Job:
     architecture: Architecture
     recipe: Recipe
     rates_at_once: int
+    is_small: bool
+    memory: int  # an estimate, in bytes
 
     @cached_property
     def name(self) -> str:
@@ -35,20 +39,38 @@ class Job:
         return list(dict.fromkeys(map(Learner.of_cell, self.cells)))
 
     @property
-    def rows(self) -> tuple[str, Task, int, int]:
-        """The data's hash, and the arguments of its `split`."""
+    def rows(self) -> tuple[str, Task, int]:
+        """The data's hash, and the arguments of its `split` other than the seed."""
         cell = self.cells[0]
-        return (
-            cell["data_hash"],
-            Task(cell["K"], cell["sensitive"], cell["prior"]),
-            cell["n"],
-            cell["seed"],
-        )
+        return cell["data_hash"], Task(cell["K"], cell["sensitive"], cell["prior"]), cell["n"]
 
     @property
     def work(self) -> int:
         """Rows to pass through a model, as a measure of progress."""
         return len(self.cells) * len(self.recipe.rates) * self.recipe.epochs * self.cells[0]["n"]
+
+    def only(self, learners: Iterable[Learner]) -> "Job":
+        kept = set(learners)
+        return replace(self, cells=tuple(cell for cell in self.cells if Learner.of_cell(cell) in kept))
+
+    def in_turn(self) -> "Job":
+        """With a user's loss called on one trial at a time."""
+        return replace(self, recipe=replace(self.recipe, vmap=False))
+
+
+@dataclass(frozen=True)
+class _Family:
+    """Cells that could all share a stack, by learner and seed by seed."""
+
+    learners: dict[Learner, list[Record]]
+    workload: Workload
+    most_trials: int
+
+    @property
+    def fewest_stacks(self) -> int:
+        alone = METHODS[next(iter(self.learners)).method].is_plug_in and not self.workload.recipe.vmap
+        most = 1 if alone else max(1, self.most_trials // len(self.workload.recipe.rates))
+        return -(-len(self.learners) // most)
 
 
 def make_jobs(
@@ -57,52 +79,95 @@ def make_jobs(
     capacity: Capacity,
     *,
     compile: bool = False,
+    graphs: bool = False,
     begun: Iterable[Sequence[str]] = (),
 ) -> list[Job]:
     """`begun` lists the keys of stacks that have a checkpoint, which is of use only to the same stack."""
-    pending = {cell["key"]: cell for cell in cells}
-    resumed = []
+    workloads = {}
+    for cell in cells:
+        if (shape := tuple(cell[name] for name in _SHAPE)) not in workloads:
+            workloads[shape] = _workload(cell, sources[cell["data_hash"]], compile, graphs)
+
+    def kind(cell: Record) -> tuple[tuple, int | None, object]:
+        shape, method = tuple(cell[name] for name in _SHAPE), METHODS[cell["method"]]
+        seed = None if _stacks_widely(workloads[shape], capacity) else cell["seed"]
+        return shape, seed, method.exclusive and method.name
+
+    pending, jobs = {cell["key"]: cell for cell in cells}, []
     for keys in begun:
         if keys and pending.keys() >= set(keys):
-            resumed.append([pending.pop(key) for key in keys])
-    groups = defaultdict(list)
+            stack = [pending[key] for key in keys]
+            family = _family(stack, workloads[tuple(stack[0][name] for name in _SHAPE)], capacity)
+            # A user's loss may have shared this stack on another kind of device.
+            if (
+                family.workload.recipe.vmap
+                or not METHODS[stack[0]["method"]].is_plug_in
+                or len(family.learners) == 1
+            ):
+                jobs.append(_job([pending.pop(key) for key in keys], family, capacity))
+    kinds = defaultdict(list)
     for cell in pending.values():
-        groups[tuple(cell[name] for name in _SHARED)].append(cell)
+        kinds[kind(cell)].append(cell)
+    families = [_family(own, workloads[key[0]], capacity) for key, own in kinds.items()]
 
-    jobs = []
-    for index, group in enumerate([*resumed, *groups.values()]):
-        source = sources[group[0]["data_hash"]]
-        whole = _whole_job(group, source, compile)
-        _, task, n, _ = whole.rows
-        workload = Workload(whole.architecture, whole.recipe, n, source.held_out_rows(task))
-        trials, rates = most_trials(workload, capacity), len(whole.recipe.rates)
-        stacks = [group] if index < len(resumed) else _stacks(group, max(1, trials // rates))
-        jobs += [replace(whole, cells=tuple(stack), rates_at_once=min(trials, rates)) for stack in stacks]
+    are_few = sum(family.fewest_stacks for family in families) < _JOBS_A_WORKER * capacity.workers
+    for family in families:
+        learners, count = list(family.learners), family.fewest_stacks
+        if are_few and _stacks_widely(family.workload, capacity):
+            count = min(len(learners), count + -count % capacity.workers)
+        for index in range(count):
+            part = _side_by_side(
+                learners[index * len(learners) // count : (index + 1) * len(learners) // count]
+            )
+            jobs.append(
+                _job([cell for learner in part for cell in family.learners[learner]], family, capacity)
+            )
     return jobs
 
 
-def _whole_job(cells: Sequence[Record], source: Source, compile: bool) -> Job:
-    cell = cells[0]
+def _stacks_widely(workload: Workload, capacity: Capacity) -> bool:
+    """Whether seeds share a stack. On a CPU a large model gains nothing by it."""
+    return workload.is_dense and (capacity.is_gpu or workload.is_small)
+
+
+def _workload(cell: Record, source: Source, compile: bool, graphs: bool) -> Workload:
     shape = source.image_shape or (source.feature_count(cell["K"]),)
     architecture = Architecture(cell["model"], shape, cell["K"] + 1, cell["width"], cell["depth"])
-    rates = tuple(cell["rates"])
     settings = {name: cell[name] for name in ("epochs", "batch_size", "weight_decay", "precision", "augment")}
-    return Job(tuple(cells), architecture, Recipe(rates=rates, compile=compile, **settings), len(rates))
+    recipe = Recipe(rates=tuple(cell["rates"]), compile=compile, graphs=graphs, **settings)
+    held_out = source.held_out_rows(Task(cell["K"], cell["sensitive"], cell["prior"]))
+    return Workload(architecture, recipe, cell["n"], held_out)
 
 
-def _stacks(cells: Sequence[Record], most: int) -> Iterator[list[Record]]:
-    """Even stacks of at most `most` learners, with those that share an objective side by side."""
-    learners: dict[Learner, list[Record]] = defaultdict(list)
-    for cell in cells:
+def _family(cells: Sequence[Record], workload: Workload, capacity: Capacity) -> _Family:
+    learners = defaultdict(list)
+    for cell in sorted(cells, key=lambda cell: cell["seed"]):
         learners[Learner.of_cell(cell)].append(cell)
-    by_objective = defaultdict(list)
-    for (method, phi, *_), same in sorted(learners.items(), key=lambda item: item[0][:2]):
-        if METHODS[method].alone:
-            yield same
-        else:
-            by_objective[METHODS[method].losses[phi].objective].append(same)
-    ordered = [same for run in by_objective.values() for same in run]
-    count = -(-len(ordered) // most)
-    for index in range(count):
-        part = ordered[index * len(ordered) // count : (index + 1) * len(ordered) // count]
-        yield [cell for same in part for cell in same]
+    is_plug_in, recipe = METHODS[cells[0]["method"]].is_plug_in, workload.recipe
+    recipe = replace(
+        recipe,
+        vmap=is_plug_in and (capacity.is_gpu or _stacks_widely(workload, capacity)),
+        graphs=recipe.graphs
+        and capacity.is_gpu
+        and not (is_plug_in or model_named(cells[0]["model"]).is_plug_in),
+    )
+    trials_a_seed = min(Counter(learner.seed for learner in learners).values()) * len(recipe.rates)
+    return _Family(learners, replace(workload, recipe=recipe), most_trials(workload, capacity, trials_a_seed))
+
+
+def _side_by_side(learners: Sequence[Learner]) -> list[Learner]:
+    """With those that share an objective together, and within it those that share a design."""
+    runs: dict[object, dict[object, list[Learner]]] = defaultdict(lambda: defaultdict(list))
+    for learner in learners:
+        runs[METHODS[learner.method].losses[learner.phi].objective][learner.concealment].append(learner)
+    return [learner for run in runs.values() for same in run.values() for learner in same]
+
+
+def _job(cells: Sequence[Record], family: _Family, capacity: Capacity) -> Job:
+    workload = family.workload
+    rates = min(family.most_trials, len(workload.recipe.rates))
+    size = len(cells) * rates, len({cell["seed"] for cell in cells})
+    recipe = replace(workload.recipe, chunk_rows=chunk_rows(workload, capacity, *size))
+    return Job(
+        tuple(cells), workload.architecture, recipe, rates, workload.is_small, stack_bytes(workload, *size)
+    )

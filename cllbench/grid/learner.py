@@ -28,17 +28,18 @@ class Concealment(NamedTuple):
 
 
 class Learner(NamedTuple):
-    """A method with the labels that it trains and selects on. Cells with equal ones share their trials."""
+    """A method, and the rows and labels that it learns from. Cells with equal ones share their trials."""
 
     method: str
     phi: str
     concealment: Concealment
+    seed: int = 0
 
     @classmethod
     def of_cell(cls, cell: Record) -> "Learner":
         sees_truth = METHODS[cell["method"]].needs == "true labels"
         concealment = Concealment.none(cell["K"]) if sees_truth else Concealment.of_cell(cell)
-        return cls(cell["method"], cell["phi"], concealment)
+        return cls(cell["method"], cell["phi"], concealment, cell["seed"])
 
 
 @lru_cache(maxsize=1024)

@@ -1,6 +1,6 @@
-"""One split on the device, and the only place where its labels are handed to the trainer."""
+"""Splits on the device, and the only place where their labels are handed to the trainer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property, partial
 
 import torch
@@ -12,7 +12,7 @@ from cllbench.methods.registry import METHODS
 from cllbench.models.registry import Architecture
 from cllbench.recipe import Recipe
 from cllbench.training.checkpoint import Checkpoint
-from cllbench.training.selection import Evaluator, Trial
+from cllbench.training.selection import HeldOut, Trial
 from cllbench.training.trainer import train_stack
 
 
@@ -28,37 +28,40 @@ class LoadedSplit:
         squares = torch.linalg.vector_norm(self.training, dim=1).double().square() + 1
         return {"input_norm_max": float(squares.max().sqrt()), "input_norm_rms": float(squares.mean().sqrt())}
 
-    def train(
-        self,
-        learners: Sequence[Learner],
-        architecture: Architecture,
-        recipe: Recipe,
-        seed: int,
-        select: str = "caught",
-        *,
-        checkpoint: Checkpoint | None = None,
-        keep_finished: bool = False,
-        on_epoch: Callable[[int], None] = lambda epochs_done: None,
-    ) -> list[list[Trial]]:
-        """For each learner, one trial a rate. The test rows are only monitored."""
 
-        @cache
-        def validation_labels(concealment: Concealment) -> ConcealedLabels:
-            labels = _labels(self.split.validation, concealment)
-            return labels if select == "caught" else unchecked_labels(labels.answers, None, labels.design)
+def train_learners(
+    splits: Mapping[int, LoadedSplit],
+    learners: Sequence[Learner],
+    architecture: Architecture,
+    recipe: Recipe,
+    select: str = "caught",
+    *,
+    checkpoint: Checkpoint | None = None,
+    keep_finished: bool = False,
+    on_epoch: Callable[[int], None] = lambda epochs_done: None,
+) -> list[list[Trial]]:
+    """For each learner, one trial a rate. `splits` is by seed. The test rows are only monitored."""
 
-        return train_stack(
-            architecture,
-            [METHODS[method].member(self.training_labels(how), phi) for method, phi, how in learners],
-            self.training,
-            Evaluator(self.validation, [validation_labels(learner.concealment) for learner in learners]),
-            recipe,
-            seed,
-            monitor=Evaluator(self.test, [self.test_labels(Concealment.none(self.split.test.K))]),
-            checkpoint=checkpoint,
-            keep_finished=keep_finished,
-            on_epoch=on_epoch,
-        )
+    @cache
+    def validation(seed: int, concealment: Concealment) -> HeldOut:
+        labels = _labels(splits[seed].split.validation, concealment)
+        shown = labels.shown if select == "caught" else None
+        return HeldOut(splits[seed].validation, unchecked_labels(labels.answers, shown, labels.design))
+
+    truth = Concealment.none(architecture.outputs - 1)
+    return train_stack(
+        architecture,
+        [
+            METHODS[method].member(splits[seed].training, splits[seed].training_labels(how), phi, seed)
+            for method, phi, how, seed in learners
+        ],
+        [validation(learner.seed, learner.concealment) for learner in learners],
+        recipe,
+        monitor=[HeldOut(splits[seed].test, splits[seed].test_labels(truth)) for *_, seed in learners],
+        checkpoint=checkpoint,
+        keep_finished=keep_finished,
+        on_epoch=on_epoch,
+    )
 
 
 def _labels(part: Part, concealment: Concealment) -> ConcealedLabels:

@@ -9,7 +9,7 @@ from cllbench.grid.cells import check_grid, plan_cells
 from cllbench.grid.config import RunConfig
 from cllbench.grid.executors import Executor, check_executor, open_executor
 from cllbench.grid.jobs import Job, make_jobs
-from cllbench.messages import counted, progress_bar, say, say_reasons
+from cllbench.messages import counted, progress_bar, say, say_reasons, warn
 from cllbench.plugins import PluginFile, load_plugins
 from cllbench.study.planning import Planner
 from cllbench.study.store import Store
@@ -35,7 +35,7 @@ def plan_grid(config: RunConfig) -> Grid:
 
 def run_grid(grid: Grid, store: Store) -> int:
     """Fill a store that is open for writing, and return how many cells failed."""
-    done = store.finished()
+    done, failed = store.keys()
     missing, planned = grid.planner.missing(done), len(grid.planner.cells)
     begun = _begun(store, done)
     if not missing:
@@ -44,7 +44,16 @@ def run_grid(grid: Grid, store: Store) -> int:
         return 0
     with open_executor(grid.config, grid.sources, grid.plugins, store.checkpoints) as executor:
         grid.planner.save(store, executor.hardware)
-        jobs = make_jobs(missing, grid.sources, executor.capacity, compile=grid.config.compile, begun=begun)
+        options = {"compile": grid.config.compile, "graphs": grid.config.graphs}
+        # What failed before comes last, in case it takes the device down again.
+        rounds = ([cell for cell in missing if (cell["key"] in failed) == again] for again in (False, True))
+        jobs = [
+            job
+            for cells in rounds
+            for job in make_jobs(cells, grid.sources, executor.capacity, begun=begun, **options)
+        ]
+        if grid.config.graphs and (eager := sum(len(job.cells) for job in jobs if not job.recipe.graphs)):
+            warn(f"--graphs needs a GPU, and no plug-in's code: {counted(eager, 'cell')} train without")
         amount = f"{len(missing):,} of {counted(planned, 'cell')}"
         say(f"training {amount} in {counted(len(jobs), 'stack')} on {executor.hardware}")
         start = time.perf_counter()
@@ -55,11 +64,15 @@ def run_grid(grid: Grid, store: Store) -> int:
 
 
 def _run_jobs(jobs: Sequence[Job], executor: Executor, store: Store) -> list[str]:
-    failures, work_done = [], 0
+    failures, notes, work_done = [], set(), 0
     with progress_bar() as bar:
         task = bar.add_task("training", total=sum(job.work for job in jobs))
-        for job, records in executor.run(jobs, lambda work: bar.advance(task, work)):
+        for job, (records, own_notes) in executor.run(jobs, lambda work: bar.advance(task, work)):
             store.add(records)
+            for note in own_notes:
+                if note not in notes:
+                    notes.add(note)
+                    say(f"note: {note}")
             for path in store.checkpoints.glob(f"{job.name}-*.npz"):
                 path.unlink(missing_ok=True)
             failures += [f"{r['method']} {r['status']}" for r in records if r["status"] != "ok"]

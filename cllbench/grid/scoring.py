@@ -1,7 +1,8 @@
 """What is recorded of a cell once its trial has been chosen."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -15,38 +16,49 @@ from cllbench.losses.margins import MARGINS
 from cllbench.losses.risk import concealed_risk
 from cllbench.models.dense import layer_norms
 from cllbench.models.registry import build_stack, model_named
-from cllbench.models.stack import StackSpec
+from cllbench.models.stack import CellRows
 from cllbench.study.store import Record
 from cllbench.training.selection import Trial, best_trial
-from cllbench.training.trainer import PRECISIONS
+from cllbench.training.trainer import stack_spec
 
 DIVERGED = "diverged: the objective or the outputs stopped being finite at every learning rate"
 
 
-def score_cells(job: Job, rows: LoadedSplit, trials: Sequence[Sequence[Trial]]) -> list[Record]:
+def score_cells(
+    job: Job, splits: Mapping[int, LoadedSplit], trials: Sequence[Sequence[Trial]]
+) -> list[Record]:
     """One record for each of the job's cells, given its trials."""
     chosen = [best_trial(own) for own in trials]
-    distinct = list({id(trial): trial for trial in chosen if trial}.values())
-    outputs = dict(zip(map(id, distinct), _outputs(job, rows, distinct), strict=True)) if distinct else {}
+    distinct = {
+        id(trial): (trial, cell["seed"]) for trial, cell in zip(chosen, job.cells, strict=True) if trial
+    }
+    outputs = (
+        dict(zip(distinct, _outputs(job, splits, *zip(*distinct.values(), strict=True)), strict=True))
+        if distinct
+        else {}
+    )
     is_dense = model_named(job.architecture.model).module is None
     records = []
     for cell, own, best in zip(job.cells, trials, chosen, strict=True):
         if best is None:
             records.append(cell | {"status": DIVERGED})
             continue
+        rows = splits[cell["seed"]]
         norms = {"layer_norms": layer_norms(best.weights) if is_dense else None, **rows.input_norms}
         scores = _scores(cell, rows, *outputs[id(best)]) | _history(best, own, len(rows.test))
         records.append(cell | {"status": "ok"} | scores | norms)
     return records
 
 
-def _outputs(job: Job, rows: LoadedSplit, trials: Sequence[Trial]) -> list[tuple[Tensor, Tensor]]:
+def _outputs(
+    job: Job, splits: Mapping[int, LoadedSplit], trials: Sequence[Trial], seeds: Sequence[int]
+) -> list[tuple[Tensor, Tensor]]:
     """Each trial's outputs on the training and the test rows, (rows, K+1) on the CPU."""
-    spec = StackSpec(1, len(trials), rows.test.device, PRECISIONS[job.recipe.precision])
-    stack = build_stack(job.architecture, spec, job.cells[0]["seed"])
+    spec = replace(stack_spec(job.recipe, len(trials), splits[seeds[0]].test.device), rates=1, compile=False)
+    stack = build_stack(job.architecture, spec, seeds)
     stack.load({name: torch.stack([trial.weights[name] for trial in trials]) for name in trials[0].weights})
-    training, test = (stack.outputs(features)[0].cpu().mT for features in (rows.training, rows.test))
-    return list(zip(training, test, strict=True))
+    parts = [splits[seed].training for seed in seeds], [splits[seed].test for seed in seeds]
+    return list(zip(*(CellRows(stack, features).outputs()[0].cpu().mT for features in parts), strict=True))
 
 
 def _scores(cell: Record, rows: LoadedSplit, on_training: Tensor, on_test: Tensor) -> Record:

@@ -1,14 +1,17 @@
-"""How many trials to put in one stack."""
+"""How many trials to put in one stack, and how many rows to evaluate at once."""
 
 import math
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import psutil
 import torch
+from torch import nn
 
 from cllbench.devices import free_memory
-from cllbench.messages import say
+from cllbench.messages import warn
+from cllbench.models.modules import ModuleStack
 from cllbench.models.registry import Architecture, build_stack, model_named
 from cllbench.models.stack import StackSpec
 from cllbench.recipe import Recipe
@@ -18,16 +21,33 @@ _SHARE_OF_FREE = 0.7
 # Torch's thread pools and work space, and the libraries that the report loads afterwards.
 _RESERVE = 100_000_000
 # Past this much touched in one step, a CPU's stack falls out of cache and gains nothing more.
-_CPU_STEP_BYTES = 48_000_000
+_CPU_STEP_BYTES = 32_000_000
+# A trial that touches less than this in a step has too little work to share among threads.
+_SMALL_STEP_BYTES = 1_500_000
 _MOST_TRIALS = 2_048
+# Many CUDA kernels index with 32 bits.
+_MOST_ELEMENTS = 2**31 - 1
+_MOST_CHUNK_ROWS = 16_384
+_CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 
 
 @dataclass(frozen=True)
 class Capacity:
-    """What one worker has for a job."""
+    """What one worker has for a job, and how many such workers there are."""
 
     memory: int
     is_gpu: bool
+    workers: int = 1
+
+
+class Footprint(NamedTuple):
+    """Of one trial."""
+
+    weights: int  # bytes
+    per_row: int  # bytes of activations and of the loss's temporaries
+    widest: int  # elements a row of its largest tensor
+    chunk_rows: int
+    has_convolutions: bool
 
 
 @dataclass(frozen=True)
@@ -36,6 +56,28 @@ class Workload:
     recipe: Recipe
     n: int
     held_out_rows: int
+
+    @property
+    def batch(self) -> int:
+        return min(self.recipe.batch_size, self.n)
+
+    @property
+    def is_dense(self) -> bool:
+        return model_named(self.architecture.model).module is None
+
+    @property
+    def footprint(self) -> Footprint | None:
+        """None if the model cannot be built. Its job then meets the same error, and records it."""
+        return _measure(self.architecture, model_named(self.architecture.model).version)
+
+    @property
+    def step_bytes(self) -> float:
+        return 4 * own.weights + own.per_row * self.batch if (own := self.footprint) else math.inf
+
+    @property
+    def is_small(self) -> bool:
+        """On a CPU a small job gets one thread. Its own shape alone decides, as threads affect rounding."""
+        return self.step_bytes <= _SMALL_STEP_BYTES
 
 
 def capacity_of(device: torch.device, max_memory: int | None, sharers: int = 1) -> Capacity:
@@ -50,53 +92,84 @@ def capacity_of(device: torch.device, max_memory: int | None, sharers: int = 1) 
     return Capacity(memory, is_gpu)
 
 
-@lru_cache(maxsize=1024)
-def most_trials(workload: Workload, capacity: Capacity) -> int:
-    architecture, recipe = workload.architecture, workload.recipe
-    try:
-        weights, per_row, chunk_rows = _measure(architecture, model_named(architecture.model).version)
-    except Exception:
-        return 1  # the job meets the same error, and records it for its cells
-    batch, rows = min(recipe.batch_size, workload.n), workload.n + workload.held_out_rows
-    per_row += 6 * architecture.outputs * _FLOAT  # the loss's temporaries
-    # The weights, their gradient, two moments, the best so far, and that copied out twice.
-    trial = 8 * weights + 2 * per_row * max(batch, chunk_rows) + 200 * recipe.epochs
-    trial += 4 * rows * (architecture.outputs + 2) * _FLOAT  # per-row labels, state and final outputs
-    shared = 3 * rows * math.prod(architecture.input_shape) * _FLOAT  # raw, centred and scaled features
-    fitting = (capacity.memory - shared) // trial
+def most_trials(workload: Workload, capacity: Capacity, trials_a_seed: int = _MOST_TRIALS) -> int:
+    if (own := workload.footprint) is None:
+        return 1
+    seed, trial = _seed_bytes(workload), _trial_bytes(workload, own)
+    fitting = (capacity.memory - seed) // trial
     if fitting < 1:
-        _warn_once(architecture.model)
+        _warn_once(workload.architecture.model)
+    if fitting > trials_a_seed:
+        fitting = capacity.memory // (seed + trials_a_seed * trial) * trials_a_seed
     if not capacity.is_gpu:
-        # Under vmap, convolutions on a CPU are slower than one model at a time, and round differently.
-        is_module = model_named(architecture.model).module is not None
-        fitting = min(fitting, 1 if is_module else _CPU_STEP_BYTES // (4 * weights + per_row * batch))
-    return max(1, min(fitting, _MOST_TRIALS))
+        # Under vmap, a module on a CPU is slower than one at a time, and rounds differently.
+        fitting = min(fitting, int(_CPU_STEP_BYTES // workload.step_bytes) if workload.is_dense else 1)
+    elif own.has_convolutions:
+        # Stacked, they become grouped convolutions, which may be slower than separate ones.
+        fitting = 1
+    return max(1, min(fitting, _MOST_TRIALS, _MOST_ELEMENTS // (workload.batch * own.widest)))
+
+
+def chunk_rows(workload: Workload, capacity: Capacity, trials: int, seeds: int) -> int | None:
+    """How many rows to evaluate at once. On a CPU it affects rounding, so None keeps the usual number."""
+    if not capacity.is_gpu or (own := workload.footprint) is None:
+        return None
+    spare = capacity.memory - stack_bytes(workload, trials, seeds)
+    rows = min(own.chunk_rows + max(0, spare) // (2 * trials * own.per_row), _MOST_CHUNK_ROWS)
+    return max(1, min(rows // 8 * 8, _MOST_ELEMENTS // (trials * own.widest)))
+
+
+def stack_bytes(workload: Workload, trials: int, seeds: int) -> int:
+    """An estimate of the memory that a stack needs."""
+    own = workload.footprint
+    return seeds * _seed_bytes(workload) + (trials * _trial_bytes(workload, own) if own else 0)
+
+
+def _seed_bytes(workload: Workload) -> int:
+    """One seed's features: raw, centred, scaled, and as the stack's inputs."""
+    return 4 * (workload.n + workload.held_out_rows) * math.prod(workload.architecture.input_shape) * _FLOAT
+
+
+def _trial_bytes(workload: Workload, own: Footprint) -> int:
+    inputs, rows = math.prod(workload.architecture.input_shape) * _FLOAT, workload.n + workload.held_out_rows
+    # The weights, their gradient, two moments, the best so far, and that copied out twice.
+    trial = 8 * own.weights + 2 * (own.per_row + inputs) * max(workload.batch, own.chunk_rows)
+    # Curves; then each row's labels, state, place in the batches and final outputs.
+    return trial + 200 * workload.recipe.epochs + 4 * rows * (workload.architecture.outputs + 4) * _FLOAT
 
 
 @lru_cache(maxsize=64)
-def _measure(architecture: Architecture, version: str) -> tuple[int, int, int]:
-    """One trial's bytes of weights and of activations a row, and how many rows it evaluates at once."""
-    stack = build_stack(architecture, StackSpec(1, 1, torch.device("cpu")), seed=0)
-    weights = sum(tensor.nbytes for tensor in (stack.weights | stack.buffers).values())
+def _measure(architecture: Architecture, version: str) -> Footprint | None:
+    features, outputs = math.prod(architecture.input_shape), architecture.outputs
+    try:
+        stack = build_stack(architecture, StackSpec(1, 1, torch.device("cpu")), [0])
+        if isinstance(stack, ModuleStack):
+            few, more = (_saved_for_backward(stack, torch.zeros(1, rows, features)) for rows in (2, 4))
+            sizes = [(after - before) // 2 for before, after in zip(few, more, strict=False)]
+        else:
+            sizes = [(architecture.width or 0) * _FLOAT] * 2
+    except Exception:
+        return None
+    return Footprint(
+        sum(tensor.nbytes for tensor in (stack.weights | stack.buffers).values()),
+        sum(sizes) + 6 * outputs * _FLOAT,
+        max(features + 8, outputs, max(sizes, default=0) // _FLOAT),
+        stack.chunk_rows,
+        isinstance(stack, ModuleStack) and any(isinstance(m, _CONVOLUTIONS) for m in stack.module.modules()),
+    )
 
-    def saved_for_backward(rows: int) -> int:
-        sizes: list[int] = []
 
-        def count(tensor: torch.Tensor) -> None:
-            sizes.append(tensor.numel() * tensor.element_size())
+def _saved_for_backward(stack: ModuleStack, inputs: torch.Tensor) -> list[int]:
+    sizes: list[int] = []
 
-        with (
-            torch.random.fork_rng(devices=[]),
-            torch.autograd.graph.saved_tensors_hooks(count, torch.as_tensor),
-        ):
-            stack.forward(torch.zeros(rows, math.prod(architecture.input_shape)))
-        return sum(sizes)
+    def count(tensor: torch.Tensor) -> None:
+        sizes.append(tensor.numel() * tensor.element_size())
 
-    if model_named(architecture.model).module is None:
-        return weights, 2 * (architecture.width or 0) * _FLOAT, stack.chunk_rows
-    return weights, (saved_for_backward(4) - saved_for_backward(2)) // 2, stack.chunk_rows
+    with torch.random.fork_rng(devices=[]), torch.autograd.graph.saved_tensors_hooks(count, torch.as_tensor):
+        stack.bind(inputs, training=True).forward()
+    return sizes
 
 
 @lru_cache
 def _warn_once(model: str) -> None:
-    say(f"warning: even one {model} and its data may not fit in the memory allowed; training one at a time")
+    warn(f"even one {model} and its data may not fit in the memory allowed; training one at a time")

@@ -2,19 +2,21 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
 from cllbench.data.sources import Source
-from cllbench.devices import computing_on, is_out_of_memory
+from cllbench.devices import computing_on, is_broken, is_out_of_memory
 from cllbench.errors import WriteError, describe
 from cllbench.grid.jobs import Job
 from cllbench.grid.learner import Learner
-from cllbench.grid.rows import LoadedSplit
+from cllbench.grid.rows import LoadedSplit, train_learners
 from cllbench.grid.scoring import score_cells
 from cllbench.identity import content_key
+from cllbench.methods.custom import NotBatchableError
 from cllbench.study.store import Record
 from cllbench.training.checkpoint import Checkpoint
 from cllbench.training.selection import Trial
@@ -23,57 +25,80 @@ from cllbench.training.selection import Trial
 Progress = Callable[[float], None]
 
 
+class JobResult(NamedTuple):
+    # One for each cell, whether it succeeded or not.
+    records: list[Record]
+    # Why the stack did not train as one, for the command to say.
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def failed(cls, job: Job, cause: str) -> "JobResult":
+        return cls([cell | {"status": f"failed: {cause}"} for cell in job.cells])
+
+
+class BrokenDeviceError(Exception):
+    """After some errors, such as a failed assertion in a kernel, a process cannot use its GPU again."""
+
+
 @dataclass
 class Worker:
     sources: Mapping[str, Source]
     device: torch.device
     deterministic: bool = False
     checkpoints: Path | None = None
-    _loaded: tuple[object, LoadedSplit] | None = None
+    _loaded: dict[tuple[object, int], LoadedSplit] = field(default_factory=dict)
 
-    def run(self, job: Job, progress: Progress = lambda work: None) -> list[Record]:
-        """One record for each cell, whether it succeeds or not."""
+    def run(self, job: Job, progress: Progress = lambda work: None) -> JobResult:
         start = time.perf_counter()
-        with computing_on(self.device, deterministic=self.deterministic):
-            records = self._run_part(job, job, progress)
+        with computing_on(self.device, deterministic=self.deterministic, one_thread=job.is_small):
+            records, notes = self._run_part(job, job, progress)
         seconds = (time.perf_counter() - start) / len(records)
-        return [record | {"seconds": seconds} for record in records]
+        return JobResult([record | {"seconds": seconds} for record in records], notes)
 
-    def _run_part(self, job: Job, part: Job, progress: Progress) -> list[Record]:
+    def _run_part(self, job: Job, part: Job, progress: Progress) -> JobResult:
+        # A checkpoint of a loss that ran on one trial at a time is of use only to the same.
+        if part.recipe.vmap and (begun := self._checkpoint(job, part.in_turn(), 0)) and begun.path.exists():
+            part = part.in_turn()
         try:
-            return score_cells(part, self._rows(job), self._trials(job, part, progress))
+            splits = self._splits(part)
+            return JobResult(score_cells(part, splits, self._trials(job, part, splits, progress)))
         except WriteError:
             raise
+        except NotBatchableError as error:
+            parts, cause = _unbatched(part), str(error)
+            note = f"{part.learners[0].method} trains one cell at a time, as {cause}"
         except (Exception, SystemExit) as error:
-            cause, out_of_memory = describe(error), is_out_of_memory(error)
+            parts, cause = _halves(part), "out of memory" if is_out_of_memory(error) else describe(error)
+            note = f"a stack was split, as it failed: {cause}"
+            cause = describe(error)
         # Outside the handler, whose traceback holds the failed stack's tensors.
-        if out_of_memory and self.device.type == "cuda":
-            torch.cuda.empty_cache()
-        if len(part.learners) > 1:
-            first = set(part.learners[: len(part.learners) // 2])
-            halves = [
-                tuple(c for c in part.cells if (Learner.of_cell(c) in first) == side)
-                for side in (True, False)
-            ]
-            return [r for cells in halves for r in self._run_part(job, replace(part, cells=cells), progress)]
-        # Also for a module that vmap cannot batch.
-        if part.rates_at_once > 1:
-            return self._run_part(job, replace(part, rates_at_once=part.rates_at_once // 2), progress)
-        return failed(part, cause)
+        if is_broken(self.device):
+            raise BrokenDeviceError(cause)
+        if not parts:
+            return JobResult.failed(part, cause)
+        outcomes = [self._run_part(job, smaller, progress) for smaller in parts]
+        records = [record for outcome in outcomes for record in outcome.records]
+        # If every cell fails by itself too, its own status says why.
+        helped = any(not record["status"].startswith("failed") for record in records)
+        return JobResult(
+            records, (note,) * helped + tuple(note for outcome in outcomes for note in outcome.notes)
+        )
 
-    def _trials(self, job: Job, part: Job, progress: Progress) -> list[list[Trial]]:
+    def _trials(
+        self, job: Job, part: Job, splits: Mapping[int, LoadedSplit], progress: Progress
+    ) -> list[list[Trial]]:
         trials: dict[Learner, list[Trial]] = {learner: [] for learner in part.learners}
         cell, all_rates = part.cells[0], part.recipe.rates
         for start in range(0, len(all_rates), part.rates_at_once):
             rates = all_rates[start : start + part.rates_at_once]
             epoch_work = len(part.cells) * len(rates) * cell["n"]
-            trained = self._rows(job).train(
-                list(trials),
+            trained = train_learners(
+                splits,
+                part.learners,
                 part.architecture,
                 replace(part.recipe, rates=rates),
-                cell["seed"],
                 cell["select"],
-                checkpoint=self._checkpoint(job, content_key(part.name, rates)),
+                checkpoint=self._checkpoint(job, part, start),
                 # Nothing is stored until the whole job is done.
                 keep_finished=part.name != job.name or rates[-1] != all_rates[-1],
                 on_epoch=lambda _, work=epoch_work: progress(work),  # type: ignore[misc]
@@ -82,22 +107,38 @@ class Worker:
                 own.extend(new)
         return [trials[Learner.of_cell(cell)] for cell in part.cells]
 
-    def _rows(self, job: Job) -> LoadedSplit:
-        if self._loaded is None or self._loaded[0] != job.rows:
-            self._loaded = None  # free the last split first
-            data_hash, task, n, seed = job.rows
-            source = self.sources[data_hash]
-            split = source.split(task, n, seed)
-            self._loaded = job.rows, LoadedSplit(split, self.device, source.bayes_accuracy(task))
-        return self._loaded[1]
+    def _splits(self, job: Job) -> dict[int, LoadedSplit]:
+        """By seed. Those of the last job are kept for as long as they are wanted."""
+        (data_hash, task, n), seeds = job.rows, dict.fromkeys(learner.seed for learner in job.learners)
+        self._loaded = {
+            key: split for key, split in self._loaded.items() if key[0] == job.rows and key[1] in seeds
+        }
+        source = self.sources[data_hash]
+        for seed in seeds:
+            if (job.rows, seed) not in self._loaded:
+                split = source.split(task, n, seed)
+                self._loaded[job.rows, seed] = LoadedSplit(split, self.device, source.bayes_accuracy(task))
+        return {seed: self._loaded[job.rows, seed] for seed in seeds}
 
-    def _checkpoint(self, job: Job, part: str) -> Checkpoint | None:
+    def _checkpoint(self, job: Job, part: Job, first_rate: int) -> Checkpoint | None:
         if self.checkpoints is None:
             return None
+        key = content_key(part.name, part.recipe.rates[first_rate : first_rate + part.rates_at_once])
         # Another kind of device has other generators.
-        name = f"{job.name}-{part[:8]}-{self.device.type}.npz"
+        name = f"{job.name}-{key[:8]}{'-vmap' * part.recipe.vmap}-{self.device.type}.npz"
         return Checkpoint(self.checkpoints / name, [cell["key"] for cell in job.cells])
 
 
-def failed(job: Job, cause: str) -> list[Record]:
-    return [cell | {"status": f"failed: {cause}"} for cell in job.cells]
+def _unbatched(job: Job) -> list[Job]:
+    """Each design is tried by itself first, so that how a cell trains never depends on its company."""
+    designs = list(dict.fromkeys(learner.concealment for learner in job.learners))
+    if len(designs) > 1:
+        return [job.only(own for own in job.learners if own.concealment == design) for design in designs]
+    return [job.only([learner]).in_turn() for learner in job.learners]
+
+
+def _halves(job: Job) -> list[Job]:
+    """By cells, then by learning rates. Nothing for a single trial."""
+    if middle := len(job.learners) // 2:
+        return [job.only(job.learners[:middle]), job.only(job.learners[middle:])]
+    return [replace(job, rates_at_once=job.rates_at_once // 2)] if job.rates_at_once > 1 else []

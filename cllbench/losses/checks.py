@@ -1,28 +1,30 @@
 """What the public losses require of their arguments."""
 
+from typing import Literal, get_args
+
 import torch
 from torch import Tensor
 
-from cllbench.errors import InputError
+from cllbench.errors import InputError, unknown
+
+Reduction = Literal["mean", "sum", "none"]
 
 
-def is_traced() -> bool:
-    """Whether torch.compile, a torch.func transform or forward-mode differentiation is running."""
-    return (
-        torch.compiler.is_compiling()
-        or torch._C._are_functorch_transforms_active()
-        or torch.autograd.forward_ad._current_level >= 0
-    )
+def own_tensor(values: object, beside: Tensor) -> Tensor:
+    """An array is copied, since autograd would not notice if it were overwritten."""
+    return values if isinstance(values, Tensor) else torch.tensor(values, device=beside.device)
 
 
-def checked_inputs(outputs: Tensor, answers: object) -> tuple[Tensor, Tensor]:
+def checked_inputs(outputs: Tensor, answers: object, reduction: str) -> tuple[Tensor, Tensor]:
     """Check shapes and types; give outputs of at least float32, and int64 answers beside them."""
+    if reduction not in ("mean", "sum", "none"):
+        raise unknown("reduction", reduction, get_args(Reduction))
     if not isinstance(outputs, Tensor) or not outputs.is_floating_point():
         raise InputError("outputs must be a floating-point tensor")
     shape = outputs.shape
     if len(shape) != 2 or shape[0] < 1 or shape[1] < 2:
         raise InputError(f"outputs must have shape (n, K+1) with n and K at least 1, got {tuple(shape)}")
-    codes = answers if isinstance(answers, Tensor) else torch.as_tensor(answers, device=outputs.device)
+    codes = own_tensor(answers, outputs)
     if codes.shape != shape[:1]:
         raise InputError(f"answers must have shape ({shape[0]},), one for each row, got {tuple(codes.shape)}")
     if codes.dtype != torch.int64:
@@ -34,13 +36,13 @@ def checked_inputs(outputs: Tensor, answers: object) -> tuple[Tensor, Tensor]:
     return (outputs.float() if outputs.element_size() < 4 else outputs), codes
 
 
-def can_read(values: Tensor) -> bool:
-    """Whether looking at values is free: on a GPU it would wait for the device."""
-    return values.is_cpu and not is_traced() and not isinstance(values, torch._subclasses.FakeTensor)
-
-
-def check_answer_range(answers: Tensor, K: int) -> None:
-    lowest, highest = torch.aminmax(answers)
-    if lowest.item() < 0 or highest.item() > K:
-        row = int(((answers < 0) | (answers > K)).nonzero()[0])
-        raise InputError(f"answers must lie in 0..{K}, but row {row} holds {int(answers[row])}")
+def check_values(answers: Tensor, shown: Tensor | None, K: int) -> None:
+    """`answers` is (..., n), and `shown` (..., n, K)."""
+    if len(wrong := ((answers < 0) | (answers > K)).nonzero()):
+        raise InputError(f"answers must lie in 0..{K}, but row {wrong[0, -1]} holds {answers[*wrong[0]]}")
+    if shown is not None:
+        was_shown = shown.gather(-1, answers.clamp(max=K - 1)[..., None])[..., 0]
+        if len(wrong := (~was_shown & (answers != K)).nonzero()):
+            raise InputError(
+                f"row {wrong[0, -1]} answers {answers[*wrong[0]]}, which is not in its shown set"
+            )

@@ -1,66 +1,110 @@
-"""The (P, N) kernel that every one-vs-rest method and `concealed_risk` run on.
+"""The losses of a stack in training, with their gradients: fused on a CPU, and plain tensor forms elsewhere.
 
-`outputs` is (..., K+1, rows). `targets` and `weights` are (..., 2, rows): along axis -2, the class that P
-charges and the one that N charges, and the weight of each, already divided by K+1.
+`outputs` and `gradient` are (rates, cells, K+1, rows), and `totals` is (2, rates, cells), for the value
+and N. The caller owns them all.
 """
 
-from typing import NamedTuple
+from functools import cached_property, lru_cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from cllbench.losses.margins import Margin
+from cllbench.losses import plain
+from cllbench.losses.margins import MARGINS
+from cllbench.losses.modes import can_read
+from cllbench.losses.weights import RiskWeights
+
+NO_ROW_VALUES = np.empty((0, 0, 0), np.float32)
 
 
-class Correction(NamedTuple):
-    """What becomes of P + N where N < 0: its value is P + `value`·N, and its gradient has these factors."""
-
-    value: float
-    p_factor: float
-    n_factor: float
+def runs_fused(outputs: Tensor) -> bool:
+    return outputs.dtype == torch.float32 and can_read(outputs)
 
 
-UNCORRECTED = Correction(1, 1, 1)
-RELU = Correction(0, 1, 0)
-ABS = Correction(-1, 1, -1)
+class _Kernel:
+    def __init__(self, classes: int) -> None:
+        self._classes = classes
+        # A step passes the same few tensors each time, and making an array of one is not free.
+        self._array = lru_cache(maxsize=16)(Tensor.numpy)
+
+    @cached_property
+    def _workspace(self) -> tuple[np.ndarray, np.ndarray]:
+        from cllbench.losses import fused
+
+        return fused.workspace(self._classes)
 
 
-class Derivatives(NamedTuple):
-    """What the forward pass leaves for `risk_gradient`, which overwrites `rest`."""
+class RiskKernel(_Kernel):
+    def __init__(
+        self, weights: RiskWeights, phi: str, device: torch.device, *, compile: bool = False
+    ) -> None:
+        super().__init__(weights.by_answer.shape[-1])
+        self._arrays, self._phi = weights, phi
+        self._tensors = RiskWeights(*(torch.from_numpy(array).to(device) for array in weights))
+        self._has_offsets, self._has_groups = weights.by_answer[:, 2].any(), weights.by_group.any()
+        self._terms = torch.compile(plain.risk_terms, dynamic=False) if compile else plain.risk_terms
 
-    rest: Tensor  # times `rest_scale`, it is the derivative
-    rest_scale: float
-    swap: Tensor | float
+    def __call__(self, outputs: Tensor, answers: Tensor, gradient: Tensor, totals: Tensor) -> None:
+        """`answers` is (cells, rows)."""
+        if not runs_fused(outputs):
+            self._by_autograd(outputs, answers[:, None], gradient, totals)
+            return
+        from cllbench.losses import fused
+
+        fused.risk(
+            list(MARGINS).index(self._phi),
+            *(self._array(outputs), self._array(answers), *self._arrays, 1 / answers.shape[1]),
+            *(self._array(gradient), self._array(totals), NO_ROW_VALUES, *self._workspace),
+        )
+
+    def _by_autograd(self, outputs: Tensor, answers: Tensor, gradient: Tensor, totals: Tensor) -> None:
+        (by_answer, by_group, corrections), K, rows = self._tensors, self._classes - 1, answers.shape[-1]
+        weights = by_answer.gather(2, answers.expand(-1, 2, -1)) / rows
+        if self._has_groups:
+            in_group = torch.cat([answers != K, answers == K], dim=1)
+            weights += in_group * (by_group[..., None] / in_group.sum(-1, keepdim=True).clamp_(min=1))
+        targets = torch.nn.functional.pad(answers, (0, 0, 0, 1), value=K).expand(len(outputs), -1, -1, -1)
+        offsets = by_answer[:, 2, :, None] / rows if self._has_offsets else None
+        with torch.enable_grad():
+            leaf = outputs.detach().requires_grad_()
+            terms = self._terms(leaf, targets, weights, MARGINS[self._phi], offsets)
+            total, N = (part.sum((2, 3)) for part in terms)
+        value, p_factor, n_factor = torch.where((N < 0)[..., None], corrections, 1.0).unbind(2)
+        gradient.copy_(torch.autograd.grad((total, N), leaf, (p_factor, n_factor - p_factor))[0])
+        totals.copy_(torch.stack([total + (value - 1) * N, N]))
 
 
-def risk_parts(
-    outputs: Tensor, targets: Tensor, weights: Tensor, margin: Margin
-) -> tuple[Tensor, Derivatives]:
-    """P and N as (..., 2, 1), outside autograd."""
-    rest, rest_derivative, rest_scale = margin.rest(outputs)
-    swap, swap_derivative = margin.swap(outputs.gather(-2, targets))
-    parts = swap.add_(rest).mul_(weights).sum(-1, keepdim=True)
-    return parts, Derivatives(rest_derivative, rest_scale, swap_derivative)
+class LikelihoodKernel(_Kernel):
+    def __init__(self, weights: Tensor, *, compile: bool = False) -> None:
+        """`weights` is (rates, cells, n, K+1). It may be changed in place between calls."""
+        super().__init__(weights.shape[-1])
+        self._weights, self._no_sets = weights, np.empty((weights.shape[1], 0, 0), np.uint8)
+        self._terms = (
+            torch.compile(plain.likelihood_terms, dynamic=False) if compile else plain.likelihood_terms
+        )
 
+    def __call__(
+        self, outputs: Tensor, indices: Tensor, scales: Tensor, gradient: Tensor, totals: Tensor
+    ) -> None:
+        """Sums −ln Σ_j w_j·softmax(f)_j over the rows `indices` (cells, rows), times `scales` (cells,)."""
+        if not runs_fused(outputs):
+            weights = self._weights.gather(2, indices[..., None].expand(len(outputs), -1, -1, self._classes))
+            with torch.enable_grad():
+                leaf = outputs.detach().requires_grad_()
+                sums = self._terms(leaf, weights.log_().mT).sum((2, 3))
+            gradient.copy_(torch.autograd.grad(sums, leaf, scales.expand_as(sums))[0])
+            torch.mul(sums, scales, out=totals[0])
+            return
+        from cllbench.losses import fused
 
-def risk_gradient(derivatives: Derivatives, targets: Tensor, weights: Tensor) -> Tensor:
-    """The gradient of P + N in the outputs. For other factors, scale `weights` by them."""
-    gradient, scale, swap = derivatives
-    gradient.mul_(weights.sum(-2, keepdim=True).mul_(scale))
-    return gradient.scatter_add_(-2, targets, weights * swap)
-
-
-def differentiable_parts(outputs: Tensor, targets: Tensor, weights: Tensor, margin: Margin) -> Tensor:
-    """P and N as (..., 2, 1), for autograd to differentiate as often as it likes."""
-    charged = outputs.gather(-2, targets)
-    losses = margin.phi(-outputs).sum(-2, keepdim=True) + margin.phi(charged) - margin.phi(-charged)
-    return torch.sum(losses * weights, -1, keepdim=True)
-
-
-def class_charges(outputs: Tensor, weights: Tensor, margin: Margin) -> tuple[Tensor, Tensor]:
-    """Σ_rows Σ_j weights_j·ℓ(f, j) as (..., 1, 1), and its gradient. `weights` is (..., K+1, 1), over K+1."""
-    rest, rest_derivative, rest_scale = margin.rest(outputs)
-    swap, swap_derivative = margin.swap(outputs)
-    total = weights.sum(-2, keepdim=True)
-    value = (rest * total + (swap * weights).sum(-2, keepdim=True)).sum(-1, keepdim=True)
-    return value, rest_derivative.mul_(total * rest_scale).add_(weights * swap_derivative)
+        fused.likelihood(
+            *(
+                self._array(outputs),
+                self._array(self._weights),
+                self._array(indices),
+                self._no_sets,
+                self._array(scales),
+            ),
+            *(self._array(gradient), self._array(totals), NO_ROW_VALUES, *self._workspace),
+        )

@@ -1,48 +1,65 @@
-"""The weights that a one-vs-rest estimator puts on each row of a batch.
+"""A one-vs-rest estimator as weights on the rows of a batch, and a rule for where N < 0.
 
-P = Σ_i [u_i·ℓ(f_i, s_i) − Σ_{j<K} offsets_j·ℓ(f_i, j)/n] and N = Σ_i v_i·ℓ(f_i, cl). With a_i = 1 on an
-answered row, every estimator has
-
-    u_i = group[s_i]·a_i / D        v_i = group[s_i]·(1 − a_i) / D' − every[s_i] / n
-
-where D and D' are both n, or else the sizes of the two groups.
+P = Σ_i [u_i·ℓ(f_i, s_i) − Σ_{j<K} offsets_j·ℓ(f_i, j)]        N = Σ_i v_i·ℓ(f_i, cl)
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cllbench.design import Design
 
 
-class Coefficients(NamedTuple):
-    group: np.ndarray  # (K+1,), by answer
-    every: np.ndarray  # (K+1,), by answer
-    offsets: np.ndarray  # (K,)
+class Correction(NamedTuple):
+    """What becomes of P + N where N < 0: its value is P + `value`·N, and these multiply the two gradients."""
+
+    value: float
+    p_factor: float
+    n_factor: float
+
+
+UNCORRECTED = Correction(1, 1, 1)
+RELU = Correction(0, 1, 0)
+ABS = Correction(-1, 1, -1)
 
 
 class Weighting(NamedTuple):
-    coefficients: Callable[[Design], Coefficients]
-    by_group_size: bool
+    # (3, K+1), over the batch's size: u and v for each answer, and each class's offset.
+    by_answer: Callable[[Design], np.ndarray]
+    # Over the size of its group: what an answered row adds to u, and what another row adds to v.
+    by_group: Callable[[Design], tuple[float, float]] = lambda design: (0, 0)
     # Whether a term is subtracted in N. If not, N cannot go negative, and is not worth a curve.
-    subtracts: bool
+    subtracts: bool = True
 
 
-def _unbiased(design: Design) -> Coefficients:
-    weights, offsets = map(np.array, design.answer_weights())
-    group = np.append(weights, weights[0])
-    return Coefficients(group, group - 1 - offsets.sum(), offsets)
+def _label_vectors(design: Design) -> np.ndarray:
+    u, offsets = (np.append(part, 0) for part in design.answer_weights())
+    return np.stack([u, 1 + offsets.sum() - u, offsets])
 
 
-def _by_group(design: Design, answered: float, none: float, every: float) -> Coefficients:
-    K = design.K
-    return Coefficients(np.append(np.full(K, answered), none), np.full(K + 1, every), np.zeros(K))
+def _only_v(design: Design, v: float) -> np.ndarray:
+    return np.outer([0, v, 0], np.ones(design.K + 1))
 
 
 # The label vectors of answers alone. In the paper's design this is Theorem 3 of Li et al. (2024).
-UNBIASED = Weighting(_unbiased, by_group_size=False, subtracts=True)
+UNBIASED = Weighting(_label_vectors)
 # Equation 18 of the supplement. It is biased, and has no general form.
-GROUP_MEANS = Weighting(lambda d: _by_group(d, d.rho, d.rho, d.rho - 1), by_group_size=True, subtracts=True)
-EVERY_ROW = Weighting(lambda d: _by_group(d, 1, 1, 0), by_group_size=False, subtracts=False)
-ANSWERED_ROWS = Weighting(lambda d: _by_group(d, 1, 0, 0), by_group_size=True, subtracts=False)
+GROUP_MEANS = Weighting(lambda design: _only_v(design, 1 - design.rho), lambda design: (design.rho,) * 2)
+# Takes each answer for the true class, as it is at L = K.
+EVERY_ROW = Weighting(lambda design: _label_vectors(Design(design.K, design.K)), subtracts=False)
+ANSWERED_ROWS = Weighting(lambda design: _only_v(design, 0), lambda design: (1, 0), subtracts=False)
+
+
+class RiskWeights(NamedTuple):
+    """Some cells' estimators as float32 arrays or tensors, with the 1/(K+1) of ℓ taken in."""
+
+    by_answer: Any  # (cells, 3, K+1)
+    by_group: Any  # (cells, 2)
+    corrections: Any  # (cells, 3)
+
+    @classmethod
+    def of(cls, cells: Sequence[tuple[Design, Weighting, Correction]]) -> "RiskWeights":
+        by_answer = [weighting.by_answer(design) / (design.K + 1) for design, weighting, _ in cells]
+        by_group = [np.divide(weighting.by_group(design), design.K + 1) for design, weighting, _ in cells]
+        return cls(*(np.array(part, np.float32) for part in (by_answer, by_group, [c for *_, c in cells])))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from cllbench.labels import label_vectors
-from cllbench.methods.objective import Batch, Member, Objective, Rows, Step
+from cllbench.methods.objective import Batch, Context, Member, Objective
 
 
 class Area(Objective):
@@ -16,21 +16,25 @@ class Area(Objective):
     t is the label vector of the answer alone.
     """
 
-    def __init__(self, members: Sequence[Member[None]], rows: Rows) -> None:
-        super().__init__(members, rows)
-        self.K = K = members[0].labels.K
-        vectors = np.stack([label_vectors(member.labels)[:, :K] for member in members], axis=1)
-        self.weights = rows.on_device(vectors * (K + 1) / K, torch.float32)
+    def __init__(self, members: Sequence[Member[None]], context: Context) -> None:
+        super().__init__(members, context)
+        K = members[0].labels.K
+        t = np.array([label_vectors(member.labels)[:, :K].T for member in members]) * (K + 1) / K
+        # Each is (cells, K+1, n): the weight of φ(f_j), then of φ(−f_j).
+        self.weights = [
+            context.on_device(np.concatenate(parts, axis=1), torch.float32)
+            for parts in ((t, np.ones_like(t[:, :1])), (np.full_like(t, 1 / K), t.sum(1, keepdims=True)))
+        ]
 
-    def step(self, outputs: Tensor, batch: Batch) -> Step:
-        K, weights = self.K, self.weights.index_select(0, batch.indices).movedim(0, -1).contiguous()
-        total = weights.sum(1, keepdim=True)
-        as_rest, as_own = (outputs + 1).relu_(), (1 - outputs).relu_()
-        # A hinge's derivative is 1 wherever its value is positive.
-        on_rest, on_own = as_rest.sign(), as_own.sign()
-        for rest, own in ((as_rest, as_own), (on_rest, on_own)):
-            rest[:, :, :K] /= K
-            rest[:, :, K:] *= total
-            own[:, :, :K] *= weights
-        value = as_rest.add_(as_own).sum(2, keepdim=True).mean((2, 3))
-        return Step(value, on_rest.sub_(on_own).div_(outputs.shape[-1]))
+    def step(self, outputs: Tensor, batch: Batch, gradient: Tensor, totals: Tensor) -> None:
+        indices = batch.indices[:, None].expand(outputs.shape[1:])
+        weights = self.scratch.get("weights", indices.shape)
+        hinge, charges = (self.scratch.get(name, outputs.shape) for name in ("hinge", "charges"))
+        gradient.zero_()
+        totals.zero_()
+        for sign, table in zip((-1, 1), self.weights, strict=True):
+            torch.gather(table, 2, indices, out=weights).div_(outputs.shape[-1])
+            torch.mul(outputs, sign, out=hinge).add_(1).relu_()
+            totals[0].add_(torch.mul(hinge, weights, out=charges).sum((2, 3)))
+            # A hinge's derivative is 1 wherever its value is positive.
+            gradient.add_(hinge.sign_().mul_(weights), alpha=sign)

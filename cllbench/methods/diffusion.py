@@ -1,20 +1,27 @@
 """The method `cllbench`: `likelihood`, then one diffusion of its predictions, then a weighted likelihood."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from cllbench.losses.likelihood import softmax_parts, weighted_likelihood
 from cllbench.methods.graph import Graph
-from cllbench.methods.neighbours import local_metric, nearest, neighbour_count, unit_spread
-from cllbench.methods.objective import Batch, Member, Objective, Rows, Step
-from cllbench.methods.softmax import the_candidates
-from cllbench.models.stack import Stack
+from cllbench.methods.neighbours import (
+    BLOCK_ROWS,
+    QUERIES_AT_ONCE,
+    local_metric,
+    nearest,
+    neighbour_count,
+    unit_spread,
+)
+from cllbench.methods.objective import Batch, Context, Member
+from cllbench.methods.softmax import MeanLikelihood, softmax_into, the_candidates
 
 # Keeps every candidate possible, and every product clear of denormal numbers.
 _FLOOR = 1e-8
+# How many distances to hold at once: what stays in a CPU's cache, or keeps a GPU busy.
+_DISTANCES_ON_A_CPU, _DISTANCES_ELSEWHERE = 1 << 21, 1 << 25
 
 
 @dataclass(frozen=True)
@@ -32,71 +39,93 @@ class DiffusionOptions:
     noise: float = 0.5
 
 
-class Diffusion(Objective):
+class Diffusion(MeanLikelihood):
     """A row's loss is −ln Σ_j w_j·p_j, where w is first its likelihood, and later its diffused belief.
 
-    Each rate has a graph and weights of its own, so that no trial depends on another.
+    Each trial has a graph and weights of its own, so that none depends on another. The members share their
+    options.
     """
 
-    def __init__(self, members: Sequence[Member[DiffusionOptions]], rows: Rows) -> None:
-        super().__init__(members, rows)
-        (member,) = members
-        self.options, labels = member.loss.options, member.labels
-        self.features, n = rows.features, len(labels)
+    def __init__(self, members: Sequence[Member[DiffusionOptions]], context: Context) -> None:
+        rates, self.rows, self.options = context.stack.spec.rates, context.rows, members[0].loss.options
+        self.likelihoods = torch.stack([the_candidates(member.labels, context) for member in members])
+        weights, n = self.likelihoods.repeat(rates, 1, 1, 1), len(self.rows)
+        super().__init__(members, context, weights)
         self.k = neighbour_count(n, self.options.neighbours)
-        self.points = unit_spread(local_metric(rows.features, self.options.metric_rounds))
-        self.log_likelihoods = the_candidates(labels, rows)
-        self.noise = self.options.noise * (1 - labels.design.shown_share)
+        self.diffusing_epoch = max(1, round(self.options.warm_up * context.recipe.epochs))
+        hidden_shares = [[[1 - member.labels.design.shown_share]] for member in members]
+        self.noise = context.on_device(hidden_shares, torch.float32) * self.options.noise
+        self.table_of_cell = context.on_device(self.rows.table_of_cell)
+        # All the tables' rows, and where each cell's begin.
+        self.lines, self.starts = self.rows.tables.flatten(0, 1), self.table_of_cell[:, None] * n
         self.state = {
-            "log_weights": self.log_likelihoods.repeat(rows.rates, 1, 1),
-            "noise": self.features.new_zeros(()),
-            "neighbours": self.features.new_zeros(self.k, rows.rates, n, dtype=torch.int64),
-            "partners": self.features.new_zeros(rows.rates, n, dtype=torch.int64),
+            "weights": weights,
+            "noise": torch.zeros_like(self.noise),
+            "neighbours": self.starts.new_zeros(self.k, rates, len(members), n),
+            "partners": self.starts.new_zeros(rates, len(members), n),
         }
 
-    def begin_epoch(self, epoch: int, epochs: int, stack: Stack) -> None:
-        state = self.state
-        if epoch == max(1, round(self.options.warm_up * epochs)):
-            for rate, outputs in enumerate(stack.outputs(self.features)[:, 0]):
-                self._reweigh(rate, outputs)
-            state["noise"].fill_(self.noise)
-        state["partners"].copy_(state["neighbours"][epoch % self.k])
+    def begin_epoch(self, epoch: int) -> None:
+        if epoch == self.diffusing_epoch:
+            self._reweigh()
+            self.state["noise"].copy_(self.noise)
+        self.state["partners"].copy_(self.state["neighbours"][epoch % self.k])
 
     def inputs(self, batch: Batch) -> Tensor:
         """Each row, moved along the difference between another row and one of that row's neighbours."""
-        others = batch.indices.roll(1)
-        partners = self.state["partners"].index_select(1, others)
-        differences = self.features.index_select(0, partners.flatten()).unflatten(0, partners.shape)
-        differences.sub_(self.features.index_select(0, others))
-        return torch.addcmul(batch.features, differences, self.state["noise"], out=differences)[:, None]
+        others = batch.indices.roll(1, dims=1)
+        partners = self.state["partners"].gather(2, others.expand(len(self.state["partners"]), -1, -1))
+        inputs = self._gathered("inputs", partners.add_(self.starts))
+        inputs.sub_(self._gathered("others", others.add_(self.starts))).mul_(self.state["noise"])
+        return inputs.add_(batch.inputs).flatten(0, 1)
 
-    def step(self, outputs: Tensor, batch: Batch) -> Step:
-        log_weights = self.state["log_weights"].index_select(1, batch.indices).mT.contiguous()[:, None]
-        losses, gradient = weighted_likelihood(outputs, log_weights)
-        return Step(losses.mean((2, 3)), gradient.div_(outputs.shape[-1]))
+    def _gathered(self, name: str, lines: Tensor) -> Tensor:
+        buffer = self.scratch.get(name, (lines.numel(), self.lines.shape[1]))
+        return torch.index_select(self.lines, 0, lines.flatten(), out=buffer).unflatten(0, lines.shape)
 
-    def _reweigh(self, rate: int, outputs: Tensor) -> None:
-        options = self.options
-        scores = unit_spread((outputs - outputs.mean(0)).T)
-        neighbours, distances = nearest(torch.cat([self.points, options.output_weight * scores], 1), self.k)
+    def _reweigh(self) -> None:
+        options, outputs = self.options, self.rows.outputs()
+        rates, trials = len(outputs), outputs.flatten(0, 1)
+        (points,) = _in_groups(
+            lambda x: (unit_spread(local_metric(x, options.metric_rounds)),), self.rows.features
+        )
+
+        def neighbours_of(scores: Tensor, tables: Tensor) -> tuple[Tensor, Tensor]:
+            scores = unit_spread((scores - scores.mean(2, keepdim=True)).contiguous())
+            return nearest(torch.cat([points[tables], options.output_weight * scores], dim=2), self.k)
+
+        neighbours, distances = _in_groups(neighbours_of, trials.mT, self.table_of_cell.repeat(rates))
+        softmax_into(trials, trials)
+        likelihoods = self.likelihoods.repeat(rates, 1, 1).flatten(0, 1)
         beliefs = diffuse(
-            softmax_parts(outputs)[0].T.contiguous(),
+            trials.mT.contiguous().flatten(0, 1),
             Graph.joining(neighbours, distances),
-            self.log_likelihoods.exp(),
+            likelihoods,
             options.steps,
         )
-        self.state["neighbours"][:, rate] = neighbours.T
-        self.state["log_weights"][rate] = beliefs.log()
+        self.state["neighbours"].copy_(neighbours.movedim(2, 0).unflatten(1, (rates, -1)))
+        self.state["weights"].copy_(beliefs.view_as(self.state["weights"]))
+
+
+def _in_groups(function: Callable[..., tuple[Tensor, ...]], points: Tensor, *others: Tensor) -> list[Tensor]:
+    """`function` on as many of the (sets, n, d) points at once as suits the device."""
+    budget = _DISTANCES_ON_A_CPU if points.is_cpu else _DISTANCES_ELSEWHERE
+    size = max(1, budget // (QUERIES_AT_ONCE * min(points.shape[1], 2 * BLOCK_ROWS)))
+    # Several threads would share out a set's sums differently in each group.
+    if points.is_cpu and torch.get_num_threads() > 1:
+        size = 1
+    parts = [function(*group) for group in zip(*(t.split(size) for t in (points, *others)), strict=True)]
+    return [torch.cat(results) for results in zip(*parts, strict=True)]
 
 
 def diffuse(beliefs: Tensor, graph: Graph, likelihoods: Tensor, steps: int) -> Tensor:
-    """Average (n, K+1) beliefs over the graph `steps` times, weighing each row's by its likelihoods."""
+    """Average (nodes, K+1) beliefs over the graph `steps` times, weighing each row's by its likelihoods."""
 
     def constrained(weights: Tensor) -> Tensor:
-        weights = weights.add(_FLOOR).mul_(likelihoods)
+        weights = weights.add_(_FLOOR).mul_(likelihoods)
         return weights.div_(weights.sum(1, keepdim=True))
 
-    beliefs = constrained(beliefs)
+    beliefs = constrained(beliefs.clone())
     for _ in range(steps):
         beliefs = constrained(graph.average(beliefs))
     return beliefs

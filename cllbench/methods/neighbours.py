@@ -1,12 +1,17 @@
-"""Nearest neighbours in time near linear in n, and a metric in which they tend to share a class."""
+"""Nearest neighbours in time near linear in n, and a metric in which they tend to share a class.
+
+Points are (sets, n, d), and no set's result depends on another's.
+"""
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from cllbench.devices import to_device
+
 # Among up to this many rows the search is exact.
 BLOCK_ROWS = 8192
-_QUERIES_AT_ONCE = 128
+QUERIES_AT_ONCE = 128
 _GROUP = 16
 _DIMENSIONS = 48
 _PROBES = 2048
@@ -21,29 +26,31 @@ def neighbour_count(n: int, wanted: int) -> int:
 
 
 def nearest(points: Tensor, k: int, block_rows: int = BLOCK_ROWS) -> tuple[Tensor, Tensor]:
-    """Each row's k nearest others and their squared distances, both (n, k), nearest first.
+    """Each row's k nearest others and their squared distances, both (sets, n, k), nearest first.
 
     More than `block_rows` rows are halved across their widest direction, and each half is searched alone.
     """
-    if len(points) <= block_rows:
-        return _search(points, len(points), k)
-    order = principal_components(points - points.mean(0), 1)[:, 0].argsort(stable=True)
-    neighbours, distances = order.new_empty(len(points), k), points.new_empty(len(points), k)
-    for half in order.chunk(2):
-        found, distances[half] = nearest(points[half], k, block_rows)
-        neighbours[half] = half[found]
+    sets, n, _ = points.shape
+    if n <= block_rows:
+        return _search(points, n, k)
+    order = principal_components(points - points.mean(1, keepdim=True), 1)[..., 0].argsort(dim=1, stable=True)
+    neighbours, distances = order.new_empty(sets, n, k), points.new_empty(sets, n, k)
+    own = _set_indices(points)
+    for half in order.chunk(2, dim=1):
+        found, distances[own, half] = nearest(points[own, half], k, block_rows)
+        neighbours[own, half] = half[own[..., None], found]
     return neighbours, distances
 
 
 def principal_components(centred: Tensor, count: int) -> Tensor:
     """Coordinates in about the leading `count` principal directions, by subspace iteration."""
-    if centred.shape[1] <= count:
+    sets, _, d = centred.shape
+    if d <= count:
         return centred
-    basis = torch.randn(centred.shape[1], count, generator=torch.Generator().manual_seed(0)).to(
-        centred.device
-    )
+    basis = to_device(torch.randn(d, count, generator=torch.Generator().manual_seed(0)), centred.device)
+    basis = basis.expand(sets, -1, -1)
     for _ in range(4):
-        basis = torch.linalg.qr(centred.T @ (centred @ basis)).Q
+        basis = torch.linalg.qr(centred.mT @ (centred @ basis)).Q
     return centred @ basis
 
 
@@ -53,45 +60,55 @@ def local_metric(features: Tensor, rounds: int) -> Tensor:
     Neighbours mostly share a class, so their differences stand in for the scatter within classes.
     """
     points = original = principal_components(features, _DIMENSIONS)
-    n, d = original.shape
+    _, n, d = original.shape
     probes, k = min(n, _PROBES), neighbour_count(n, _PROBED_NEIGHBOURS)
     for _ in range(rounds):
-        neighbours, _ = _search(points[: 2 * BLOCK_ROWS], probes, k)
-        differences = (original[:probes, None] - original[neighbours]).flatten(0, 1)
-        scatter = differences.T @ differences
-        scatter = scatter / (scatter.diagonal().mean() + _TINY) + _RIDGE * torch.eye(
-            d, device=features.device
+        neighbours, _ = _search(points[:, : 2 * BLOCK_ROWS], probes, k)
+        differences = (
+            original[:, :probes, None] - original[_set_indices(points)[..., None], neighbours]
+        ).flatten(1, 2)
+        scatter = differences.mT @ differences
+        scatter /= scatter.diagonal(dim1=1, dim2=2).mean(1)[:, None, None] + _TINY
+        points = (
+            original @ torch.linalg.inv_ex(scatter + _RIDGE * torch.eye(d, device=features.device)).inverse
         )
-        points = original @ torch.linalg.inv_ex(scatter).inverse
     return points
 
 
 def unit_spread(points: Tensor) -> Tensor:
     """Centred, with a mean squared length of 1. A diverged model's outputs become zeros."""
-    centred = points - points.mean(0)
-    return (centred / (centred.square().sum(1).mean().sqrt() + _TINY)).nan_to_num_(0.0, 0.0, 0.0)
+    centred = points - points.mean(1, keepdim=True)
+    spread = centred.square().sum(2, keepdim=True).mean(1, keepdim=True).sqrt()
+    return (centred / (spread + _TINY)).nan_to_num_(0.0, 0.0, 0.0)
+
+
+def _set_indices(points: Tensor) -> Tensor:
+    return torch.arange(len(points), device=points.device)[:, None]
 
 
 def _search(points: Tensor, queries: int, k: int) -> tuple[Tensor, Tensor]:
     """The exact neighbours of the first `queries` rows."""
-    lengths, spare = points.square().sum(1), -len(points) % _GROUP
-    columns, offsets = pad(points.T, (0, spare)).contiguous(), pad(lengths, (0, spare), value=torch.inf)
+    n = points.shape[1]
+    lengths, spare = points.square().sum(2), -n % _GROUP
+    columns, offsets = (
+        pad(points.mT, (0, spare)).contiguous(),
+        pad(lengths, (0, spare), value=torch.inf)[:, None],
+    )
+    strides = (n + spare) // _GROUP * torch.arange(_GROUP, device=points.device)[:, None]
     found = []
-    for start in range(0, queries, _QUERIES_AT_ONCE):
-        chunk = slice(start, min(start + _QUERIES_AT_ONCE, queries))
-        distances = torch.addmm(offsets, points[chunk], columns, alpha=-2)
-        if len(points) > 1:
-            distances.diagonal(start).fill_(torch.inf)
-        found.append(_smallest(distances, k))
-    values, neighbours = (torch.cat(part) for part in zip(*found, strict=True))
-    return neighbours, values.add_(lengths[:queries, None]).clamp_(min=0)
+    for index, chunk in enumerate(points[:, :queries].split(QUERIES_AT_ONCE, dim=1)):
+        distances = torch.baddbmm(offsets, chunk, columns, alpha=-2)
+        if n > 1:
+            distances.diagonal(index * QUERIES_AT_ONCE, 1, 2).fill_(torch.inf)
+        found.append(_smallest(distances, k, strides))
+    values, neighbours = (torch.cat(part, dim=1) for part in zip(*found, strict=True))
+    return neighbours, values.add_(lengths[:, :queries, None]).clamp_(min=0)
 
 
-def _smallest(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
+def _smallest(values: Tensor, k: int, strides: Tensor) -> tuple[Tensor, Tensor]:
     """As `topk`, but several times faster: the k least values lie in the k groups with the least minima."""
-    groups = values.shape[1] // _GROUP
-    minima = values.unflatten(1, (_GROUP, groups)).amin(1)
-    best = minima.topk(min(k, groups), largest=False, sorted=False).indices
-    members = (best[:, None] + groups * torch.arange(_GROUP, device=values.device)[:, None]).flatten(1)
-    least, places = values.gather(1, members).topk(k, largest=False)
-    return least, members.gather(1, places)
+    minima = values.unflatten(2, (_GROUP, -1)).amin(2)
+    best = minima.topk(min(k, minima.shape[2]), largest=False, sorted=False).indices
+    members = (best.unsqueeze(2) + strides).flatten(2)
+    least, places = values.gather(2, members).topk(k, largest=False)
+    return least, members.gather(2, places)

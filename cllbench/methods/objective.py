@@ -11,57 +11,55 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cllbench.buffers import Buffers
 from cllbench.labels import ConcealedLabels, unchecked_labels
-from cllbench.models.stack import Stack
+from cllbench.models.stack import CellRows, Stack
+from cllbench.recipe import Recipe
 
 Options = TypeVar("Options")
 
 
 @dataclass(frozen=True)
-class Rows:
-    """The training rows, as an objective may know them. There is no true label here."""
+class Context:
+    """What an objective may know beside its members. There is no true label here."""
 
-    features: Tensor  # (n, d), scaled, on the device
-    image_shape: tuple[int, int, int] | None
-    rates: int
+    stack: Stack
+    rows: CellRows  # the training rows of all the stack's cells
+    recipe: Recipe
 
     def on_device(self, values: Any, dtype: torch.dtype | None = None) -> Tensor:
-        return torch.as_tensor(np.asarray(values)).to(self.features.device, dtype)
+        return torch.as_tensor(np.asarray(values)).to(self.stack.spec.device, dtype)
 
 
 class Batch(NamedTuple):
-    indices: Tensor  # (rows,) into the training rows
-    features: Tensor  # (rows, d), augmented if the recipe says so
+    # (cells, rows), into each cell's own training rows.
+    indices: Tensor
+    # (1 or cells, rows, columns), for the whole stack; augmented if the recipe says so.
+    inputs: Tensor
     epoch: int = 0
-    epochs: int = 1
-
-
-class Step(NamedTuple):
-    value: Tensor  # (rates, cells)
-    gradient: Tensor  # what the step descends, in the outputs' shape
-    N: Tensor | None = None  # (rates, cells), for the methods that have one
 
 
 class Objective:
     """Its constructor prepares what it needs from the training rows.
 
-    No hook may read a value back from the device or make a shape that depends on one. Torch's global
-    generators are seeded before the constructor and before each epoch, so hooks may draw from them.
+    No hook may read a value back from the device or make a shape that depends on one. `inputs` and `step` may
+    be replayed as a CUDA graph, so whatever changes between steps must lie in tensors.
     """
 
-    def __init__(self, members: Sequence["Member"], rows: Rows) -> None:
+    def __init__(self, members: Sequence["Member"], context: Context) -> None:
         # All that changes in training. Checkpoints hold these tensors, so update them in place.
         self.state: dict[str, Tensor] = {}
+        self.scratch = Buffers(context.stack.spec.device)
 
-    def begin_epoch(self, epoch: int, epochs: int, stack: Stack) -> None:
+    def begin_epoch(self, epoch: int) -> None:
         """Called before an epoch's first step, and not again on resuming: keep its effects in `state`."""
 
     def inputs(self, batch: Batch) -> Tensor:
-        """The model's inputs: (rows, d), or (rates, cells, rows, d). Only a method `alone` may set them."""
-        return batch.features
+        """The batch's inputs or, for an `exclusive` method, its own buffer (trials, any rows, columns)."""
+        return batch.inputs
 
-    def step(self, outputs: Tensor, batch: Batch) -> Step:
-        """Must leave `outputs` unchanged."""
+    def step(self, outputs: Tensor, batch: Batch, gradient: Tensor, totals: Tensor) -> None:
+        """Fill `gradient`, which the step descends, and `totals` (2, rates, cells): the value, and any N."""
         raise NotImplementedError
 
 
@@ -69,7 +67,7 @@ class Objective:
 class Loss(Generic[Options]):
     """Cells with the same `objective` share one instance of it, which reads each cell's `options`."""
 
-    objective: Callable[[Sequence["Member[Options]"], Rows], Objective]
+    objective: Callable[[Sequence["Member[Options]"], Context], Objective]
     options: Options
 
 
@@ -78,7 +76,9 @@ class Member(Generic[Options]):
     """One cell of a stack. The labels are arrays, and lack `shown` unless the method needs it."""
 
     loss: Loss[Options]
+    features: Tensor  # (n, d), scaled, on the device; the same tensor for all members of one seed
     labels: ConcealedLabels
+    seed: int
 
 
 @dataclass(frozen=True)
@@ -89,12 +89,17 @@ class Method:
     # By the name that the `phi` column shows; the first is the default.
     losses: Mapping[str, Loss]
     needs: Literal["answers", "shown", "true labels"] = "answers"
-    # Whether its stack holds one cell only, as it must if it has inputs of its own or draws random numbers.
-    alone: bool = False
+    # Whether it shares a stack with no other method, as it must if it chooses the model's inputs.
+    exclusive: bool = False
+    # Whether each step runs a user's Python, which only vmap can batch and no CUDA graph can replay.
+    is_plug_in: bool = False
     # Part of each result's key: change it with anything that changes a result.
     version: str = "1"
 
-    def member(self, labels: ConcealedLabels, phi: str | None = None) -> Member:
-        shown = labels.shown if self.needs == "shown" else None
-        visible = unchecked_labels(labels.answers, shown, labels.design)
-        return Member(self.losses[phi or next(iter(self.losses))], visible)
+    def member(
+        self, features: Tensor, labels: ConcealedLabels, phi: str | None = None, seed: int = 0
+    ) -> Member:
+        visible = unchecked_labels(
+            labels.answers, labels.shown if self.needs == "shown" else None, labels.design
+        )
+        return Member(self.losses[phi or next(iter(self.losses))], features, visible, seed)

@@ -1,8 +1,7 @@
 """Every method, by name."""
 
 from cllbench.errors import unknown
-from cllbench.losses.kernel import ABS, RELU, Correction
-from cllbench.losses.weights import ANSWERED_ROWS, EVERY_ROW, GROUP_MEANS, UNBIASED
+from cllbench.losses.weights import ABS, ANSWERED_ROWS, EVERY_ROW, GROUP_MEANS, RELU, UNBIASED, Correction
 from cllbench.methods.area import Area
 from cllbench.methods.diffusion import Diffusion, DiffusionOptions
 from cllbench.methods.objective import Loss, Method
@@ -11,6 +10,7 @@ from cllbench.methods.softmax import (
     CROSS_ENTROPY,
     AnsweredSoftmax,
     Proden,
+    a_named_label,
     softmax,
     the_answer,
     the_candidates,
@@ -33,7 +33,7 @@ _BUILT_IN = [
         "answered-only",
         "drops the rows that say none",
         "baseline",
-        softmax(the_answer, AnsweredSoftmax) | one_vs_rest(ANSWERED_ROWS),
+        softmax(a_named_label, AnsweredSoftmax) | one_vs_rest(ANSWERED_ROWS),
     ),
     Method(
         "nnpu",
@@ -74,7 +74,7 @@ _BUILT_IN = [
         "this project",
         {CROSS_ENTROPY: Loss(Diffusion, DiffusionOptions())},
         needs="shown",
-        alone=True,
+        exclusive=True,
         version="2",
     ),
     Method(

@@ -1,82 +1,133 @@
 """The methods that weight the classes of a softmax."""
 
-import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from cllbench.devices import as_array
 from cllbench.labels import ConcealedLabels
-from cllbench.losses.likelihood import log_likelihoods, softmax_parts, weighted_likelihood
-from cllbench.methods.objective import Batch, Loss, Member, Objective, Rows, Step
+from cllbench.losses.kernel import LikelihoodKernel
+from cllbench.losses.likelihood import likelihoods
+from cllbench.methods.objective import Batch, Context, Loss, Member, Objective
 
 CROSS_ENTROPY = "cross-entropy"
+# e^-60 is far below rounding, and stopping there keeps exp off its slow path for denormal results.
+_LOWEST_EXPONENT = -60.0
 
-# From a cell's labels to ln w, (n, K+1), where a row's loss is −ln Σ_j w_j·p_j.
-LogWeights = Callable[[ConcealedLabels, Rows], Tensor]
-
-
-def the_answer(labels: ConcealedLabels, rows: Rows) -> Tensor:
-    answers = rows.on_device(labels.answers)
-    return rows.features.new_full((len(answers), labels.K + 1), -math.inf).scatter_(1, answers[:, None], 0.0)
+# From a cell's labels to w, (n, K+1) on the device, where a row's loss is −ln Σ_j w_j·p_j.
+ClassWeights = Callable[[ConcealedLabels, Context], Tensor]
 
 
-def the_candidates(labels: ConcealedLabels, rows: Rows) -> Tensor:
-    """ln P(answer | class, shown set)."""
-    return log_likelihoods(rows.on_device(labels.answers), rows.on_device(labels.shown), labels.design)
+def the_answer(labels: ConcealedLabels, context: Context) -> Tensor:
+    return context.on_device(as_array(labels.answers)[:, None] == np.arange(labels.K + 1), torch.float32)
 
 
-def the_transition(labels: ConcealedLabels, rows: Rows) -> Tensor:
-    """ln P(answer | class)."""
-    return rows.on_device(labels.design.transition(as_array(labels.answers)), torch.float32).log()
+def a_named_label(labels: ConcealedLabels, context: Context) -> Tensor:
+    """After "none" every class counts in full, which makes the loss 0."""
+    weights = the_answer(labels, context)
+    return torch.maximum(weights, weights[:, -1:])
 
 
-class WeightedSoftmax(Objective):
-    def __init__(self, members: Sequence[Member[LogWeights]], rows: Rows) -> None:
-        super().__init__(members, rows)
-        # Rows first, so that a batch is gathered in whole lines of memory.
-        self.log_weights = torch.stack([m.loss.options(m.labels, rows) for m in members], dim=1)
+def the_candidates(labels: ConcealedLabels, context: Context) -> Tensor:
+    """P(answer | class, shown set)."""
+    return likelihoods(context.on_device(labels.answers), context.on_device(labels.shown), labels.design)
 
-    def step(self, outputs: Tensor, batch: Batch) -> Step:
-        losses, gradient = weighted_likelihood(outputs, _rows_last(self.log_weights, batch))
-        return Step(losses.mean((2, 3)), gradient.div_(outputs.shape[-1]))
+
+def the_transition(labels: ConcealedLabels, context: Context) -> Tensor:
+    """P(answer | class)."""
+    return context.on_device(labels.design.transition(as_array(labels.answers)), torch.float32)
+
+
+def weights_of(members: Sequence[Member[ClassWeights]], context: Context) -> Tensor:
+    """(cells, n, K+1)."""
+    return torch.stack([member.loss.options(member.labels, context) for member in members])
+
+
+class MeanLikelihood(Objective):
+    """The mean over rows of −ln Σ_j w_j·p_j, for `weights` of shape (rates, cells, n, K+1)."""
+
+    def __init__(self, members: Sequence[Member], context: Context, weights: Tensor) -> None:
+        super().__init__(members, context)
+        self.kernel = LikelihoodKernel(weights, compile=context.recipe.compile)
+
+    def step(self, outputs: Tensor, batch: Batch, gradient: Tensor, totals: Tensor) -> None:
+        self.kernel(outputs, batch.indices, self.scales(batch), gradient, totals)
+
+    def scales(self, batch: Batch) -> Tensor:
+        cells, rows = batch.indices.shape
+        return self.scratch.get("scales", (cells,)).fill_(1 / rows)
+
+
+class WeightedSoftmax(MeanLikelihood):
+    def __init__(self, members: Sequence[Member[ClassWeights]], context: Context) -> None:
+        super().__init__(
+            members, context, weights_of(members, context).expand(context.stack.spec.rates, -1, -1, -1)
+        )
 
 
 class AnsweredSoftmax(WeightedSoftmax):
     """The mean over answered rows alone."""
 
-    def __init__(self, members: Sequence[Member[LogWeights]], rows: Rows) -> None:
-        super().__init__(members, rows)
-        self.answered = rows.on_device([[m.labels.answers < m.labels.K] for m in members], torch.float32)
+    def __init__(self, members: Sequence[Member[ClassWeights]], context: Context) -> None:
+        super().__init__(members, context)
+        self.answered = context.on_device([m.labels.answers < m.labels.K for m in members], torch.float32)
 
-    def step(self, outputs: Tensor, batch: Batch) -> Step:
-        losses, gradient = weighted_likelihood(outputs, _rows_last(self.log_weights, batch))
-        weights = self.answered.index_select(2, batch.indices)
-        weights /= weights.sum(-1, keepdim=True).clamp_(min=1)
-        return Step(losses.mul_(weights).sum((2, 3)), gradient.mul_(weights))
+    def scales(self, batch: Batch) -> Tensor:
+        answered = torch.gather(
+            self.answered, 1, batch.indices, out=self.scratch.get("answered", batch.indices.shape)
+        )
+        return (
+            torch.sum(answered, 1, out=self.scratch.get("scales", answered.shape[:1]))
+            .clamp_(min=1)
+            .reciprocal_()
+        )
 
 
 class Proden(Objective):
-    """Cross-entropy against each row's own last prediction, times its likelihood, renormalised."""
+    """Cross-entropy against each row's own last prediction, times its likelihood and renormalised."""
 
-    def __init__(self, members: Sequence[Member[LogWeights]], rows: Rows) -> None:
-        super().__init__(members, rows)
-        self.log_weights = torch.stack([m.loss.options(m.labels, rows) for m in members], dim=1)
-        self.state["targets"] = self.log_weights.softmax(2)[:, None].repeat(1, rows.rates, 1, 1)
+    def __init__(self, members: Sequence[Member[ClassWeights]], context: Context) -> None:
+        super().__init__(members, context)
+        rates, weights = context.stack.spec.rates, weights_of(members, context).transpose(0, 1)
+        # (n, rates, cells, K+1), and the same as one line for each row of each trial.
+        self.state["targets"] = (weights / weights.sum(2, keepdim=True))[:, None].repeat(1, rates, 1, 1)
+        self.targets = self.state["targets"].flatten(0, 2)
+        self.log_weights = weights.log()[:, None].repeat(1, rates, 1, 1).flatten(0, 2)
+        self.trials = context.on_device(np.arange(rates * len(members)).reshape(rates, -1, 1))
 
-    def step(self, outputs: Tensor, batch: Batch) -> Step:
-        targets = _rows_last(self.state["targets"], batch)
-        predicted, log_total = softmax_parts(outputs)
-        losses = log_total.sub_((targets * outputs).sum(2, keepdim=True))
-        renormalised, _ = softmax_parts(outputs + _rows_last(self.log_weights, batch))
-        self.state["targets"].index_copy_(0, batch.indices, renormalised.movedim(-1, 0).contiguous())
-        return Step(losses.mean((2, 3)), predicted.sub_(targets).div_(outputs.shape[-1]))
+    def step(self, outputs: Tensor, batch: Batch, gradient: Tensor, totals: Tensor) -> None:
+        *trials, classes, rows = outputs.shape
+        lines = self.scratch.get("lines", (*trials, rows), torch.int64)
+        torch.add(self.trials, batch.indices, alpha=self.trials.numel(), out=lines)
+        by_line, work = (
+            self.scratch.get("by line", (lines.numel(), classes)),
+            self.scratch.get("work", outputs.shape),
+        )
+        by_trial, lines = by_line.view(*trials, rows, classes).mT, lines.view(-1)
+
+        torch.index_select(self.targets, 0, lines, out=by_line)
+        log_totals = softmax_into(gradient, outputs)
+        gradient.sub_(work.copy_(by_trial)).div_(rows)
+        totals[0] = log_totals.sub_(work.mul_(outputs).sum(2, keepdim=True)).mean((2, 3))
+
+        torch.index_select(self.log_weights, 0, lines, out=by_line)
+        softmax_into(work, work.copy_(by_trial).add_(outputs))
+        by_trial.copy_(work)
+        self.targets.index_copy_(0, lines, by_line)
 
 
-def softmax(log_weights: LogWeights, objective: type[Objective] = WeightedSoftmax) -> dict[str, Loss]:
-    return {CROSS_ENTROPY: Loss(objective, log_weights)}
+def softmax_into(out: Tensor, logits: Tensor) -> Tensor:
+    """Softmax over axis -2, which rounds alike in any stack. Returns the logsumexp."""
+    highest = logits.amax(-2, keepdim=True)
+    total = torch.sub(logits, highest, out=out).clamp_(min=_LOWEST_EXPONENT).exp_().sum(-2, keepdim=True)
+    out.div_(total)
+    return total.log_().add_(highest)
 
 
-def _rows_last(table: Tensor, batch: Batch) -> Tensor:
-    return table.index_select(0, batch.indices).movedim(0, -1).contiguous()
+def softmax(
+    weights: ClassWeights,
+    objective: Callable[[Sequence[Member[ClassWeights]], Context], Objective] = WeightedSoftmax,
+) -> dict[str, Loss]:
+    return {CROSS_ENTROPY: Loss(objective, weights)}

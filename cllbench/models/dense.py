@@ -1,11 +1,19 @@
-"""`linear` and `mlp` as stacks: one batched matrix product a layer, differentiated by hand."""
+"""`linear` and `mlp` as stacks: batched matrix products into fixed buffers, differentiated by hand."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from cllbench.models.stack import Backward, Stack, StackSpec
+from cllbench.models.stack import Pass, Stack, StackSpec
+
+# Tensor cores want the rows of a 16-bit matrix to be whole multiples of this.
+_ALIGNMENT = 8
+# From so many weights on, a first layer runs on oneDNN, which on some AMD processors is twice as fast as MKL.
+_LARGE_LAYER = 1 << 15
+
+Call = Callable[[], object]
 
 
 def initial_weights(features: int, width: int | None, outputs: int) -> dict[str, Tensor]:
@@ -34,47 +42,109 @@ def layer_norms(weights: Mapping[str, Tensor]) -> list[float]:
 class DenseStack(Stack):
     def __init__(self, weights: Mapping[str, Tensor], spec: StackSpec) -> None:
         super().__init__(weights, {}, spec)
-        self._layers, self._layer_gradients = self.shaped(self.weights), self.shaped(self.gradients)
+        self.layers, self.layer_gradients = self.shaped(self.weights), self.shaped(self.gradients)
+        width, columns = self.shapes["first"]
+        self.columns = columns if spec.dtype == torch.float32 else columns + -columns % _ALIGNMENT
+        # What the products read: the weights, or copies in the products' type with zeros in any new column.
+        self.operands = dict(self.layers)
+        if spec.dtype != torch.float32:
+            self.operands = {name: torch.zeros_like(w, dtype=spec.dtype) for name, w in self.layers.items()}
+            self.operands["first"] = self.operands["first"].new_zeros(self.trials, width, self.columns)
         is_x86 = spec.device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-        self._has_onednn = is_x86 and spec.dtype == torch.float32 and torch.backends.mkldnn.is_available()
+        is_large = spec.dtype == torch.float32 and width * columns >= _LARGE_LAYER
+        self.uses_onednn = is_x86 and is_large and torch.backends.mkldnn.is_available()
 
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Backward]:
-        extended, hidden, outputs = self._pass(inputs)
+    def as_inputs(self, features: Tensor) -> Tensor:
+        inputs = torch.nn.functional.pad(features, (0, self.columns - features.shape[-1]))
+        inputs[..., features.shape[-1]].fill_(1)
+        return inputs
 
-        def backward(gradient: Tensor) -> None:
-            gradient = gradient.flatten(0, 1)
-            if hidden is not None:
-                self._layer_gradients["bias"].copy_(gradient.sum(-1, keepdim=True))
-                self._product(gradient, hidden.mT, into=self._layer_gradients["last"])
-                gradient = self._product(self._layers["last"].mT, gradient)
-                torch.ops.aten.threshold_backward.grad_input(gradient, hidden, 0, grad_input=gradient)
-            self._product(gradient, extended, into=self._layer_gradients["first"])
+    def bind(self, inputs: Tensor, *, training: bool) -> Pass:
+        return _DensePass(self, inputs, training)
 
-        return outputs, backward
 
-    def evaluate(self, inputs: Tensor) -> Tensor:
-        return self._pass(inputs)[2]
+class _DensePass(Pass):
+    """Its views are all made here, once, so that a pass is a short list of calls."""
 
-    def _pass(self, inputs: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
-        extended = torch.nn.functional.pad(inputs, (0, 1), value=1.0).to(self.spec.dtype)
-        extended = extended.flatten(0, 1) if inputs.ndim == 4 else extended
-        hidden, outputs = None, self._product(self._layers["first"], extended.mT)
-        if "last" in self._layers:
-            hidden = outputs.relu_()
-            outputs = self._product(self._layers["last"], hidden).float().add_(self._layers["bias"])
-        return extended, hidden, outputs.float().unflatten(0, (self.spec.rates, self.spec.cells))
+    def __init__(self, stack: DenseStack, inputs: Tensor, training: bool) -> None:
+        self._stack, self._forward, self._backward = stack, list[Call](), list[Call]()
+        spec, weights, rows = stack.spec, stack.operands, inputs.shape[1]
+        shape = stack.trials, stack.shapes["last" if "last" in weights else "first"][0], rows
+        outputs = stack.scratch.get("outputs", shape)
+        self.outputs = outputs.unflatten(0, (spec.rates, spec.cells))
 
-    def _product(self, left: Tensor, right: Tensor, into: Tensor | None = None) -> Tensor:
-        if right.ndim == 2 and self._has_onednn and not torch.compiler.is_compiling():
-            # With one input for all trials, the stack is one tall product. oneDNN's is twice as fast as MKL's
-            # on AMD processors, and sums each element in an order that does not depend on the height.
-            product = torch.ops.mkldnn._linear_pointwise(left.flatten(0, 1), right.T, None, "none", [], "")
-            product = product.unflatten(0, left.shape[:2])
-            return product if into is None else into.copy_(product)
-        # BLAS shares a lone product among threads and so sums it in another order than one in a batch.
-        batch = max(self.trials, 2) if left.is_cpu else self.trials
-        left, right = (side.to(self.spec.dtype).expand(batch, -1, -1) for side in (left, right))
-        if into is not None and into.is_contiguous() and (len(into), into.dtype) == (batch, left.dtype):
-            return torch.bmm(left, right, out=into)
-        product = torch.bmm(left, right)[: self.trials]
-        return product if into is None else into.copy_(product)
+        calls, inputs = self._forward, self._lowered(self._forward, "inputs", inputs)
+        if spec.dtype != torch.float32:
+            calls += [partial(weights[name][..., : w.shape[-1]].copy_, w) for name, w in stack.layers.items()]
+        if "last" in weights:
+            hidden = stack.scratch.get("hidden", (*weights["first"].shape[:2], rows), spec.dtype)
+            calls += [*self._first_layer(weights["first"], inputs.mT, hidden), hidden.relu_]
+            calls += [
+                *self._product(weights["last"], hidden, outputs),
+                partial(outputs.add_, stack.layers["bias"]),
+            ]
+        else:
+            calls += self._first_layer(weights["first"], inputs.mT, outputs)
+        if not training:
+            return
+
+        calls, into, gradient = self._backward, stack.layer_gradients, stack.scratch.get("gradient", shape)
+        self.gradient = gradient.view_as(self.outputs)
+        upstream = self._lowered(calls, "gradient", gradient)
+        if "last" in weights:
+            calls += [partial(torch.sum, gradient, -1, keepdim=True, out=into["bias"])]
+            calls += self._product(upstream, hidden.mT, into["last"])
+            in_hidden = stack.scratch.get("hidden gradient", hidden.shape, spec.dtype)
+            calls += self._product(weights["last"].mT, upstream, in_hidden)
+            relu_gradient = torch.ops.aten.threshold_backward.grad_input
+            calls += [partial(relu_gradient, in_hidden, hidden, 0, grad_input=in_hidden)]
+            upstream = in_hidden
+        calls += self._first_layer(upstream, inputs, into["first"])
+
+    def forward(self) -> None:
+        for call in self._forward:
+            call()
+
+    def backward(self) -> None:
+        for call in self._backward:
+            call()
+
+    def _lowered(self, calls: list[Call], name: str, tensor: Tensor) -> Tensor:
+        if tensor.dtype == self._stack.spec.dtype:
+            return tensor
+        copy = self._stack.scratch.get(name, tensor.shape, self._stack.spec.dtype)
+        calls.append(partial(copy.copy_, tensor))
+        return copy
+
+    def _first_layer(self, left: Tensor, inputs: Tensor, out: Tensor) -> list[Call]:
+        """Each trial's product with its own group of `inputs`."""
+        trials, groups = len(left), len(inputs)
+        if self._stack.uses_onednn:
+            if groups == 1:
+                return [partial(_tall_product, left, inputs[0], out)]
+            return [
+                partial(_tall_product, left[t : t + 1], inputs[t % groups], out[t]) for t in range(trials)
+            ]
+        if groups == 1:
+            return self._product(left, inputs.expand(trials, -1, -1), out)
+        by_rate = zip(left.split(groups), out.split(groups), strict=True)
+        return [call for own, target in by_rate for call in self._product(own, inputs, target)]
+
+    def _product(self, left: Tensor, right: Tensor, out: Tensor) -> list[Call]:
+        # BLAS treats a lone product apart from those in a batch, and may sum it in another order.
+        batch = max(len(left), 2) if left.is_cpu else len(left)
+        shape = batch, left.shape[1], right.shape[2]
+        if out.is_contiguous() and (out.shape, out.dtype) == (shape, left.dtype):
+            return [partial(torch.bmm, left, right, out=out)]
+        product = self._stack.scratch.get("product", shape, left.dtype)
+        return [
+            partial(torch.bmm, left.expand(batch, -1, -1), right.expand(batch, -1, -1), out=product),
+            partial(out.copy_, product[: len(out), :, : out.shape[2]]),
+        ]
+
+
+def _tall_product(left: Tensor, right: Tensor, out: Tensor) -> None:
+    """oneDNN sums each element in an order that does not depend on the height. It takes no buffer."""
+    out.copy_(
+        torch.ops.mkldnn._linear_pointwise(left.flatten(0, 1), right.T, None, "none", [], "").view_as(out)
+    )

@@ -1,57 +1,79 @@
-"""Any nn.Module as a stack, through torch.func and autograd."""
+"""Any nn.Module as a stack of one seed, through torch.func and autograd."""
 
 import torch
 from torch import Tensor, nn
 
-from cllbench.models.stack import Backward, Stack, StackSpec
+from cllbench.models.stack import Pass, Stack, StackSpec
+
+_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
 
 class ModuleStack(Stack):
-    chunk_rows = 256
+    usual_chunk_rows = 256
 
     def __init__(
         self, module: nn.Module, input_shape: tuple[int, ...], outputs: int, spec: StackSpec
     ) -> None:
         tensors = dict(module.named_parameters()) | dict(module.named_buffers())
-        trained = {name: tensor for name, tensor in tensors.items() if tensor.requires_grad}
-        super().__init__(trained, {name: t for name, t in tensors.items() if name not in trained}, spec)
-        self._module, self._input_shape, self._outputs = module, input_shape, outputs
+        trained, fixed = (
+            {name: t.expand(spec.cells, *t.shape) for name, t in tensors.items() if t.requires_grad == side}
+            for side in (True, False)
+        )
+        super().__init__(trained, fixed, spec)
+        self.module, self._input_shape, self.output_count = module, input_shape, outputs
+        if self.trials > 1 and spec.dtype != torch.float32:
+            # Under vmap, batch norm gets float32 statistics with no weight, and CUDA then refuses bfloat16.
+            for layer in module.modules():
+                if isinstance(layer, _BATCH_NORMS):
+                    layer.register_forward_pre_hook(lambda layer, inputs: inputs[0].float())
+        self.call = torch.compile(self._call, dynamic=False) if spec.compile else self._call
 
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Backward]:
-        self._module.train()
-        with torch.enable_grad():
-            leaves = {
-                name: view.detach().requires_grad_() for name, view in self.shaped(self.weights).items()
-            }
-            outputs = self._call(leaves, inputs)
+    def bind(self, inputs: Tensor, *, training: bool) -> Pass:
+        return _ModulePass(self, inputs, training)
 
-        def backward(gradient: Tensor) -> None:
-            gradients = torch.autograd.grad(outputs, list(leaves.values()), gradient, materialize_grads=True)
-            for view, computed in zip(self.shaped(self.gradients).values(), gradients, strict=True):
-                view.copy_(computed)
+    def _call(self, tensors: dict[str, Tensor], inputs: Tensor) -> Tensor:
+        """(trials, rows, K+1)."""
 
-        return outputs.detach(), backward
+        def one_trial(own: dict[str, Tensor], rows: Tensor) -> Tensor:
+            return torch.func.functional_call(self.module, own, rows.unflatten(1, self._input_shape))
 
-    def evaluate(self, inputs: Tensor) -> Tensor:
-        self._module.eval()
-        with torch.no_grad():
-            return self._call(self.shaped(self.weights), inputs)
-
-    def _call(self, weights: dict[str, Tensor], inputs: Tensor) -> Tensor:
-        def one_trial(tensors: dict[str, Tensor], rows: Tensor) -> Tensor:
-            return torch.func.functional_call(self._module, tensors, rows.unflatten(1, self._input_shape))
-
-        tensors, own_inputs = weights | self.shaped(self.buffers), inputs.ndim == 4
-        inputs = inputs.flatten(0, 1) if own_inputs else inputs
         lowered = self.spec.dtype != torch.float32
-        with torch.autocast("cuda" if inputs.is_cuda else "cpu", torch.bfloat16, enabled=lowered):
+        # A CUDA graph cannot hold autocast's cache.
+        with torch.autocast(
+            "cuda" if inputs.is_cuda else "cpu", torch.bfloat16, lowered, cache_enabled=False
+        ):
             if self.trials == 1:
-                only = {name: tensor[0] for name, tensor in tensors.items()}
-                outputs = one_trial(only, inputs[0] if own_inputs else inputs)[None]
-            else:
-                every_trial = torch.func.vmap(one_trial, (0, 0 if own_inputs else None), randomness="same")
-                outputs = every_trial(tensors, inputs)
+                return one_trial({name: tensor[0] for name, tensor in tensors.items()}, inputs[0])[None]
+            if len(inputs) == 1:
+                return torch.func.vmap(one_trial, (0, None), randomness="same")(tensors, inputs[0])
+            return torch.func.vmap(one_trial, randomness="same")(tensors, inputs)
+
+
+class _ModulePass(Pass):
+    def __init__(self, stack: ModuleStack, inputs: Tensor, training: bool) -> None:
+        self._stack, self._inputs, self._training = stack, inputs, training
+        shape = stack.spec.rates, stack.spec.cells, stack.output_count, inputs.shape[1]
+        self.outputs = stack.scratch.get("outputs", shape)
+        if training:
+            self.gradient = stack.scratch.get("gradient", shape)
+        self._weights, self._buffers = stack.shaped(stack.weights), stack.shaped(stack.buffers)
+        self._gradients = list(stack.shaped(stack.gradients).values())
+
+    def forward(self) -> None:
+        self._stack.module.train(self._training)
+        with torch.set_grad_enabled(self._training):
+            leaves = {name: w.detach().requires_grad_(self._training) for name, w in self._weights.items()}
+            outputs = self._stack.call(leaves | self._buffers, self._inputs)
         # On a GPU a wrong width would only show as a device assertion, which ends every later job too.
-        if outputs.shape[1:] != (expected := (inputs.shape[-2], self._outputs)):
+        if outputs.shape[1:] != (expected := (self._inputs.shape[1], self._stack.output_count)):
             raise ValueError(f"the model must return shape {expected}, got {tuple(outputs.shape[1:])}")
-        return outputs.float().mT.contiguous().unflatten(0, (self.spec.rates, self.spec.cells))
+        self.outputs.flatten(0, 1).copy_(outputs.detach().mT)
+        self._graph = (outputs, list(leaves.values())) if self._training else None
+
+    def backward(self) -> None:
+        assert self._graph
+        (outputs, leaves), self._graph = self._graph, None
+        upstream = self.gradient.flatten(0, 1).mT.to(outputs.dtype)
+        computed = torch.autograd.grad(outputs, leaves, upstream, materialize_grads=True)
+        for view, gradient in zip(self._gradients, computed, strict=True):
+            view.copy_(gradient)

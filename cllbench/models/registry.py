@@ -1,7 +1,7 @@
 """Every model, by name, and the way from an architecture to a stack of it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -34,6 +34,8 @@ class Model:
     # The least height and width that it needs, if it needs images.
     smallest_image: int | None = None
     augments: bool = False
+    # Whether it is a user's Python, which no CUDA graph can replay.
+    is_plug_in: bool = False
     version: str = "1"
 
 
@@ -53,15 +55,24 @@ def model_named(name: str) -> Model:
     return MODELS[name]
 
 
-def build_stack(architecture: Architecture, spec: StackSpec, seed: int) -> Stack:
-    """The weights are drawn on the CPU, so every device starts from the same ones."""
+def build_stack(architecture: Architecture, spec: StackSpec, seeds: Sequence[int]) -> Stack:
+    """With one seed for each cell. The weights are drawn on the CPU, so every device starts from the same."""
     model, shape = model_named(architecture.model), architecture.input_shape
+    options = [getattr(architecture, option) for option in model.options]
     with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(derived_seed("weights", seed))
         if model.module is None:
-            width = architecture.width if model.options else None
-            return DenseStack(initial_weights(math.prod(shape), width, architecture.outputs), spec)
-        options = (getattr(architecture, option) for option in model.options)
+            drawn = {}
+            for seed in dict.fromkeys(seeds):
+                torch.default_generator.manual_seed(derived_seed("weights", seed))
+                drawn[seed] = initial_weights(
+                    math.prod(shape), options[0] if options else None, architecture.outputs
+                )
+            return DenseStack(
+                {name: torch.stack([drawn[s][name] for s in seeds]) for name in drawn[seeds[0]]}, spec
+            )
+        # A module may draw numbers that it keeps outside its weights, so it serves one seed.
+        (seed,) = set(seeds)
+        torch.default_generator.manual_seed(derived_seed("weights", seed))
         return ModuleStack(
             model.module(shape, architecture.outputs, *options), shape, architecture.outputs, spec
         )

@@ -1,17 +1,18 @@
-"""A (rates, cells) grid of copies of one model, which all start from the same weights."""
+"""A (rates, cells) grid of copies of one model. A cell's trials all start from the same weights."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from cllbench.buffers import Buffers
+from cllbench.devices import to_device
+
 # The fused optimiser rounds a vector's last, partial block differently. With each trial's weights padded
 # to whole blocks, its result does not depend on which other trials share the stack.
 _BLOCK = 16
-
-Backward = Callable[[Tensor], None]
 
 
 @dataclass(frozen=True)
@@ -20,35 +21,47 @@ class StackSpec:
     cells: int
     device: torch.device
     dtype: torch.dtype = torch.float32  # of the matrix products; weights and outputs are float32
+    compile: bool = False
+    # How many rows to evaluate at once; None leaves it to the kind of stack.
+    chunk_rows: int | None = None
+
+
+class Pass:
+    """A stack bound to one tensor of inputs. Passes share their buffers, so finish one before the next."""
+
+    outputs: Tensor  # (rates, cells, K+1, rows)
+    gradient: Tensor  # in the outputs, for the caller to fill; only in training
+
+    def forward(self) -> None:
+        """Fill `outputs` from what the inputs hold now."""
+        raise NotImplementedError
+
+    def backward(self) -> None:
+        """Turn `gradient` into the stack's `gradients`."""
+        raise NotImplementedError
 
 
 class Stack:
-    # How many rows to evaluate at once.
-    chunk_rows = 512
+    usual_chunk_rows = 512
 
     def __init__(self, weights: Mapping[str, Tensor], buffers: Mapping[str, Tensor], spec: StackSpec) -> None:
-        self.spec, self.trials = spec, spec.rates * spec.cells
-        self.shapes = {name: tensor.shape for name, tensor in {**weights, **buffers}.items()}
+        """Each tensor has one entry for each cell along its first axis."""
+        self.spec, self.trials, self.scratch = spec, spec.rates * spec.cells, Buffers(spec.device)
+        self.chunk_rows = spec.chunk_rows or self.usual_chunk_rows
+        self.shapes = {name: tensor.shape[1:] for name, tensor in {**weights, **buffers}.items()}
         # Each is (rates, cells, padded size).
         self.weights = {name: self._stacked(tensor) for name, tensor in weights.items()}
         # Not padded: vmap would update a copy of a view that has gaps.
         self.buffers = {name: self._stacked(tensor, block=1) for name, tensor in buffers.items()}
         self.gradients = {name: torch.zeros_like(tensor) for name, tensor in self.weights.items()}
 
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Backward]:
-        """Outputs (rates, cells, K+1, rows) in training mode, and what turns their gradient into `gradients`.
+    def as_inputs(self, features: Tensor) -> Tensor:
+        """(..., d) features with any columns that this kind of stack appends."""
+        return features
 
-        `inputs` is (rows, d), or (rates, cells, rows, d) to give each trial its own.
-        """
+    def bind(self, inputs: Tensor, *, training: bool) -> Pass:
+        """`inputs` is (groups, rows, columns): one group for all trials, one a cell, or one a trial."""
         raise NotImplementedError
-
-    def evaluate(self, inputs: Tensor) -> Tensor:
-        """The outputs in evaluation mode."""
-        raise NotImplementedError
-
-    def outputs(self, features: Tensor) -> Tensor:
-        """`evaluate` for any number of rows."""
-        return torch.cat([self.evaluate(chunk) for chunk in features.split(self.chunk_rows)], dim=-1)
 
     def shaped(self, stacked: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Views of stacked tensors without their padding, each (trials, *its own shape)."""
@@ -65,6 +78,48 @@ class Stack:
             view.copy_(weights[name].to(view.device))
 
     def _stacked(self, tensor: Tensor, block: int = _BLOCK) -> Tensor:
-        flat = tensor.detach().flatten().to(self.spec.device)
-        padded = torch.nn.functional.pad(flat, (0, -len(flat) % block))
-        return padded.repeat(self.spec.rates, self.spec.cells, 1)
+        flat = tensor.detach().reshape(self.spec.cells, -1).to(self.spec.device)
+        return torch.nn.functional.pad(flat, (0, -flat.shape[1] % block)).repeat(self.spec.rates, 1, 1)
+
+
+class CellRows:
+    """Each cell's rows as a stack's inputs. Cells of one seed give the same tensor, which is held once."""
+
+    def __init__(self, stack: Stack, features: Sequence[Tensor]) -> None:
+        distinct = list({id(tensor): tensor for tensor in features}.values())
+        places = {id(tensor): place for place, tensor in enumerate(distinct)}
+        self._stack, self._passes = stack, list[tuple[slice, Callable[[], object], Pass]]()
+        # (tables, n, columns), and the same without what the stack appends.
+        self.tables = stack.as_inputs(torch.stack(distinct) if len(distinct) > 1 else distinct[0][None])
+        self.features = self.tables[..., : distinct[0].shape[1]]
+        self.table_of_cell = [places[id(tensor)] for tensor in features]
+
+    def __len__(self) -> int:
+        return self.tables.shape[1]
+
+    def outputs_by_chunk(self) -> Iterator[tuple[slice, Tensor]]:
+        """Each chunk's rows and their outputs in evaluation mode, which last until the next chunk."""
+        self._passes = self._passes or [
+            self._bind(start) for start in range(0, len(self), self._stack.chunk_rows)
+        ]
+        for rows, fetch, bound in self._passes:
+            fetch()
+            bound.forward()
+            yield rows, bound.outputs
+
+    def outputs(self) -> Tensor:
+        """(rates, cells, K+1, n)."""
+        return torch.cat([outputs.clone() for _, outputs in self.outputs_by_chunk()], dim=-1)
+
+    def _bind(self, start: int) -> tuple[slice, Callable[[], object], Pass]:
+        stack, rows = self._stack, slice(start, start + self._stack.chunk_rows)
+        chunk = self.tables[:, rows]
+        if len(chunk) in (1, stack.spec.cells):
+            return rows, lambda: None, stack.bind(chunk, training=False)
+        inputs = stack.scratch.get("inputs", (stack.spec.cells, *chunk.shape[1:]))
+        tables = to_device(torch.tensor(self.table_of_cell), chunk.device)
+        return (
+            rows,
+            lambda: torch.index_select(chunk, 0, tables, out=inputs),
+            stack.bind(inputs, training=False),
+        )

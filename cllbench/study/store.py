@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from filelock import FileLock, Timeout
 
@@ -39,6 +39,13 @@ class Plan:
     cells: list[Record]
     # For each grid point that cannot exist, those columns and a `reason`.
     skipped: list[Record]
+
+
+class Keys(NamedTuple):
+    """Those with a record whose status is `ok`, and those with any other."""
+
+    finished: set[str]
+    failed: set[str]
 
 
 class _DamagedError(Exception):
@@ -99,11 +106,14 @@ class Store:
                     found[record["key"]], self._shard_of[record["key"]] = record, path
         return found
 
-    def finished(self) -> set[str]:
-        """The keys that have a record with status `ok`. Unlike `records`, it holds one shard at a time."""
+    def keys(self) -> Keys:
+        """Unlike `records`, it holds one shard at a time."""
         self._refuse_newer()
-        shards = (self._read(path, line=0) or [] for path in self._shards())
-        return {record["key"] for shard in shards for record in shard if record["status"] == "ok"}
+        keys = Keys(set(), set())
+        for path in self._shards():
+            for record in self._read(path, line=0) or []:
+                (keys.finished if record["status"] == "ok" else keys.failed).add(record["key"])
+        return keys
 
     def curves(self, keys: Sequence[str]) -> dict[str, dict[str, list[float]]]:
         """The training curves of those among `keys` that `records` found."""

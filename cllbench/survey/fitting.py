@@ -18,7 +18,7 @@ from cllbench.methods.registry import method_named
 from cllbench.models.registry import Architecture
 from cllbench.recipe import CHECKS, DEFAULT_WIDTH, Recipe
 from cllbench.survey.predictor import Layer, Link, Predictor
-from cllbench.training.selection import Evaluator, best_trial
+from cllbench.training.selection import HeldOut, best_trial
 from cllbench.training.trainer import train_stack
 
 # What "auto" means. bench/survey_classifier.py compares the candidates.
@@ -97,11 +97,9 @@ def fit_predictor(
 
     (trials,) = train_stack(
         Architecture(options.model, (features.shape[1],), labels.K + 1, options.width),
-        [method.member(labels[training], phi)],
-        scaled(rows),
-        Evaluator(scaled(features[validation]), [labels[validation]]),
+        [method.member(scaled(rows), labels[training], phi, seed)],
+        [HeldOut(scaled(features[validation]), labels[validation])],
         Recipe(options.epochs, options.lr, options.batch_size, options.weight_decay),
-        seed,
         on_epoch=on_epoch,
     )
     best = best_trial(trials)

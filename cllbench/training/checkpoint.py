@@ -12,7 +12,7 @@ from torch import Tensor
 from cllbench.files import atomic_file
 from cllbench.messages import say
 
-FORMAT = 1
+FORMAT = 2
 SECONDS_BETWEEN = 45.0
 _UNREADABLE = (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile)
 
@@ -40,8 +40,9 @@ class Checkpoint:
             return False
         try:
             with np.load(self.path, allow_pickle=False) as archive:
-                arrays = {name: archive[name] for name in ["format", *state]}
-            if arrays["format"] != FORMAT or any(arrays[name].shape != t.shape for name, t in state.items()):
+                saved = _of_format_1(archive, state) if archive["format"] == 1 else archive
+                arrays = {name: saved[name] for name in ["format", *state]}
+            if arrays["format"] > FORMAT or any(arrays[name].shape != t.shape for name, t in state.items()):
                 raise ValueError("it was written for another training")
         except _UNREADABLE as error:
             say(f"warning: cannot resume from {self.path} ({error}); training it afresh")
@@ -49,6 +50,17 @@ class Checkpoint:
         for name, tensor in state.items():
             tensor.copy_(torch.from_numpy(arrays[name]))
         return True
+
+
+def _of_format_1(archive: Mapping[str, np.ndarray], state: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
+    """There the method `cllbench` had a stack to itself, and so no axis of cells, and kept logarithms."""
+    arrays = dict(archive)
+    if "objective0.partners" in arrays and "objective0.weights" in state:
+        arrays["objective0.weights"] = np.exp(arrays["objective0.log_weights"])
+        arrays |= {
+            name: arrays[name].reshape(t.shape) for name, t in state.items() if name.startswith("objective0.")
+        }
+    return arrays
 
 
 def saved_cells(path: Path) -> tuple[str, ...] | None:

@@ -1,8 +1,7 @@
 """AdamW for a stack: one fused call for each learning rate."""
 
-from collections.abc import Sequence
-
 import torch
+from torch import Tensor
 
 from cllbench.models.stack import Stack
 
@@ -12,23 +11,25 @@ _NEGLIGIBLE = 1e-30
 class StackedAdamW:
     """Calls the kernel of torch.optim.AdamW(fused=True), since its wrapper costs more than a small step."""
 
-    def __init__(self, stack: Stack, rates: Sequence[float], weight_decay: float) -> None:
-        self._rates, self._weight_decay = rates, weight_decay
+    def __init__(self, stack: Stack, weight_decay: float) -> None:
+        self._weight_decay, device = weight_decay, stack.spec.device
         first, second = ({name: torch.zeros_like(w) for name, w in stack.weights.items()} for _ in range(2))
         self._moments = [*first.values(), *second.values()]
-        self._count = torch.zeros((), device=stack.spec.device)
+        self._count = torch.zeros((), device=device)
+        # (1, rates): the next step's learning rates, for the caller to fill. CUDA takes them only in float32.
+        self.rates: Tensor = self._count.new_zeros(
+            1, stack.spec.rates, dtype=torch.float64 if device.type == "cpu" else None
+        )
+        groups = stack.weights, stack.gradients, first, second
         self._slices = [
-            [
-                [tensor[index] for tensor in group.values()]
-                for group in (stack.weights, stack.gradients, first, second)
-            ]
-            for index in range(len(rates))
+            (rate, [[tensor[index] for tensor in group.values()] for group in groups])
+            for index, rate in enumerate(self.rates[0])
         ]
         self.state = {"count": self._count} | {f"moment{i}": moment for i, moment in enumerate(self._moments)}
 
-    def step(self, schedule: float) -> None:
+    def step(self) -> None:
         self._count += 1
-        for rate, (weights, gradients, first, second) in zip(self._rates, self._slices, strict=True):
+        for rate, (weights, gradients, first, second) in self._slices:
             torch._fused_adamw_(
                 weights,
                 gradients,
@@ -36,7 +37,7 @@ class StackedAdamW:
                 second,
                 [],
                 [self._count] * len(weights),
-                lr=rate * schedule,
+                lr=rate,
                 beta1=0.9,
                 beta2=0.999,
                 weight_decay=self._weight_decay,

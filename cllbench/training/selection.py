@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from cllbench.labels import ConcealedLabels, recorded_arrays
-from cllbench.models.stack import Stack
+from cllbench.models.stack import CellRows, Stack
 
 _LARGEST_COST = 1 << 28
 
@@ -37,27 +38,45 @@ def best_trial(trials: Sequence[Trial]) -> Trial | None:
     return min(finite, key=lambda trial: (trial.validation_error, -trial.epoch, trial.rate), default=None)
 
 
+class HeldOut(NamedTuple):
+    """One cell's rows to evaluate on. Cells that share features or labels are given the same objects."""
+
+    features: Tensor
+    labels: ConcealedLabels
+
+
 class Evaluator:
-    """Estimates each trial's misclassification rate from one set of labels a cell, or one for all.
+    """Estimates each trial's misclassification rate as the certificate does: with the shown sets, if any."""
 
-    The estimate is the certificate's, so it uses the shown sets where the labels have them.
-    """
+    def __init__(self, stack: Stack, cells: Sequence[HeldOut]) -> None:
+        tables = {id(own): _whole_costs(own) for own in {id(c.labels): c.labels for c in cells}.values()}
+        costs, scales = zip(*(tables[id(cell.labels)] for cell in cells), strict=True)
+        self._rows, self._scratch = CellRows(stack, [cell.features for cell in cells]), stack.scratch
+        device, classes = stack.spec.device, len(costs[0])
+        # The last class comes first, to suit `_countdown`.
+        self._costs = (
+            torch.from_numpy(np.stack([c[::-1] for c in costs]))
+            .to(device)
+            .expand(stack.spec.rates, -1, -1, -1)
+        )
+        self._countdown = torch.arange(classes - 1, -1, -1, dtype=torch.float32, device=device)[:, None]
+        self._scale = torch.tensor(scales, dtype=torch.float64).to(device)
 
-    def __init__(self, features: Tensor, labels: Sequence[ConcealedLabels]) -> None:
-        tables = {id(cell): _whole_costs(cell) for cell in {id(cell): cell for cell in labels}.values()}
-        costs, scales = zip(*(tables[id(cell)] for cell in labels), strict=True)
-        self._features = features
-        self._costs = torch.from_numpy(np.stack(costs)).to(features.device)
-        self._scale = torch.tensor(scales, dtype=torch.float64).to(features.device)
-
-    def errors(self, stack: Stack) -> Tensor:
+    def errors(self) -> Tensor:
         """(rates, cells), and NaN for a trial with an output that is not finite."""
-        rates, cells, rows = stack.spec.rates, stack.spec.cells, stack.chunk_rows
-        total = self._scale.new_zeros(rates, cells)
-        for features, costs in zip(self._features.split(rows), self._costs.split(rows, dim=2), strict=True):
-            predicted, highest = _first_argmax(stack.evaluate(features))
-            total += costs.expand(rates, cells, -1, -1).gather(2, predicted).sum((2, 3))
-            total.masked_fill_(~highest.sum((2, 3)).isfinite(), math.nan)
+        total = self._scale.new_zeros(self._costs.shape[:2])
+        for rows, outputs in self._rows.outputs_by_chunk():
+            shape = *outputs.shape[:2], 1, outputs.shape[3]
+            highest = torch.amax(outputs, 2, keepdim=True, out=self._scratch.get("highest", shape))
+            # 0 for a finite sum, and NaN for any other.
+            total += highest.sum((2, 3)).mul_(0)
+            # As `argmax`, which is not vectorised on a CPU. Among equal outputs the first class wins.
+            torch.amax(outputs.ge_(highest).mul_(self._countdown), 2, keepdim=True, out=highest)
+            predicted = self._scratch.get("predicted", shape, torch.int64).copy_(highest)
+            costs = torch.gather(
+                self._costs[..., rows], 2, predicted, out=self._scratch.get("costs", shape, torch.int32)
+            )
+            total += costs.sum((2, 3))
         return total / self._scale
 
 
@@ -74,11 +93,3 @@ def _whole_costs(labels: ConcealedLabels) -> tuple[np.ndarray, float]:
     unit = design.L * 2.0 ** math.floor(math.log2(_LARGEST_COST / (largest * design.L)))
     terms = design.error_terms(np.arange(labels.K + 1)[None], *recorded_arrays(labels))
     return np.rint(terms.T * unit).astype(np.int32, order="C"), unit * len(labels)
-
-
-def _first_argmax(outputs: Tensor) -> tuple[Tensor, Tensor]:
-    """As `outputs.max(2, keepdim=True)`, which is not vectorised on the CPU. Overwrites `outputs`."""
-    last = outputs.shape[2] - 1
-    highest = outputs.amax(2, keepdim=True)
-    countdown = torch.arange(last, -1, -1, dtype=outputs.dtype, device=outputs.device)[:, None]
-    return last - outputs.ge_(highest).mul_(countdown).amax(2, keepdim=True).long(), highest

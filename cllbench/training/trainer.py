@@ -1,26 +1,33 @@
-"""The training loop: every learning rate of every cell that shares its rows, as one batched model."""
+"""The training loop: every learning rate of many cells of one shape, as one batched model."""
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import groupby
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
-from cllbench.identity import derived_seed
-from cllbench.methods.objective import Batch, Member, Objective, Rows
+from cllbench.devices import full_float32, seed_generators
+from cllbench.methods.objective import Batch, Context, Member, Objective
 from cllbench.models.registry import Architecture, build_stack
-from cllbench.models.stack import StackSpec
+from cllbench.models.stack import CellRows, Pass, StackSpec
 from cllbench.recipe import Recipe
-from cllbench.training.augmentation import draw_crops, flip_and_crop
+from cllbench.training.batches import Batches, plan_epoch
 from cllbench.training.checkpoint import Checkpoint
+from cllbench.training.graphs import Graphed
 from cllbench.training.optimiser import StackedAdamW
-from cllbench.training.selection import Evaluator, Trial
+from cllbench.training.selection import Evaluator, HeldOut, Trial
 
-PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
+_PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
 # Often enough that a moment cannot decay from negligible to denormal in between.
 _STEPS_BETWEEN_DROPS = 128
+
+
+def stack_spec(recipe: Recipe, cells: int, device: torch.device) -> StackSpec:
+    return StackSpec(
+        len(recipe.rates), cells, device, _PRECISIONS[recipe.precision], recipe.compile, recipe.chunk_rows
+    )
 
 
 class Training:
@@ -30,26 +37,25 @@ class Training:
         self,
         architecture: Architecture,
         members: Sequence[Member],
-        features: Tensor,
-        validation: Evaluator,
+        validation: Sequence[HeldOut],
         recipe: Recipe,
-        seed: int,
-        monitor: Evaluator | None = None,
+        monitor: Sequence[HeldOut] | None = None,
     ) -> None:
-        self.recipe, self.seed, self.features = recipe, seed, features
+        self.recipe, self.seeds, features = recipe, [member.seed for member in members], members[0].features
         self.device, self.input_shape = features.device, architecture.input_shape
         trials = len(recipe.rates), len(members)
-        self.stack = build_stack(
-            architecture, StackSpec(*trials, self.device, PRECISIONS[recipe.precision]), seed
-        )
-        self.optimiser = StackedAdamW(self.stack, recipe.rates, recipe.weight_decay)
-        self._seed_generators("prepare")
-        self.objectives = _objectives(members, features, self.input_shape, len(recipe.rates))
-        self.evaluators = {"validation_error": validation} | ({"monitored_error": monitor} if monitor else {})
+        self.stack = build_stack(architecture, stack_spec(recipe, len(members), self.device), self.seeds)
+        self.optimiser = StackedAdamW(self.stack, recipe.weight_decay)
+        self.rows = CellRows(self.stack, [member.features for member in members])
+        context = Context(self.stack, self.rows, recipe)
+        self.objectives = _objectives(members, context)
+        held_out = {"validation_error": validation} | ({"monitored_error": monitor} if monitor else {})
+        self.evaluators = {name: Evaluator(self.stack, cells) for name, cells in held_out.items()}
         self.steps_per_epoch = math.ceil(len(features) / recipe.batch_size)
         self.steps_done = 0
 
-        self.sums = features.new_zeros(2, *trials)  # of the objective and N, over this epoch's steps
+        # Of the objective and N: in this step, and over this epoch's steps.
+        self.totals, self.sums = features.new_zeros(2, *trials), features.new_zeros(2, *trials)
         self.curves = {
             name: features.new_zeros(recipe.epochs, *trials, dtype=torch.float64)
             for name in ("objective", "N", *self.evaluators)
@@ -59,20 +65,26 @@ class Training:
         self.best = {
             name: tensor.clone() for name, tensor in (self.stack.weights | self.stack.buffers).items()
         }
-        self._differentiate = self._compiled() if recipe.compile else self._gradients
+        # By the inputs' shape: a pass, and each objective's part of its tensors.
+        self._bound: dict[torch.Size, tuple[Pass, list[tuple[Tensor, ...]]]] = {}
+        self._steps = self._steps_by_size(context)
 
     def run_epoch(self, checkpoint: Checkpoint | None = None) -> None:
         """Finish the current epoch, then evaluate every trial and keep its weights if they are its best."""
         epoch, first_step = divmod(self.steps_done, self.steps_per_epoch)
         if first_step == 0:
-            self._seed_generators(epoch)
+            # Only a stack of one seed may draw random numbers.
+            seed_generators(self.device, self.seeds[0], epoch)
             self.sums.zero_()
             for objective, _ in self.objectives:
-                objective.begin_epoch(epoch, self.recipe.epochs, self.stack)
-        for indices, crops in self._batches(epoch)[first_step:]:
-            if checkpoint and self.steps_done % self.steps_per_epoch and checkpoint.is_due():
-                self.save(checkpoint)
-            self._step(indices, crops)
+                objective.begin_epoch(epoch)
+        plan = plan_epoch(epoch, self.seeds, len(self.rows), self.recipe, self.input_shape)
+        for batches, step in self._steps:
+            batches.load(plan, first_step)
+            for index in range(max(first_step, batches.steps.start), batches.steps.stop):
+                if checkpoint and index and checkpoint.is_due():
+                    self.save(checkpoint)
+                self._step(step)
         self._evaluate(epoch)
 
     def trials(self) -> list[list[Trial]]:
@@ -102,79 +114,51 @@ class Training:
             if self.device.type == "cuda":
                 torch.cuda.set_rng_state(position["cuda_generator"], self.device)
 
-    def _batches(self, epoch: int) -> list[tuple[Tensor, Tensor | None]]:
-        """Drawn on the CPU, so that every device sees the same order, and sent without waiting."""
-        generator, n = (
-            torch.Generator().manual_seed(derived_seed("batches", self.seed, epoch)),
-            len(self.features),
-        )
+    def _steps_by_size(self, context: Context) -> list[tuple[Batches, Callable[[], None]]]:
+        (full, rest), found = divmod(len(self.rows), self.recipe.batch_size), []
+        for steps, size in ((range(full), self.recipe.batch_size), (range(full, self.steps_per_epoch), rest)):
+            if steps:
+                batches = Batches(steps, size, self.seeds, context, self.input_shape, self.optimiser.rates)
+                indices = [batches.indices[cells] for _, cells in self.objectives]
+                step: Callable[[], None] = partial(self._update, batches, indices)
+                found.append((batches, Graphed(step) if self.recipe.graphs else step))
+        return found
 
-        def batched(values: Tensor) -> tuple[Tensor, ...]:
-            staged = values.pin_memory() if self.device.type == "cuda" else values
-            return staged.to(self.device, non_blocking=True).split(self.recipe.batch_size)
-
-        order = batched(torch.randperm(n, generator=generator))
-        if not self.recipe.augment:
-            return [(indices, None) for indices in order]
-        return list(zip(order, batched(draw_crops(n, self.input_shape, generator)), strict=True))
-
-    def _step(self, indices: Tensor, crops: Tensor | None) -> None:
-        features = self.features.index_select(0, indices)
-        if crops is not None:
-            features = flip_and_crop(features, self.input_shape, crops)
-        self._differentiate(
-            Batch(indices, features, self.steps_done // self.steps_per_epoch, self.recipe.epochs)
-        )
-        progress = self.steps_done / (self.steps_per_epoch * self.recipe.epochs)
-        self.optimiser.step(schedule=(1 + math.cos(math.pi * progress)) / 2)
+    def _step(self, update: Callable[[], None]) -> None:
+        update()
         self.steps_done += 1
         if self.steps_done % _STEPS_BETWEEN_DROPS == 0:
             self.optimiser.drop_negligible_moments()
 
-    def _gradients(self, batch: Batch) -> None:
-        outputs, backward = self.stack.forward(self.objectives[0][0].inputs(batch))
-        gradients = []
-        for objective, cells in self.objectives:
-            step = objective.step(outputs[:, cells], batch)
-            self.sums[0, :, cells].add_(step.value)
-            if step.N is not None:
-                self.sums[1, :, cells].add_(step.N)
-            gradients.append(step.gradient)
-        backward(torch.cat(gradients, dim=1) if len(gradients) > 1 else gradients[0].contiguous())
+    def _update(self, batches: Batches, indices: Sequence[Tensor]) -> None:
+        batches.advance()
+        epoch = self.steps_done // self.steps_per_epoch
+        inputs = self.objectives[0][0].inputs(Batch(batches.indices, batches.inputs, epoch))
+        bound, parts = self._bound.get(inputs.shape) or self._bind(inputs)
+        bound.forward()
+        for (objective, _), own, (outputs, gradient, totals) in zip(
+            self.objectives, indices, parts, strict=True
+        ):
+            objective.step(outputs, Batch(own, batches.inputs, epoch), gradient, totals)
+        self.sums += self.totals
+        bound.backward()
+        self.optimiser.step()
 
-    def _compiled(self) -> Callable[[Batch], None]:
-        # Each stack has its own shapes; old graphs would only use up the limit on recompilations.
-        torch.compiler.reset()
-        # A CUDA graph copies each input, and may not write to one, unless its address is declared fixed.
-        owners = [self.stack, *(objective for objective, _ in self.objectives)]
-        for held in tree_leaves([self.sums, *map(vars, owners)]):
-            if isinstance(held, Tensor):
-                torch._dynamo.mark_static_address(held)
-        mode = "reduce-overhead" if self.device.type == "cuda" else None
-        compiled = torch.compile(self._gradients, mode=mode, dynamic=False)
-
-        def differentiate(batch: Batch) -> None:
-            torch.compiler.cudagraph_mark_step_begin()
-            compiled(batch)
-
-        return differentiate
+    def _bind(self, inputs: Tensor) -> tuple[Pass, list[tuple[Tensor, ...]]]:
+        bound = self.stack.bind(inputs, training=True)
+        parts = [(bound.outputs[:, c], bound.gradient[:, c], self.totals[..., c]) for _, c in self.objectives]
+        return self._bound.setdefault(inputs.shape, (bound, [*parts]))
 
     def _evaluate(self, epoch: int) -> None:
         self.curves["objective"][epoch], self.curves["N"][epoch] = self.sums / self.steps_per_epoch
         for name, evaluator in self.evaluators.items():
-            self.curves[name][epoch] = evaluator.errors(self.stack)
+            self.curves[name][epoch] = evaluator.errors()
         error = self.curves["validation_error"][epoch]
         improved = error <= self.best_error
         torch.where(improved, error, self.best_error, out=self.best_error)
         self.best_epoch.masked_fill_(improved, epoch + 1)
         for name, tensor in (self.stack.weights | self.stack.buffers).items():
             torch.where(improved[..., None], tensor, self.best[name], out=self.best[name])
-
-    def _seed_generators(self, stage: int | str) -> None:
-        seed = derived_seed("noise", self.seed, stage)
-        torch.default_generator.manual_seed(seed)
-        if self.device.type == "cuda":
-            torch.cuda.default_generators[self.device.index].manual_seed(seed)
 
     def _state(self) -> dict[str, Tensor]:
         groups = {
@@ -196,14 +180,11 @@ class Training:
         return position
 
 
-def _objectives(
-    members: Sequence[Member], features: Tensor, input_shape: tuple[int, ...], rates: int
-) -> list[tuple[Objective, slice]]:
-    image_shape = (input_shape[0], input_shape[1], input_shape[2]) if len(input_shape) == 3 else None
-    rows, objectives, start = Rows(features, image_shape, rates), [], 0
+def _objectives(members: Sequence[Member], context: Context) -> list[tuple[Objective, slice]]:
+    objectives, start = [], 0
     for build, adjacent in groupby(members, key=lambda member: member.loss.objective):
         run = list(adjacent)
-        objectives.append((build(run, rows), slice(start, start + len(run))))
+        objectives.append((build(run, context), slice(start, start + len(run))))
         start += len(run)
     return objectives
 
@@ -211,28 +192,31 @@ def _objectives(
 def train_stack(
     architecture: Architecture,
     members: Sequence[Member],
-    features: Tensor,
-    validation: Evaluator,
+    validation: Sequence[HeldOut],
     recipe: Recipe,
-    seed: int,
     *,
-    monitor: Evaluator | None = None,
+    monitor: Sequence[HeldOut] | None = None,
     checkpoint: Checkpoint | None = None,
     keep_finished: bool = False,
     on_epoch: Callable[[int], None] = lambda epochs_done: None,
 ) -> list[list[Trial]]:
-    """Train on `features`, (n, d) on the device to use, and return each member's trials, one a rate.
+    """Train on the device that holds the members' features, and return each member's trials, one a rate.
 
-    `validation` chooses each trial's epoch. `monitor` is logged beside it and chooses nothing.
-    With `keep_finished`, the last state is checkpointed too.
+    A member's `validation` rows choose its trials' epochs. Its `monitor` is logged beside them and chooses
+    nothing. With `keep_finished`, the last state is checkpointed too.
     """
-    generators = [features.device] if features.is_cuda else []
-    with torch.random.fork_rng(devices=generators), torch.no_grad():
-        training = Training(architecture, members, features, validation, recipe, seed, monitor)
+    device = members[0].features.device
+    if recipe.compile:
+        # Each stack has its own shapes; old graphs would only use up the limit on recompilations.
+        torch.compiler.reset()
+    with torch.random.fork_rng(devices=[device] * (device.type == "cuda")), torch.no_grad(), full_float32():
+        training = Training(architecture, members, validation, recipe, monitor)
         if checkpoint:
             training.resume(checkpoint)
         for done in range(training.steps_done // training.steps_per_epoch + 1, recipe.epochs + 1):
-            training.run_epoch(checkpoint)
+            # Again, as a plug-in's code may have run since.
+            with full_float32():
+                training.run_epoch(checkpoint)
             if checkpoint and (keep_finished if done == recipe.epochs else checkpoint.is_due()):
                 training.save(checkpoint)
             on_epoch(done)

@@ -24,7 +24,7 @@ from cllbench.intervals import bernstein_half_width, betting_interval
 from cllbench.labels import error_terms
 from cllbench.methods.registry import METHODS
 from tests import plain
-from tests.core.test_methods import objective_of
+from tests.core.stacks import objective_of
 
 K = 4
 CLASSES = np.arange(K + 1)
@@ -197,7 +197,7 @@ def plain_objective(name, phi, f, labels, given_set):
 @pytest.mark.parametrize("lean", [1.0, -1.0], ids=["N<0", "N>0"])
 @pytest.mark.parametrize("stated", list(DESIGNS.values())[-3:], ids=list(DESIGNS)[-3:])
 @pytest.mark.parametrize("name", [name for name in METHODS if name != "cllbench"])
-def test_each_method_equals_its_general_form(name, stated, lean):
+def test_each_method_equals_its_general_form(name, stated, lean, each_form):
     labels, _, given_set = outcomes(stated)
     sign = torch.tensor(np.where(labels.answers == K, lean, -lean))[:, None]
     f = (0.5 * normal(len(labels), K + 1) + sign * torch.tensor([-1.0] * K + [1.0])).requires_grad_()
@@ -207,8 +207,10 @@ def test_each_method_equals_its_general_form(name, stated, lean):
         torch.testing.assert_close(objective_of(name, phi, labels)(f), expected, rtol=1e-4, atol=1e-5)
         if name in ("cl", "cl-relu", "cl-abs"):
             options = {"design": labels.design, "phi": phi, "correction": name[3:] or None}
-            public = concealed_risk(f, labels.answers, **options)
-            torch.testing.assert_close((public, torch.autograd.grad(public, f)[0]), expected)
+            public = concealed_risk(f.float(), labels.answers, **options).double()
+            torch.testing.assert_close(
+                (public, torch.autograd.grad(public, f)[0]), expected, rtol=1e-4, atol=1e-5
+            )
 
 
 @pytest.mark.parametrize("stated", list(DESIGNS.values())[-3:-1], ids=list(DESIGNS)[-3:-1])
@@ -343,9 +345,16 @@ def test_a_small_sheet_in_which_a_label_is_never_shown_counts_as_uniform():
     assert certify([0, 0, 3], labels).error == 1
 
 
+def test_labels_that_were_pickled_with_K_and_L_get_their_design():
+    labels = object.__new__(ConcealedLabels)
+    labels.__setstate__({"K": K, "L": 2, "answers": np.array([0]), "shown": None})
+    assert labels.design == Design(K, 2)
+
+
 def test_a_mean_size_can_be_passed_on_as_L():
     labels, f = conceal(torch.arange(8) % (K + 1), K=K, L=[1, 2], seed=0), normal(8, K + 1)
     assert labels.L == 1.5
+    assert Design(K, Design(K, [1, 3]).L) == Design(K, [1, 3])
     assert concealed_risk(f, labels.answers, L=labels.L) == concealed_risk(
         f, labels.answers, design=labels.design
     )
@@ -373,6 +382,7 @@ def test_chances_in_float32_give_sets_of_the_right_size():
         (lambda: Design(K, [1, 3], chances=[0.5] * 4), "one size"),
         (lambda: Design(K, [1, 5]), r"1\.\.K = 1\.\.4.*got 5"),
         (lambda: Design(K, [0, 1]), "got 0"),
+        (lambda: Design(K, {1: 0.2, 2: 0.8}), "list of such sizes"),
         (lambda: Design(K, []), "list of such sizes"),
         (lambda: Design(K, [1, 1.5]), "whole number"),
         (lambda: ConcealedLabels([0]), "give K and L, or else design"),

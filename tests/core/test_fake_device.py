@@ -10,8 +10,7 @@ from cllbench.methods.one_vs_rest import OneVsRest
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import MODELS, Architecture
 from cllbench.recipe import Recipe
-from cllbench.training.selection import Evaluator
-from cllbench.training.trainer import Training
+from tests.core.stacks import training_of
 
 K, ROWS, SHAPE = 3, 24, (3, 8, 8)
 LABELS = conceal(np.arange(ROWS) % (K + 1), K=K, L=2, seed=0)
@@ -25,20 +24,15 @@ def fake_mode():
     return fake_tensor.FakeTensorMode(allow_non_fake_inputs=True)
 
 
-def fake_epoch(model, members, **recipe):
+def fake_epoch(model, cells, **recipe):
+    """Each of `cells` is a method's name, its φ, labels and a seed."""
     with fake_mode(), torch.no_grad(), torch.random.fork_rng(devices=[]):
-        features = torch.empty(ROWS, 3 * 8 * 8, device="meta")
-        evaluators = Evaluator(features, [LABELS] * len(members)), Evaluator(features, [LABELS])
+        features = [torch.empty(ROWS, 3 * 8 * 8, device="meta") for _ in range(2)]
+        members = [
+            METHODS[name].member(features[seed], labels, phi, seed) for name, phi, labels, seed in cells
+        ]
         architecture = Architecture(model, SHAPE, K + 1, width=8, depth=8)
-        training = Training(
-            architecture,
-            members,
-            features,
-            evaluators[0],
-            Recipe(2, batch_size=ROWS // 2, **recipe),
-            0,
-            evaluators[1],
-        )
+        training = training_of(architecture, members, Recipe(2, batch_size=16, **recipe), monitored=True)
         training.run_epoch()
     assert training.steps_done == 2
     assert {tensor.device.type for tensor in training._state().values()} == {"meta"}
@@ -46,12 +40,12 @@ def fake_epoch(model, members, **recipe):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_every_method_and_model_stays_on_the_device(model):
-    shared = [m.member(LABELS, phi) for m in METHODS.values() if not m.alone for phi in m.losses]
-    shared += [m.member(ERRING) for m in METHODS.values() if not m.alone]
-    fake_epoch(model, shared, augment=True)
-    for method in METHODS.values():
-        if method.alone:
-            fake_epoch(model, [method.member(LABELS)], rates=(1e-3,))
+    seed = int(MODELS[model].module is None)
+    shared = [m for m in METHODS.values() if not m.exclusive]
+    cells = [(m.name, phi, LABELS, 0) for m in shared for phi in m.losses]
+    fake_epoch(model, cells + [(m.name, None, ERRING, seed) for m in shared], augment=True)
+    for name in METHODS.keys() - {m.name for m in shared}:
+        fake_epoch(model, [(name, None, LABELS, 0), (name, None, ERRING, seed)], precision="bf16")
 
 
 @pytest.mark.parametrize(
@@ -65,9 +59,9 @@ def test_every_method_and_model_stays_on_the_device(model):
 )
 def test_a_planted_fault_is_caught(fault, error, text, monkeypatch):
     real_step = OneVsRest.step
-    monkeypatch.setattr(OneVsRest, "step", lambda self, f, batch: (fault(f), real_step(self, f, batch))[1])
+    monkeypatch.setattr(OneVsRest, "step", lambda self, f, *rest: (fault(f), real_step(self, f, *rest)))
     with pytest.raises(error, match=text):
-        fake_epoch("linear", [METHODS["cl"].member(LABELS)])
+        fake_epoch("linear", [("cl", None, LABELS, 0)])
 
 
 @pytest.mark.parametrize("phi", ["square", "logistic", "hinge", "sigmoid", "likelihood"])

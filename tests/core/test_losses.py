@@ -5,7 +5,6 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from cllbench import conceal, concealed_risk, likelihood_loss
 from tests import plain
@@ -154,34 +153,6 @@ def test_a_graph_can_be_used_twice_and_inputs_are_left_alone(phi):
     first, second = (torch.autograd.grad(value, outputs, retain_graph=True)[0] for _ in range(2))
     torch.testing.assert_close(first, second)
     assert torch.equal(outputs, before)
-
-
-@pytest.mark.parametrize("phi", ["square", "likelihood"])
-def test_a_gradient_s_memory_is_reused_only_once_every_view_of_it_is_gone(phi):
-    outputs, labels = example(40_000, 30, dtype=torch.float32)
-    loss = pair(labels, phi, "abs")[0]
-    row = with_gradient(loss, outputs)[1][0]
-    address, before = row.data_ptr(), row.clone()
-    with_gradient(loss, -outputs)
-    assert torch.equal(row, before)
-    del row
-    assert with_gradient(loss, outputs)[1].data_ptr() == address
-
-
-@pytest.mark.parametrize("phi", [*plain.PHI, "likelihood"])
-def test_the_kernel_allocates_only_its_gradient(phi):
-    class LargeTensors(TorchDispatchMode):
-        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-            result = function(*args, **(kwargs or {}))
-            if isinstance(result, torch.Tensor) and result.nbytes >= outputs.nbytes:
-                storages.setdefault(result.untyped_storage().data_ptr(), result)
-            return result
-
-    outputs, labels = example(20_000, 30, dtype=torch.float32)
-    storages = {outputs.data_ptr(): outputs}
-    with LargeTensors():
-        with_gradient(pair(labels, phi, "abs")[0], outputs)
-    assert len(storages) == 2
 
 
 @pytest.mark.parametrize(

@@ -6,30 +6,16 @@ import torch
 from cllbench import ConcealedLabels, conceal
 from cllbench.conformance import blind_to_true_labels, faults
 from cllbench.grid.learner import Concealment, Learner
-from cllbench.methods.objective import Batch, Rows
 from cllbench.methods.registry import METHODS
 from tests import plain
+from tests.core.stacks import objective_of
 
 FROM_THE_LITERATURE = [(name, phi) for name, m in METHODS.items() if name != "cllbench" for phi in m.losses]
 
 
-def objective_of(name, phi, labels):
-    """A function from (n, K+1) outputs to the method's value and gradient on all rows."""
-    member, features = METHODS[name].member(labels, phi), torch.zeros(len(labels), 1)
-    objective = member.loss.objective([member], Rows(features, None, rates=1))
-
-    def step(outputs):
-        found = objective.step(
-            outputs.detach().float().T.contiguous()[None, None], Batch(torch.arange(len(labels)), features)
-        )
-        return found.value[0, 0].double(), found.gradient[0, 0].T.double()
-
-    return step
-
-
 @pytest.mark.parametrize("lean", [2.0, -2.0], ids=["N<0", "N>0"])
 @pytest.mark.parametrize(("name", "phi"), FROM_THE_LITERATURE)
-def test_each_method_equals_its_formula(name, phi, lean):
+def test_each_method_equals_its_formula(name, phi, lean, each_form):
     K, generator = 5, torch.Generator().manual_seed(0)
     labels = conceal(torch.randint(K + 1, (60,), generator=generator), K=K, L=2, seed=0)
     outputs = torch.randn(60, K + 1, generator=generator, dtype=torch.float64) * 0.5
@@ -78,5 +64,5 @@ def test_the_leak_check_sees_a_method_that_reads_true_labels():
 
 def test_a_method_is_given_shown_sets_only_if_it_needs_them():
     labels = conceal([0, 1, 2], K=2, L=1, seed=0)
-    assert METHODS["forward"].member(labels).labels.shown is None
-    assert vars(METHODS["likelihood"].member(labels).labels).keys() == {"answers", "shown", "design"}
+    assert METHODS["forward"].member(None, labels).labels.shown is None
+    assert vars(METHODS["likelihood"].member(None, labels).labels).keys() == {"answers", "shown", "design"}

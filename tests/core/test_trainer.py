@@ -10,7 +10,7 @@ from cllbench import Design, certify
 from cllbench.data.sources import open_source
 from cllbench.data.splits import Task
 from cllbench.grid.learner import Concealment, Learner
-from cllbench.grid.rows import LoadedSplit
+from cllbench.grid.rows import LoadedSplit, train_learners
 from cllbench.identity import derived_seed
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import Architecture, build_stack
@@ -26,8 +26,8 @@ CPU, K = torch.device("cpu"), 9
 RECIPE = Recipe(epochs=3, batch_size=64)
 
 
-def learner(method, phi, L, **errors):
-    return Learner(method, phi, Concealment(Design(K, L, **errors)))
+def learner(method, phi, L, seed=0, **errors):
+    return Learner(method, phi, Concealment(Design(K, L, **errors)), seed)
 
 
 ABS = learner("cl-abs", "square", 2)
@@ -36,6 +36,12 @@ ABS = learner("cl-abs", "square", 2)
 @pytest.fixture(scope="module")
 def rows():
     return LoadedSplit(open_source("digits").split(Task(K, "9"), 150, seed=0), CPU)
+
+
+def train(rows, learners, architecture, recipe, seed, **options):
+    return train_learners(
+        {seed: rows}, [own._replace(seed=seed) for own in learners], architecture, recipe, **options
+    )
 
 
 def architecture(model):
@@ -63,10 +69,10 @@ def plain_model(weights):
 
 
 @pytest.mark.parametrize("model", ["linear", "mlp"])
-def test_the_stack_trains_as_plain_pytorch_does(rows, model):
-    trial = rows.train([learner("forward", None, 1), ABS], architecture(model), RECIPE, seed=4)[1][1]
+def test_the_stack_trains_as_plain_pytorch_does(rows, model, each_form):
+    trial = train(rows, [learner("forward", None, 1), ABS], architecture(model), RECIPE, seed=4)[1][1]
 
-    stack = build_stack(architecture(model), StackSpec(1, 1, CPU), seed=4)
+    stack = build_stack(architecture(model), StackSpec(1, 1, CPU), [4])
     net = plain_model({name: view[0] for name, view in stack.shaped(stack.weights).items()})
     optimiser = torch.optim.AdamW(net.parameters(), lr=trial.rate, weight_decay=RECIPE.weight_decay)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, RECIPE.epochs * math.ceil(150 / 64))
@@ -91,19 +97,19 @@ def test_the_stack_trains_as_plain_pytorch_does(rows, model):
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("model", ["linear", "mlp"])
 def test_a_stack_equals_solo_to_the_bit(rows, model, threads):
-    trainings = [
+    learners = [
         learner(name, phi, L, careless=0.1 * (L == 4))
         for name, m in METHODS.items()
-        if not m.alone
+        if not m.exclusive
         for phi in m.losses
         for L in (1, 4)
     ]
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
-        stacked = rows.train(trainings, architecture(model), RECIPE, seed=0)
-        for training, trials in list(zip(trainings, stacked, strict=True))[::3]:
-            (solo,) = rows.train([training], architecture(model), replace(RECIPE, rates=(1e-2,)), seed=0)
+        stacked = train(rows, learners, architecture(model), RECIPE, seed=0)
+        for own, trials in list(zip(learners, stacked, strict=True))[::3]:
+            (solo,) = train(rows, [own], architecture(model), replace(RECIPE, rates=(1e-2,)), seed=0)
             assert_identical(trials[1:], solo)
     finally:
         torch.set_num_threads(before)
@@ -112,29 +118,31 @@ def test_a_stack_equals_solo_to_the_bit(rows, model, threads):
 @pytest.mark.parametrize("model", ["cnn", "resnet"])
 def test_a_stack_of_modules_equals_solo_within_rounding(rows, model):
     recipe = Recipe(epochs=1, rates=(1e-4, 1e-3), batch_size=64, augment=True)
-    stacked = rows.train([learner("likelihood", None, 3), ABS], architecture(model), recipe, seed=0)[1][0]
-    ((solo,),) = rows.train([ABS], architecture(model), replace(recipe, rates=(1e-4,)), seed=0)
+    stacked = train(rows, [learner("likelihood", None, 3), ABS], architecture(model), recipe, seed=0)[1][0]
+    ((solo,),) = train(rows, [ABS], architecture(model), replace(recipe, rates=(1e-4,)), seed=0)
     assert stacked.curves["objective"] == pytest.approx(solo.curves["objective"], rel=1e-3)
 
 
 def test_stacked_convolutions_have_a_layout_that_cudnn_s_batch_norm_accepts(rows, monkeypatch):
     # group_norm asks for its input's memory format on the CPU, as batch_norm does only on cuDNN.
     monkeypatch.setattr(nn.BatchNorm2d, "forward", lambda self, images: nn.functional.group_norm(images, 1))
-    stack = build_stack(architecture("resnet"), StackSpec(2, 1, CPU), seed=0)
-    assert stack.forward(rows.training[:5])[0].shape == (2, 1, K + 1, 5)
+    stack = build_stack(architecture("resnet"), StackSpec(2, 1, CPU), [0])
+    bound = stack.bind(rows.training[None, :5], training=True)
+    bound.forward()
+    assert bound.outputs.shape == (2, 1, K + 1, 5)
 
 
 def test_two_seeds_differ(rows):
-    first, second = (rows.train([ABS], architecture("mlp"), RECIPE, seed)[0][0] for seed in (0, 1))
+    first, second = (train(rows, [ABS], architecture("mlp"), RECIPE, seed)[0][0] for seed in (0, 1))
     assert not torch.allclose(first.weights["first"], second.weights["first"], atol=1e-2)
 
 
 def test_test_labels_change_no_weight_and_no_choice(rows):
     test = replace(rows.split.test, y=(rows.split.test.y + 1) % (K + 1))
-    trainings = [ABS, learner("supervised", None, K)]
-    honest = rows.train(trainings, architecture("mlp"), RECIPE, seed=0)
-    changed = LoadedSplit(rows.split._replace(test=test), CPU).train(
-        trainings, architecture("mlp"), RECIPE, 0
+    learners = [ABS, learner("supervised", None, K)]
+    honest = train(rows, learners, architecture("mlp"), RECIPE, seed=0)
+    changed = train(
+        LoadedSplit(rows.split._replace(test=test), CPU), learners, architecture("mlp"), RECIPE, 0
     )
     for first, second in zip(honest, changed, strict=True):
         for a, b in zip(first, second, strict=True):
@@ -143,14 +151,14 @@ def test_test_labels_change_no_weight_and_no_choice(rows):
 
 
 def test_a_diverging_trial_leaves_the_others_alone(rows):
-    sound, wild = rows.train([ABS], architecture("mlp"), replace(RECIPE, rates=(1e-3, 1e30)), seed=0)[0]
+    sound, wild = train(rows, [ABS], architecture("mlp"), replace(RECIPE, rates=(1e-3, 1e30)), seed=0)[0]
     assert (sound.diverged, wild.diverged) == (False, True)
-    assert_identical([sound], rows.train([ABS], architecture("mlp"), RECIPE, seed=0)[0][:1])
+    assert_identical([sound], train(rows, [ABS], architecture("mlp"), RECIPE, seed=0)[0][:1])
     assert best_trial([wild]) is None
 
 
 def test_ties_go_to_the_latest_epoch(rows):
-    ((frozen,),) = rows.train([ABS], architecture("linear"), replace(RECIPE, rates=(1e-12,)), seed=0)
+    ((frozen,),) = train(rows, [ABS], architecture("linear"), replace(RECIPE, rates=(1e-12,)), seed=0)
     assert frozen.epoch == RECIPE.epochs
     early, late = (Trial(1e-3, epoch, {}, {"validation_error": [0.5, 0.5]}, False) for epoch in (1, 2))
     assert best_trial([early, late]) is late
@@ -159,9 +167,14 @@ def test_ties_go_to_the_latest_epoch(rows):
 @pytest.mark.parametrize("stop_at", [3, 5])
 @pytest.mark.parametrize(("model", "method"), [("mlp", "proden"), ("mlp", "cllbench"), ("cnn", "likelihood")])
 def test_resuming_from_a_checkpoint_changes_nothing(rows, model, method, stop_at, tmp_path, monkeypatch):
-    def train(**options):
-        return rows.train(
-            [learner(method, None, 2)], architecture(model), replace(RECIPE, rates=(1e-2,)), 0, **options
+    def resumed(**options):
+        return train(
+            rows,
+            [learner(method, None, 2)],
+            architecture(model),
+            replace(RECIPE, rates=(1e-2,)),
+            0,
+            **options,
         )[0]
 
     def step(training, *arguments):
@@ -170,13 +183,13 @@ def test_resuming_from_a_checkpoint_changes_nothing(rows, model, method, stop_at
             raise KeyboardInterrupt
         real_step(training, *arguments)
 
-    clean, steps, real_step = train(), [], Training._step
+    clean, steps, real_step = resumed(), [], Training._step
     monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN", 0)
     monkeypatch.setattr(Training, "_step", step)
     checkpoint = checkpoints.Checkpoint(tmp_path / "saved.npz")
     with pytest.raises(KeyboardInterrupt):
-        train(checkpoint=checkpoint)
-    assert_identical(train(checkpoint=checkpoint), clean)
+        resumed(checkpoint=checkpoint)
+    assert_identical(resumed(checkpoint=checkpoint), clean)
     assert steps[stop_at + 1] == stop_at
 
 
@@ -193,7 +206,7 @@ def test_bf16_stays_near_fp32(rows):
     for model in ("mlp", "cnn"):
         recipe = replace(RECIPE, rates=(1e-3,))
         full, half = (
-            rows.train([ABS], architecture(model), replace(recipe, precision=precision), seed=0)[0][0]
+            train(rows, [ABS], architecture(model), replace(recipe, precision=precision), seed=0)[0][0]
             for precision in ("fp32", "bf16")
         )
         assert half.curves["objective"] != full.curves["objective"]

@@ -85,6 +85,11 @@ def test_a_scheduler_that_cannot_be_reached_is_named(run, listens, monkeypatch, 
     ],
 )
 def test_each_gpu_gets_one_worker(device, workers, expected, monkeypatch):
-    for name, value in {"is_available": True, "device_count": 2, "current_device": 0}.items():
+    for name, value in {
+        "is_available": True,
+        "get_arch_list": [],
+        "device_count": 2,
+        "current_device": 0,
+    }.items():
         monkeypatch.setattr(torch.cuda, name, lambda value=value: value)
     assert cluster.local_devices(RunConfig(device=device, workers=workers)) == expected

@@ -60,8 +60,8 @@ def spy(outputs, batch):
 """)
     run(plugin="spy.py", method="spy", L=2, spread=1, careless=0.1, told="yes,no", seeds=1)
     assert [row["status"].removeprefix("failed: ValueError: ") for row in rows()] == [
-        "Design(K=3, L=[1, 2, 3], careless=0.1) 2",
-        "Design(K=3, L=[1, 2, 3]) 2",
+        "Design(K=3, L=[1, 2, 3], careless=0.1) 2.0",
+        "Design(K=3, L=[1, 2, 3]) 2.0",
     ]
 
 

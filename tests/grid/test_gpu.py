@@ -6,8 +6,7 @@ from cllbench import conceal, concealed_risk, likelihood_loss
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import MODELS, Architecture
 from cllbench.recipe import Recipe
-from cllbench.training.selection import Evaluator
-from cllbench.training.trainer import Training
+from tests.core.stacks import training_of
 from tests.grid.running import rows
 
 pytestmark = [
@@ -16,7 +15,7 @@ pytestmark = [
 ]
 
 # Devices draw different random numbers, so only methods that draw none can agree.
-SHARING = ",".join(name for name, method in METHODS.items() if not method.alone)
+SHARING = ",".join(name for name, method in METHODS.items() if not method.exclusive)
 
 
 def risks(folder):
@@ -78,9 +77,7 @@ def test_an_epoch_never_waits_for_the_device(model, method):
     labels, features = conceal(np.arange(64) % 4, K=3, L=2, seed=0), torch.randn(64, 64, device="cuda")
     architecture, recipe = Architecture(model, (1, 8, 8), 4, 8, 8), Recipe(2, batch_size=24, augment=True)
     with torch.no_grad():
-        training = Training(
-            architecture, [METHODS[method].member(labels)], features, Evaluator(features, [labels]), recipe, 0
-        )
+        training = training_of(architecture, [METHODS[method].member(features, labels)], recipe)
         torch.cuda.set_sync_debug_mode("error")
         try:
             training.run_epoch()

@@ -138,7 +138,7 @@ def test_resuming_within_an_epoch_tells_a_method_the_right_epoch(run, monkeypatc
 import os, itertools
 calls = itertools.count()
 def stop(epoch):
-    if next(calls) == 12 and os.path.exists('stop'):
+    if next(calls) == 6 and os.path.exists('stop'):
         raise KeyboardInterrupt
     return epoch
 """
@@ -182,7 +182,7 @@ cllbench.register_model("net")(lambda shape, outputs: nn.Sequential(nn.Flatten()
 """)
     flags = {"plugin": "net.py", "model": "net", "seeds": 1, "lr": "1e-5,2e-5"}
     run(out="alone", **flags)
-    monkeypatch.setattr("cllbench.grid.jobs.most_trials", lambda workload, capacity: 8)
+    monkeypatch.setattr("cllbench.grid.jobs.most_trials", lambda *_: 8)
     run(**flags)
     for stacked, alone in zip(rows(), rows("alone"), strict=True):
         assert stacked["status"] == status

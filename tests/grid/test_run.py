@@ -9,8 +9,7 @@ import pytest
 import torch
 
 from cllbench.cli import main
-from cllbench.grid import sizing
-from cllbench.grid.rows import LoadedSplit
+from cllbench.grid import sizing, worker
 from cllbench.methods.registry import METHODS
 from cllbench.study.loading import load_study
 from tests.grid.running import SMALL, rows, stored_keys, words
@@ -202,34 +201,48 @@ def test_bad_input_exits_2_with_one_line_and_writes_nothing(run, flags, cause, c
 
 def test_a_memory_limit_splits_stacks_and_changes_nothing(run, capsys):
     run()
-    assert "in 2 stacks" in capsys.readouterr().err
+    assert "in 1 stack " in capsys.readouterr().err
     run(max_memory="1MB", out="split")
     assert "in 8 stacks" in capsys.readouterr().err
     assert rows("split") == rows()
 
 
-def test_stacks_grow_with_a_gpu_s_memory():
-    architecture = sizing.Architecture("resnet", (3, 32, 32), 10, depth=8)
-    workload = sizing.Workload(architecture, sizing.Recipe(), 1000, 500)
-    small, large = (
-        sizing.most_trials(workload, sizing.Capacity(size, True)) for size in (4 * 10**9, 40 * 10**9)
-    )
-    assert 1 < small < 20
-    assert 10 * small <= large <= 10 * (small + 2)
+def test_a_gpu_s_stacks_grow_with_its_memory_but_stay_under_2_to_the_31_elements():
+    def sizes(model, memory, **recipe):
+        architecture = sizing.Architecture(model, (3, 32, 32), 10, width=2048, depth=8)
+        workload, capacity = (
+            sizing.Workload(architecture, sizing.Recipe(**recipe), 9000, 500),
+            sizing.Capacity(memory, True),
+        )
+        trials = sizing.most_trials(workload, capacity)
+        return (
+            trials,
+            sizing.chunk_rows(workload, capacity, trials, 1),
+            sizing.chunk_rows(workload, capacity, 1, 1),
+        )
+
+    small, large = sizes("mlp", 4 * 10**9), sizes("mlp", 40 * 10**9)
+    assert 1 < small[0] < 20 and 10 * small[0] <= large[0] <= 10 * (small[0] + 4)
+    assert small[1] < small[2]
+    trials, rows, _ = sizes("mlp", 10**14, batch_size=8192)
+    assert 2**30 < trials * 8192 * 3072 < 2**31 and trials * rows * 3072 < 2**31
+    assert sizes("resnet", 10**11)[0] == 1
 
 
-def test_running_out_of_memory_halves_the_stack(run, monkeypatch):
-    def train(self, trainings, architecture, recipe, *arguments, **options):
-        sizes.append(len(trainings) * len(recipe.rates))
+def test_running_out_of_memory_halves_the_stack_and_says_so(run, monkeypatch, capsys):
+    def train(splits, learners, architecture, recipe, *arguments, **options):
+        sizes.append(len(learners) * len(recipe.rates))
         if sizes[-1] > 1:
             raise torch.OutOfMemoryError("no room")
-        return real_train(self, trainings, architecture, recipe, *arguments, **options)
+        return real_train(splits, learners, architecture, recipe, *arguments, **options)
 
     run()
-    sizes, real_train = [], LoadedSplit.train
-    monkeypatch.setattr(LoadedSplit, "train", train)
+    assert "note:" not in capsys.readouterr().err
+    sizes, real_train = [], worker.train_learners
+    monkeypatch.setattr(worker, "train_learners", train)
     assert run(out="halved") == 0
-    assert sizes[:5] == [8, 4, 2, 1, 1]
+    assert capsys.readouterr().err.count("note: a stack was split, as it failed: out of memory") == 1
+    assert sizes[:6] == [16, 8, 4, 2, 1, 1]
     assert rows("halved") == rows()
     assert not list(Path("halved/store/checkpoints").iterdir())
 
@@ -248,7 +261,17 @@ def test_resnet_s_loss_falls_on_colour_images(run):
 
 @pytest.mark.skipif(not shutil.which(os.environ.get("CXX", "g++")), reason="needs a C++ compiler")
 def test_compile_changes_results_only_by_rounding(run):
-    flags = {"seeds": 1, "L": 1, "n": 128, "batch_size": 64}
+    example = Path(__file__).parents[2] / "examples" / "plugin.py"
+    flags = {
+        "seeds": 1,
+        "L": 1,
+        "n": 128,
+        "batch_size": 64,
+        "plugin": example,
+        "model": "deep",
+        "method": "cl",
+        "lr": 0.01,
+    }
     run(**flags)
     assert run("--compile", out="compiled", **flags) == 0
     for eager, compiled in zip(rows(), rows("compiled"), strict=True):

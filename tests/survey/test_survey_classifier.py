@@ -181,6 +181,15 @@ def test_a_general_design_may_be_stated_or_come_with_the_labels(sets):
     assert estimate == pytest.approx(np.mean(brought.predict(frame) == y), abs=0.06)
 
 
+def test_sizes_that_were_read_from_a_sheet_need_only_be_among_those_stated():
+    drawn = conceal(Y, K=3, L=[1, 2], seed=0)
+    first, second = (
+        cllbench.ConcealedLabels(part.answers, shown=part.shown) for part in (drawn[:400], drawn[400:])
+    )
+    assert first.L != second.L
+    assert quick(L=[1, 2]).fit(X[:400], first).score(X[400:], second) > 0.7
+
+
 def test_the_modules_are_the_functions():
     outputs = torch.randn(600, 4, generator=torch.Generator().manual_seed(0), requires_grad=True)
     answers, shown = torch.tensor(SURVEY.answers), torch.tensor(SURVEY.shown)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from cllbench.losses.kernel import differentiable_parts
 from cllbench.losses.margins import margin_named
+from cllbench.losses.plain import risk_terms
 from theory.ascent import Schedule
 from theory.complexity import Family
 from theory.names import EXACT
@@ -55,13 +55,14 @@ class Problem:
         return self.margin.phi(torch.from_numpy(np.ascontiguousarray(z))).numpy()
 
     def losses(self, outputs: np.ndarray) -> np.ndarray:
-        """(2, rows): each row's ℓ(f, y) and ℓ(f, cl), from the kernel that training uses."""
+        """(2, rows): each row's ℓ(f, y) and ℓ(f, cl), as training computes them."""
         y, K = self.population.y, self.population.K
-        # Every row is a batch of its own.
-        targets = torch.from_numpy(np.stack([y, np.full_like(y, K)], axis=1))[..., None]
-        weight = torch.tensor(1 / (K + 1), dtype=torch.float64)
-        parts = differentiable_parts(torch.from_numpy(outputs)[..., None], targets, weight, self.margin)
-        return parts[..., 0].T.numpy()
+        targets = torch.from_numpy(np.stack([y, np.full_like(y, K)])).expand(2, -1, -1)
+        # First all weight is on a row's own class, then on cl.
+        weights = torch.eye(2, dtype=torch.float64)[..., None] / (K + 1)
+        return risk_terms(torch.from_numpy(outputs).T.expand(2, -1, -1), targets, weights, self.margin)[0][
+            :, 0
+        ].numpy()
 
     def search_deviations(self, sample: Sample, limit: Sample, generator: np.random.Generator) -> np.ndarray:
         """Lower estimates of the three suprema, by ascent on R_g − R̂_g and on its negative."""
