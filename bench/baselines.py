@@ -42,7 +42,7 @@ def plain_likelihood(f: Tensor, possible: Tensor) -> Tensor:
 
 
 def train_one(
-    split, method: str, L: int, lr: float, width: int | None, epochs: int, device, loader=False
+    split, method: str, L: int, lr: float, width: int | None, epochs: int, device, loader=False, model=None
 ) -> float:
     """Train one model on tensors in memory, keep its best epoch by the caught rate, and return that rate."""
     K, d = split.training.K, split.training.features.shape[1]
@@ -57,7 +57,7 @@ def train_one(
     correction = method.partition("-")[2] or None
 
     layers = [nn.Linear(d, width), nn.ReLU(), nn.Linear(width, K + 1)] if width else [nn.Linear(d, K + 1)]
-    model = nn.Sequential(*layers).to(device)
+    model = (model or nn.Sequential(*layers)).to(device)
     optimiser = torch.optim.AdamW(model.parameters(), lr=lr, weight_decay=0.01, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, epochs * -(-len(x) // 256))
     best_rate, best_weights = 1.0, {}

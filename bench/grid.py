@@ -25,7 +25,7 @@ def flags(data: str, width: int | None, epochs: int, seeds: int, Ls=LS, methods=
 
 def loop_table(device: torch.device, data: str = "letter") -> str:
     """Model-epochs a second. The sides take turns, and each ratio is the median over the rounds."""
-    split, rows = _split(data), []
+    split, rows = full_split(data), []
     Ls = LS if device.type == "cpu" else range(1, 10)
     model_epochs = len(METHODS) * len(Ls) * len(RATES) * _SEEDS * _EPOCHS
     for width in (None, 64):
@@ -54,7 +54,7 @@ def loop_table(device: torch.device, data: str = "letter") -> str:
 
 def product_table(device: torch.device, data: str = "fashion-mnist") -> str:
     """Useful floating-point operations a second, against those of one large product."""
-    split, square = _split(data), torch.randn(2048, 2048, device=device)
+    split, square = full_split(data), torch.randn(2048, 2048, device=device)
     products = {"`torch.mm`": lambda: square @ square}
     if device.type == "cpu" and torch.backends.mkldnn.is_available():
         products["oneDNN"] = partial(torch.ops.mkldnn._linear_pointwise, square, square, None, "none", [], "")
@@ -80,7 +80,7 @@ def method_table(device: torch.device) -> str:
     return table(("seconds a cell", "`likelihood`", "`cllbench`", "ratio"), rows)
 
 
-def _split(data: str) -> Split:
+def full_split(data: str) -> Split:
     source = open_source(data)
     task = Task(9, source.sensitive_named(None))
     return source.split(task, source.all_rows(task), seed=0)
@@ -93,3 +93,19 @@ def _loop_rate(split: Split, width: int | None, device: torch.device, models: li
 
     train(1, models[:1])
     return len(models) * _LOOP_EPOCHS / seconds(partial(train, _LOOP_EPOCHS, models), device)
+
+
+def device_table(device: torch.device) -> str:
+    """As `loop_table`, in one round, on data that needs no file. On a GPU the stack holds 1,440 models."""
+    split, rows = full_split("gaussian"), []
+    Ls, seeds, epochs = (range(1, 10), 20, _EPOCHS) if device.type == "cuda" else (LS, 1, 20)
+    model_epochs = len(METHODS) * len(Ls) * len(RATES) * seeds * epochs
+    for width in (None, 64):
+        loop = _loop_rate(split, width, device, list(product(METHODS, Ls[:3], RATES)), loader=False)
+        grid = [*flags("gaussian", width, epochs, seeds, Ls), "--device", device]
+        runs = [run_command(*grid, switch) for switch in ("--no-graphs", "--graphs")]
+        ratios = [f"{model_epochs / run.training / loop:.1f}" for run in runs]
+        rows.append([f"`mlp` of width {width}" if width else "`linear`", f"{loop:,.0f}", *ratios])
+    return table(
+        ("gaussian, K = 9", "the loop's model-epochs a second", "ours ÷ loop", "with `--graphs`"), rows
+    )

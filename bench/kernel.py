@@ -17,21 +17,28 @@ def kernel_table(device: torch.device) -> str:
     heading = (
         "rows × outputs",
         "loss",
+        "L",
         "ms",
         "speed ÷ plain's",
         "time ÷ the floor's",
         "time ÷ `F.cross_entropy`'s",
     )
-    return table(heading, [row for shape in SHAPES for row in _rows(*shape, device)])
+    return table(heading, [row for n, m in SHAPES for row in _both_sizes(n, m, device)])
 
 
-def _rows(n: int, outputs: int, device: torch.device) -> list[tuple[str, ...]]:
+def _both_sizes(n: int, outputs: int, device: torch.device) -> list[tuple[str, ...]]:
+    """Each loss at L = 1 and at L = K/2."""
+    pairs = zip(*(_rows(n, outputs, L, device) for L in (1, (outputs - 1) // 2)), strict=True)
+    return [(*a[:2], *(f"{x}, {y}" for x, y in zip(a[2:], b[2:], strict=True))) for a, b in pairs]
+
+
+def _rows(n: int, outputs: int, L: int, device: torch.device) -> list[tuple[str, ...]]:
     torch.manual_seed(0)
     f, y = (
         torch.randn(n, outputs, device=device, requires_grad=True),
         torch.randint(outputs, (n,), device=device),
     )
-    labels, values, buffer = conceal(y, K=outputs - 1, L=1, seed=0), f.detach(), torch.empty_like(f)
+    labels, values, buffer = conceal(y, K=outputs - 1, L=L, seed=0), f.detach(), torch.empty_like(f)
     s, shown = labels.answers, labels.shown
 
     def both_passes(loss: Callable[[], torch.Tensor]) -> Callable[[], None]:
@@ -42,7 +49,7 @@ def _rows(n: int, outputs: int, device: torch.device) -> list[tuple[str, ...]]:
         return run
 
     pairs = {
-        phi: [partial(risk, f, s, L=1, phi=phi, correction="abs") for risk in (concealed_risk, plain_risk)]
+        phi: [partial(risk, f, s, L=L, phi=phi, correction="abs") for risk in (concealed_risk, plain_risk)]
         for phi in PHI
     }
     pairs["likelihood"] = [
@@ -60,5 +67,7 @@ def _rows(n: int, outputs: int, device: torch.device) -> list[tuple[str, ...]]:
         }
         t = medians(cases, device)
         ratios = t["plain"] / t["ours"], t["ours"] / t["floor"], t["ours"] / t["entropy"]
-        rows.append((f"{n:,} × {outputs}", name, f"{t['ours'] * 1e3:.3g}", *(f"{r:.3g}" for r in ratios)))
+        rows.append(
+            (f"{n:,} × {outputs}", name, str(L), f"{t['ours'] * 1e3:.3g}", *(f"{r:.3g}" for r in ratios))
+        )
     return rows

@@ -1,5 +1,6 @@
 """How time and memory grow with a study."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -26,7 +27,7 @@ _LARGE = {
 
 
 def scaling_table(device: torch.device) -> str:
-    return table(("measure", "result"), [*_growth(), *_memory(), *_workers(), *_large_grid(), _help()])
+    return table(("measure", "result"), [*_growth(), *_memory(), *_large_grid(), _help()])
 
 
 def _growth() -> list[tuple[str, str]]:
@@ -47,12 +48,26 @@ def _memory() -> list[tuple[str, str]]:
     return [("peak memory without, then with `--max-memory 900MB`", found)]
 
 
-def _workers() -> list[tuple[str, str]]:
-    grid = [*flags("gaussian", 64, 100, 8), *_CPU]
-    one = run_command(*grid, "--workers", 1, threads=1)
-    two = run_command(*grid, "--workers", 2, threads=1)
-    found = f"{one.training / two.training:.2f} × as fast ({one.whole / two.whole:.2f} × in all)"
-    return [("two one-thread workers against one", found)]
+def cores_table(device: torch.device) -> str:
+    """The bare command, and a rerun of 120 cells. Each figure is the median of three rounds."""
+    rounds, grid = [], flags("digits", 16, 1, 5)
+    for _ in range(3):
+        one, every = run_command(*_CPU, threads=1), run_command(*_CPU, threads=os.cpu_count())
+        with tempfile.TemporaryDirectory() as folder:
+            run_command(*grid, out=folder)
+            idle = run_command(*grid, out=folder)
+            Path(folder, "report.html").unlink()
+            redrawn = run_command(*grid, out=folder)
+        rounds.append((one.training / every.training, one.whole / every.whole, idle.whole, redrawn.whole))
+    training, whole, idle, redrawn = map(statistics.median, zip(*rounds, strict=True))
+    rows = [
+        (
+            f"bare `cllbench run`, {os.cpu_count()} cores against one",
+            f"{training:.2f} × ({whole:.2f} × in all)",
+        ),
+        ("a rerun of 120 cells", f"{idle:.1f} s, or {redrawn:.1f} s if the report must be drawn again"),
+    ]
+    return table(("measure", "result"), rows)
 
 
 def _large_grid() -> list[tuple[str, str]]:

@@ -3,9 +3,11 @@
 import argparse
 from pathlib import Path
 
-from bench.grid import loop_table, method_table, product_table
+from bench.convolutions import convolution_table
+from bench.grid import device_table, loop_table, method_table, product_table
 from bench.kernel import kernel_table
-from bench.scaling import scaling_table
+from bench.scaling import cores_table, scaling_table
+from bench.stacking import calls_table, seeds_table
 from cllbench.devices import hardware_name, resolve_device
 from cllbench.errors import InputError, unknown
 from cllbench.files import write_atomically
@@ -16,8 +18,14 @@ PARTS = {
     "loop": loop_table,
     "product": product_table,
     "method": method_table,
+    "calls": calls_table,
+    "seeds": seeds_table,
+    "cores": cores_table,
     "scaling": scaling_table,
+    "dense": device_table,
+    "cnn": convolution_table,
 }
+_ABOUT_THE_CPU = ("calls", "seeds", "cores", "scaling")
 
 
 def main() -> None:
@@ -34,7 +42,9 @@ def main() -> None:
             raise unknown("part", part, PARTS)
         made_with = ", ".join(f"{name} {value}" for name, value in provenance(hardware_name(device)).items())
         blocks = [f"Made with: {made_with}\n"]
-        for part in arguments.parts or [part for part in PARTS if part != "scaling" or device.type == "cpu"]:
+        for part in arguments.parts or [
+            part for part in PARTS if part not in _ABOUT_THE_CPU or device.type == "cpu"
+        ]:
             blocks.append(PARTS[part](device))
             print(blocks[-1], flush=True)
             if arguments.out:

@@ -53,13 +53,14 @@ def run_command(*flags: object, out: str | None = None, threads: int | None = No
         start = time.perf_counter()
         done = subprocess.run(command, capture_output=True, text=True, env=environment)
         whole = time.perf_counter() - start
-    if done.returncode:
+    # A stack that was split is not the one to be timed.
+    if done.returncode or "note:" in done.stderr:
         raise SystemExit(done.stderr)
     training, peak = (
         re.search(r"trained in (\S+) s", done.stderr),
-        re.findall(r"VmHWM:\s*(\d+)", done.stderr)[-1],
+        re.findall(r"VmHWM:\s*(\d+)", done.stderr) or [0],  # some sandboxes keep no count
     )
-    return Run(float(training[1]) if training else 0.0, whole, int(peak) * 1024)
+    return Run(float(training[1]) if training else 0.0, whole, int(peak[-1]) * 1024)
 
 
 def table(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

@@ -1,13 +1,16 @@
 """Progress and messages, which go to stderr, and results, which go to stdout."""
 
+import shutil
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 _MOST_REASONS = 8
+_recordings: list[list[str]] = []
 
 
 def one_line(text: str) -> str:
@@ -17,6 +20,22 @@ def one_line(text: str) -> str:
 
 def say(text: str) -> None:
     print(one_line(text), file=sys.stderr, flush=True)
+    for lines in _recordings:
+        lines.append(text)
+
+
+@contextmanager
+def recording() -> Iterator[list[str]]:
+    """Gives a list that collects what is said meanwhile."""
+    _recordings.append([])
+    try:
+        yield _recordings[-1]
+    finally:
+        _recordings.pop()
+
+
+def line_width() -> int:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else 80
 
 
 def warn(text: str) -> None:

@@ -2,16 +2,14 @@
 
 import gc
 import json
-import shutil
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from cllbench.document.folder import ReportFolder
+from cllbench.document.folder import PAGE, ReportFolder
 from cllbench.errors import InputError
-from cllbench.messages import say, show
+from cllbench.messages import line_width, say, show
 from cllbench.report.results import results_frame
 from cllbench.study.loading import Studies, load_studies
 from cllbench.text import csv_text
@@ -29,20 +27,27 @@ def output_folder(out: str, data: Sequence[str]) -> Path:
     return folder
 
 
-def publish(folders: Sequence[Path], out: Path) -> None:
-    """Write the report on the folders' studies into `out`, print its summary, and say where it is."""
+def publish(folders: Sequence[Path], out: Path) -> str:
+    """Write the report on the folders' studies into `out`, and announce it. Returns its summary."""
     thresholds = gc.get_threshold()
     # At the usual threshold, walking a large study's records again and again takes a sixth of the time.
     gc.set_threshold(100_000)
     try:
         # Arrow's strings refuse a file name that is not valid UTF-8.
         with pd.option_context("mode.string_storage", "python"):
-            _publish(load_studies(folders), out)
+            summary = _publish(load_studies(folders), out)
     finally:
         gc.set_threshold(*thresholds)
+    announce(summary, out)
+    return summary
 
 
-def _publish(studies: Studies, out: Path) -> None:
+def announce(summary: str, out: Path) -> None:
+    show(summary)
+    say(f"report: {out / PAGE}")
+
+
+def _publish(studies: Studies, out: Path) -> str:
     run, experiment = studies.get("run"), studies.get("theory")
     folder = ReportFolder(out)
     # The CSV files come first, before matplotlib even loads: they are what a long study must not lose.
@@ -54,7 +59,7 @@ def _publish(studies: Studies, out: Path) -> None:
 
         folder.write({name: csv_text(frame) for name, frame in theory.report.tables(experiment).items()})
 
-    from cllbench.document.page import PAGE, report_files
+    from cllbench.document.page import report_files
     from cllbench.document.terminal import terminal_text
     from cllbench.report.origin import origin, origin_section
     from cllbench.report.sections import run_sections
@@ -71,9 +76,7 @@ def _publish(studies: Studies, out: Path) -> None:
     folder.write({"provenance.json": provenance} | report_files(_title(studies), sections))
     folder.remove_stale()
 
-    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 80
-    show("\n".join(terminal_text(section.summary, width) for section in sections if section.summary))
-    say(f"report: {out / PAGE}")
+    return "\n".join(terminal_text(section.summary, line_width()) for section in sections if section.summary)
 
 
 def _title(studies: Studies) -> str:

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 # Torch does not say that this changes no shape, so the tests on a fake device could not take a step.
-torch.library.register_fake("aten::_fused_adamw_.tensor_lr", lambda *arguments, **options: None)
+torch.library.register_fake("aten::_fused_adamw_.tensor_lr", lambda *_, **__: None, allow_override=True)
 
 
 @pytest.fixture(params=["fused", "plain"])

@@ -68,11 +68,23 @@ def run(
 
     settings = load_settings(RunConfig, "run", config, flags | {"plugin": plugin or None})
 
+    from cllbench.grid.receipt import Receipt, Said
+    from cllbench.messages import recording, say
+    from cllbench.publishing import announce, output_folder, publish
+
+    folder = output_folder(settings.out, settings.data)
+    receipt = Receipt(settings, folder)
+    if not dry_run and (said := receipt.earlier()):
+        for line in said.messages:
+            say(line)
+        announce(said.summary, folder)
+        return 0
+
     from cllbench.grid.runner import plan_grid, run_grid
-    from cllbench.publishing import output_folder, publish
     from cllbench.study.store import Store
 
-    folder, grid = output_folder(settings.out, settings.data), plan_grid(settings)
+    with recording() as messages:
+        grid = plan_grid(settings)
     if dry_run:
         from cllbench.grid import estimate
 
@@ -80,6 +92,9 @@ def run(
         return 0
     with Store(folder, "run").writing() as store:
         failures = run_grid(grid, store)
+        messages.append(grid.nothing_to_do)
         del grid  # the report needs the memory of its data and cells
-        publish([folder], folder)
+        summary = publish([folder], folder)
+        if not failures:
+            receipt.keep(Said(messages, summary))
     return 1 if failures else 0

@@ -9,6 +9,7 @@ from pathlib import Path
 from cllbench.files import write_atomically
 from cllbench.messages import say
 
+PAGE = "report.html"
 _FORMAT = 1
 _MANIFEST = ".report-files.json"
 _NAME = re.compile(r"((figures|tables)/)?\w[\w.-]*")

@@ -10,11 +10,11 @@ import jinja2
 from PIL import Image
 
 from cllbench.document.blocks import FigureBlock, Section, TableBlock
+from cllbench.document.folder import PAGE
 from cllbench.document.markup import latex, latex_document, markdown
 from cllbench.document.style import paper_style
 from cllbench.messages import one_line, say
 
-PAGE = "report.html"
 _SCREEN_DPI = 132  # a figure of a paper's full width fills the page's column
 
 

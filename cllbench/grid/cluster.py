@@ -12,7 +12,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
@@ -38,6 +37,7 @@ from cllbench.grid.sizing import Capacity, capacity_of
 from cllbench.grid.worker import BrokenDeviceError, JobResult, Progress, Worker
 from cllbench.messages import say
 from cllbench.plugins import PluginFile, run_plugins
+from cllbench.version import VERSION
 
 _CONNECT_SECONDS = 5
 _JOBS_A_WORKER = 2
@@ -83,7 +83,7 @@ def _describe_worker(name: str, dask_worker: Any) -> tuple[Capacity, str, str] |
     if limit is None and device.type == "cpu":
         limit = dask_worker.memory_manager.memory_limit
     sharers = max(1, study.devices.count("cpu"))
-    return capacity_of(device, limit, sharers), hardware_name(device), version("cllbench")
+    return capacity_of(device, limit, sharers), hardware_name(device), VERSION
 
 
 def _run_job(name: str, job: Job) -> JobResult:
@@ -118,8 +118,8 @@ class Cluster:
         for answer in workers:
             if isinstance(answer, str):
                 raise InputError(f"on a worker, {answer}")
-            if answer[2] != version("cllbench"):
-                raise InputError(f"a worker has cllbench {answer[2]}, but this is {version('cllbench')}")
+            if answer[2] != VERSION:
+                raise InputError(f"a worker has cllbench {answer[2]}, but this is {VERSION}")
         self.capacity = Capacity(
             min(w[0].memory for w in workers), all(w[0].is_gpu for w in workers), len(workers)
         )

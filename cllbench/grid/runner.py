@@ -23,6 +23,10 @@ class Grid:
     sources: dict[str, Source]  # by hash
     planner: Planner
 
+    @property
+    def nothing_to_do(self) -> str:
+        return f"nothing to do: all {len(self.planner.cells):,} cells are stored"
+
 
 def plan_grid(config: RunConfig) -> Grid:
     """Meets all bad input, and writes nothing."""
@@ -39,7 +43,7 @@ def run_grid(grid: Grid, store: Store) -> int:
     missing, planned = grid.planner.missing(done), len(grid.planner.cells)
     begun = _begun(store, done)
     if not missing:
-        say(f"nothing to do: all {planned:,} cells are stored")
+        say(grid.nothing_to_do)
         grid.planner.save(store, hardware=None)
         return 0
     with open_executor(grid.config, grid.sources, grid.plugins, store.checkpoints) as executor:

@@ -74,7 +74,8 @@ class Diffusion(MeanLikelihood):
     def inputs(self, batch: Batch) -> Tensor:
         """Each row, moved along the difference between another row and one of that row's neighbours."""
         others = batch.indices.roll(1, dims=1)
-        partners = self.state["partners"].gather(2, others.expand(len(self.state["partners"]), -1, -1))
+        partners = self.scratch.get("partners", (len(self.state["partners"]), *others.shape), torch.int64)
+        torch.gather(self.state["partners"], 2, others.expand_as(partners), out=partners)
         inputs = self._gathered("inputs", partners.add_(self.starts))
         inputs.sub_(self._gathered("others", others.add_(self.starts))).mul_(self.state["noise"])
         return inputs.add_(batch.inputs).flatten(0, 1)

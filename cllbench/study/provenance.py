@@ -6,7 +6,9 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
-_PACKAGES = ("cllbench", "torch", "numpy", "scipy", "scikit-learn")
+from cllbench.version import VERSION
+
+_PACKAGES = ("torch", "numpy", "numba", "scipy", "scikit-learn")
 
 
 def provenance(hardware: str) -> dict[str, str]:
@@ -14,9 +16,13 @@ def provenance(hardware: str) -> dict[str, str]:
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "commit": _commit(),
         "hardware": hardware,
-        "python": platform.python_version(),
-        **{package: version(package) for package in _PACKAGES},
+        **versions(),
     }
+
+
+def versions() -> dict[str, str]:
+    libraries = {package: version(package) for package in _PACKAGES}
+    return {"python": platform.python_version(), "cllbench": VERSION, **libraries}
 
 
 def _commit() -> str:

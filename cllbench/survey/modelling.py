@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +20,7 @@ from cllbench.survey.ids import id_headings
 from cllbench.survey.model_file import SavedModel, load_model, save_model
 from cllbench.survey.planning import require_fraction
 from cllbench.survey.sheets import Sheet, SheetLayout, read_sheet
+from cllbench.version import VERSION
 
 _FEWEST_ROWS = 3
 
@@ -64,7 +64,7 @@ def fit_sheet(
             bar.stop()
     certificate = certify(fitted.predictor.scores(features[unseen]).argmax(1), labels[unseen], delta=delta)
     about = {
-        "cllbench": version("cllbench"),
+        "cllbench": VERSION,
         "L": labels.L,
         "method": fitted.method,
         "lr": fitted.lr,

@@ -5,6 +5,7 @@ import signal
 import socket
 from pathlib import Path
 
+import dask
 import psutil
 import pytest
 import torch
@@ -13,6 +14,7 @@ from distributed import Client
 from cllbench.grid import cluster
 from cllbench.grid.config import RunConfig
 from tests.grid.running import HELD, held_worker, rows, start, stored_keys
+from tests.grid.test_plugins import plugin
 
 
 @pytest.fixture(autouse=True)
@@ -93,3 +95,30 @@ def test_each_gpu_gets_one_worker(device, workers, expected, monkeypatch):
     }.items():
         monkeypatch.setattr(torch.cuda, name, lambda value=value: value)
     assert cluster.local_devices(RunConfig(device=device, workers=workers)) == expected
+
+
+def test_a_job_that_kills_its_workers_spares_its_neighbours(run):
+    """The only worker holds both jobs when it dies."""
+    with dask.config.set({"distributed.scheduler.allowed-failures": 0}):
+        assert run(plugin=plugin("os._exit(3)", before="import os"), method="mine,cl", workers=1) == 1
+    statuses = {(row["method"], row["status"]) for row in rows()}
+    assert statuses == {("cl", "ok"), ("mine", "failed: each worker that ran it died")}
+
+
+def test_the_command_says_when_no_worker_remains_and_goes_on_with_the_next(run, monkeypatch):
+    monkeypatch.setattr(cluster, "_POLL_SECONDS", 0.05)
+    real_run, said = cluster.Cluster.run, []
+    with cluster._local_cluster(1) as local:
+
+        def expire_first(self, *arguments):
+            local.sync(local.workers[0].close)
+            return real_run(self, *arguments)
+
+        def replace_worker(text):
+            said.append(text)
+            local.scale(2)
+
+        monkeypatch.setattr(cluster.Cluster, "run", expire_first)
+        monkeypatch.setattr(cluster, "say", replace_worker)
+        assert run(scheduler=local.scheduler_address) == 0
+    assert [text.partition(";")[0] for text in said] == ["no worker remains"]

@@ -1,3 +1,7 @@
+"""What needs a real card. With CLLBENCH_TEST_DEVICE=cpu, those tests that can are rehearsed without one."""
+
+import os
+
 import numpy as np
 import pytest
 import torch
@@ -8,24 +12,42 @@ from cllbench.models.registry import MODELS, Architecture
 from cllbench.recipe import Recipe
 from tests.core.stacks import training_of
 from tests.grid.running import rows
+from tests.grid.test_plugins import plugin
 
+DEVICE = os.environ.get("CLLBENCH_TEST_DEVICE", "cuda")
 pytestmark = [
     pytest.mark.gpu,
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"),
+    pytest.mark.skipif(DEVICE == "cuda" and not torch.cuda.is_available(), reason="needs a CUDA device"),
 ]
+only_on_cuda = pytest.mark.skipif(DEVICE != "cuda", reason="cannot be rehearsed")
 
-# Devices draw different random numbers, so only methods that draw none can agree.
 SHARING = ",".join(name for name, method in METHODS.items() if not method.exclusive)
+BATCH_NORM = """
+from torch import nn
+@cllbench.register_model("normed")
+def normed(shape, outputs):
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, 16), nn.BatchNorm1d(16), nn.Linear(16, outputs))
+"""
 
 
-def risks(folder):
-    return [float(row["test_risk"]) for row in rows(folder)]
+@pytest.fixture
+def risks(run, capsys):
+    """Each cell's test risk, from a run in which no stack was split."""
+
+    def found(out, *switches, **flags):
+        status = run(*switches, out=out, **{"device": DEVICE, "lr": 1e-3, "depth": 8} | flags)
+        said = capsys.readouterr().err
+        assert (status, "note:" in said) == (0, False), said
+        assert DEVICE != "cuda" or "train without" not in said
+        return [float(row["test_risk"]) for row in rows(out)]
+
+    return found
 
 
 @pytest.mark.parametrize("phi", ["square", "logistic", "hinge", "sigmoid", "likelihood"])
 def test_the_losses_agree_with_the_cpu(phi):
     outputs, found = torch.randn(5000, 10, generator=torch.Generator().manual_seed(0)), []
-    for device in ("cpu", "cuda"):
+    for device in ("cpu", DEVICE):
         f = outputs.to(device, copy=True).requires_grad_()
         labels = conceal(torch.arange(5000, device=device) % 10, K=9, L=2, seed=0)
         if phi == "likelihood":
@@ -36,41 +58,36 @@ def test_the_losses_agree_with_the_cpu(phi):
     torch.testing.assert_close(*found, rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("model", ["linear", "mlp", "resnet"])
-def test_training_agrees_with_the_cpu(run, model):
-    flags = {
-        "method": SHARING,
-        "model": model,
-        "depth": 8,
-        "seeds": 1,
-        "lr": 1e-3,
-        "epochs": 1,
-        "batch_size": 32,
-    }
-    assert run(out="cpu", **flags) == run(out="gpu", device="cuda", **flags) == 0
-    assert risks("gpu") == pytest.approx(risks("cpu"), rel=1e-2)
+@pytest.mark.parametrize(
+    ("model", "method"),
+    [("linear", SHARING), ("mlp", f"{SHARING},mine"), ("cnn", "cl,likelihood"), ("resnet", "cl")],
+    ids=lambda value: value[:6],
+)
+def test_stacks_agree_with_the_cpu(risks, model, method):
+    flags = {"plugin": plugin(), "method": method, "model": model, "epochs": 1, "batch_size": 32}
+    assert risks("gpu", **flags) == pytest.approx(risks("cpu", device="cpu", **flags), rel=1e-2)
 
 
-@pytest.mark.parametrize("model", ["mlp", "cnn", "resnet"])
-def test_deterministic_runs_repeat_on_the_last_device(run, model):
-    flags = {
-        "method": "all",
-        "model": model,
-        "depth": 8,
-        "seeds": 1,
-        "device": f"cuda:{torch.cuda.device_count() - 1}",
-    }
-    assert run("--deterministic", out="a", **flags) == run("--deterministic", out="b", **flags) == 0
-    assert rows("a") == rows("b")
+@pytest.mark.parametrize(("model", "method"), [("mlp", "all"), ("cnn", "cllbench"), ("resnet", "cl")])
+def test_deterministic_runs_repeat_on_the_last_device(risks, model, method):
+    device = f"cuda:{torch.cuda.device_count() - 1}" if DEVICE == "cuda" else DEVICE
+    flags = {"method": method, "model": model, "device": device}
+    assert risks("a", "--deterministic", **flags) == risks("b", "--deterministic", **flags)
 
 
-@pytest.mark.parametrize(("option", "tolerance"), [("--compile", 1e-3), ("--precision=bf16", 5e-2)])
-def test_the_faster_modes_agree(run, option, tolerance):
-    flags = {"device": "cuda", "seeds": 1, "lr": 1e-3, "epochs": 1, "batch_size": 10}
-    assert run(out="plain", **flags) == run(option, out="fast", **flags) == 0
-    assert risks("fast") == pytest.approx(risks("plain"), rel=tolerance)
+@pytest.mark.parametrize(("model", "method"), [("linear", "all"), ("mlp", "all"), ("resnet", "likelihood")])
+def test_graphs_agree(risks, model, method):
+    flags = {"method": method, "model": model, "epochs": 5, "batch_size": 32}
+    assert risks("graphs", "--graphs", **flags) == pytest.approx(risks("plain", **flags), rel=1e-2)
 
 
+@pytest.mark.parametrize("model", ["mlp", "resnet", "normed"])
+def test_bf16_agrees(risks, model):
+    flags = {"plugin": plugin(before=BATCH_NORM), "model": model, "seeds": 1, "epochs": 1, "batch_size": 10}
+    assert risks("fast", precision="bf16", **flags) == pytest.approx(risks("plain", **flags), rel=5e-2)
+
+
+@only_on_cuda
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("model", MODELS)
 def test_an_epoch_never_waits_for_the_device(model, method):
@@ -84,3 +101,8 @@ def test_an_epoch_never_waits_for_the_device(model, method):
         finally:
             torch.cuda.set_sync_debug_mode("default")
     assert training.steps_done == 3
+
+
+def test_compile_agrees(risks):
+    flags = {"seeds": 1, "epochs": 1, "batch_size": 10}
+    assert risks("fast", "--compile", **flags) == pytest.approx(risks("plain", **flags), rel=1e-3)

@@ -1,0 +1,55 @@
+import pytest
+import torch
+
+from cllbench import cards, devices
+from cllbench.errors import InputError
+
+SWITCHES = {
+    "matmul precision": lambda: torch.set_float32_matmul_precision("medium"),
+    "allow_tf32": lambda: setattr(torch.backends.cuda.matmul, "allow_tf32", True),
+    "every backend": lambda: setattr(torch.backends, "fp32_precision", "tf32"),
+    "convolutions": lambda: setattr(torch.backends.cudnn.conv, "fp32_precision", "tf32"),
+}
+
+
+def precisions():
+    backends = torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.mkldnn.matmul
+    return [backend.fp32_precision for backend in backends]
+
+
+@pytest.mark.parametrize("switch", SWITCHES)
+def test_fp32_rules_out_tf32_however_it_was_switched_on(switch, monkeypatch):
+    monkeypatch.setattr(torch.backends, "fp32_precision", torch.backends.fp32_precision)
+    with devices.full_float32():
+        for backend in (torch.backends.cuda.matmul, torch.backends.cudnn.conv):
+            backend.fp32_precision = "none"
+        SWITCHES[switch]()
+        before = precisions()
+        assert "tf32" in before
+        with devices.full_float32():
+            assert precisions() == ["ieee"] * 3
+        assert precisions() == before
+
+
+@pytest.mark.parametrize(
+    ("cuda", "driver", "capability", "reason"),
+    [
+        (None, "550.1", None, "is a CPU build. Install a CUDA build"),
+        ("13.0", None, None, "no NVIDIA driver answers"),
+        ("13.0", "470.1", None, "does not start on driver 470.1. Install a newer driver"),
+        ("13.0", "580.1", (6, 1), "has no code for the Card"),
+    ],
+)
+def test_auto_says_why_it_passes_over_a_card(cuda, driver, capability, reason, monkeypatch, capsys):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(cards, "_has_card", lambda: True)
+    monkeypatch.setattr(cards, "_driver_version", lambda: driver)
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    answers = {"is_available": bool(capability), "current_device": 0, "device_count": 1}
+    answers |= {"get_arch_list": ["sm_75", "compute_90"], "get_device_capability": capability}
+    for name, answer in (answers | {"get_device_name": "Card"}).items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+    assert devices.resolve_device("auto").type == "cpu"
+    assert reason in capsys.readouterr().err
+    with pytest.raises(InputError, match=reason):
+        devices.resolve_device("cuda")
