@@ -83,6 +83,26 @@ def duels(root: Path) -> str:
     return table(["duel", "data", "points", "ahead", "clearly ahead", "clearly behind at (K, L, n)"], rows)
 
 
+def errors(root: Path, kind: str) -> str:
+    """Each method's accuracy, sensitive recall and coverage at each rate of one error, told and not."""
+    found = pd.read_csv(root / kind / "results.csv")
+    found["covered"] = (1 - found["accuracy"]).between(found["error_lower"], found["error_upper"])
+    means = 100 * found.pivot_table(["accuracy", "sensitive_recall", "covered"], "method", [kind, "told"])
+    accuracy = 100 * found.pivot(index=["method", "seed"], columns=[kind, "told"], values="accuracy")
+    rows = [
+        [
+            f"`{method}`",
+            *(f"{value:.1f}" for value in row),
+            *(interval(own[rate, "yes"] - own[rate, "no"], "+") for rate in (0.05, 0.1)),
+        ]
+        for method, row in means.sort_values(("accuracy", 0, "yes"), ascending=False).iterrows()
+        for own in [accuracy.loc[method]]
+    ]
+    heading = [f"{score}, {rate:.0%}, told {told}" for score, rate, told in means.columns]
+    return table([kind, *heading, "telling adds at 5%", "at 10%"], rows)
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1] if len(sys.argv) > 1 else "results")
     print(headline(folder), every_method(folder), duels(folder), sep="\n")
+    print(errors(folder, "evasive"), errors(folder, "careless"), sep="\n")
