@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Protocol
@@ -18,6 +17,7 @@ from cllbench.grid.jobs import Job
 from cllbench.grid.processes import spread, worth_spreading
 from cllbench.grid.sizing import Capacity, capacity_of
 from cllbench.grid.worker import BrokenDeviceError, JobResult, Progress, Worker
+from cllbench.losses.kernel import compiled
 from cllbench.messages import say
 from cllbench.plugins import PluginFile
 
@@ -55,7 +55,7 @@ class ThisMachine:
         self.capacity = replace(capacity_of(device, config.max_memory), workers=cores)
         self.hardware = hardware_name(device)
         if device.type == "cpu":
-            import_module("cllbench.losses.fused")  # once, and not in each process
+            compiled()  # once, and not in each process
 
     def run(self, jobs: Sequence[Job], progress: Progress) -> Iterator[tuple[Job, JobResult]]:
         small = [job for job in jobs if job.is_small]

@@ -14,7 +14,7 @@ from cllbench.losses import kernel, modes
 from cllbench.losses.checks import Reduction, check_values
 
 # Fewer outputs than this are not worth waking another thread for.
-_VALUES_A_THREAD = 1 << 17
+_VALUES_A_THREAD = 1 << 19
 
 
 class Arrays(NamedTuple):
@@ -56,13 +56,20 @@ def reduced(terms: Tensor, reduction: Reduction) -> Tensor:
     return terms.mean((-2, -1)) if reduction == "mean" else terms.sum((-2, -1))
 
 
+def thread_count(arrays: Arrays) -> int:
+    """Under vmap, which has many cells, there is one."""
+    _, cells, classes, rows = arrays.outputs.shape
+    shares = min(classes * rows // _VALUES_A_THREAD, rows)
+    return min(torch.get_num_threads(), shares) if shares > 1 and cells == 1 else 1
+
+
 def in_threads(arrays: Arrays, run: Callable[[Arrays, np.ndarray], bool]) -> np.ndarray | None:
     """The totals (2, 1, cells) that `run` fills, with a large batch's rows shared among torch's threads."""
-    (_, cells, _, rows), size = arrays.outputs.shape, arrays.outputs.size
-    count = max(1, min(torch.get_num_threads(), size // _VALUES_A_THREAD, rows))
-    totals = np.zeros((count, 2, 1, cells), np.float32)
+    (cells, rows), count = arrays.answers.shape, thread_count(arrays)
     if count == 1:
-        return totals[0] if run(arrays, totals[0]) else None
+        totals = np.zeros((2, 1, cells), np.float32)
+        return totals if run(arrays, totals) else None
+    totals = np.zeros((count, 2, 1, cells), np.float32)
     parts = [
         Arrays(*(a[..., rows * i // count : rows * (i + 1) // count] for a in arrays)) for i in range(count)
     ]
@@ -99,9 +106,8 @@ def _value_and_gradient(
     if values is None:
         check_values(answers, shown, classes - 1)
     assert values is not None
-    return torch.from_numpy(row_values if row_values.size else values.reshape(batch)), torch.from_numpy(
-        gradient
-    )
+    value = row_values if row_values.size else values.reshape(batch)
+    return torch.from_numpy(value), torch.from_numpy(gradient)
 
 
 class _Fused(torch.autograd.Function):
@@ -123,7 +129,7 @@ class _Fused(torch.autograd.Function):
         # The first backward pass gave the buffer away.
         if gradient is None:
             _, gradient = _value_and_gradient(ctx.loss, outputs, *labels)
-        if not (upstream.numpy() == 1).all():
+        if upstream.ndim or upstream.item() != 1:
             gradient.mul_(upstream.reshape(*upstream.shape, *[1] * (outputs.ndim - upstream.ndim)))
         return gradient, None, None, None
 

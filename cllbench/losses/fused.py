@@ -11,12 +11,12 @@ import numpy as np
 from numba import njit
 
 from cllbench.losses import simd, tiles
-from cllbench.losses.margins import MARGINS
+from cllbench.losses.margins import PHI_CODES
 from cllbench.losses.simd import FLOAT_BYTES, LANES, at_least, broadcast, if_equal, if_less, multiply_add
 from cllbench.losses.tiles import Tile, get, put
 from cllbench.messages import warn
 
-_SQUARE, _LOGISTIC, _HINGE, _SIGMOID = map(list(MARGINS).index, ("square", "logistic", "hinge", "sigmoid"))
+_SQUARE, _LOGISTIC, _HINGE, _SIGMOID = map(PHI_CODES.get, ("square", "logistic", "hinge", "sigmoid"))
 # So many rows are summed in float32 before their sum joins one in float64.
 _BLOCK = 256
 # A product of so many factors up to 2 is far from overflow.
@@ -131,7 +131,7 @@ def _look_up(answers: np.ndarray, weights: np.ndarray, block: np.ndarray) -> boo
     return bool(highest <= K)
 
 
-@_compiled(f"b1(i8, {_STACK}, i8[:, :], f4[:, :, :], f4[:, :], f4[:, :], f4, {_BUFFERS})")
+@_compiled(f"b1(i8, {_STACK}, i8[:, :], f4[:, :, :], f4[:, :], f4[:, :], f4, i8, {_BUFFERS})")
 def risk(
     phi: int,
     outputs: np.ndarray,
@@ -140,6 +140,7 @@ def risk(
     by_group: np.ndarray,
     corrections: np.ndarray,
     scale: float,
+    sign: int,
     gradient: np.ndarray,
     totals: np.ndarray,
     row_values: np.ndarray,
@@ -148,8 +149,9 @@ def risk(
 ) -> bool:
     """Fill `gradient`, `totals` (2, rates, cells) with the value and N, and `row_values` unless it is empty.
 
-    `phi` is a place in MARGINS, and `answers` is (cells, rows). The next three are `RiskWeights`, with
-    `scale` in place of 1/rows. Returns whether every answer lies in 0..K.
+    `phi` is one of PHI_CODES, and `answers` is (cells, rows). The next three are `RiskWeights`, with
+    `scale` in place of 1/rows. For a part of a batch, `sign` is that of the whole batch's N; else it is 0.
+    Returns whether every answer lies in 0..K.
     """
     rates, cells, classes, rows = outputs.shape
     # For each answer: itself, u, v, and the offset of its class.
@@ -169,8 +171,10 @@ def risk(
             offset_sum += weights[3, j]
         for rate in range(rates):
             # The gradient is found as if N were not negative, and again if it was.
-            scalars = offset_sum, np.float32(1), np.float32(1)
+            negative, one = sign < 0, np.float32(1)
             for attempt in range(2):
+                p_factor, n_factor = (corrections[cell, 1], corrections[cell, 2]) if negative else (one, one)
+                scalars = offset_sum, p_factor, n_factor
                 total = N = 0.0
                 for start in range(0, rows, _BLOCK):
                     stop = min(rows, start + _BLOCK)
@@ -181,10 +185,10 @@ def risk(
                     total, N = total + sums[0], N + sums[1]
                     for row in range(start, stop if row_values.size else 0):
                         row_values[rate, cell, row] = block[3, row - start]
-                scalars = offset_sum, corrections[cell, 1], corrections[cell, 2]
-                if not N < 0 or scalars[1] == scalars[2] == 1:
+                negative = negative if sign else N < 0
+                if sign or not negative or corrections[cell, 1] == corrections[cell, 2] == 1:
                     break
-            if N < 0 and corrections[cell, 0] != 1:
+            if negative and corrections[cell, 0] != 1 and np.isfinite(total):
                 total += (corrections[cell, 0] - 1) * N
             totals[0, rate, cell], totals[1, rate, cell] = total, N
     return is_valid

@@ -4,18 +4,26 @@
 and N. The caller owns them all.
 """
 
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
+from importlib import import_module
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from cllbench.losses import plain
-from cllbench.losses.margins import MARGINS
+from cllbench.losses.margins import MARGINS, PHI_CODES
 from cllbench.losses.modes import can_read
 from cllbench.losses.weights import RiskWeights
 
 NO_ROW_VALUES = np.empty((0, 0, 0), np.float32)
+
+
+@cache
+def compiled() -> Any:
+    """The module `fused`, which only a process that needs it should wait for."""
+    return import_module("cllbench.losses.fused")
 
 
 def runs_fused(outputs: Tensor) -> bool:
@@ -30,9 +38,7 @@ class _Kernel:
 
     @cached_property
     def _workspace(self) -> tuple[np.ndarray, np.ndarray]:
-        from cllbench.losses import fused
-
-        return fused.workspace(self._classes)
+        return compiled().workspace(self._classes)
 
 
 class RiskKernel(_Kernel):
@@ -50,11 +56,9 @@ class RiskKernel(_Kernel):
         if not runs_fused(outputs):
             self._by_autograd(outputs, answers[:, None], gradient, totals)
             return
-        from cllbench.losses import fused
-
-        fused.risk(
-            list(MARGINS).index(self._phi),
-            *(self._array(outputs), self._array(answers), *self._arrays, 1 / answers.shape[1]),
+        compiled().risk(
+            PHI_CODES[self._phi],
+            *(self._array(outputs), self._array(answers), *self._arrays, 1 / answers.shape[1], 0),
             *(self._array(gradient), self._array(totals), NO_ROW_VALUES, *self._workspace),
         )
 
@@ -96,9 +100,7 @@ class LikelihoodKernel(_Kernel):
             gradient.copy_(torch.autograd.grad(sums, leaf, scales.expand_as(sums))[0])
             torch.mul(sums, scales, out=totals[0])
             return
-        from cllbench.losses import fused
-
-        fused.likelihood(
+        compiled().likelihood(
             *(
                 self._array(outputs),
                 self._array(self._weights),

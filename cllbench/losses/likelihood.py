@@ -11,6 +11,7 @@ from cllbench.errors import InputError
 from cllbench.losses import plain
 from cllbench.losses.checks import Reduction, check_values, checked_inputs, own_tensor
 from cllbench.losses.dispatch import Arrays, evaluate, in_threads, reduced
+from cllbench.losses.kernel import compiled
 from cllbench.losses.modes import can_read
 
 
@@ -83,8 +84,6 @@ class _Likelihood(NamedTuple):
         return reduced(torch.where(shown.mT[..., :1, :], terms, terms), self.reduction)
 
     def fused(self, arrays: Arrays, scale: float) -> np.ndarray | None:
-        from cllbench.losses import fused
-
         _, cells, classes, rows = arrays.outputs.shape
         weights, scales = np.empty((1, cells, 0, 0), np.float32), np.full(cells, scale, np.float32)
         if self.design is not None:
@@ -94,9 +93,9 @@ class _Likelihood(NamedTuple):
             arrays = arrays._replace(answers=np.tile(np.arange(rows), (cells, 1)), shown=arrays.shown[:, :0])
 
         def run(part: Arrays, totals: np.ndarray) -> bool:
-            return fused.likelihood(
+            return compiled().likelihood(
                 *(part.outputs, weights, part.answers, part.shown, scales),
-                *(part.gradient, totals, part.row_values, *fused.workspace(classes)),
+                *(part.gradient, totals, part.row_values, *compiled().workspace(classes)),
             )
 
         totals = in_threads(arrays, run)

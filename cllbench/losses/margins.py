@@ -27,6 +27,10 @@ MARGINS = {
 }
 
 
+# How the fused kernel is told which.
+PHI_CODES = {name: code for code, name in enumerate(MARGINS)}
+
+
 def margin_named(name: str) -> Margin:
     if name not in MARGINS:
         raise unknown("phi", name, MARGINS)

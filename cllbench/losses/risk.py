@@ -10,14 +10,15 @@ from torch import Tensor
 
 from cllbench.design import Design, stated_design
 from cllbench.errors import InputError, unknown
-from cllbench.losses import plain
+from cllbench.losses import kernel, plain
 from cllbench.losses.checks import Reduction, checked_inputs
-from cllbench.losses.dispatch import Arrays, evaluate, in_threads, reduced
-from cllbench.losses.margins import MARGINS, margin_named
-from cllbench.losses.weights import ABS, RELU, UNBIASED, UNCORRECTED, RiskWeights
+from cllbench.losses.dispatch import Arrays, evaluate, in_threads, reduced, thread_count
+from cllbench.losses.margins import MARGINS, PHI_CODES, margin_named
+from cllbench.losses.weights import ABS, RELU, UNBIASED, UNCORRECTED, Correction, RiskWeights
 
-# What multiplies N where it is negative.
-_NEGATIVE_FACTORS = {None: UNCORRECTED.value, "relu": RELU.value, "abs": ABS.value}
+_CORRECTIONS = {None: UNCORRECTED, "relu": RELU, "abs": ABS}
+_SAMPLED_ROWS = 1024
+_cached_design = lru_cache(maxsize=64)(stated_design)
 
 
 def concealed_risk(
@@ -48,19 +49,21 @@ def concealed_risk(
         A differentiable scalar or, with "none", each row's value; float32 if the outputs are narrower.
     """
     margin_named(phi)
-    if correction not in _NEGATIVE_FACTORS:
+    if correction not in _CORRECTIONS:
         raise unknown("correction", correction, ["relu", "abs"])
     if correction and reduction == "none":
         raise InputError('a correction acts on the whole batch\'s N, so reduction cannot be "none"')
     outputs, answers = checked_inputs(outputs, answers, reduction)
-    design = stated_design(outputs.shape[1] - 1, L, design)
-    return evaluate(_Risk(design, phi, _NEGATIVE_FACTORS[correction], reduction), outputs, answers)
+    # torch.compile cannot look into a cache.
+    can_cache = type(L) is int and design is None and not torch.compiler.is_compiling()
+    design = (_cached_design if can_cache else stated_design)(outputs.shape[1] - 1, L, design)
+    return evaluate(_Risk(design, phi, _CORRECTIONS[correction], reduction), outputs, answers)
 
 
 class _Risk(NamedTuple):
     design: Design
     phi: str
-    negative_factor: float
+    correction: Correction
     reduction: Reduction
 
     def plain(self, outputs: Tensor, answers: Tensor, shown: None) -> Tensor:
@@ -78,35 +81,37 @@ class _Risk(NamedTuple):
             outputs.new_tensor((*offsets, 0.0))[:, None] / (K + 1) if self.design.careless else None,
         )
         risk = reduced(terms, self.reduction)
-        if self.negative_factor == 1:
+        if self.correction == UNCORRECTED:
             return risk
         N = reduced(N, self.reduction)
-        return torch.where(N < 0, risk + (self.negative_factor - 1) * N, risk)
+        return torch.where(N < 0, risk + (self.correction.value - 1) * N, risk)
 
     def fused(self, arrays: Arrays, scale: float) -> np.ndarray | None:
-        weights = _weights(self.design, len(arrays.answers))
-        totals = in_threads(arrays, partial(self._run, weights, scale))
-        if totals is None:
-            return None
-        (risk,), (N,) = totals
-        # The rows may have been shared among threads, so only now is the sign of N known.
-        if self.negative_factor != 1 and (negative := N < 0).any():
-            by_answer = weights.by_answer.copy()
-            by_answer[negative, 1] *= self.negative_factor
-            corrected = in_threads(arrays, partial(self._run, weights._replace(by_answer=by_answer), scale))
-            assert corrected is not None
-            return np.where(np.isfinite(risk), corrected[0, 0], risk)
-        return risk
+        # A thread sees only its own rows, so it is told the sign of N. A wrong guess costs a second pass.
+        sign = self._likely_sign(arrays) if self.correction != UNCORRECTED and thread_count(arrays) > 1 else 0
+        totals = in_threads(arrays, partial(self._run, scale, sign))
+        if sign and totals is not None and (totals[1, 0, 0] < 0) != (sign < 0):
+            totals = in_threads(arrays, partial(self._run, scale, -sign))
+        return None if totals is None else totals[0, 0]
 
-    def _run(self, weights: RiskWeights, scale: float, arrays: Arrays, totals: np.ndarray) -> bool:
-        from cllbench.losses import fused
+    def _likely_sign(self, arrays: Arrays) -> int:
+        """From a sample of the rows that answered, and one of the rest."""
+        answered, totals = arrays.answers[0] != self.design.K, np.zeros((2, 2, 1, 1), np.float32)
+        for own, rows in zip(totals, (np.flatnonzero(answered), np.flatnonzero(~answered)), strict=True):
+            if len(sample := rows[:: 1 + len(rows) // _SAMPLED_ROWS]):
+                outputs = arrays.outputs.mT[:, :, sample].mT
+                part = arrays._replace(outputs=outputs, answers=arrays.answers[:, sample])
+                self._run(len(rows) / len(sample), 1, part, own)
+        return -1 if totals[0, 1] < -totals[1, 1] else 1
 
+    def _run(self, scale: float, sign: int, arrays: Arrays, totals: np.ndarray) -> bool:
+        fused, weights = kernel.compiled(), _weights(self.design, self.correction, len(arrays.answers))
         return fused.risk(
-            *(list(MARGINS).index(self.phi), arrays.outputs, arrays.answers, *weights, scale),
+            *(PHI_CODES[self.phi], arrays.outputs, arrays.answers, *weights, scale, sign),
             *(arrays.gradient, totals, arrays.row_values, *fused.workspace(self.design.K + 1)),
         )
 
 
 @lru_cache(maxsize=64)
-def _weights(design: Design, cells: int) -> RiskWeights:
-    return RiskWeights.of([(design, UNBIASED, UNCORRECTED)] * cells)
+def _weights(design: Design, correction: Correction, cells: int) -> RiskWeights:
+    return RiskWeights.of([(design, UNBIASED, correction)] * cells)

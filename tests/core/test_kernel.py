@@ -48,12 +48,16 @@ def test_every_layout_and_every_partial_tile(phi, correction, layout):
             assert_matches(pair(labels, phi, correction), LAYOUTS[layout](outputs))
 
 
+@pytest.mark.parametrize("guess", [None, -1, 1])
 @pytest.mark.parametrize(("phi", "correction"), LOSSES)
-def test_rows_shared_among_threads(phi, correction, monkeypatch):
+def test_rows_shared_among_threads_whatever_sign_of_n_is_guessed(phi, correction, guess, monkeypatch):
+    if guess:
+        monkeypatch.setattr("cllbench.losses.risk._Risk._likely_sign", lambda self, arrays: guess)
     monkeypatch.setattr("cllbench.losses.dispatch._VALUES_A_THREAD", 100)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    outputs, labels = example(101, 9, 2, dtype=torch.float32, negative=True)
-    assert_matches(pair(labels, phi, correction), outputs)
+    for negative in (False, True):
+        outputs, labels = example(101, 9, 2, dtype=torch.float32, negative=negative)
+        assert_matches(pair(labels, phi, correction), outputs)
 
 
 @pytest.mark.parametrize("scale", [30, 300, 30_000])
