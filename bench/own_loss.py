@@ -1,13 +1,17 @@
-"""A plug-in with the user's loss that the benchmarks time. It is plain PyTorch, with no kernel of ours."""
+"""A plug-in with the two users' losses that the benchmarks time. Both are `cl-abs`."""
 
 import torch
 
-from cllbench import register_method
+from cllbench import concealed_risk, register_method
 
 
-@register_method("own")
-def own(outputs, batch):
-    """The paper's P + |N| under square loss."""
+@register_method("on-kernel")
+def on_kernel(outputs, batch):
+    return concealed_risk(outputs, batch.answers, L=batch.L, correction="abs")
+
+
+@register_method("plain")
+def plain(outputs, batch):
     weight = (batch.answers < batch.K) * (batch.K / batch.L)
     classes = torch.arange(batch.K + 1, device=outputs.device)
     signs = torch.where(batch.answers[:, None] == classes, 1.0, -1.0)

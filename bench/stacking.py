@@ -1,6 +1,7 @@
 """What stacking buys: operator calls for each model, and the cost of a grid of seeds."""
 
 import statistics
+import time
 from pathlib import Path
 from unittest.mock import patch
 
@@ -9,16 +10,18 @@ import torch
 from bench.baselines import train_one
 from bench.grid import LS, METHODS, full_split
 from bench.suite.training import OperatorCalls
-from bench.timing import run_command, table
+from bench.timing import table
 from cllbench.grid.config import RunConfig
 from cllbench.grid.jobs import make_jobs
 from cllbench.grid.runner import plan_grid
 from cllbench.grid.sizing import Capacity
 from cllbench.grid.worker import Worker
+from cllbench.study.store import Record
 
 _PLUGIN = str(Path(__file__).with_name("own_loss.py"))
-_STACKED = ("cl", "likelihood", "cllbench", "own")
-_CPU, _MEMORY, _ROUNDS = torch.device("cpu"), 8_000_000_000, 5
+_STACKED = ("cl", "likelihood", "cllbench", "on-kernel", "plain")
+_TITLES = {"on-kernel": "a user's loss on `concealed_risk`", "plain": "a user's loss in plain PyTorch"}
+_CPU, _MEMORY, _ROUNDS = torch.device("cpu"), 8_000_000_000, 3
 
 
 def calls_table(device: torch.device) -> str:
@@ -35,35 +38,40 @@ def calls_table(device: torch.device) -> str:
 
 
 def _calls(method: str, capacity: Capacity) -> float:
-    grid = plan_grid(RunConfig(method=method, L="1,2,3", seeds=20, plugin=_PLUGIN, device="cpu"))
-    cells, worker = grid.planner.cells, Worker(grid.sources, _CPU)
     with OperatorCalls() as calls:
-        for job in make_jobs(cells, grid.sources, capacity):
-            records, notes = worker.run(job)
-            assert not notes and all(record["status"] == "ok" for record in records), notes
+        cells, _ = _train(capacity, method=method, L="1,2,3", seeds=20)
     steps = [len(cell["rates"]) * cell["epochs"] * -(-cell["n"] // cell["batch_size"]) for cell in cells]
     return calls.count / sum(steps)
 
 
 def seeds_table(device: torch.device) -> str:
-    """On one thread, so that the time is the CPU's."""
-    full = ("--method", ",".join(METHODS), "--L", ",".join(map(str, LS)), "--seeds", 2)
+    """CPU time on digits. The cases take turns, and each ratio is the median over the rounds."""
     ratios: dict[str, list[str]] = {method: [] for method in _STACKED}
     for model in ("mlp", "linear"):
         rounds = []
         for _ in range(_ROUNDS):
-            usual = _cell_seconds(model, 2 * len(METHODS) * len(LS), *full)
-            rounds.append([_cell_seconds(model, 16, "--method", m, "--seeds", 16) / usual for m in _STACKED])
+            full = cell_seconds(model=model, method=METHODS, L=LS, seeds=1)
+            rounds.append([cell_seconds(model=model, method=method, seeds=16) / full for method in _STACKED])
         for method, found in zip(_STACKED, zip(*rounds, strict=True), strict=True):
             ratios[method].append(f"{statistics.median(found):.1f}")
-    heading = ("time a cell, 16 seeds ÷ 24 cells a seed", "`mlp`", "`linear`")
+    heading = ("CPU time a cell: 16 seeds ÷ 24 cells of one seed", "`mlp`", "`linear`")
     return table(heading, [(_title(method), *found) for method, found in ratios.items()])
 
 
-def _cell_seconds(model: str, cells: int, *flags: object) -> float:
-    run = run_command(*flags, "--model", model, "--plugin", _PLUGIN, "--device", "cpu", threads=1)
-    return run.training / cells
+def cell_seconds(**settings: object) -> float:
+    cells, seconds = _train(Capacity(_MEMORY, is_gpu=False), **settings)
+    return seconds / len(cells)
+
+
+def _train(capacity: Capacity, **settings: object) -> tuple[list[Record], float]:
+    """The grid's cells, and the CPU time from its first split to its last score."""
+    grid = plan_grid(RunConfig(plugin=_PLUGIN, device="cpu", **settings))
+    worker, jobs = Worker(grid.sources, _CPU), make_jobs(grid.planner.cells, grid.sources, capacity)
+    start = time.process_time()
+    for records, notes in map(worker.run, jobs):
+        assert not notes and all(record["status"] == "ok" for record in records), notes
+    return grid.planner.cells, time.process_time() - start
 
 
 def _title(method: str) -> str:
-    return "a user's loss" if method == "own" else f"`{method}`"
+    return _TITLES.get(method, f"`{method}`")

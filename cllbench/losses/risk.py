@@ -1,6 +1,6 @@
 """`concealed_risk`: the paper's unbiased estimator."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from cllbench.losses.weights import ABS, RELU, UNBIASED, UNCORRECTED, Correction
 
 _CORRECTIONS = {None: UNCORRECTED, "relu": RELU, "abs": ABS}
 _SAMPLED_ROWS = 1024
-_cached_design = lru_cache(maxsize=64)(stated_design)
+_cached_design: Callable[..., Design] = lru_cache(maxsize=64)(stated_design)
 
 
 def concealed_risk(
