@@ -52,11 +52,10 @@ def _driver_version() -> str | None:
         return None
     query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
     try:
-        return subprocess.check_output(query, text=True, stderr=subprocess.DEVNULL, timeout=10).partition(
-            "\n"
-        )[0]
+        answer = subprocess.check_output(query, text=True, stderr=subprocess.DEVNULL, timeout=10)
     except (OSError, subprocess.SubprocessError):
         return None
+    return answer.partition("\n")[0]
 
 
 def _has_card() -> bool:

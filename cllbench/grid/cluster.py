@@ -130,16 +130,16 @@ class Cluster:
     def run(self, jobs: Sequence[Job], progress: Progress) -> Iterator[tuple[Job, JobResult]]:
         # The longest first, so that none is left running alone at the end.
         suspects: list[Job] = []
-        for job, outcome in self._outcomes(sorted(jobs, key=lambda job: -job.work), alone=False):
-            if outcome is None:
+        for job, result in self._results(sorted(jobs, key=lambda job: -job.work), alone=False):
+            if result is None:
                 suspects.append(job)
             else:
-                yield job, outcome
+                yield job, result
         # Dask blames every job that a dying worker held. Only one that also kills when alone has failed.
-        for job, outcome in self._outcomes(suspects, alone=True):
-            yield job, outcome or JobResult.failed(job, "each worker that ran it died")
+        for job, result in self._results(suspects, alone=True):
+            yield job, result or JobResult.failed(job, "each worker that ran it died")
 
-    def _outcomes(self, jobs: Sequence[Job], *, alone: bool) -> Iterator[tuple[Job, JobResult | None]]:
+    def _results(self, jobs: Sequence[Job], *, alone: bool) -> Iterator[tuple[Job, JobResult | None]]:
         """None stands for a job whose workers kept dying."""
         waiting, running, idle_polls = deque(jobs), dict[Any, Job](), 0
         while waiting or running:
@@ -156,14 +156,14 @@ class Cluster:
             for future in [future for future in running if future.done()]:
                 job = running.pop(future)
                 try:
-                    outcome = future.result()
+                    result = future.result()
                 except KilledWorker:
-                    outcome = None
+                    result = None
                 except BrokenDeviceError as error:
                     note = f"a worker is stopped, as its GPU no longer answers after {error}"
-                    outcome = JobResult.failed(job, str(error))._replace(notes=(note,))
+                    result = JobResult.failed(job, str(error))._replace(notes=(note,))
                 future.release()
-                yield job, outcome
+                yield job, result
 
 
 @contextmanager

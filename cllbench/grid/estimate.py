@@ -53,9 +53,8 @@ def _estimated_seconds(jobs: Sequence[Job], grid: Grid, device: torch.device) ->
     kinds = defaultdict(list)
     for job in jobs:
         cell = job.cells[0]
-        kinds[cell["data_hash"], cell["model"], METHODS[cell["method"]].exclusive and cell["method"]].append(
-            job
-        )
+        method = METHODS[cell["method"]]
+        kinds[cell["data_hash"], cell["model"], method.exclusive and method.name].append(job)
     total = 0.0
     for alike in kinds.values():
         alike.sort(key=lambda job: job.work)

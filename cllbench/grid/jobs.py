@@ -152,7 +152,8 @@ def _family(cells: Sequence[Record], workload: Workload, capacity: Capacity) -> 
         and not (is_plug_in or model_named(cells[0]["model"]).is_plug_in),
     )
     trials_a_seed = min(Counter(learner.seed for learner in learners).values()) * len(recipe.rates)
-    return _Family(learners, replace(workload, recipe=recipe), most_trials(workload, capacity, trials_a_seed))
+    workload = replace(workload, recipe=recipe)
+    return _Family(learners, workload, most_trials(workload, capacity, trials_a_seed))
 
 
 def _side_by_side(learners: Sequence[Learner]) -> list[Learner]:

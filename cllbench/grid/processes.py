@@ -33,7 +33,7 @@ def worth_spreading(jobs: Sequence[Job]) -> bool:
 def spread(
     jobs: Sequence[Job], count: int, worker: Worker, plugins: Sequence[PluginFile], progress: Progress
 ) -> Iterator[tuple[Job, JobResult]]:
-    """Each job with its outcome, as it finishes. One whose process dies is tried once more."""
+    """Each job with its result, as it finishes. One whose process dies is tried once more."""
     context: Any = multiprocessing.get_context(START_METHOD)
     # The longest first, so that none is left running alone at the end.
     waiting, retried = deque(sorted(jobs, key=lambda job: -job.work)), set[str]()
@@ -70,10 +70,8 @@ def spread(
                 except (EOFError, OSError):
                     stop(connection)
                     if job.name in retried:
-                        yield (
-                            job,
-                            JobResult.failed(job, f"its process died twice, with status {process.exitcode}"),
-                        )
+                        cause = f"its process died twice, with status {process.exitcode}"
+                        yield job, JobResult.failed(job, cause)
                     else:
                         retried.add(job.name)
                         waiting.appendleft(job)
@@ -83,7 +81,10 @@ def spread(
                 if not isinstance(message, JobResult):
                     progress(message)
                     continue
-                assign(connection, process) if waiting else stop(connection)
+                if waiting:
+                    assign(connection, process)
+                else:
+                    stop(connection)
                 yield job, message
     finally:
         for connection in list(running):
@@ -100,9 +101,9 @@ def _serve(connection: Connection, worker: Worker, plugins: Sequence[PluginFile]
     try:
         run_plugins(plugins)
         while True:
-            outcome = worker.run(connection.recv(), connection.send)
+            result = worker.run(connection.recv(), connection.send)
             print(end="", flush=True)  # what a plug-in printed, before this process is killed
-            connection.send(outcome)
+            connection.send(result)
     except (EOFError, ConnectionError):
         pass
     except BaseException as error:

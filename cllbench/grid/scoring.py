@@ -29,14 +29,9 @@ def score_cells(
 ) -> list[Record]:
     """One record for each of the job's cells, given its trials."""
     chosen = [best_trial(own) for own in trials]
-    distinct = {
-        id(trial): (trial, cell["seed"]) for trial, cell in zip(chosen, job.cells, strict=True) if trial
-    }
-    outputs = (
-        dict(zip(distinct, _outputs(job, splits, *zip(*distinct.values(), strict=True)), strict=True))
-        if distinct
-        else {}
-    )
+    # Cells that learn from true labels share their trials.
+    distinct = {id(own): (own, cell["seed"]) for own, cell in zip(chosen, job.cells, strict=True) if own}
+    outputs = dict(zip(distinct, _outputs(job, splits, list(distinct.values())), strict=True))
     is_dense = model_named(job.architecture.model).module is None
     records = []
     for cell, own, best in zip(job.cells, trials, chosen, strict=True):
@@ -51,9 +46,12 @@ def score_cells(
 
 
 def _outputs(
-    job: Job, splits: Mapping[int, LoadedSplit], trials: Sequence[Trial], seeds: Sequence[int]
+    job: Job, splits: Mapping[int, LoadedSplit], seeded_trials: Sequence[tuple[Trial, int]]
 ) -> list[tuple[Tensor, Tensor]]:
     """Each trial's outputs on the training and the test rows, (rows, K+1) on the CPU."""
+    if not seeded_trials:
+        return []
+    trials, seeds = zip(*seeded_trials, strict=True)
     spec = replace(stack_spec(job.recipe, len(trials), splits[seeds[0]].test.device), rates=1, compile=False)
     stack = build_stack(job.architecture, spec, seeds)
     stack.load({name: torch.stack([trial.weights[name] for trial in trials]) for name in trials[0].weights})

@@ -102,8 +102,10 @@ def most_trials(workload: Workload, capacity: Capacity, trials_a_seed: int = _MO
     if fitting > trials_a_seed:
         fitting = capacity.memory // (seed + trials_a_seed * trial) * trials_a_seed
     if not capacity.is_gpu:
+        # A user's loss pays more for each step, which a larger stack spreads over more trials.
+        budget = _CPU_STEP_BYTES * (2 if workload.recipe.vmap else 1)
         # Under vmap, a module on a CPU is slower than one at a time, and rounds differently.
-        fitting = min(fitting, int(_CPU_STEP_BYTES // workload.step_bytes) if workload.is_dense else 1)
+        fitting = min(fitting, int(budget // workload.step_bytes) if workload.is_dense else 1)
     elif own.has_convolutions:
         # Stacked, they become grouped convolutions, which may be slower than separate ones.
         fitting = 1

@@ -76,12 +76,12 @@ class Worker:
             raise BrokenDeviceError(cause)
         if not parts:
             return JobResult.failed(part, cause)
-        outcomes = [self._run_part(job, smaller, progress) for smaller in parts]
-        records = [record for outcome in outcomes for record in outcome.records]
+        results = [self._run_part(job, smaller, progress) for smaller in parts]
+        records = [record for result in results for record in result.records]
         # If every cell fails by itself too, its own status says why.
         helped = any(not record["status"].startswith("failed") for record in records)
         return JobResult(
-            records, (note,) * helped + tuple(note for outcome in outcomes for note in outcome.notes)
+            records, (note,) * helped + tuple(note for result in results for note in result.notes)
         )
 
     def _trials(

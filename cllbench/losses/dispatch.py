@@ -56,16 +56,15 @@ def reduced(terms: Tensor, reduction: Reduction) -> Tensor:
     return terms.mean((-2, -1)) if reduction == "mean" else terms.sum((-2, -1))
 
 
-def thread_count(arrays: Arrays) -> int:
-    """Under vmap, which has many cells, there is one."""
+def most_shares(arrays: Arrays) -> int:
+    """How many threads the rows could keep busy. Under vmap, which has many cells, it is one."""
     _, cells, classes, rows = arrays.outputs.shape
-    shares = min(classes * rows // _VALUES_A_THREAD, rows)
-    return min(torch.get_num_threads(), shares) if shares > 1 and cells == 1 else 1
+    return max(1, min(classes * rows // _VALUES_A_THREAD, rows)) if cells == 1 else 1
 
 
 def in_threads(arrays: Arrays, run: Callable[[Arrays, np.ndarray], bool]) -> np.ndarray | None:
     """The totals (2, 1, cells) that `run` fills, with a large batch's rows shared among torch's threads."""
-    (cells, rows), count = arrays.answers.shape, thread_count(arrays)
+    (cells, rows), count = arrays.answers.shape, min(most_shares(arrays), torch.get_num_threads())
     if count == 1:
         totals = np.zeros((2, 1, cells), np.float32)
         return totals if run(arrays, totals) else None

@@ -101,12 +101,6 @@ class LikelihoodKernel(_Kernel):
             torch.mul(sums, scales, out=totals[0])
             return
         compiled().likelihood(
-            *(
-                self._array(outputs),
-                self._array(self._weights),
-                self._array(indices),
-                self._no_sets,
-                self._array(scales),
-            ),
+            *(*map(self._array, (outputs, self._weights, indices)), self._no_sets, self._array(scales)),
             *(self._array(gradient), self._array(totals), NO_ROW_VALUES, *self._workspace),
         )

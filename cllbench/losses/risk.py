@@ -12,7 +12,7 @@ from cllbench.design import Design, stated_design
 from cllbench.errors import InputError, unknown
 from cllbench.losses import kernel, plain
 from cllbench.losses.checks import Reduction, checked_inputs
-from cllbench.losses.dispatch import Arrays, evaluate, in_threads, reduced, thread_count
+from cllbench.losses.dispatch import Arrays, evaluate, in_threads, most_shares, reduced
 from cllbench.losses.margins import MARGINS, PHI_CODES, margin_named
 from cllbench.losses.weights import ABS, RELU, UNBIASED, UNCORRECTED, Correction, RiskWeights
 
@@ -87,8 +87,8 @@ class _Risk(NamedTuple):
         return torch.where(N < 0, risk + (self.correction.value - 1) * N, risk)
 
     def fused(self, arrays: Arrays, scale: float) -> np.ndarray | None:
-        # A thread sees only its own rows, so it is told the sign of N. A wrong guess costs a second pass.
-        sign = self._likely_sign(arrays) if self.correction != UNCORRECTED and thread_count(arrays) > 1 else 0
+        # A large batch is told the sign of N, which no thread could see. A wrong guess costs a second pass.
+        sign = self._likely_sign(arrays) if self.correction != UNCORRECTED and most_shares(arrays) > 1 else 0
         totals = in_threads(arrays, partial(self._run, scale, sign))
         if sign and totals is not None and (totals[1, 0, 0] < 0) != (sign < 0):
             totals = in_threads(arrays, partial(self._run, scale, -sign))

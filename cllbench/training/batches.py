@@ -66,17 +66,13 @@ class Batches:
         self._orders = tables.new_zeros(len(steps), len(places), size)
         self._crops = tables.new_zeros(*self._orders.shape, 3) if context.recipe.augment else None
         self._schedule = rates.new_zeros(len(steps), rates.shape[1])
-        self._by_seed, self._by_group = (
-            tables.new_zeros(1, len(places), size),
-            tables.new_zeros(1, groups, size),
-        )
+        self._by_seed = tables.new_zeros(1, len(places), size)
+        self._by_group = tables.new_zeros(1, groups, size)
         self._picked = tables.new_zeros(groups * size)
         self.indices = self._by_group[0].expand(len(seeds), size)
         self.inputs = context.stack.scratch.get("inputs", (groups, size, self._lines.shape[1]))
-        self._flat_inputs, self._picked_by_group = (
-            self.inputs.flatten(0, 1),
-            self._picked.view_as(self._by_group),
-        )
+        self._flat_inputs = self.inputs.flatten(0, 1)
+        self._picked_by_group = self._picked.view_as(self._by_group)
 
     def load(self, plan: EpochPlan, next_step: int) -> None:
         """Send an epoch's plan to the device, without waiting for it."""

@@ -54,11 +54,8 @@ class Evaluator:
         self._rows, self._scratch = CellRows(stack, [cell.features for cell in cells]), stack.scratch
         device, classes = stack.spec.device, len(costs[0])
         # The last class comes first, to suit `_countdown`.
-        self._costs = (
-            torch.from_numpy(np.stack([c[::-1] for c in costs]))
-            .to(device)
-            .expand(stack.spec.rates, -1, -1, -1)
-        )
+        reversed_costs = torch.from_numpy(np.stack([own[::-1] for own in costs]))
+        self._costs = reversed_costs.to(device).expand(stack.spec.rates, -1, -1, -1)
         self._countdown = torch.arange(classes - 1, -1, -1, dtype=torch.float32, device=device)[:, None]
         self._scale = torch.tensor(scales, dtype=torch.float64).to(device)
 
@@ -85,10 +82,8 @@ def _whole_costs(labels: ConcealedLabels) -> tuple[np.ndarray, float]:
 
     They are in fixed point, so that equal errors tie exactly in whatever order they are summed.
     """
-    design, largest = (
-        labels.design,
-        max(map(abs, labels.design.error_range(with_shown=labels.shown is not None))),
-    )
+    design = labels.design
+    largest = max(map(abs, design.error_range(with_shown=labels.shown is not None)))
     # In the paper's design every term is a multiple of 1/L, so nothing is rounded.
     unit = design.L * 2.0 ** math.floor(math.log2(_LARGEST_COST / (largest * design.L)))
     terms = design.error_terms(np.arange(labels.K + 1)[None], *recorded_arrays(labels))
