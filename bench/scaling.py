@@ -43,9 +43,10 @@ def _growth() -> list[tuple[str, str]]:
 
 def _memory() -> list[tuple[str, str]]:
     grid = [*flags("gaussian", 16, 1, 1, Ls=range(1, 10)), "--n", 400_000, *_CPU]
-    free, held = run_command(*grid), run_command(*grid, "--max-memory", "900MB")
+    # One thread keeps the work in the process whose peak is read.
+    free, held = run_command(*grid, threads=1), run_command(*grid, "--max-memory", "900MB", threads=1)
     found = f"{free.peak_bytes / 1e6:.0f} MB, then {held.peak_bytes / 1e6:.0f} MB"
-    return [("peak memory without, then with `--max-memory 900MB`", found)]
+    return [("peak memory in one process without, then with `--max-memory 900MB`", found)]
 
 
 def cores_table(device: torch.device) -> str:

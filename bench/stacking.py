@@ -21,7 +21,7 @@ from cllbench.study.store import Record
 _PLUGIN = str(Path(__file__).with_name("own_loss.py"))
 _STACKED = ("cl", "likelihood", "cllbench", "on-kernel", "plain")
 _TITLES = {"on-kernel": "a user's loss on `concealed_risk`", "plain": "a user's loss in plain PyTorch"}
-_CPU, _MEMORY, _ROUNDS = torch.device("cpu"), 8_000_000_000, 3
+_CPU, _MEMORY, _ROUNDS = torch.device("cpu"), 8_000_000_000, 5
 
 
 def calls_table(device: torch.device) -> str:

@@ -104,3 +104,22 @@ def test_a_step_allocates_far_less_than_its_outputs(model, stack):
         batches._position.zero_()
         outputs_bytes = 4 * training.totals[0].numel() * (K + 1) * BATCH
         assert peak_bytes(update, "cpu") < outputs_bytes / 4
+
+
+def test_bf16_products_are_aligned(monkeypatch):
+    first, *_ = transcripts(started(["cl"], "mlp", precision="bf16"), monkeypatch)
+    columns = {
+        shape[-1] for function, operands in first if "bmm" in str(function) for *_, shape, _ in operands
+    }
+    assert 72 in columns
+    assert 65 not in columns
+
+
+def test_a_stack_s_batch_norm_gets_float32_under_bf16(monkeypatch):
+    types, real = set(), torch.nn.functional.batch_norm
+    monkeypatch.setattr(
+        "torch.nn.functional.batch_norm", lambda x, *a, **k: types.add(x.dtype) or real(x, *a, **k)
+    )
+    with torch.no_grad():
+        started(["cl"], "resnet", seeds=1, precision="bf16").run_epoch()
+    assert types == {torch.float32}
