@@ -32,7 +32,8 @@ jobs:
           if git rev-parse --verify --quiet "origin/$BRANCH"; then
             git worktree add -B "$BRANCH" "$FOLDER" "origin/$BRANCH"
           else
-            git worktree add --orphan -b "$BRANCH" "$FOLDER"
+            git worktree add --detach "$FOLDER"
+            git -C "$FOLDER" switch --orphan "$BRANCH"
           fi
       - run: pip install tox
       - run: tox -e asv -- --history 'HEAD^!' --machine github
