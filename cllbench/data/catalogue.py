@@ -14,7 +14,7 @@ from cllbench.data.dataset import Dataset
 from cllbench.data.folders import visible
 from cllbench.data.paths import FILE_SUFFIXES, LABEL_HEADINGS, read_path
 from cllbench.errors import InputError
-from cllbench.messages import say
+from cllbench.messages import say, warn
 
 FOLDER_VARIABLE = "CLLBENCH_DATA"
 
@@ -161,8 +161,8 @@ def _as_published(name: str, dataset: Dataset, source: str) -> Dataset:
     elif is_test is None:
         is_test = np.arange(rows) >= rows - sum(entry.test_counts)
         if tuple(np.bincount(dataset.labels[is_test])) != entry.test_counts:
-            say(
-                f"warning: the last {is_test.sum():,} rows of {source} are used for testing, but their "
+            warn(
+                f"the last {is_test.sum():,} rows of {source} are used for testing, but their "
                 "classes differ from the official test split's. Supply a train and a test file to use it"
             )
     classes = dataset.classes

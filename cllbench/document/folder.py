@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from cllbench.files import write_atomically
-from cllbench.messages import say
+from cllbench.messages import warn
 
 PAGE = "report.html"
 _FORMAT = 1
@@ -47,7 +47,7 @@ class ReportFolder:
             kept = self.path / "replaced" / f"{time.time_ns()}-{Path(name).name}"
             kept.parent.mkdir(exist_ok=True)
             (self.path / name).rename(kept)
-            say(f"warning: {self.path / name} was edited, or not written by a report; moved to {kept}")
+            warn(f"{self.path / name} was edited, or not written by a report; moved to {kept}")
 
     def _holds(self, name: str, digest: str) -> bool:
         if not (self.path / name).is_file():

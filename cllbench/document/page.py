@@ -13,7 +13,7 @@ from cllbench.document.blocks import FigureBlock, Section, TableBlock
 from cllbench.document.folder import PAGE
 from cllbench.document.markup import latex, latex_document, markdown
 from cllbench.document.style import paper_style
-from cllbench.messages import one_line, say
+from cllbench.messages import one_line, warn
 
 _SCREEN_DPI = 132  # a figure of a paper's full width fills the page's column
 
@@ -43,7 +43,7 @@ def report_files(title: str, sections: Sequence[Section]) -> dict[str, str | byt
             pictures[figure.name] = picture = _picture(figure)
         except Exception as error:  # one figure must not cost a long study its whole report
             undrawn[figure.name] = f"{type(error).__name__}: {error}"
-            say(f"warning: could not draw {figure.name}: {undrawn[figure.name]}")
+            warn(f"could not draw {figure.name}: {undrawn[figure.name]}")
         else:
             files |= {f"figures/{figure.name}.png": picture.png, f"figures/{figure.name}.pdf": picture.pdf}
 

@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 
 from cllbench.errors import InputError
 from cllbench.files import PARTIAL_SUFFIX, write_atomically
-from cllbench.messages import say
+from cllbench.messages import warn
 from cllbench.study.migrations import run_cell_of_format_1
 
 FORMAT = 2
@@ -134,12 +134,12 @@ class Store:
     def set_aside(self, path: Path, cause: str) -> None:
         """Name a file that cannot be used and, if this command holds the lock, move it out of the way."""
         if not self._writing:
-            say(f"warning: ignoring {path}: {cause}")
+            warn(f"ignoring {path}: {cause}")
             return
         target = self.root / "set-aside" / f"{time.time_ns()}-{path.name}"
         target.parent.mkdir(exist_ok=True)
         path.rename(target)
-        say(f"warning: {path}: {cause}; moved to {target}, and what is missing will be computed")
+        warn(f"{path}: {cause}; moved to {target}, and what is missing will be computed")
 
     def _files(self) -> list[Path]:
         paths = self.root.iterdir() if self.root.is_dir() else []

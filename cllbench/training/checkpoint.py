@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from cllbench.files import atomic_file
-from cllbench.messages import say
+from cllbench.messages import warn
 
 FORMAT = 2
 SECONDS_BETWEEN = 45.0
@@ -45,7 +45,7 @@ class Checkpoint:
             if arrays["format"] > FORMAT or any(arrays[name].shape != t.shape for name, t in state.items()):
                 raise ValueError("it was written for another training")
         except _UNREADABLE as error:
-            say(f"warning: cannot resume from {self.path} ({error}); training it afresh")
+            warn(f"cannot resume from {self.path} ({error}); training it afresh")
             return False
         for name, tensor in state.items():
             tensor.copy_(torch.from_numpy(arrays[name]))
