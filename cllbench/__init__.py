@@ -8,11 +8,13 @@ if TYPE_CHECKING:
     from cllbench.classifier import ConcealedLabelClassifier
     from cllbench.data.loading import register_dataset
     from cllbench.design import Design
+    from cllbench.experiments import load, run
     from cllbench.labels import ConcealedLabels, conceal, label_vectors
     from cllbench.losses.likelihood import likelihood_loss
     from cllbench.losses.risk import concealed_risk
     from cllbench.nn import ConcealedRisk, LikelihoodLoss
     from cllbench.plugins import register_method, register_model
+    from cllbench.trained import load_model
 
 __all__ = [
     "ConcealedLabelClassifier",
@@ -25,9 +27,12 @@ __all__ = [
     "concealed_risk",
     "label_vectors",
     "likelihood_loss",
+    "load",
+    "load_model",
     "register_dataset",
     "register_method",
     "register_model",
+    "run",
 ]
 
 # Loaded on first use, so that `cllbench --help` does not wait for torch.
@@ -42,9 +47,12 @@ _HOMES = {
     "concealed_risk": "losses.risk",
     "label_vectors": "labels",
     "likelihood_loss": "losses.likelihood",
+    "load": "experiments",
+    "load_model": "trained",
     "register_dataset": "data.loading",
     "register_method": "plugins",
     "register_model": "plugins",
+    "run": "experiments",
 }
 
 

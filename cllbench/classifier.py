@@ -39,7 +39,7 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         sensitive: with names, what the sensitive class is called. `K` may list it or leave it out.
         method: "auto" takes the best for what `fit` is given, with or without shown sets.
         phi: the margin function, for a one-vs-rest method.
-        model: "mlp", with one hidden layer of `width` units, or "linear".
+        model: "mlp", with one hidden layer of `width` units; "linear"; or a registered model.
         lr: one learning rate, or several to choose among.
         scaling: "columns" standardises each feature, and "shared" divides all by one number. "auto" takes
             "shared" where most features span the same range, as pixels do.
@@ -47,7 +47,7 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
 
     Attributes:
         classes_: the insensitive classes in the order given, then the sensitive one.
-        method_, lr_, epoch_: what was trained and chosen.
+        method_, lr_, epoch_, params_: what was trained and chosen.
     """
 
     # With metadata routing on, `shown` reaches each fold without a call to `set_fit_request`.
@@ -99,6 +99,7 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         fitted = fit_predictor(features[responses.rows], responses.labels, options, seed)
         self.classes_ = self._class_values()
         self.method_, self.lr_, self.epoch_ = fitted.method, fitted.lr, fitted.epoch
+        self.params_ = dict(fitted.params)
         self._predictor, self._fitted_design = fitted.predictor, responses.labels.design
         return self
 

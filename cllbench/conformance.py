@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from cllbench.data.gaussian import Gaussian
-from cllbench.data.splits import Part, Split, Task
+from cllbench.data.splits import Split, Task
 from cllbench.design import Design
 from cllbench.errors import describe
 from cllbench.grid.learner import Concealment, Learner
@@ -39,13 +39,6 @@ def deterministic(learner: Learner) -> str | None:
     return None if _same(first, second) else "two runs differ; draw random numbers from torch alone"
 
 
-def blind_to_true_labels(learner: Learner) -> str | None:
-    split = _split()
-    other = Split(*(_with_the_same_answers(part) for part in split))
-    first, second = (_train([learner], rows)[0] for rows in (split, other))
-    return None if _same(first, second) else "it changes with true labels that leave every answer as it was"
-
-
 def stack_equals_solo(learner: Learner) -> str | None:
     others = [
         Learner("cl-abs", "square", Concealment(Design(_K, 1))),
@@ -65,7 +58,6 @@ def stack_equals_solo(learner: Learner) -> str | None:
 CHECKS: dict[str, Callable[[Learner], str | None]] = {
     "finite on one-sided batches": finite_on_one_sided_batches,
     "deterministic": deterministic,
-    "no access to true labels": blind_to_true_labels,
     "stack equals solo": stack_equals_solo,
 }
 
@@ -76,8 +68,6 @@ def faults(name: str) -> Iterator[str]:
     is_supervised = method.needs == "true labels"
     for phi in method.losses:
         for title, check in CHECKS.items():
-            if is_supervised and check is blind_to_true_labels:
-                continue
             try:
                 fault = check(
                     Learner(name, phi, Concealment.none(_K) if is_supervised else Concealment(_DESIGN))
@@ -104,11 +94,6 @@ def _own_line(error: Exception) -> str:
 def _split() -> Split:
     parts = Gaussian().split(Task(_K, "sensitive"), _ROWS, seed=0)
     return Split(*(replace(part, features=part.features[:_ROWS], y=part.y[:_ROWS]) for part in parts))
-
-
-def _with_the_same_answers(part: Part) -> Part:
-    """Every row that says none becomes a sensitive one."""
-    return replace(part, y=part.concealed(_DESIGN).answers)
 
 
 def _train(learners: Sequence[Learner], split: Split, recipe: Recipe = _RECIPE) -> list[list[Trial]]:

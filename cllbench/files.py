@@ -1,6 +1,7 @@
 """Writing a file so that it is either whole or absent."""
 
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,6 +29,11 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise WriteError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def is_partial(path: Path) -> bool:
+    """Whether a killed `atomic_file` left it."""
+    return re.fullmatch(rf"\.[0-9a-f]{{32}}\{PARTIAL_SUFFIX}", path.name) is not None
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:

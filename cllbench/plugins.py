@@ -1,19 +1,22 @@
 """A user's own methods and models, and the Python files that register them."""
 
-import inspect
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from torch import Tensor
+
 from cllbench import limits
-from cllbench.errors import InputError, describe, unknown
+from cllbench.errors import InputError, describe
+from cllbench.fingerprint import fingerprint
 from cllbench.identity import content_key
-from cllbench.methods.custom import Custom, Inputs, Prepare, UserFunctions, UserLoss
-from cllbench.methods.objective import Loss, Method
+from cllbench.methods.definition import OWN_LOSS, defined_method, summary_of
+from cllbench.methods.interface import UserBatch, UserLoss
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import MODELS, Model
 
@@ -21,10 +24,13 @@ LossFunction = TypeVar("LossFunction", bound=UserLoss)
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 
 MODULE_PREFIX = "cllbench_plugin_"
-_BUILT_IN = {"method": {*METHODS, "all"}, "model": set(MODELS)}
+# A plug-in may take the name of a method that does not run by default, and then stands in for it.
+_RESERVED = {"method": {"all", *(n for n, m in METHODS.items() if m.runs_by_default)}, "model": set(MODELS)}
 # While plug-ins run: the files, the last being the current one, and the names that they have taken.
 _running: list["PluginFile"] = []
 _taken: set[tuple[str, str]] = set()
+# How the version begins of what a notebook or a program registered itself.
+_IN_MEMORY = "code-"
 
 
 class PluginFile(NamedTuple):
@@ -37,8 +43,13 @@ def register_method(
     *,
     citation: str = "",
     needs: Literal["answers", "shown"] = "answers",
-    prepare: Prepare | None = None,
-    inputs: Inputs | None = None,
+    params: Mapping[str, Any] | None = None,
+    prepare: Callable[..., Mapping[str, Tensor]] | None = None,
+    inputs: Callable[[UserBatch], Any] | None = None,
+    on_epoch: Callable[[UserBatch], object] | None = None,
+    average: float | str | None = None,
+    evaluate_average: bool = False,
+    stages: int = 1,
 ) -> Callable[[LossFunction], LossFunction]:
     """Make `loss(outputs, batch)` available as `--method NAME`.
 
@@ -46,25 +57,25 @@ def register_method(
         name: what `--method` and the report call it.
         citation: shown by `cllbench list`.
         needs: "shown" if the loss reads `batch.shown`, which is otherwise None.
-        prepare: from the training rows' features and concealed labels to the tensors of `batch.state`.
-        inputs: from a batch to the (rows, d) features to call the model on, in place of the batch's own.
+        params: each parameter's values to search. `batch.params` holds one of each.
+        prepare: from the training rows' features and concealed labels to the tensors of `batch.state`. If it
+            takes a third argument, that is a batch of all those rows. An `nn.Parameter` is trained.
+        inputs: from a batch to the (rows, d) features to call the model on, in place of the batch's own; or
+            to a pair of those and a value for `batch.passed`.
+        on_epoch: called before each epoch, with a batch of all training rows.
+        average: the decay of the moving average behind `batch.average`, or the parameter that holds it.
+        evaluate_average: whether that average is what is selected, scored and saved.
+        stages: how often a model is trained afresh. The last is scored; `batch.previous` is the one before.
     """
     key = _claim("method", name)
-    if needs not in ("answers", "shown"):
-        raise unknown("needs", needs, ["answers", "shown"])
+    hooks = {"prepare": prepare, "inputs": inputs, "on_epoch": on_epoch}
+    averaging = {"average": average, "evaluate_average": evaluate_average}
 
     def register(loss: LossFunction) -> LossFunction:
-        losses = {"own": Loss(Custom, UserFunctions(loss, prepare, inputs))}
-        METHODS[key] = Method(
-            key,
-            _summary(loss),
-            citation,
-            losses,
-            needs,
-            exclusive=True,
-            is_plug_in=True,
-            version=_version(loss),
+        method = defined_method(
+            key, loss, citation=citation, needs=needs, params=params, stages=stages, **hooks, **averaging
         )
+        METHODS[key] = replace(method, version=_version())
         return loss
 
     return register
@@ -79,7 +90,7 @@ def register_model(name: str) -> Callable[[Builder], Builder]:
     key = _claim("model", name)
 
     def register(build: Builder) -> Builder:
-        MODELS[key] = Model(_summary(build), build, is_plug_in=True, version=_version(build))
+        MODELS[key] = Model(summary_of(build), build, is_plug_in=True, version=_version())
         return build
 
     return register
@@ -129,18 +140,29 @@ def _claim(kind: str, name: object) -> str:
     if not isinstance(name, str) or not re.fullmatch(r"[^,]*[^,\s][^,]*", name):
         raise InputError(f'register_{kind} needs a name without a comma, as in @register_{kind}("mine")')
     key = name.strip().casefold()
-    if key in _BUILT_IN[kind] or (kind, key) in _taken:
+    if key in _RESERVED[kind] or (kind, key) in _taken:
         raise InputError(f"there is already a {kind} called {key!r}; choose another name")
     if _running:
         _taken.add((kind, key))
     return key
 
 
-def _summary(function: object) -> str:
-    return (inspect.getdoc(function) or "from a plug-in").partition("\n")[0]
-
-
-def _version(function: Any) -> str:
+def _version() -> str:
     """A hash of the file that defines it, so that an edit is never served an old result."""
-    source = _running[-1].source if _running else inspect.getsource(inspect.getmodule(function) or function)
-    return content_key(repr(source.splitlines()))[:12]
+    return content_key(repr(_running[-1].source.splitlines()))[:12] if _running else _IN_MEMORY
+
+
+def is_in_memory(version: str) -> bool:
+    """Whether no file defines it, so that only this process and its forks can run it."""
+    return version.startswith(_IN_MEMORY)
+
+
+def stamp_definitions_in_memory() -> None:
+    """Version them by their code and by the values that it reads, which may change after it is registered."""
+    for name, method in METHODS.items():
+        if is_in_memory(method.version):
+            parts = method.losses[OWN_LOSS].options, method.params, method.stages, method.needs
+            METHODS[name] = replace(method, version=_IN_MEMORY + fingerprint(parts)[:12])
+    for name, model in MODELS.items():
+        if is_in_memory(model.version):
+            MODELS[name] = replace(model, version=_IN_MEMORY + fingerprint(model.module)[:12])

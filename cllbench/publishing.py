@@ -52,7 +52,7 @@ def _publish(studies: Studies, out: Path) -> str:
     folder = ReportFolder(out)
     # The CSV files come first, before matplotlib even loads: they are what a long study must not lose.
     if run:
-        results = results_frame(run)
+        results = results_frame(run, out)
         folder.write({"results.csv": csv_text(results.drop(columns="key"))})
     if experiment:
         import theory.report

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,16 +12,35 @@ from cllbench import limits
 from cllbench.errors import InputError
 
 DEFAULT_WIDTH = 128
+SCHEDULES = ("cosine", "step", "constant")
+SELECTION_RULES = ("caught", "answers", "likelihood")
+
+
+class OptimizerDefaults(NamedTuple):
+    rates: tuple[float, ...]
+    rates_for_images: tuple[float, ...]
+    weight_decay: float
+
+
+OPTIMIZERS = {
+    "adamw": OptimizerDefaults((1e-3, 1e-2), (3e-4, 2e-3), 0.01),
+    "sgd": OptimizerDefaults((0.01, 0.1), (0.003, 0.03), 1e-4),
+    "adadelta": OptimizerDefaults((0.2, 1.0), (0.2, 1.0), 0.0),
+}
 
 
 @dataclass(frozen=True)
 class Recipe:
     epochs: int = 100
-    rates: tuple[float, ...] = (1e-3, 1e-2)
+    rates: tuple[float, ...] = OPTIMIZERS["adamw"].rates
     batch_size: int = 256
-    weight_decay: float = 0.01
+    weight_decay: float = OPTIMIZERS["adamw"].weight_decay
     precision: str = "fp32"
     augment: bool = False
+    optimizer: str = "adamw"
+    schedule: str = "cosine"
+    # `caught` and `answers` differ only in the validation labels that the trainer is given.
+    select: str = "caught"
     # The rest change results by rounding at most.
     compile: bool = False
     graphs: bool = False

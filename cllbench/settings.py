@@ -44,11 +44,23 @@ def _whole_or_all(value: object) -> int | None:
     return number
 
 
+def _plain(value: Any) -> Any:
+    """Python's callers give paths and NumPy's values too."""
+    return (
+        os.fspath(value)
+        if isinstance(value, os.PathLike)
+        else value.tolist()
+        if hasattr(value, "tolist")
+        else value
+    )
+
+
 def _listed(value: object) -> list[object]:
+    value = _plain(value)
     # A file's name may hold a comma.
     if isinstance(value, str) and not os.path.lexists(value):
         value = [part.strip() for part in value.split(",") if part.strip()]
-    items = list(value) if isinstance(value, list | tuple) else [value]
+    items = list(map(_plain, value)) if isinstance(value, list | tuple | range) else [value]
     if not items:
         raise ValueError("needs at least one value")
     return items
@@ -75,7 +87,7 @@ Listed = Annotated[tuple[Item, ...], BeforeValidator(_listed)]  # "4,9", [4, 9] 
 Whole = Annotated[int, BeforeValidator(_whole)]  # 1e6 too
 CountOrAll = Annotated[int | None, BeforeValidator(_whole_or_all)]  # None stands for "all"
 Word = Annotated[str, BeforeValidator(lambda value: str(value).strip().casefold())]
-OutputFolder = Annotated[str, Field(min_length=1)]
+OutputFolder = Annotated[str, BeforeValidator(_plain), Field(min_length=1)]
 
 SettingsType = TypeVar("SettingsType", bound=Settings)
 
@@ -100,6 +112,8 @@ def load_settings(
             name = known.get(key.replace("-", "_").casefold())
             if name is None:
                 error = unknown(f"{section} setting", key, known.values())
+                if layer is layers[-1]:
+                    raise error
                 raise InputError(f"{config}: {error}. Keys for another command go under its own [section]")
             values[name] = value
     try:
@@ -142,11 +156,15 @@ def _config_layers(config: str | None, section: str) -> list[dict[str, Any]]:
         table = tomllib.loads(content.decode("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"{config} is not valid UTF-8 TOML: {error}") from None
-    sections = {key.casefold(): value for key, value in table.items() if isinstance(value, dict)}
+    sections = {key.casefold(): value for key, value in table.items() if _is_section(key, value)}
     for name in sections.keys() - set(_SECTIONS):
         raise unknown(f"section of {config}", name, _SECTIONS)
-    layers = [{k: v for k, v in table.items() if not isinstance(v, dict)}, sections.get(section, {})]
+    layers = [{k: v for k, v in table.items() if not _is_section(k, v)}, sections.get(section, {})]
     return [_with_paths_beside(path, layer) for layer in layers] if path.is_file() else layers
+
+
+def _is_section(key: str, value: object) -> bool:
+    return isinstance(value, dict) and key.casefold() != "param"
 
 
 def _with_paths_beside(config: Path, layer: dict[str, Any]) -> dict[str, Any]:

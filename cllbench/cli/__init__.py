@@ -9,7 +9,7 @@ from cllbench.errors import InputError
 
 _AXES = (
     *("--data", "--K", "--L", "--n", "--method", "--model", "--phi", "--lr", "--class", "--B", "--prior"),
-    *("--evasive", "--careless", "--told", "--spread", "--skew"),
+    *("--evasive", "--careless", "--told", "--spread", "--skew", "--width", "--weight-decay", "--save"),
 )
 
 

@@ -10,7 +10,7 @@ from cllbench.cli.run import Plugins
 def list_names(plugin: Plugins = None) -> None:
     """Show the methods, models, data sets and presets."""
     from cllbench.data.loading import dataset_names
-    from cllbench.messages import one_line
+    from cllbench.messages import one_line, show
     from cllbench.methods.registry import METHODS
     from cllbench.models.registry import MODELS
     from cllbench.plugins import load_plugins
@@ -19,15 +19,16 @@ def list_names(plugin: Plugins = None) -> None:
     load_plugins(plugin or ())
     methods = {
         name: f"{m.summary} ({f'{m.citation}; ' if m.citation else ''}needs {m.needs})"
+        + "".join(f"; {param}={','.join(map(str, values))}" for param, values in m.params.items())
         for name, m in METHODS.items()
     }
     models = {name: model.summary for name, model in MODELS.items()}
     tables = {"methods": methods, "models": models, "data sets": dataset_names(), "presets": presets()}
     width = max(len(name) for table in tables.values() for name in table)
     for heading, table in tables.items():
-        typer.echo(f"{heading}:")
+        show(f"{heading}:\n")
         for name, summary in table.items():
-            typer.echo(one_line(f"  {name:{width}}  {summary}"))
+            show(one_line(f"  {name:{width}}  {summary}") + "\n")
 
 
 def check(
@@ -39,7 +40,7 @@ def check(
     """Run the conformance suite on methods."""
     from cllbench.conformance import CHECKS, faults
     from cllbench.errors import InputError
-    from cllbench.messages import one_line
+    from cllbench.messages import one_line, show
     from cllbench.methods.registry import METHODS, method_named
     from cllbench.plugins import load_plugins
 
@@ -55,6 +56,6 @@ def check(
         found = list(faults(name))
         status |= bool(found)
         for line in [f"FAILED {name}: {fault}" for fault in found] or [f"ok     {name}"]:
-            typer.echo(one_line(line))
+            show(one_line(line) + "\n")
     typer.echo(f"checked: {', '.join(CHECKS)}", err=True)
     return status

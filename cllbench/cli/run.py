@@ -32,20 +32,30 @@ def run(
     careless: Annotated[Text, _option("LIST", "Rates of answers picked at random. Default: 0.")] = None,
     told: Annotated[Text, _option("LIST", "Whether those rates are known: yes (default), no.")] = None,
     n: Annotated[Text, _option("LIST", "Training rows. Default: all.")] = None,
-    method: Annotated[Text, _option("LIST", "See `cllbench list`. Default: all.")] = None,
+    method: Annotated[
+        Text, _option("LIST", "See `cllbench list`, or all. Default: fifteen, and plug-ins.")
+    ] = None,
+    param: Annotated[
+        list[str] | None,
+        _option("NAME=LIST", "Values to search for a method's parameter. Repeat it for more."),
+    ] = None,
     phi: Annotated[Text, _option("LIST", "square, logistic, hinge, sigmoid or cross-entropy.")] = None,
     model: Annotated[Text, _option("LIST", "linear, mlp, cnn or resnet. Default: mlp.")] = None,
     seeds: Annotated[Text, _option("COUNT", "How many seeds. Default: 5.")] = None,
     first_seed: Annotated[Text, _option("SEED", "Default: 0.")] = None,
     epochs: Annotated[Text, _option("COUNT", "Default: 100.")] = None,
     lr: Annotated[
-        Text, _option("LIST", "Rates to search. Default: 1e-3,1e-2; 3e-4,2e-3 from 28 x 28.")
+        Text, _option("LIST", "Rates to search. For adamw 1e-3,1e-2; 3e-4,2e-3 from 28 x 28.")
     ] = None,
-    width: Annotated[Text, _option("COUNT", "Hidden units of mlp and cnn. Default: 128.")] = None,
+    width: Annotated[Text, _option("LIST", "Hidden units of mlp and cnn, to search. Default: 128.")] = None,
+    layers: Annotated[Text, _option("COUNT", "Hidden layers of mlp. Default: 1.")] = None,
     depth: Annotated[Text, _option("COUNT", "Layers of resnet, 6k+2. Default: 20.")] = None,
     batch_size: Annotated[Text, _option("COUNT", "Default: 256.")] = None,
-    weight_decay: Annotated[Text, _option("NUMBER", "Default: 0.01.")] = None,
-    select: Annotated[Text, _option("RULE", "caught (default), or answers to ignore shown sets.")] = None,
+    weight_decay: Annotated[Text, _option("LIST", "Values to search. For adamw 0.01.")] = None,
+    optimizer: Annotated[Text, _option("NAME", "adamw (default), sgd or adadelta.")] = None,
+    schedule: Annotated[Text, _option("NAME", "cosine (default), step or constant.")] = None,
+    validation: Annotated[Text, _option("ROWS", "Validation rows: a number, or a share such as 0.2.")] = None,
+    select: Annotated[Text, _option("RULE", "caught (default), likelihood, or answers.")] = None,
     precision: Annotated[Text, _option("TYPE", "fp32 (default) or bf16.")] = None,
     augment: Annotated[Switch, typer.Option(help="Flip and crop images. Default: for resnet.")] = None,
     device: Annotated[Text, _option("NAME", "auto (default), cpu, cuda or cuda:INDEX.")] = None,
@@ -58,43 +68,15 @@ def run(
     workers: Annotated[Text, _option("COUNT", "Start a local Dask cluster.")] = None,
     scheduler: Annotated[Text, _option("ADDRESS", "Join a Dask cluster.")] = None,
     plugin: Plugins = None,
+    save: Annotated[Text, _option("LIST", "Keep predictions, weights or both.")] = None,
     out: Annotated[Text, _option("DIR", "Default: results/local/latest.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the cells and a time estimate.")] = False,
 ) -> int:
     """Train a grid of methods over (K, L, n), and write the report."""
     flags = {name: value for name, value in locals().items() if name not in ("config", "dry_run")}
-    from cllbench.grid.config import RunConfig
-    from cllbench.settings import load_settings
+    from cllbench.experiments import execute, run_settings
 
-    settings = load_settings(RunConfig, "run", config, flags | {"plugin": plugin or None})
-
-    from cllbench.grid.receipt import Receipt, Said
-    from cllbench.messages import recording, say
-    from cllbench.publishing import announce, output_folder, publish
-
-    folder = output_folder(settings.out, settings.data)
-    receipt = Receipt(settings, folder)
-    if not dry_run and (said := receipt.earlier()):
-        for line in said.messages:
-            say(line)
-        announce(said.summary, folder)
-        return 0
-
-    from cllbench.grid.runner import plan_grid, run_grid
-    from cllbench.study.store import Store
-
-    with recording() as messages:
-        grid = plan_grid(settings)
-    if dry_run:
-        from cllbench.grid import estimate
-
-        estimate.dry_run(grid, Store(folder, "run"))
-        return 0
-    with Store(folder, "run").writing() as store:
-        failures = run_grid(grid, store)
-        messages.append(grid.nothing_to_do)
-        del grid  # the report needs the memory of its data and cells
-        summary = publish([folder], folder)
-        if not failures:
-            receipt.keep(Said(messages, summary))
+    failures = execute(
+        run_settings(config, flags | {"plugin": plugin or None, "param": param or None}), dry_run
+    )
     return 1 if failures else 0

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from cllbench.cli.run import Plugins
 from cllbench.errors import InputError
 
 _MOST_PLANNED = 30
@@ -105,8 +106,8 @@ def fit(
     holdout: Annotated[float, Option(help="The share of responses kept for the certificate.")] = 0.2,
     delta: Delta = 0.05,
     method: Annotated[str, Option(help="auto, or a name from `cllbench list`.")] = "auto",
-    model: Annotated[str, Option(help="mlp or linear.")] = "mlp",
-    width: Annotated[int, Option(help="Hidden units of the mlp.")] = 128,
+    model: Annotated[str, Option(help="mlp, linear, or a plug-in's model.")] = "mlp",
+    width: Annotated[int | None, Option(help="Hidden units of the mlp. [default: 128]")] = None,
     epochs: Annotated[int, Option(help="Passes over the training rows.")] = 100,
     lr: Annotated[str, Option(metavar="A,B", help="The learning rates to choose among.")] = "1e-3,1e-2",
     batch_size: Annotated[int, Option(help="Rows a step.")] = 256,
@@ -114,18 +115,22 @@ def fit(
     scaling: Annotated[str, Option(help="auto, columns, or shared (one factor for all).")] = "auto",
     device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
     seed: Annotated[int, Option(min=0, help="Sets the split and the first weights.")] = 0,
+    plugin: Plugins = None,
     out: Out = Path("model.npz"),
 ) -> None:
     """Survey: train on a sheet, save the model, and certify its error."""
+    from cllbench.models.registry import warn_of_idle_options
+    from cllbench.plugins import load_plugins
     from cllbench.survey.classes import listed
     from cllbench.survey.fitting import FitOptions
     from cllbench.survey.modelling import fit_sheet
     from cllbench.survey.sheets import SheetLayout
 
+    load_plugins(plugin or ())
     options = FitOptions(
         method=method,
         model=model.casefold(),
-        width=width,
+        width=FitOptions.width if width is None else width,
         epochs=epochs,
         lr=tuple(_numbers("--lr", lr, float)),
         batch_size=batch_size,
@@ -133,19 +138,25 @@ def fit(
         scaling=scaling.casefold(),
         device=device.casefold(),
     )
+    warn_of_idle_options([options.model], ["width"] * (width is not None))
     layout = SheetLayout(classes, K, sensitive, L, answer, shown, id_column)
     fit_sheet(sheet, layout, options, ignore=listed(ignore), holdout=holdout, delta=delta, seed=seed, out=out)
 
 
 def predict(
-    model: Annotated[Path, Argument(help="A model that `cllbench fit` saved.")],
+    model: Annotated[Path, Argument(help="A model from `fit` or `run --save weights`.")],
     table: Annotated[Path, Argument(help="New rows. Columns are matched by name.")],
     id_column: Id = None,
+    plugin: Plugins = None,
     out: Out = Path("predictions.csv"),
 ) -> None:
     """Survey: write a saved model's classes and probabilities for new rows."""
     from cllbench.survey.modelling import predict_table
 
+    if plugin:
+        from cllbench.plugins import load_plugins
+
+        load_plugins(plugin)
     predict_table(model, table, id_column=id_column, out=out)
 
 

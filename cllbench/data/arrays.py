@@ -88,23 +88,30 @@ def from_parts(name: str, source: str, parts: Sequence[tuple[Any, Any]]) -> Data
     return Dataset(name, features, labels, classes, image_shape, is_test)
 
 
-def _checked(source: str, features: Any, labels: Any) -> LabelledArrays:
-    """Features as (rows, d) or (rows, channels, height, width), and labels as (rows,)."""
-    try:
-        features, labels = np.asarray(features), np.asarray(labels)
-    except ValueError as error:
-        raise InputError(f"{source}: the rows differ in shape ({error})") from None
+def feature_array(source: str, features: Any) -> np.ndarray:
+    """As (rows, d) or (rows, channels, height, width)."""
+    features = _array(source, features)
     if features.dtype.kind not in "biuf":
         raise InputError(f"{source}: features must be numbers, got values of type {features.dtype}")
     if not 2 <= features.ndim <= 4 or features.size == 0:
         raise InputError(f"{source}: features must be (rows, d) or images, got shape {features.shape}")
+    if features.ndim == 4 and features.shape[3] in _CHANNELS and features.shape[3] < features.shape[1]:
+        return features.transpose(0, 3, 1, 2)
+    return features[:, None] if features.ndim == 3 else features
+
+
+def _checked(source: str, features: Any, labels: Any) -> LabelledArrays:
+    features, labels = feature_array(source, features), _array(source, labels)
     if labels.shape not in ((len(features),), (len(features), 1)):
         raise InputError(f"{source}: {len(features)} rows need one label each, got shape {labels.shape}")
-    if features.ndim == 3:
-        features = features[:, None]
-    elif features.ndim == 4 and features.shape[3] in _CHANNELS and features.shape[3] < features.shape[1]:
-        features = features.transpose(0, 3, 1, 2)
     return features, labels.ravel()
+
+
+def _array(source: str, values: Any) -> np.ndarray:
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"{source}: the rows differ in shape ({error})") from None
 
 
 def read_npz(path: Path) -> Dataset:

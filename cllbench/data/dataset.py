@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cllbench.data.encoding import Encoder
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
@@ -18,3 +20,5 @@ class Dataset:
     image_shape: tuple[int, int, int] | None = None
     # (rows,) bool, where the data has a test split of its own.
     is_test: np.ndarray | None = None
+    # How a table's columns became the features.
+    encoder: Encoder | None = None

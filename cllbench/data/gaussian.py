@@ -20,6 +20,7 @@ class Gaussian:
     image_shape: tuple[int, int, int] | None = None
     # The classes are interchangeable, so there is only one to choose as sensitive.
     classes: tuple[str, ...] = ("sensitive",)
+    encoder = None
     all_K = 9
     most_K = limits.CLASSES - 1
 
@@ -37,18 +38,23 @@ class Gaussian:
     def most_rows(self, task: Task) -> int:
         return limits.VALUES
 
-    def held_out_rows(self, task: Task) -> int:
-        return _ROWS["validation"] + _ROWS["test"]
+    def held_out_rows(self, task: Task, n: int) -> int:
+        return task.validation_rows(n, _ROWS["validation"]) + _ROWS["test"]
+
+    def class_names(self, task: Task) -> tuple[str, ...]:
+        return (*map(str, range(task.K)), task.sensitive)
 
     def class_shares(self, task: Task) -> np.ndarray:
         prior = 1 / (task.K + 1) if task.prior is None else task.prior
         return np.append(np.full(task.K, (1 - prior) / task.K), prior)
 
     def split(self, task: Task, n: int, seed: int) -> Split:
-        stream = derived_seed(self.digest, task, seed)
-        sizes = _ROWS | {"training": n}
+        stream = derived_seed(self.digest, (task.K, task.sensitive, task.prior), seed)
+        sizes = _ROWS | {"training": n, "validation": task.validation_rows(n, _ROWS["validation"])}
         parts = [self._draw(task, sizes[part], derived_seed(stream, part)) for part in Split._fields]
-        return scaled_split(parts, K=task.K, seed=stream, pixels=False)
+        return scaled_split(
+            [(x, y, np.arange(len(y))) for x, y in parts], K=task.K, seed=stream, pixels=False
+        )
 
     def population(self, K: int, sensitive: str) -> tuple[np.ndarray, np.ndarray]:
         return self._draw(Task(K, sensitive), _ROWS["population"], derived_seed(self.digest, K))

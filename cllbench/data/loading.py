@@ -25,6 +25,7 @@ def register_dataset(name: str) -> Callable[[Loader], Loader]:
 
     The function takes no arguments and returns `(features, labels)`. Features are (rows, d) numbers or
     images, as (rows, height, width) or (rows, channels, height, width). Labels are strings or integers.
+    Data with a test split of its own returns two such pairs: `(training, test)`.
     """
     if not isinstance(name, str) or not name.strip():
         raise InputError('register_dataset needs a name, as in @register_dataset("mine")')
@@ -74,8 +75,10 @@ def load_dataset(spec: str, label: str | None = None) -> Dataset:
     if name in _registered:
         pair = _registered[name]()
         if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise InputError(f"data set {name!r} must return (features, labels), got {type(pair).__name__}")
-        return from_parts(name, f"data set {name!r}", [pair])
+            wanted = "(features, labels), or such a pair for training and one for testing"
+            raise InputError(f"data set {name!r} must return {wanted}; got {type(pair).__name__}")
+        has_split = all(isinstance(part, tuple) and len(part) == 2 for part in pair)
+        return from_parts(name, f"data set {name!r}", pair if has_split else [pair])
     path = Path(spec).expanduser()
     if spec and path.exists():
         return read_path(path, label)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -69,7 +70,7 @@ def _read_tables(name: str, paths: Sequence[Path], label: str | None, usual: Seq
         notes.append(f"{paths[0]}: read as categories: {some(encoder.categorical)}")
     for note in notes:
         say(note)
-    return dataset
+    return replace(dataset, encoder=encoder)
 
 
 def labelled_table(path: Path, label: str | None, usual: Sequence[str] = LABEL_HEADINGS) -> tuple[Table, str]:

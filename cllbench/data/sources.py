@@ -21,6 +21,7 @@ class Finite:
     def __init__(self, dataset: Dataset) -> None:
         self.name, self.classes, self.image_shape = dataset.name, dataset.classes, dataset.image_shape
         self.all_K = self.most_K = len(dataset.classes) - 1
+        self.encoder = dataset.encoder
         self._features = np.ascontiguousarray(dataset.features)
         self._labels = dataset.labels
         order = np.argsort(self._features.view(f"V{self._features[0].nbytes}")[:, 0], kind="stable")
@@ -54,8 +55,11 @@ class Finite:
 
     most_rows = all_rows
 
-    def held_out_rows(self, task: Task) -> int:
-        return sum(self._part_sizes(task)[1:])
+    def held_out_rows(self, task: Task, n: int) -> int:
+        return sum(self._part_sizes(task, n)[1:])
+
+    def class_names(self, task: Task) -> tuple[str, ...]:
+        return (*[name for name in self.classes if name != task.sensitive][: task.K], task.sensitive)
 
     def class_shares(self, task: Task) -> np.ndarray:
         """(K+1,), over all of the task's rows."""
@@ -74,8 +78,8 @@ class Finite:
                 for index, pool in enumerate(self._pools)
             ]
         )
-        training, validation, test = np.split(rows, np.cumsum(self._part_sizes(task))[:2])
-        parts = [(self._features[part], y[part]) for part in (training[:n], validation, test)]
+        training, validation, test = np.split(rows, np.cumsum(self._part_sizes(task, n))[:2])
+        parts = [(self._features[part], y[part], part) for part in (training[:n], validation, test)]
         return scaled_split(parts, K=task.K, seed=stream, pixels=self.image_shape is not None)
 
     def population(self, K: int, sensitive: str) -> tuple[np.ndarray, np.ndarray]:
@@ -95,7 +99,8 @@ class Finite:
         codes[index] = K
         return codes
 
-    def _part_sizes(self, task: Task) -> tuple[int, int, int]:
+    def _part_sizes(self, task: Task, n: int | None = None) -> tuple[int, int, int]:
+        """The rows left for training, and those for validation beside n of them, and for testing."""
         codes = self._codes(task.K, task.sensitive)
         is_sensitive, is_other = codes == task.K, (codes >= 0) & (codes < task.K)
         rest, *official = (
@@ -104,7 +109,10 @@ class Finite:
         )
         test = official[0] if official else round(rest * _TEST_SHARE)
         rest -= 0 if official else test
-        validation = round(rest * _VALIDATION_SHARE)
+        validation = task.validation_rows(n or 0, usual=round(rest * _VALIDATION_SHARE))
+        if task.validation and task.validation < 1:
+            most = max(1, round(rest * task.validation))
+            validation = min(validation, most) if n and n < rest - most else most
         return rest - validation, validation, test
 
 

@@ -1,5 +1,6 @@
 """One cell's rows: the task that they pose, and their training, validation and test parts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,6 +18,14 @@ class Task(NamedTuple):
     K: int
     sensitive: str
     prior: float | None = None
+    # The validation rows: their number or, below 1, their share of those and the training rows together.
+    # None takes the source's usual number, whatever n is.
+    validation: float | None = None
+
+    def validation_rows(self, n: int, usual: int) -> int:
+        if self.validation is None or self.validation >= 1:
+            return int(self.validation or usual)
+        return max(1, round(n * self.validation / (1 - self.validation)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +34,9 @@ class Part:
     y: np.ndarray
     K: int
     seed: int
+    # What gave the features, and each row's place in the data as it was read.
+    scaling: Scaling
+    rows: np.ndarray
 
     def concealed(self, design: Design) -> ConcealedLabels:
         return simulate(self.y, design, self.seed)
@@ -36,12 +48,12 @@ class Split(NamedTuple):
     test: Part
 
 
-def scaled_split(parts: list[tuple[np.ndarray, np.ndarray]], *, K: int, seed: int, pixels: bool) -> Split:
-    """From the (features, y) of the training, validation and test rows."""
+def scaled_split(parts: Sequence[tuple[np.ndarray, ...]], *, K: int, seed: int, pixels: bool) -> Split:
+    """From the (features, y, rows) of the training, validation and test rows."""
     scaling = Scaling.fit(parts[0][0], pixels=pixels)
     return Split(
         *(
-            Part(scaling.apply(features), y, K, derived_seed(seed, "shown", name))
-            for name, (features, y) in zip(Split._fields, parts, strict=True)
+            Part(scaling.apply(features), y, K, derived_seed(seed, "shown", name), scaling, rows)
+            for name, (features, y, rows) in zip(Split._fields, parts, strict=True)
         )
     )

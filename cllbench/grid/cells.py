@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import product
 
+import torch
+
 from cllbench import limits
 from cllbench.data.sources import Source
 from cllbench.data.splits import Task
@@ -11,17 +13,21 @@ from cllbench.design import Design
 from cllbench.errors import InputError, unknown
 from cllbench.grid.config import RunConfig
 from cllbench.identity import content_key
+from cllbench.methods.custom import prepared_state
+from cllbench.methods.objective import Method
 from cllbench.methods.registry import METHODS, method_named
 from cllbench.models.registry import model_named
-from cllbench.recipe import Recipe
-from cllbench.study.columns import DERIVED, DESIGN, departures, rates_text
+from cllbench.params import ParamGrid, searched_grids
+from cllbench.plugins import is_in_memory
+from cllbench.recipe import OPTIMIZERS
+from cllbench.study.columns import DERIVED, DESIGN, SEARCHED, USUAL_RECIPE, departures, values_text
 from cllbench.study.planning import Planner, class_counts, obstacle
 from cllbench.study.store import Record
 
 # Raise this when a change to the splits, the trainer or the scoring alters results.
 VERSION = 1
-_RATES_FOR_IMAGES = (3e-4, 2e-3)
 _LARGE_IMAGE = 28 * 28
+_PROBED_ROWS = 1024
 
 
 def check_grid(config: RunConfig, sensitive_classes: int | None = None) -> None:
@@ -41,34 +47,76 @@ def check_grid(config: RunConfig, sensitive_classes: int | None = None) -> None:
         math.prod(len(set(axis)) for axis in axes) * config.seeds * (sensitive_classes or len(config.data))
     )
     limits.require_at_most("cells", cells, limits.CELLS)
+    _param_grids(config, _variants(config)[0])
 
 
 def plan_cells(config: RunConfig, sources: Sequence[Source]) -> Planner:
     check_grid(config, sum(len(_sensitive_classes(config, source)) for source in sources))
     variants, unfit = _variants(config)
-    planner = Planner(config, unfit)
+    planner, grids, versions = Planner(config, unfit), _param_grids(config, variants), {}
     for source in sources:
         for point in _points(config, source, planner):
             point |= _recipe(config, source, point["model"]) | {"data_hash": source.digest}
             point_key = content_key("run", VERSION, _content(point))
-            for (method, phi), offset in product(variants, range(config.seeds)):
-                own = {"method": method, "phi": phi, "method_version": METHODS[method].version}
-                own_seed = {"seed": config.first_seed + offset}
-                cell = point | own | own_seed | {"needs": METHODS[method].needs}
-                planner.add(content_key(point_key, own, own_seed), cell)
+            for name, phi in variants:
+                method, grid = METHODS[name], grids[name]
+                if name not in versions:
+                    versions[name] = method.version + "+trained" * _once_froze_parameters(
+                        method, source, point
+                    )
+                own: Record = {"method": name, "phi": phi, "method_version": versions[name]}
+                # The declared values are part of the version.
+                if overrides := {k: values for k, values in grid.items() if values != method.params[k]}:
+                    own["param_overrides"] = overrides
+                searched = (*grid.values(), *(point[column] or [None] for column in SEARCHED))
+                limits.require_at_most(
+                    f"trials of {name}", trials := math.prod(map(len, searched)), limits.TRIALS
+                )
+                cell = point | own | {"needs": method.needs, "param_grid": grid or None, "trials": trials}
+                for seed in range(config.first_seed, config.first_seed + config.seeds):
+                    planner.add(content_key(point_key, own, {"seed": seed}), cell | {"seed": seed})
     planner.finish()
     return planner
 
 
+def task_of(cell: Record) -> Task:
+    return Task(cell["K"], cell["sensitive"], cell["prior"], cell["validation"])
+
+
 def _content(point: Record) -> Record:
-    """What a point adds to its cells' keys. The paper's design adds nothing, as in a store of format 1."""
-    content = {name: value for name, value in point.items() if name not in (*DESIGN, *DERIVED)}
-    return content | departures(point) | {"data": None, "rates": rates_text(point["rates"])}
+    """What a point adds to its cells' keys. What a store of format 1 could hold has the key that it had."""
+    left_out = (*DESIGN, *DERIVED, *USUAL_RECIPE, *SEARCHED)
+    content = {name: value for name, value in point.items() if name not in left_out}
+    content |= {name: point[name] for name, usual in USUAL_RECIPE.items() if point[name] not in (usual, None)}
+    content |= {name: point[name] for name, chosen in SEARCHED.items() if chosen not in point}
+    return content | departures(point) | {"data": None, "rates": values_text(point["rates"])}
+
+
+def _param_grids(config: RunConfig, variants: Sequence[tuple[str, str]]) -> dict[str, ParamGrid]:
+    return searched_grids({name: METHODS[name].params for name, _ in variants}, config.param or {})
+
+
+def _once_froze_parameters(method: Method, source: Source, point: Record) -> bool:
+    """Whether its state holds an nn.Parameter. Stores of format 2 and earlier left that untrained."""
+    functions = next(iter(method.losses.values())).options
+    if not method.is_plug_in or not method.runs_by_default or method.params or is_in_memory(method.version):
+        return False
+    if functions.prepare is None or functions.prepare_takes_batch:
+        return False
+    rows = source.split(task_of(point), min(point["n"], _PROBED_ROWS), seed=0).training
+    member = method.member(torch.from_numpy(rows.features), rows.concealed(Design.of_cell(point)))
+    try:
+        with torch.random.fork_rng(devices=[]):
+            state = prepared_state(functions, member.features, member.labels, seed=0)
+    except (Exception, SystemExit):
+        return True  # it cannot be ruled out; if training meets the same error, the cell records it
+    return any(tensor.requires_grad for tensor in state.values())
 
 
 def _variants(config: RunConfig) -> tuple[list[tuple[str, str]], list[Record]]:
     """Each (method, φ) to train, and the methods that take none of the φ asked for."""
-    names = [name for given in config.method for name in (METHODS if given == "all" else [given])]
+    asked = config.method or [name for name, method in METHODS.items() if method.runs_by_default]
+    names = [name for given in asked for name in (METHODS if given == "all" else [given])]
     known = {phi: None for method in METHODS.values() for phi in method.losses}
     for phi in set(config.phi or ()) - known.keys():
         raise unknown("phi", phi, known)
@@ -101,17 +149,18 @@ def _points(config: RunConfig, source: Source, planner: Planner) -> Iterator[Rec
     """The points that can exist. `planner` is told of the others."""
     priors, Ks = dict.fromkeys(config.prior), class_counts(config.K, source)
     for sensitive, prior, K in product(_sensitive_classes(config, source), priors, Ks):
-        task = Task(K, sensitive, prior)
+        task = Task(K, sensitive, prior, config.validation)
         posed = {"data": source.name, "sensitive": sensitive, "prior": prior, "K": K}
         if reason := obstacle(posed, source):
             planner.skip(posed, reason)
             continue
         if not (most_rows := source.most_rows(task)):
             at_prior = "" if prior is None else f" at a prior of {prior:g}"
+            at_prior += f" with --validation {config.validation:g}" if config.validation else ""
             planner.skip(posed, f"{source.name} has too few rows to train, validate and test on{at_prior}")
             continue
         sizes = sorted({n or source.all_rows(task) for n in config.n})
-        rows = min(sizes[-1], most_rows) + source.held_out_rows(task)
+        rows = min(sizes[-1], most_rows) + source.held_out_rows(task, sizes[-1])
         limits.require_at_most("rows x features", rows * source.feature_count(K), limits.VALUES)
         limits.require_at_most("rows x classes", rows * (K + 1), limits.VALUES)
         shares = source.class_shares(task)
@@ -144,18 +193,26 @@ def _unmet_need(point: Record, source: Source, most_rows: int) -> str | None:
 
 def _recipe(config: RunConfig, source: Source, name: str) -> Record:
     model, pixels = model_named(name), source.image_shape
-    usual_rates = _RATES_FOR_IMAGES if pixels and pixels[1] * pixels[2] >= _LARGE_IMAGE else Recipe.rates
+    usual = OPTIMIZERS[config.optimizer]
+    usual_rates = usual.rates_for_images if pixels and pixels[1] * pixels[2] >= _LARGE_IMAGE else usual.rates
     if config.augment and pixels is None:
         raise InputError(f"--augment flips and crops images, which {source.name} does not hold")
-    return {
+    recipe: Record = {
         "epochs": config.epochs,
         "rates": sorted(set(config.lr or usual_rates)),
-        "width": config.width if "width" in model.options else None,
+        "widths": sorted(set(config.width)) if "width" in model.options else None,
+        "layers": config.layers if "layers" in model.options else None,
         "depth": config.depth if "depth" in model.options else None,
         "batch_size": config.batch_size,
-        "weight_decay": config.weight_decay,
+        "weight_decays": sorted(set(config.weight_decay or [usual.weight_decay])),
+        "optimizer": config.optimizer,
+        "schedule": config.schedule,
+        "validation": config.validation,
         "select": config.select,
         "precision": config.precision,
         "augment": model.augments if config.augment is None else config.augment,
         "model_version": model.version,
     }
+    # Where there is nothing to choose, the choice is known before training.
+    lists = {SEARCHED[column]: recipe[column] or [None] for column in ("widths", "weight_decays")}
+    return recipe | {chosen: values[0] for chosen, values in lists.items() if len(values) == 1}

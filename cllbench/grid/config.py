@@ -1,13 +1,14 @@
 """The settings of `cllbench run`."""
 
 import re
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from cllbench import limits
 from cllbench.design import checked_rate
-from cllbench.recipe import CHECKS, DEFAULT_WIDTH, Recipe
+from cllbench.params import parsed_flags
+from cllbench.recipe import CHECKS, DEFAULT_WIDTH, OPTIMIZERS, SCHEDULES, SELECTION_RULES, Recipe
 from cllbench.settings import (
     DEFAULT_OUT,
     CountOrAll,
@@ -19,6 +20,7 @@ from cllbench.settings import (
     Word,
     one_of,
 )
+from cllbench.study.columns import SAVED
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _LEAST_BARE_BYTES = 10**6
@@ -41,6 +43,20 @@ def _resnet_depth(depth: int) -> int:
 
 def _own_or_share(value: object) -> object:
     return None if str(value).strip().casefold() == "data" else value
+
+
+def _percent(value: object) -> object:
+    return (
+        float(value.strip()[:-1]) / 100
+        if isinstance(value, str) and re.fullmatch(r" *\d\d?(\.\d+)? *% *", value)
+        else value
+    )
+
+
+def _rows_or_share(value: float) -> float:
+    if not 0 < value <= limits.VALUES or (value >= 1 and value % 1):
+        raise ValueError(f"must be a number of rows, or a share between 0 and 1, got {value:g}")
+    return value
 
 
 def _yes_or_no(value: object) -> str:
@@ -69,7 +85,8 @@ class RunConfig(Settings):
     careless: Listed[Rate] = (0.0,)
     told: Listed[Annotated[str, BeforeValidator(_yes_or_no)]] = ("yes",)
     n: Listed[CountOrAll] = (None,)
-    method: Listed[Word] = ("all",)
+    method: Listed[Word] | None = None
+    param: Annotated[dict[str, list[Any]], BeforeValidator(parsed_flags)] | None = None
     phi: Listed[Word] | None = None
     model: Listed[Word] = ("mlp",)
     seeds: Count = 5
@@ -77,11 +94,15 @@ class RunConfig(Settings):
 
     epochs: Annotated[Whole, AfterValidator(CHECKS["epochs"])] = Recipe.epochs
     lr: Annotated[Listed[Number], AfterValidator(CHECKS["lr"])] | None = None
-    width: Annotated[Whole, AfterValidator(CHECKS["width"])] = DEFAULT_WIDTH
+    width: Listed[Annotated[Whole, AfterValidator(CHECKS["width"])]] = (DEFAULT_WIDTH,)
+    layers: Annotated[Count, Field(le=limits.LAYERS)] = 1
     depth: Annotated[Whole, AfterValidator(_resnet_depth)] = 20
     batch_size: Annotated[Whole, AfterValidator(CHECKS["batch_size"])] = Recipe.batch_size
-    weight_decay: Annotated[Number, AfterValidator(CHECKS["weight_decay"])] = Recipe.weight_decay
-    select: Annotated[Word, one_of("selection rule", ("caught", "answers"))] = "caught"
+    weight_decay: Listed[Annotated[Number, AfterValidator(CHECKS["weight_decay"])]] | None = None
+    optimizer: Annotated[Word, one_of("optimizer", OPTIMIZERS)] = Recipe.optimizer
+    schedule: Annotated[Word, one_of("schedule", SCHEDULES)] = Recipe.schedule
+    validation: Annotated[Number, BeforeValidator(_percent), AfterValidator(_rows_or_share)] | None = None
+    select: Annotated[Word, one_of("selection rule", SELECTION_RULES)] = Recipe.select
     precision: Annotated[Word, one_of("precision", ("fp32", "bf16"))] = "fp32"
     augment: bool | None = None
 
@@ -93,6 +114,7 @@ class RunConfig(Settings):
     workers: Count | None = None
     scheduler: str | None = None
     plugin: Listed[str] | None = None
+    save: Listed[Annotated[Word, one_of("thing to save", SAVED)]] | None = None
     out: OutputFolder = DEFAULT_OUT
 
     @model_validator(mode="after")

@@ -29,7 +29,7 @@ _SAMPLES_A_KIND = 3
 
 
 def dry_run(grid: Grid, store: Store) -> None:
-    done, cells = store.keys().finished, grid.planner.cells
+    done, cells = grid.keys(store).finished, grid.planner.cells
     is_ideal = not any(map(departures, cells))
     table = pd.DataFrame(cells, columns=list(AXES if is_ideal else AXES + DESIGN))
     table["status"] = ["stored" if cell["key"] in done else "to do" for cell in cells]
@@ -84,8 +84,10 @@ def _job_seconds(job: Job, grid: Grid, device: torch.device) -> float:
     recipe = replace(job.recipe, epochs=_TIMED_EPOCHS, rates=job.recipe.rates[: job.rates_at_once])
     try:
         with computing_on(device, deterministic=False, one_thread=job.is_small):
-            train_learners(splits, job.learners, job.architecture, recipe, on_epoch=tick)
+            train_learners(
+                splits, job.learners, job.architecture, recipe, params=job.choices[0]["params"], on_epoch=tick
+            )
     except NotBatchableError:
         return len(job.learners) * _job_seconds(job.only(job.learners[:1]).in_turn(), grid, device)
     epoch = min(after - before for before, after in pairwise(ticks)) / share
-    return epoch * job.recipe.epochs * len(job.recipe.rates) / job.rates_at_once
+    return epoch * job.trainings * job.recipe.epochs * len(job.recipe.rates) / job.rates_at_once

@@ -47,7 +47,9 @@ class ThisMachine:
         sources: Mapping[str, Source],
         plugins: Sequence[PluginFile],
         checkpoints: Path | None,
+        may_spawn: bool = True,
     ) -> None:
+        self._may_spawn = may_spawn
         device = resolve_device(config.device)
         self._worker, self._plugins = Worker(sources, device, config.deterministic, checkpoints), plugins
         # A limit on memory is one process's.
@@ -62,7 +64,7 @@ class ThisMachine:
         count = min(
             self.capacity.workers, self.capacity.memory // max((job.memory for job in small), default=1)
         )
-        if count > 1 and worth_spreading(small):
+        if count > 1 and worth_spreading(small, self._may_spawn):
             yield from spread(small, count, self._worker, self._plugins, progress)
             jobs = [job for job in jobs if not job.is_small]
         for job in jobs:
@@ -76,7 +78,11 @@ class ThisMachine:
 
 @contextmanager
 def open_executor(
-    config: RunConfig, sources: Mapping[str, Source], plugins: Sequence[PluginFile], checkpoints: Path
+    config: RunConfig,
+    sources: Mapping[str, Source],
+    plugins: Sequence[PluginFile],
+    checkpoints: Path,
+    may_spawn: bool = True,
 ) -> Iterator[Executor]:
     if config.workers or config.scheduler:
         from cllbench.grid.cluster import open_cluster
@@ -84,4 +90,4 @@ def open_executor(
         with open_cluster(config, sources, plugins, checkpoints) as cluster:
             yield cluster
     else:
-        yield ThisMachine(config, sources, plugins, checkpoints)
+        yield ThisMachine(config, sources, plugins, checkpoints, may_spawn)

@@ -4,14 +4,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 
 from cllbench.data.sources import Source
 from cllbench.data.splits import Task
+from cllbench.grid.cells import task_of
 from cllbench.grid.learner import Learner
 from cllbench.grid.sizing import Capacity, Workload, chunk_rows, most_trials, stack_bytes
 from cllbench.identity import content_key
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import Architecture, model_named
+from cllbench.params import combinations
 from cllbench.recipe import Recipe
 from cllbench.study.store import Record
 
@@ -24,11 +27,12 @@ _JOBS_A_WORKER = 4
 @dataclass(frozen=True)
 class Job:
     cells: tuple[Record, ...]
-    architecture: Architecture
+    architecture: Architecture  # the widest that is searched
     recipe: Recipe
     rates_at_once: int
     is_small: bool
     memory: int  # an estimate, in bytes
+    save: tuple[str, ...] = ()
 
     @cached_property
     def name(self) -> str:
@@ -42,12 +46,28 @@ class Job:
     def rows(self) -> tuple[str, Task, int]:
         """The data's hash, and the arguments of its `split` other than the seed."""
         cell = self.cells[0]
-        return cell["data_hash"], Task(cell["K"], cell["sensitive"], cell["prior"]), cell["n"]
+        return cell["data_hash"], task_of(cell), cell["n"]
 
     @property
     def work(self) -> int:
         """Rows to pass through a model, as a measure of progress."""
-        return len(self.cells) * len(self.recipe.rates) * self.recipe.epochs * self.cells[0]["n"]
+        cell = self.cells[0]
+        return len(self.cells) * self.trainings * len(self.recipe.rates) * self.recipe.epochs * cell["n"]
+
+    @property
+    def choices(self) -> list[Record]:
+        """Each combination of what is searched beside the rate. The stack is trained once for each."""
+        cell = self.cells[0]
+        return [
+            {"width": width, "weight_decay": decay, "params": params}
+            for width, decay, params in product(
+                cell["widths"] or [None], cell["weight_decays"], combinations(cell["param_grid"] or {})
+            )
+        ]
+
+    @property
+    def trainings(self) -> int:
+        return len(self.choices) * METHODS[self.cells[0]["method"]].stages
 
     def only(self, learners: Iterable[Learner]) -> "Job":
         kept = set(learners)
@@ -132,11 +152,12 @@ def _stacks_widely(workload: Workload, capacity: Capacity) -> bool:
 
 def _workload(cell: Record, source: Source, compile: bool, graphs: bool) -> Workload:
     shape = source.image_shape or (source.feature_count(cell["K"]),)
-    architecture = Architecture(cell["model"], shape, cell["K"] + 1, cell["width"], cell["depth"])
-    settings = {name: cell[name] for name in ("epochs", "batch_size", "weight_decay", "precision", "augment")}
+    widest = cell["widths"] and cell["widths"][-1]
+    architecture = Architecture(cell["model"], shape, cell["K"] + 1, widest, cell["depth"], cell["layers"])
+    names = ("epochs", "batch_size", "precision", "augment", "optimizer", "schedule", "select")
+    settings = {name: cell[name] for name in names} | {"weight_decay": cell["weight_decays"][0]}
     recipe = Recipe(rates=tuple(cell["rates"]), compile=compile, graphs=graphs, **settings)
-    held_out = source.held_out_rows(Task(cell["K"], cell["sensitive"], cell["prior"]))
-    return Workload(architecture, recipe, cell["n"], held_out)
+    return Workload(architecture, recipe, cell["n"], source.held_out_rows(task_of(cell), cell["n"]))
 
 
 def _family(cells: Sequence[Record], workload: Workload, capacity: Capacity) -> _Family:

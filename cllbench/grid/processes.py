@@ -26,8 +26,9 @@ class _Running(NamedTuple):
     job: Job
 
 
-def worth_spreading(jobs: Sequence[Job]) -> bool:
-    return len(jobs) > 1 and (START_METHOD == "fork" or sum(job.work for job in jobs) >= _LEAST_WORK_TO_SPAWN)
+def worth_spreading(jobs: Sequence[Job], may_spawn: bool) -> bool:
+    pays_to_spawn = may_spawn and sum(job.work for job in jobs) >= _LEAST_WORK_TO_SPAWN
+    return len(jobs) > 1 and (START_METHOD == "fork" or pays_to_spawn)
 
 
 def spread(

@@ -10,6 +10,7 @@ from cllbench.grid.learner import Concealment, Learner
 from cllbench.labels import ConcealedLabels, unchecked_labels
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import Architecture
+from cllbench.params import Params
 from cllbench.recipe import Recipe
 from cllbench.training.checkpoint import Checkpoint
 from cllbench.training.selection import HeldOut, Trial
@@ -22,6 +23,7 @@ class LoadedSplit:
         self.training, self.validation, self.test = (torch.from_numpy(p.features).to(device) for p in split)
         self.training_labels = cache(partial(_labels, split.training))
         self.test_labels = cache(partial(_labels, split.test))
+        self.validation_labels = cache(partial(_validation_labels, split.validation))
 
     @cached_property
     def input_norms(self) -> dict[str, float]:
@@ -34,28 +36,26 @@ def train_learners(
     learners: Sequence[Learner],
     architecture: Architecture,
     recipe: Recipe,
-    select: str = "caught",
     *,
+    params: Params | None = None,
     checkpoint: Checkpoint | None = None,
     keep_finished: bool = False,
     on_epoch: Callable[[int], None] = lambda epochs_done: None,
 ) -> list[list[Trial]]:
     """For each learner, one trial a rate. `splits` is by seed. The test rows are only monitored."""
-
-    @cache
-    def validation(seed: int, concealment: Concealment) -> HeldOut:
-        labels = _labels(splits[seed].split.validation, concealment)
-        shown = labels.shown if select == "caught" else None
-        return HeldOut(splits[seed].validation, unchecked_labels(labels.answers, shown, labels.design))
-
     truth = Concealment.none(architecture.outputs - 1)
     return train_stack(
         architecture,
         [
-            METHODS[method].member(splits[seed].training, splits[seed].training_labels(how), phi, seed)
+            METHODS[method].member(
+                splits[seed].training, splits[seed].training_labels(how), phi, seed, params
+            )
             for method, phi, how, seed in learners
         ],
-        [validation(learner.seed, learner.concealment) for learner in learners],
+        [
+            HeldOut(splits[seed].validation, splits[seed].validation_labels(how, recipe.select))
+            for *_, how, seed in learners
+        ],
         recipe,
         monitor=[HeldOut(splits[seed].test, splits[seed].test_labels(truth)) for *_, seed in learners],
         checkpoint=checkpoint,
@@ -68,3 +68,8 @@ def _labels(part: Part, concealment: Concealment) -> ConcealedLabels:
     design, told = concealment
     labels = part.concealed(design)
     return labels if told else unchecked_labels(labels.answers, labels.shown, design.without_errors())
+
+
+def _validation_labels(part: Part, concealment: Concealment, select: str) -> ConcealedLabels:
+    labels = _labels(part, concealment)
+    return unchecked_labels(labels.answers, None if select == "answers" else labels.shown, labels.design)

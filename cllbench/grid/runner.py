@@ -2,17 +2,20 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 
 from cllbench.data.sources import Source, open_source
+from cllbench.errors import InputError
 from cllbench.grid.cells import check_grid, plan_cells
 from cllbench.grid.config import RunConfig
 from cllbench.grid.executors import Executor, check_executor, open_executor
 from cllbench.grid.jobs import Job, make_jobs
 from cllbench.messages import counted, progress_bar, say, say_reasons, warn
-from cllbench.plugins import PluginFile, load_plugins
+from cllbench.models.registry import warn_of_idle_options
+from cllbench.plugins import PluginFile, is_in_memory, load_plugins, stamp_definitions_in_memory
 from cllbench.study.planning import Planner
-from cllbench.study.store import Store
+from cllbench.study.store import Keys, Store
 from cllbench.training.checkpoint import saved_cells
 
 
@@ -22,42 +25,62 @@ class Grid:
     plugins: Sequence[PluginFile]
     sources: dict[str, Source]  # by hash
     planner: Planner
+    # Whether new interpreters may help. They would run a caller's script again, and know no notebook's code.
+    may_spawn: bool = True
+
+    def keys(self, store: Store) -> Keys:
+        """A cell that lacks a file that `--save` asks for is not finished."""
+        done, failed = store.keys()
+        if wanted := set(self.config.save or ()):
+            done &= {key for key, files in store.saved().items() if wanted <= files.keys()}
+        return Keys(done, failed)
 
     @property
     def nothing_to_do(self) -> str:
         return f"nothing to do: all {len(self.planner.cells):,} cells are stored"
 
 
-def plan_grid(config: RunConfig) -> Grid:
+def plan_grid(config: RunConfig, *, may_spawn: bool = True) -> Grid:
     """Meets all bad input, and writes nothing."""
     plugins = load_plugins(config.plugin or ())
+    stamp_definitions_in_memory()
     check_grid(config)
     check_executor(config)
     sources = [open_source(spec, config.label) for spec in dict.fromkeys(config.data)]
-    return Grid(config, plugins, {source.digest: source for source in sources}, plan_cells(config, sources))
+    planner = plan_cells(config, sources)
+    warn_of_idle_options(config.model, config.model_fields_set)
+    if config.workers or config.scheduler:
+        for cell, kind in product(planner.cells, ("method", "model")):
+            if is_in_memory(cell[f"{kind}_version"]):
+                raise InputError(
+                    f"Dask's workers need the {kind} {cell[kind]!r} in a file: give that as plugin"
+                )
+    return Grid(config, plugins, {source.digest: source for source in sources}, planner, may_spawn)
 
 
 def run_grid(grid: Grid, store: Store) -> int:
     """Fill a store that is open for writing, and return how many cells failed."""
-    done, failed = store.keys()
+    done, failed = grid.keys(store)
     missing, planned = grid.planner.missing(done), len(grid.planner.cells)
     begun = _begun(store, done)
     if not missing:
         say(grid.nothing_to_do)
         grid.planner.save(store, hardware=None)
         return 0
-    with open_executor(grid.config, grid.sources, grid.plugins, store.checkpoints) as executor:
+    with open_executor(
+        grid.config, grid.sources, grid.plugins, store.checkpoints, grid.may_spawn
+    ) as executor:
         grid.planner.save(store, executor.hardware)
         options = {"compile": grid.config.compile, "graphs": grid.config.graphs}
         # What failed before comes last, in case it takes the device down again.
         rounds = ([cell for cell in missing if (cell["key"] in failed) == again] for again in (False, True))
         jobs = [
-            job
+            replace(job, save=grid.config.save or ())
             for cells in rounds
             for job in make_jobs(cells, grid.sources, executor.capacity, begun=begun, **options)
         ]
         if grid.config.graphs and (eager := sum(len(job.cells) for job in jobs if not job.recipe.graphs)):
-            warn(f"--graphs needs a GPU, and no plug-in's code: {counted(eager, 'cell')} train without")
+            warn(f"--graphs needs a GPU and built-in kernels: {counted(eager, 'cell')} train without")
         amount = f"{len(missing):,} of {counted(planned, 'cell')}"
         say(f"training {amount} in {counted(len(jobs), 'stack')} on {executor.hardware}")
         start = time.perf_counter()
@@ -88,7 +111,7 @@ def _run_jobs(jobs: Sequence[Job], executor: Executor, store: Store) -> list[str
 def _begun(store: Store, done: set[str]) -> list[tuple[str, ...]]:
     """The cells of each stack that has a checkpoint still of use."""
     stacks = []
-    for path in sorted(path for path in store.checkpoints.glob("*") if path.is_file()):
+    for path in store.checkpoint_files():
         if (keys := saved_cells(path)) is None:
             store.set_aside(path, "it is truncated, or not a checkpoint")
         elif done.issuperset(keys):

@@ -1,87 +1,113 @@
 """What is recorded of a cell once its trial has been chosen."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from cllbench.certificate import certify
+from cllbench.data.sources import Source
+from cllbench.data.splits import Split
 from cllbench.grid.jobs import Job
-from cllbench.grid.learner import Concealment
+from cllbench.grid.learner import Concealment, Learner
 from cllbench.grid.rows import LoadedSplit
+from cllbench.grid.saving import saved_files
 from cllbench.losses.margins import MARGINS
 from cllbench.losses.risk import concealed_risk
+from cllbench.metrics import classification_scores, share
 from cllbench.models.dense import layer_norms
+from cllbench.models.predictor import Predictor
 from cllbench.models.registry import build_stack, model_named
 from cllbench.models.stack import CellRows
 from cllbench.study.store import Record
 from cllbench.training.selection import Trial, best_trial
+from cllbench.training.temperature import best_temperatures
 from cllbench.training.trainer import stack_spec
 
 DIVERGED = "diverged: the objective or the outputs stopped being finite at every learning rate"
 
 
+class _Outputs(NamedTuple):
+    """Of one chosen trial: (rows, K+1) on the CPU, and the temperature that suits its validation rows."""
+
+    training: Tensor
+    test: Tensor
+    temperature: float
+
+
 def score_cells(
-    job: Job, splits: Mapping[int, LoadedSplit], trials: Sequence[Sequence[Trial]]
+    job: Job, source: Source, splits: Mapping[int, LoadedSplit], trials: Sequence[Sequence[Trial]]
 ) -> list[Record]:
-    """One record for each of the job's cells, given its trials."""
+    """One record for each of the job's cells, given its trials. What is to be saved is under `files`."""
     chosen = [best_trial(own) for own in trials]
     # Cells that learn from true labels share their trials.
-    distinct = {id(own): (own, cell["seed"]) for own, cell in zip(chosen, job.cells, strict=True) if own}
-    outputs = dict(zip(distinct, _outputs(job, splits, list(distinct.values())), strict=True))
+    by_width: dict[int | None, dict[Learner, Trial]] = defaultdict(dict)
+    for cell, best in zip(job.cells, chosen, strict=True):
+        if best:
+            by_width[best.choices["width"]][Learner.of_cell(cell)] = best
+    outputs = {learner: own for alike in by_width.values() for learner, own in _outputs(job, splits, alike)}
     is_dense = model_named(job.architecture.model).module is None
     records = []
     for cell, own, best in zip(job.cells, trials, chosen, strict=True):
         if best is None:
             records.append(cell | {"status": DIVERGED})
             continue
-        rows = splits[cell["seed"]]
+        rows, found = splits[cell["seed"]], outputs[Learner.of_cell(cell)]
+        architecture = replace(job.architecture, width=best.choices["width"])
+        scaling, scores = rows.split.training.scaling, found.test.double().numpy()
+        predictor = Predictor.of_weights(architecture, best.weights, cell["seed"], scaling, found.temperature)
         norms = {"layer_norms": layer_norms(best.weights) if is_dense else None, **rows.input_norms}
-        scores = _scores(cell, rows, *outputs[id(best)]) | _history(best, own, len(rows.test))
-        records.append(cell | {"status": "ok"} | scores | norms)
+        record = cell | {"status": "ok"} | best.choices | _history(best, own, len(rows.test)) | norms
+        record |= _scores(cell, rows, found, predictor.probabilities(scores))
+        if job.save:
+            record["files"] = saved_files(job.save, record, source, rows, predictor, scores)
+        records.append(record)
     return records
 
 
 def _outputs(
-    job: Job, splits: Mapping[int, LoadedSplit], seeded_trials: Sequence[tuple[Trial, int]]
-) -> list[tuple[Tensor, Tensor]]:
-    """Each trial's outputs on the training and the test rows, (rows, K+1) on the CPU."""
-    if not seeded_trials:
-        return []
-    trials, seeds = zip(*seeded_trials, strict=True)
+    job: Job, splits: Mapping[int, LoadedSplit], chosen: Mapping[Learner, Trial]
+) -> Iterator[tuple[Learner, _Outputs]]:
+    """For trials of one width."""
+    trials, seeds = list(chosen.values()), [learner.seed for learner in chosen]
     spec = replace(stack_spec(job.recipe, len(trials), splits[seeds[0]].test.device), rates=1, compile=False)
-    stack = build_stack(job.architecture, spec, seeds)
+    stack = build_stack(replace(job.architecture, width=trials[0].choices["width"]), spec, seeds)
     stack.load({name: torch.stack([trial.weights[name] for trial in trials]) for name in trials[0].weights})
-    parts = [splits[seed].training for seed in seeds], [splits[seed].test for seed in seeds]
-    return list(zip(*(CellRows(stack, features).outputs()[0].cpu().mT for features in parts), strict=True))
+    training, validation, test = (
+        CellRows(stack, [getattr(splits[seed], part) for seed in seeds]).outputs()[0]
+        for part in Split._fields
+    )
+    labels = [splits[seed].validation_labels(how, job.recipe.select) for *_, how, seed in chosen]
+    found = map(_Outputs, training.cpu().mT, test.cpu().mT, best_temperatures(validation, labels))
+    return zip(chosen, found, strict=True)
 
 
-def _scores(cell: Record, rows: LoadedSplit, on_training: Tensor, on_test: Tensor) -> Record:
+def _scores(cell: Record, rows: LoadedSplit, outputs: _Outputs, probabilities: np.ndarray) -> Record:
     K, concealment, y = cell["K"], Concealment.of_cell(cell), rows.split.test.y
-    predicted, labels = on_test.numpy().argmax(1), rows.training_labels(concealment)
-    certificate, right = certify(predicted, rows.test_labels(concealment)), predicted == y
+    predicted, labels = outputs.test.numpy().argmax(1), rows.training_labels(concealment)
+    certificate = certify(predicted, rows.test_labels(concealment))
     phi = cell["phi"] if cell["phi"] in MARGINS else "square"
-    return {
-        "accuracy": _share(right),
-        "sensitive_recall": _share(right[y == K]),
-        "sensitive_precision": _share(right[predicted == K]),
+    return classification_scores(predicted, probabilities, y) | {
+        "temperature": outputs.temperature,
         "error_estimate": certificate.error,
         "error_lower": certificate.lower,
         "error_upper": certificate.upper,
         "bayes_accuracy": rows.bayes_accuracy,
-        "sensitive_share": _share(rows.split.training.y == K),
+        "sensitive_share": share(rows.split.training.y == K),
         "n_answered": int(np.count_nonzero(labels.answers < K)),
         "n_validation": len(rows.validation),
         "n_test": len(y),
         "risk_phi": phi,
         "train_risk": _finite(
-            float(concealed_risk(on_training, labels.answers, design=labels.design, phi=phi))
+            float(concealed_risk(outputs.training, labels.answers, design=labels.design, phi=phi))
         ),
         # At L = K the estimator is the plain loss on true labels.
-        "test_risk": _finite(float(concealed_risk(on_test, torch.from_numpy(y), L=K, phi=phi))),
+        "test_risk": _finite(float(concealed_risk(outputs.test, torch.from_numpy(y), L=K, phi=phi))),
     }
 
 
@@ -96,14 +122,11 @@ def _history(best: Trial, trials: Sequence[Trial], n_test: int) -> Record:
         "lr": best.rate,
         "epoch": best.epoch,
         "validation_error": best.validation_error,
+        "validation_loss": best.criterion if "validation_loss" in curves else None,
         "last_accuracy": _finite(curves["test_accuracy"][-1]),
         "oracle": _finite(float(np.fmax.reduce(np.concatenate([accuracies(trial) for trial in trials])))),
         "curves": {name: [float(f"{value:.5g}") for value in curve] for name, curve in curves.items()},
     }
-
-
-def _share(flags: np.ndarray) -> float | None:
-    return np.count_nonzero(flags) / len(flags) if len(flags) else None
 
 
 def _finite(value: float) -> float | None:

@@ -149,7 +149,7 @@ def _measure(architecture: Architecture, version: str) -> Footprint | None:
             few, more = (_saved_for_backward(stack, torch.zeros(1, rows, features)) for rows in (2, 4))
             sizes = [(after - before) // 2 for before, after in zip(few, more, strict=False)]
         else:
-            sizes = [(architecture.width or 0) * _FLOAT] * 2
+            sizes = [(architecture.width or 0) * _FLOAT] * (1 + (architecture.layers or 1))
     except Exception:
         return None
     return Footprint(

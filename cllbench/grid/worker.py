@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from cllbench.identity import content_key
 from cllbench.methods.custom import NotBatchableError
 from cllbench.study.store import Record
 from cllbench.training.checkpoint import Checkpoint
-from cllbench.training.selection import Trial
+from cllbench.training.selection import Trial, best_trial
 
 # Is told each amount of `Job.work` as it is done.
 Progress = Callable[[float], None]
@@ -61,7 +62,8 @@ class Worker:
             part = part.in_turn()
         try:
             splits = self._splits(part)
-            return JobResult(score_cells(part, splits, self._trials(job, part, splits, progress)))
+            trials = self._trials(job, part, splits, progress)
+            return JobResult(score_cells(part, self.sources[part.rows[0]], splits, trials))
         except WriteError:
             raise
         except NotBatchableError as error:
@@ -88,23 +90,27 @@ class Worker:
         self, job: Job, part: Job, splits: Mapping[int, LoadedSplit], progress: Progress
     ) -> list[list[Trial]]:
         trials: dict[Learner, list[Trial]] = {learner: [] for learner in part.learners}
-        cell, all_rates = part.cells[0], part.recipe.rates
-        for start in range(0, len(all_rates), part.rates_at_once):
-            rates = all_rates[start : start + part.rates_at_once]
-            epoch_work = len(part.cells) * len(rates) * cell["n"]
+        all_rates, step = part.recipe.rates, part.rates_at_once
+        passes = list(product(enumerate(part.choices), range(0, len(all_rates), step)))
+        for number, ((index, choices), start) in enumerate(passes, 1):
+            rates = all_rates[start : start + step]
+            epoch_work = len(part.cells) * len(rates) * part.cells[0]["n"]
             trained = train_learners(
                 splits,
                 part.learners,
-                part.architecture,
-                replace(part.recipe, rates=rates),
-                cell["select"],
-                checkpoint=self._checkpoint(job, part, start),
+                replace(part.architecture, width=choices["width"]),
+                replace(part.recipe, rates=rates, weight_decay=choices["weight_decay"]),
+                params=choices["params"],
+                checkpoint=self._checkpoint(job, part, start, index),
                 # Nothing is stored until the whole job is done.
-                keep_finished=part.name != job.name or rates[-1] != all_rates[-1],
+                keep_finished=part.name != job.name or number < len(passes),
                 on_epoch=lambda _, work=epoch_work: progress(work),  # type: ignore[misc]
             )
             for own, new in zip(trials.values(), trained, strict=True):
-                own.extend(new)
+                own += [replace(trial, choices=choices) for trial in new]
+                # A long search would otherwise hold every trial's weights.
+                best = best_trial(own)
+                own[:] = [trial if trial is best else replace(trial, weights={}) for trial in own]
         return [trials[Learner.of_cell(cell)] for cell in part.cells]
 
     def _splits(self, job: Job) -> dict[int, LoadedSplit]:
@@ -120,10 +126,11 @@ class Worker:
                 self._loaded[job.rows, seed] = LoadedSplit(split, self.device, source.bayes_accuracy(task))
         return {seed: self._loaded[job.rows, seed] for seed in seeds}
 
-    def _checkpoint(self, job: Job, part: Job, first_rate: int) -> Checkpoint | None:
+    def _checkpoint(self, job: Job, part: Job, first_rate: int, choice: int = 0) -> Checkpoint | None:
         if self.checkpoints is None:
             return None
-        key = content_key(part.name, part.recipe.rates[first_rate : first_rate + part.rates_at_once])
+        rates = part.recipe.rates[first_rate : first_rate + part.rates_at_once]
+        key = content_key(part.name, rates, *[choice] * bool(choice))
         # Another kind of device has other generators.
         name = f"{job.name}-{key[:8]}{'-vmap' * part.recipe.vmap}-{self.device.type}.npz"
         return Checkpoint(self.checkpoints / name, [cell["key"] for cell in job.cells])

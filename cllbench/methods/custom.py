@@ -1,10 +1,9 @@
-"""A user's loss function as an objective: called on many trials at once by vmap, or else on each in turn."""
+"""A method on the public interface as an objective: run on many trials by vmap, or else on each in turn."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import groupby
-from typing import Any, NamedTuple
+from functools import partial
+from itertools import groupby, islice
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,51 +13,32 @@ from cllbench.design import Design
 from cllbench.devices import full_float32, is_out_of_memory, seed_generators
 from cllbench.errors import describe
 from cllbench.labels import ConcealedLabels, unchecked_labels
+from cllbench.methods.interface import UserBatch, UserFunctions, is_trained
 from cllbench.methods.objective import Batch, Context, Member, Objective
+from cllbench.methods.state import ModelCopies, TrialGroup
 
-
-@dataclass(frozen=True)
-class UserBatch:
-    """What a user's functions are given. Its attributes are public: see docs/adding-a-method.md."""
-
-    answers: Tensor
-    shown: Tensor | None
-    indices: Tensor
-    K: int
-    L: float
-    design: Design
-    epoch: int
-    epochs: int
-    state: dict[str, Tensor]
-    _copy_features: Callable[[], Tensor]
-
-    @cached_property
-    def features(self) -> Tensor:
-        """Copied only on demand, as they are by far the largest part."""
-        return self._copy_features()
-
-
-UserLoss = Callable[[Tensor, UserBatch], Tensor]
-Prepare = Callable[[Tensor, ConcealedLabels], Mapping[str, Tensor]]
-Inputs = Callable[[UserBatch], Tensor]
-
-
-class UserFunctions(NamedTuple):
-    loss: UserLoss
-    prepare: Prepare | None
-    inputs: Inputs | None
+# From a slot's first argument and its batch, to a tensor and any values to pass on.
+_Function = Callable[[Tensor, UserBatch], tuple[Tensor, Any]]
 
 
 class NotBatchableError(Exception):
     """vmap could not run a user's function, which may still run on one trial at a time."""
 
 
-class _Group(NamedTuple):
-    """Trials that one call can serve: they have one design, and states of one shape."""
-
-    design: Design
-    size: int
-    state: dict[str, Tensor]
+def prepared_state(
+    functions: UserFunctions, features: Tensor, labels: ConcealedLabels, seed: int, *more: UserBatch
+) -> Mapping[str, Tensor]:
+    if functions.prepare is None:
+        return {}
+    answers, shown = (
+        None if a is None else torch.tensor(a, device=features.device) for a in (labels.answers, labels.shown)
+    )
+    seed_generators(features.device, seed, "prepare")
+    with torch.enable_grad():
+        state = functions.prepare(features.clone(), unchecked_labels(answers, shown, labels.design), *more)
+    if not isinstance(state, Mapping) or not all(isinstance(t, Tensor) for t in state.values()):
+        raise TypeError("prepare must return a dictionary of tensors")
+    return {name: t.detach().to(features.device).requires_grad_(is_trained(t)) for name, t in state.items()}
 
 
 class Custom(Objective):
@@ -66,69 +46,122 @@ class Custom(Objective):
 
     def __init__(self, members: Sequence[Member[UserFunctions]], context: Context) -> None:
         super().__init__(members, context)
-        self._context, self._functions = context, members[0].loss.options
+        self._members, self._context, self._functions = members, context, members[0].loss.options
         self._answers = context.on_device([member.labels.answers for member in members])
-        has_shown, rates = members[0].labels.shown is not None, context.stack.spec.rates
-        self._shown = (
-            context.on_device([m.labels.shown for m in members]).flatten(0, 1) if has_shown else None
-        )
-        states = [self._prepared(member) for member in members]
+        has_shown = members[0].labels.shown is not None
+        self._shown = context.on_device([m.labels.shown for m in members]) if has_shown else None
+        self._models = ModelCopies(context, self._functions, members[0].params)
+        self._groups = self._grouped()
+        self.state |= {f"average of {name}": tensor for name, tensor in self._models.average.items()}
+        if self._functions.evaluate_average:
+            self.evaluated = self._models.average
 
-        def kind(cell: int) -> tuple[Design, dict[str, Any]]:
-            return members[cell].labels.design, {name: (t.shape, t.dtype) for name, t in states[cell].items()}
-
-        # The calls take the trials group by group, with repeats to fill each group up.
-        self._groups, slots = list[_Group](), list[int]()
-        for (design, shapes), run in groupby(range(len(members)), kind):
-            cells = list(run)
-            trials = [rate * len(members) + cell for rate in range(rates) for cell in cells]
-            trials += trials[:1] * (-len(trials) % self._multiple())
-            state = {name: torch.stack([states[t % len(members)][name] for t in trials]) for name in shapes}
-            self.state |= {name + f" {cells[0]}" * bool(cells[0]): tensor for name, tensor in state.items()}
-            self._groups.append(_Group(design, len(trials), state))
-            slots += trials
-        self._trial_of_slot = context.on_device(slots)
+        slots = [trial for group in self._groups for trial in group.slots]
+        firsts = np.unique(slots, return_index=True)[1]
+        self._trial_of_slot, self._slot_of_trial = context.on_device(slots), context.on_device(firsts)
         self._cell_of_slot = self._trial_of_slot % len(members)
-        self._slot_of_trial = context.on_device(np.unique(slots, return_index=True)[1])
         self._starts = self._cell_of_slot[:, None] * len(context.rows)
+        # A repeat must add nothing to its trial's gradient.
+        self._counted = context.on_device(np.isin(np.arange(len(slots)), firsts), torch.float32)
+        # Within a step: what `inputs` passed on, by group; its rows, if they have a gradient; and the
+        # gradients in the weights and in the state.
+        self._passed: list[Any] = [None] * len(self._groups)
+        self._differentiable_inputs: Tensor | None = None
+        self._gradients: list[Tensor | None] = []
+
+    def begin_epoch(self, epoch: int, stage: int = 0) -> None:
+        if epoch == 0:
+            for name, average in self._models.average.items():
+                average.copy_(self._context.stack.weights[name])
+        if (hook := self._functions.on_epoch) is None:
+            return
+        device = self._answers.device
+        with torch.random.fork_rng([device] * (device.type == "cuda")), full_float32():
+            for group in self._groups:
+                for slot, trial in enumerate(group.slots[: group.count]):
+                    seed_generators(
+                        device, self._members[trial % len(self._members)].seed, f"{stage} {epoch}"
+                    )
+                    state = {name: tensor[slot].data for name, tensor in group.state.items()}
+                    hook(given := self._all_rows(trial, state, epoch, stage))
+                    group.store(_replaced(given, state), slot)
+                    self._log(given._logged, epoch, trial)
+                group.fill_repeats()
 
     def inputs(self, batch: Batch) -> Tensor:
         if (inputs := self._functions.inputs) is None:
             return batch.inputs
-        features = self._for_each_slot(batch, lambda _, own: inputs(own), self._cell_of_slot)
+
+        def rows_and_more(_: Tensor, own: UserBatch) -> tuple[Tensor, Any]:
+            result = inputs(own)
+            rows, *more = result if isinstance(result, tuple) else (result,)
+            if not isinstance(rows, Tensor) or len(more) > 1:
+                raise TypeError("inputs must return the features, or a pair of them and what to pass on")
+            return rows, tuple(more)
+
+        self._passed = [None] * len(self._groups)
+        with torch.enable_grad():
+            features, self._passed = self._for_each_slot(batch, rows_and_more, self._cell_of_slot)
+        self._differentiable_inputs = features if features.requires_grad else None
         chosen = self._context.stack.as_inputs(features.index_select(0, self._slot_of_trial))
         return self.scratch.get("inputs", chosen.shape).copy_(chosen)
 
     def step(self, outputs: Tensor, batch: Batch, gradient: Tensor, totals: Tensor) -> None:
-        def value(scores: Tensor, own: UserBatch) -> Tensor:
+        def value(first: Tensor, own: UserBatch) -> tuple[Tensor, Any]:
+            # The stack's own pass gives no gradient in its inputs.
+            scores = first if features is None else own.model(first)
             loss = self._functions.loss(scores if self._context.recipe.vmap else scores.clone(), own)
             if not isinstance(loss, Tensor) or loss.numel() != 1:
                 got = f"shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
                 raise TypeError(f"the loss must return a scalar tensor, got {got}")
-            return loss.reshape(()) if loss.ndim else loss
+            return loss.reshape(()) if loss.ndim else loss, ()
 
+        features = self._differentiable_inputs
         leaf = outputs.flatten(0, 1).mT.index_select(0, self._trial_of_slot).requires_grad_()
         with torch.enable_grad():
-            values = self._for_each_slot(batch, value, leaf)
-        (computed,) = self._guarded(torch.autograd.grad, values, leaf, torch.ones_like(values))
-        torch.index_select(computed.mT, 0, self._slot_of_trial, out=gradient.flatten(0, 1))
+            values, _ = self._for_each_slot(batch, value, leaf if features is None else features)
+        leaves = [leaf, *self._models.leaves.values(), *(t for g in self._groups for t in g.leaves.values())]
+        differentiate = partial(torch.autograd.grad, allow_unused=True)
+        computed, *self._gradients = self._guarded(differentiate, values, leaves, self._counted)
+        if computed is None:
+            gradient.zero_()
+        else:
+            torch.index_select(computed.mT, 0, self._slot_of_trial, out=gradient.flatten(0, 1))
         totals[0] = values.detach().index_select(0, self._slot_of_trial).view(totals.shape[1:])
 
-    def _prepared(self, member: Member[UserFunctions]) -> Mapping[str, Tensor]:
-        if self._functions.prepare is None:
-            return {}
-        device, labels = member.features.device, member.labels
-        answers, shown = (
-            None if a is None else torch.tensor(a, device=device) for a in (labels.answers, labels.shown)
-        )
-        seed_generators(device, member.seed, "prepare")
-        with torch.enable_grad():
-            prepared = self._functions.prepare(
-                member.features.clone(), unchecked_labels(answers, shown, labels.design)
+    def before_update(self) -> None:
+        gradients = iter(self._gradients)
+        self._models.add_gradients(list(islice(gradients, len(self._models.leaves))))
+        for group in self._groups:
+            group.before_update(list(islice(gradients, len(group.leaves))))
+
+    def after_update(self, steps: int) -> None:
+        self._models.update_average(steps)
+        for group in self._groups:
+            group.after_update()
+
+    def _grouped(self) -> list[TrialGroup]:
+        members, rates, states = self._members, self._context.stack.spec.rates, []
+        for cell, member in enumerate(members):
+            more = [self._all_rows(cell, {}, 0, 0)] if self._functions.prepare_takes_batch else []
+            states.append(prepared_state(self._functions, member.features, member.labels, member.seed, *more))
+
+        def kind(cell: int) -> tuple[Design, dict[str, Any]]:
+            shapes = {name: (t.shape, t.dtype, t.requires_grad) for name, t in states[cell].items()}
+            return members[cell].labels.design, shapes
+
+        groups = []
+        for (design, _), run in groupby(range(len(members)), kind):
+            cells = list(run)
+            trials = [rate * len(members) + cell for rate in range(rates) for cell in cells]
+            groups.append(
+                group := TrialGroup(design, trials, [states[c] for c in cells], rates, self._multiple())
             )
-        if not isinstance(prepared, Mapping) or not all(isinstance(t, Tensor) for t in prepared.values()):
-            raise TypeError("prepare must return a dictionary of tensors")
-        return {name: tensor.detach().to(device) for name, tensor in prepared.items()}
+            suffix = f" {cells[0]}" * bool(cells[0])
+            self.state |= {name + suffix: tensor for name, tensor in group.state.items()}
+            self.trained |= {name + suffix: tensor for name, tensor in group.trained.items()}
+            self.trained_gradients |= {name + suffix: tensor for name, tensor in group.gradients.items()}
+        return groups
 
     def _multiple(self) -> int:
         """A CPU rounds a tensor's last, partial block differently. With this many trials, there is none."""
@@ -136,58 +169,103 @@ class Custom(Objective):
             return 1
         return 32 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 16
 
+    def _all_rows(self, trial: int, state: dict[str, Tensor], epoch: int, stage: int) -> UserBatch:
+        cell = trial % len(self._members)
+        member, answers = self._members[cell], self._answers[cell].clone()
+        return UserBatch(
+            answers=answers,
+            shown=None if self._shown is None else self._shown[cell].clone(),
+            indices=torch.arange(len(answers), device=answers.device),
+            design=member.labels.design,
+            epoch=epoch,
+            epochs=self._context.recipe.epochs,
+            stage=stage,
+            params=dict(member.params),
+            state=dict(state),
+            passed=None,
+            _copy_features=member.features.clone,
+            _apply=partial(self._models.apply, answers.new_full((), trial), stage, False),
+        )
+
     @full_float32()  # a user's code may switch TF32 on
-    def _for_each_slot(
-        self, batch: Batch, function: Callable[[Tensor, UserBatch], Tensor], first: Tensor
-    ) -> Tensor:
-        """`function` of each slot's entry of `first` and of its batch, stacked."""
+    def _for_each_slot(self, batch: Batch, function: _Function, first: Tensor) -> tuple[Tensor, list[Any]]:
+        """`function` of each slot's entry of `first` and of its batch, stacked; and what it passes on."""
         indices = batch.indices.index_select(0, self._cell_of_slot)
         lines = indices + self._starts
-        tensors = [first, self._cell_of_slot, indices, self._answers.take(lines)]
+        tensors = [first, self._trial_of_slot, indices, self._answers.take(lines)]
         if self._shown is not None:
-            tensors.append(self._shown.index_select(0, lines.flatten()).unflatten(0, lines.shape))
-        d, sizes = self._context.rows.features.shape[2], [group.size for group in self._groups]
-
-        def call(
-            design: Design, state: dict[str, Tensor], own: Sequence[Tensor]
-        ) -> tuple[Tensor, dict[str, Tensor]]:
-            first, cell, indices, answers, *shown = own
-            given = UserBatch(
-                *(answers, shown[0] if shown else None, indices, design.K, design.L, design),
-                *(batch.epoch, self._context.recipe.epochs, dict(state)),
-                lambda: batch.inputs[..., :d].index_select(0, cell[None] % len(batch.inputs))[0],
+            tensors.append(
+                self._shown.flatten(0, 1).index_select(0, lines.flatten()).unflatten(0, lines.shape)
             )
-            result = function(first, given)
-            if given.state.keys() != state.keys():
-                raise KeyError("batch.state may hold only the names that prepare returned")
-            return result, {name: tensor for name, tensor in given.state.items() if tensor is not state[name]}
+        d, sizes = self._context.rows.features.shape[2], [len(group.slots) for group in self._groups]
 
-        results = []
+        def call(design: Design, state: dict[str, Tensor], own: Sequence[Tensor], passed: Any) -> tuple:
+            first, trial, indices, answers, *shown = own
+            given = UserBatch(
+                *(answers, shown[0] if shown else None, indices, design),
+                *(batch.epoch, self._context.recipe.epochs, batch.stage, dict(self._members[0].params)),
+                *(dict(state), passed[0] if passed else None),
+                lambda: batch.inputs[..., :d].index_select(0, trial[None] % len(batch.inputs))[0],
+                partial(self._models.apply, trial, batch.stage, True),
+            )
+            return *function(first, given), _replaced(given, state), given._logged
+
+        run, results = self._at_once if self._context.recipe.vmap else self._in_turn, []
         by_group = zip(*(t.split(sizes) if len(sizes) > 1 else [t] for t in tensors), strict=True)
-        for (design, _, state), own in zip(self._groups, by_group, strict=True):
-            if self._context.recipe.vmap:
-                batched = torch.func.vmap(call, (None, 0, 0), randomness="error")
-                result, replaced = self._guarded(
-                    batched, design, {name: t.data for name, t in state.items()}, own
-                )
-                _store(state, replaced, slice(None))
-            else:
-                result = self._in_turn(partial(call, design), state, own)
-            results.append(result)
-        return torch.cat(results) if len(results) > 1 else results[0]
+        for group, own, passed in zip(self._groups, by_group, self._passed, strict=True):
+            # Copies of the parameters, which unlike leaves may be changed in place.
+            live = {name: leaf.clone() for name, leaf in group.leaves.items()}
+            results.append(run(partial(call, group.design), group, live, own, passed, batch.epoch))
+        values, passed_on = zip(*results, strict=True)
+        return torch.cat(values) if len(values) > 1 else values[0], list(passed_on)
+
+    def _at_once(
+        self,
+        call: Callable,
+        group: TrialGroup,
+        live: dict,
+        tensors: Sequence[Tensor],
+        passed: Any,
+        epoch: int,
+    ) -> tuple[Tensor, Any]:
+        state = {name: tensor.data for name, tensor in group.state.items()} | live
+        batched = torch.func.vmap(call, randomness="error")
+        result, passed, replaced, logged = self._guarded(batched, state, tensors, passed or ())
+        group.store(live | replaced, slice(None))
+        if logged:
+            self._log(
+                {name: t[: group.count] for name, t in logged.items()}, epoch, tensors[1][: group.count]
+            )
+        return result, passed
 
     def _in_turn(
-        self, call: Callable[..., Any], state: dict[str, Tensor], tensors: Sequence[Tensor]
-    ) -> Tensor:
-        device, count, results = self._answers.device, len(tensors[0]), []
-        for slot in range(count):
+        self,
+        call: Callable,
+        group: TrialGroup,
+        live: dict,
+        tensors: Sequence[Tensor],
+        passed: Any,
+        epoch: int,
+    ) -> tuple[Tensor, Any]:
+        device, results = self._answers.device, []
+        for slot, trial in enumerate(group.slots):
+            parameters = {name: tensor[slot].clone() for name, tensor in live.items()}
+            state = {name: tensor[slot].data for name, tensor in group.state.items()} | parameters
             # Every trial draws the same random numbers: only the last moves the generators on.
-            with torch.random.fork_rng([device] * (device.type == "cuda"), enabled=slot < count - 1):
+            with torch.random.fork_rng([device] * (device.type == "cuda"), enabled=slot < group.count - 1):
                 own = [tensors[0][slot], *(tensor[slot].clone() for tensor in tensors[1:])]
-                result, replaced = call({name: tensor[slot].data for name, tensor in state.items()}, own)
-            _store(state, replaced, slot)
+                *result, replaced, logged = call(state, own, passed and passed[slot])
+            group.store(parameters | replaced, slot)
+            self._log(logged, epoch, trial)
             results.append(result)
-        return torch.stack(results)
+        values, passed = zip(*results, strict=True)
+        return torch.stack(values), passed
+
+    def _log(self, logged: Mapping[str, Tensor], epoch: int, trials: Tensor | int) -> None:
+        for name, values in logged.items():
+            sums, counts = self._context.log(name)[:, epoch]
+            sums[trials] += values
+            counts[trials] += 1
 
     def _guarded(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
@@ -201,6 +279,8 @@ class Custom(Objective):
             ) from None
 
 
-def _store(state: dict[str, Tensor], replaced: dict[str, Tensor], slots: int | slice) -> None:
-    for name, tensor in replaced.items():
-        state[name][slots].data.copy_(tensor.detach())
+def _replaced(given: UserBatch, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """What a function put in place of the state's tensors."""
+    if given.state.keys() != state.keys():
+        raise KeyError("batch.state may hold only the names that prepare returned")
+    return {name: tensor for name, tensor in given.state.items() if tensor is not state[name]}

@@ -1,11 +1,13 @@
 """The method `cllbench`: `likelihood`, then one diffusion of its predictions, then a weighted likelihood."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
+from cllbench.errors import InputError
 from cllbench.methods.graph import Graph
 from cllbench.methods.neighbours import (
     BLOCK_ROWS,
@@ -26,7 +28,7 @@ _DISTANCES_ON_A_CPU, _DISTANCES_ELSEWHERE = 1 << 21, 1 << 25
 
 @dataclass(frozen=True)
 class DiffusionOptions:
-    """One set of defaults for all data. Only the ablation changes them."""
+    """One set of defaults for all data, which `--param` can change."""
 
     # The share of the epochs that are plain `likelihood`.
     warm_up: float = 0.2
@@ -34,9 +36,17 @@ class DiffusionOptions:
     metric_rounds: int = 2
     # The weight of the model's outputs in the distance between rows, beside 1 for the features.
     output_weight: float = 1.0
+    # With none, the weights stay the likelihoods.
     steps: int = 60
     # The length of the input noise, in differences between neighbours, were no label shown.
     noise: float = 0.5
+
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            value, least = getattr(self, option.name), int(option.name == "neighbours")
+            if value < least or (option.type is int and not isinstance(value, int)):
+                kind = "a whole number" if option.type is int else "a number"
+                raise InputError(f"{option.name} must be {kind} of {least} or more, got {value}")
 
 
 class Diffusion(MeanLikelihood):
@@ -46,8 +56,9 @@ class Diffusion(MeanLikelihood):
     options.
     """
 
-    def __init__(self, members: Sequence[Member[DiffusionOptions]], context: Context) -> None:
-        rates, self.rows, self.options = context.stack.spec.rates, context.rows, members[0].loss.options
+    def __init__(self, members: Sequence[Member[None]], context: Context) -> None:
+        rates, self.rows = context.stack.spec.rates, context.rows
+        self.options = DiffusionOptions(**cast(dict[str, Any], members[0].params))
         self.likelihoods = torch.stack([the_candidates(member.labels, context) for member in members])
         weights, n = self.likelihoods.repeat(rates, 1, 1, 1), len(self.rows)
         super().__init__(members, context, weights)
@@ -65,7 +76,7 @@ class Diffusion(MeanLikelihood):
             "partners": self.starts.new_zeros(rates, len(members), n),
         }
 
-    def begin_epoch(self, epoch: int) -> None:
+    def begin_epoch(self, epoch: int, stage: int = 0) -> None:
         if epoch == self.diffusing_epoch:
             self._reweigh()
             self.state["noise"].copy_(self.noise)
@@ -96,6 +107,9 @@ class Diffusion(MeanLikelihood):
             return nearest(torch.cat([points[tables], options.output_weight * scores], dim=2), self.k)
 
         neighbours, distances = _in_groups(neighbours_of, trials.mT, self.table_of_cell.repeat(rates))
+        self.state["neighbours"].copy_(neighbours.movedim(2, 0).unflatten(1, (rates, -1)))
+        if not options.steps:
+            return
         softmax_into(trials, trials)
         likelihoods = self.likelihoods.repeat(rates, 1, 1).flatten(0, 1)
         beliefs = diffuse(
@@ -104,7 +118,6 @@ class Diffusion(MeanLikelihood):
             likelihoods,
             options.steps,
         )
-        self.state["neighbours"].copy_(neighbours.movedim(2, 0).unflatten(1, (rates, -1)))
         self.state["weights"].copy_(beliefs.view_as(self.state["weights"]))
 
 

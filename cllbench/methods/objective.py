@@ -4,16 +4,18 @@ A stack's outputs have shape (rates, cells, K+1, rows). One objective serves a r
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from cllbench import limits
 from cllbench.buffers import Buffers
 from cllbench.labels import ConcealedLabels, unchecked_labels
 from cllbench.models.stack import CellRows, Stack
+from cllbench.params import ParamGrid, Params, combinations
 from cllbench.recipe import Recipe
 
 Options = TypeVar("Options")
@@ -26,6 +28,16 @@ class Context:
     stack: Stack
     rows: CellRows  # the training rows of all the stack's cells
     recipe: Recipe
+    # The weights and buffers that the stage before this one selected, laid out as the stack's.
+    previous: dict[str, Tensor] = field(default_factory=dict)
+    # The method's own curves, each (2, epochs, trials): the sum of what it logged, and how often.
+    logs: dict[str, Tensor] = field(default_factory=dict)
+
+    def log(self, name: str) -> Tensor:
+        if name not in self.logs:
+            limits.require_at_most("logged curves", len(self.logs) + 1, limits.CURVES)
+            self.logs[name] = self.rows.tables.new_zeros(2, self.recipe.epochs, self.stack.trials)
+        return self.logs[name]
 
     def on_device(self, values: Any, dtype: torch.dtype | None = None) -> Tensor:
         return torch.as_tensor(np.asarray(values)).to(self.stack.spec.device, dtype)
@@ -37,6 +49,7 @@ class Batch(NamedTuple):
     # (1 or cells, rows, columns), for the whole stack; augmented if the recipe says so.
     inputs: Tensor
     epoch: int = 0
+    stage: int = 0
 
 
 class Objective:
@@ -50,8 +63,13 @@ class Objective:
         # All that changes in training. Checkpoints hold these tensors, so update them in place.
         self.state: dict[str, Tensor] = {}
         self.scratch = Buffers(context.stack.spec.device)
+        # The rest is for an `exclusive` method. Tensors (rates, any, padded size) that the optimiser trains
+        # beside the model, and their gradients; and weights to evaluate in place of the model's own.
+        self.trained: dict[str, Tensor] = {}
+        self.trained_gradients: dict[str, Tensor] = {}
+        self.evaluated: dict[str, Tensor] = {}
 
-    def begin_epoch(self, epoch: int) -> None:
+    def begin_epoch(self, epoch: int, stage: int = 0) -> None:
         """Called before an epoch's first step, and not again on resuming: keep its effects in `state`."""
 
     def inputs(self, batch: Batch) -> Tensor:
@@ -61,6 +79,12 @@ class Objective:
     def step(self, outputs: Tensor, batch: Batch, gradient: Tensor, totals: Tensor) -> None:
         """Fill `gradient`, which the step descends, and `totals` (2, rates, cells): the value, and any N."""
         raise NotImplementedError
+
+    def before_update(self) -> None:
+        """An `exclusive` method may add to the stack's gradients here."""
+
+    def after_update(self, steps: int) -> None:
+        """An `exclusive` method is told how many steps this stage has taken."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +103,8 @@ class Member(Generic[Options]):
     features: Tensor  # (n, d), scaled, on the device; the same tensor for all members of one seed
     labels: ConcealedLabels
     seed: int
+    params: Params = field(default_factory=dict)
+    stages: int = 1
 
 
 @dataclass(frozen=True)
@@ -91,15 +117,27 @@ class Method:
     needs: Literal["answers", "shown", "true labels"] = "answers"
     # Whether it shares a stack with no other method, as it must if it chooses the model's inputs.
     exclusive: bool = False
-    # Whether each step runs a user's Python, which only vmap can batch and no CUDA graph can replay.
+    # Whether it is written on the public interface, which only vmap can batch and no CUDA graph can replay.
     is_plug_in: bool = False
     # Part of each result's key: change it with anything that changes a result.
     version: str = "1"
+    # The values to search, by name, and how often a model is trained afresh. Both need `exclusive`.
+    params: ParamGrid = field(default_factory=dict)
+    stages: int = 1
+    runs_by_default: bool = True
 
     def member(
-        self, features: Tensor, labels: ConcealedLabels, phi: str | None = None, seed: int = 0
+        self,
+        features: Tensor,
+        labels: ConcealedLabels,
+        phi: str | None = None,
+        seed: int = 0,
+        params: Params | None = None,
     ) -> Member:
         visible = unchecked_labels(
             labels.answers, labels.shown if self.needs == "shown" else None, labels.design
         )
-        return Member(self.losses[phi or next(iter(self.losses))], features, visible, seed)
+        chosen = params or combinations(self.params)[0]
+        return Member(
+            self.losses[phi or next(iter(self.losses))], features, visible, seed, chosen, self.stages
+        )

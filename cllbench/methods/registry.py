@@ -1,8 +1,11 @@
 """Every method, by name."""
 
+from dataclasses import asdict
+
 from cllbench.errors import unknown
 from cllbench.losses.weights import ABS, ANSWERED_ROWS, EVERY_ROW, GROUP_MEANS, RELU, UNBIASED, Correction
 from cllbench.methods.area import Area
+from cllbench.methods.baselines import BASELINES
 from cllbench.methods.diffusion import Diffusion, DiffusionOptions
 from cllbench.methods.objective import Loss, Method
 from cllbench.methods.one_vs_rest import one_vs_rest
@@ -16,6 +19,7 @@ from cllbench.methods.softmax import (
     the_candidates,
     the_transition,
 )
+from cllbench.params import checked_grid
 
 _PAPER = "Li et al. 2024"
 _NRPR_PENALTY = 1.2
@@ -72,10 +76,11 @@ _BUILT_IN = [
         "cllbench",
         "diffuses labels over a learned neighbour graph, within each row's candidates",
         "this project",
-        {CROSS_ENTROPY: Loss(Diffusion, DiffusionOptions())},
+        {CROSS_ENTROPY: Loss(Diffusion, None)},
         needs="shown",
         exclusive=True,
         version="2",
+        params=checked_grid(asdict(DiffusionOptions())),
     ),
     Method(
         "supervised",
@@ -86,7 +91,7 @@ _BUILT_IN = [
     ),
 ]
 
-METHODS: dict[str, Method] = {method.name: method for method in _BUILT_IN}
+METHODS: dict[str, Method] = {method.name: method for method in (*_BUILT_IN, *BASELINES)}
 
 
 def method_named(name: str) -> Method:

@@ -1,7 +1,8 @@
 """`linear` and `mlp` as stacks: batched matrix products into fixed buffers, differentiated by hand."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,7 +17,9 @@ _LARGE_LAYER = 1 << 15
 Call = Callable[[], object]
 
 
-def initial_weights(features: int, width: int | None, outputs: int) -> dict[str, Tensor]:
+def initial_weights(
+    features: int, outputs: int, width: int | None = None, layers: int = 1
+) -> dict[str, Tensor]:
     """The law of nn.Linear's. The first layer's bias is its last column, which meets a constant input."""
 
     def uniform(fan_in: int, *shape: int) -> Tensor:
@@ -24,19 +27,32 @@ def initial_weights(features: int, width: int | None, outputs: int) -> dict[str,
 
     if width is None:
         return {"first": uniform(features, outputs, features + 1)}
-    return {
+    weights = {
         "first": uniform(features, width, features + 1),
         "last": uniform(width, outputs, width),
         "bias": uniform(width, outputs, 1),
     }
+    for index in range(1, layers):
+        weights |= {f"middle{index}": uniform(width, width, width), f"bias{index}": uniform(width, width, 1)}
+    return weights
+
+
+def _later_layers(names: Collection[str]) -> list[tuple[str, str]]:
+    """The names of the weight and the bias of each layer after the first, in order."""
+    middle = [(f"middle{index}", f"bias{index}") for index in range(1, len(names) // 2)]
+    return middle + [("last", "bias")] * ("last" in names)
+
+
+def affine_layers(weights: Mapping[str, Tensor]) -> list[tuple[Tensor, Tensor]]:
+    """One model's (outputs, inputs) weight and (outputs,) bias, layer by layer."""
+    later = [(weights[weight], weights[bias][:, 0]) for weight, bias in _later_layers(weights)]
+    return [(weights["first"][:, :-1], weights["first"][:, -1]), *later]
 
 
 def layer_norms(weights: Mapping[str, Tensor]) -> list[float]:
-    """The hidden layer's Frobenius norm and the last's largest row norm, each with its bias as a column."""
-    if "last" not in weights:
-        return [float(weights["first"].norm(dim=1).max())]
-    last = torch.cat([weights["last"], weights["bias"]], dim=1)
-    return [float(weights["first"].norm()), float(last.norm(dim=1).max())]
+    """Each hidden layer's Frobenius norm and the last's largest row norm, each with its bias as a column."""
+    *hidden, last = (torch.column_stack(layer) for layer in affine_layers(weights))
+    return [*(float(layer.norm()) for layer in hidden), float(last.norm(dim=1).max())]
 
 
 class DenseStack(Stack):
@@ -62,6 +78,13 @@ class DenseStack(Stack):
     def bind(self, inputs: Tensor, *, training: bool) -> Pass:
         return _DensePass(self, inputs, training)
 
+    def apply(self, tensors: Mapping[str, Tensor], features: Tensor, *, training: bool, hidden: bool) -> Any:
+        *earlier, (last, last_bias) = affine_layers(tensors)
+        for weight, bias in earlier:
+            features = (features @ weight.T + bias).relu()
+        outputs = features @ last.T + last_bias
+        return (outputs, features) if hidden else outputs
+
 
 class _DensePass(Pass):
     """Its views are all made here, once, so that a pass is a short list of calls."""
@@ -76,29 +99,29 @@ class _DensePass(Pass):
         calls, inputs = self._forward, self._lowered(self._forward, "inputs", inputs)
         if spec.dtype != torch.float32:
             calls += [partial(weights[name][..., : w.shape[-1]].copy_, w) for name, w in stack.layers.items()]
-        if "last" in weights:
-            hidden = stack.scratch.get("hidden", (*weights["first"].shape[:2], rows), spec.dtype)
-            calls += [*self._first_layer(weights["first"], inputs.mT, hidden), hidden.relu_]
-            calls += [
-                *self._product(weights["last"], hidden, outputs),
-                partial(outputs.add_, stack.layers["bias"]),
-            ]
-        else:
-            calls += self._first_layer(weights["first"], inputs.mT, outputs)
+        later, hidden_shape = _later_layers(weights), (*weights["first"].shape[:2], rows)
+        hidden = [stack.scratch.get(f"hidden{i}", hidden_shape, spec.dtype) for i in range(len(later))]
+        results = [*hidden, outputs]
+        calls += self._first_layer(weights["first"], inputs.mT, results[0])
+        for (weight, bias), before, after in zip(later, hidden, results[1:], strict=True):
+            calls += [before.relu_, *self._product(weights[weight], before, after)]
+            calls += [partial(after.add_, stack.layers[bias])]
         if not training:
             return
 
         calls, into, gradient = self._backward, stack.layer_gradients, stack.scratch.get("gradient", shape)
         self.gradient = gradient.view_as(self.outputs)
-        upstream = self._lowered(calls, "gradient", gradient)
-        if "last" in weights:
-            calls += [partial(torch.sum, gradient, -1, keepdim=True, out=into["bias"])]
-            calls += self._product(upstream, hidden.mT, into["last"])
-            in_hidden = stack.scratch.get("hidden gradient", hidden.shape, spec.dtype)
-            calls += self._product(weights["last"].mT, upstream, in_hidden)
-            relu_gradient = torch.ops.aten.threshold_backward.grad_input
-            calls += [partial(relu_gradient, in_hidden, hidden, 0, grad_input=in_hidden)]
-            upstream = in_hidden
+        upstream, relu_gradient = (
+            self._lowered(calls, "gradient", gradient),
+            torch.ops.aten.threshold_backward,
+        )
+        for index, (weight, bias) in reversed(list(enumerate(later))):
+            calls += [partial(torch.sum, gradient, -1, keepdim=True, dtype=torch.float32, out=into[bias])]
+            calls += self._product(upstream, hidden[index].mT, into[weight])
+            gradient = stack.scratch.get(f"hidden gradient{index % 2}", hidden_shape, spec.dtype)
+            calls += self._product(weights[weight].mT, upstream, gradient)
+            calls += [partial(relu_gradient.grad_input, gradient, hidden[index], 0, grad_input=gradient)]
+            upstream = gradient
         calls += self._first_layer(upstream, inputs, into["first"])
 
     def forward(self) -> None:

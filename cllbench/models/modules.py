@@ -1,5 +1,9 @@
 """Any nn.Module as a stack of one seed, through torch.func and autograd."""
 
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -21,15 +25,33 @@ class ModuleStack(Stack):
         )
         super().__init__(trained, fixed, spec)
         self.module, self._input_shape, self.output_count = module, input_shape, outputs
-        if self.trials > 1 and spec.dtype != torch.float32:
-            # Under vmap, batch norm gets float32 statistics with no weight, and CUDA then refuses bfloat16.
-            for layer in module.modules():
-                if isinstance(layer, _BATCH_NORMS):
+        for layer in module.modules():
+            if isinstance(layer, _BATCH_NORMS):
+                layer.register_forward_pre_hook(_running_statistics_for_a_lone_value)
+                # Under vmap it gets float32 statistics with no weight, and CUDA then refuses bfloat16.
+                if self.trials > 1 and spec.dtype != torch.float32:
                     layer.register_forward_pre_hook(lambda layer, inputs: inputs[0].float())
         self.call = torch.compile(self._call, dynamic=False) if spec.compile else self._call
 
     def bind(self, inputs: Tensor, *, training: bool) -> Pass:
         return _ModulePass(self, inputs, training)
+
+    def apply(self, tensors: Mapping[str, Tensor], features: Tensor, *, training: bool, hidden: bool) -> Any:
+        self.module.train(training)
+        seen: list[Tensor] = []
+        with ExitStack() as hooks:
+            for layer in self.module.modules() if hidden else ():
+                if isinstance(layer, nn.Linear):
+                    hooks.enter_context(
+                        layer.register_forward_pre_hook(lambda _, given: seen.append(given[0]))
+                    )
+            rows = features.reshape(-1, *self._input_shape)
+            outputs = torch.func.functional_call(self.module, dict(tensors), rows)
+        if hidden and not seen:
+            raise TypeError(
+                "the last hidden layer is the input of the last nn.Linear, and the model has none"
+            )
+        return (outputs, seen[-1]) if hidden else outputs
 
     def _call(self, tensors: dict[str, Tensor], inputs: Tensor) -> Tensor:
         """(trials, rows, K+1)."""
@@ -47,6 +69,12 @@ class ModuleStack(Stack):
             if len(inputs) == 1:
                 return torch.func.vmap(one_trial, (0, None), randomness="same")(tensors, inputs[0])
             return torch.func.vmap(one_trial, randomness="same")(tensors, inputs)
+
+
+def _running_statistics_for_a_lone_value(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    """One value a channel has no variance. The next pass puts the layer back in training."""
+    if inputs[0].numel() == inputs[0].shape[1]:
+        layer.training = False
 
 
 class _ModulePass(Pass):

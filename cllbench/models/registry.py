@@ -1,7 +1,7 @@
 """Every model, by name, and the way from an architecture to a stack of it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,6 +9,7 @@ from torch import nn
 
 from cllbench.errors import unknown
 from cllbench.identity import derived_seed
+from cllbench.messages import warn
 from cllbench.models import convolutional
 from cllbench.models.dense import DenseStack, initial_weights
 from cllbench.models.modules import ModuleStack
@@ -22,6 +23,7 @@ class Architecture:
     outputs: int
     width: int | None = None
     depth: int | None = None
+    layers: int | None = 1
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Model:
     summary: str
     # From the input shape, the number of outputs and `options`; None for the dense models.
     module: Callable[..., nn.Module] | None = None
-    # Which of `width` and `depth` it takes.
+    # Which of `width`, `depth` and `layers` it takes.
     options: tuple[str, ...] = ()
     # The least height and width that it needs, if it needs images.
     smallest_image: int | None = None
@@ -41,7 +43,7 @@ class Model:
 
 MODELS: dict[str, Model] = {
     "linear": Model("one linear layer"),
-    "mlp": Model("one hidden ReLU layer of --width units", options=("width",)),
+    "mlp": Model("--layers hidden ReLU layers of --width units", options=("width", "layers")),
     "cnn": Model("two convolutions and a hidden layer, for images", convolutional.cnn, ("width",), 4),
     "resnet": Model(
         "a CIFAR-style residual network of --depth 6k+2", convolutional.resnet, ("depth",), 8, True
@@ -55,6 +57,13 @@ def model_named(name: str) -> Model:
     return MODELS[name]
 
 
+def warn_of_idle_options(models: Sequence[str], given: Collection[str]) -> None:
+    for option in ("width", "depth", "layers"):
+        if option in given and not any(option in model_named(name).options for name in models):
+            takers = " and ".join(name for name, model in MODELS.items() if option in model.options)
+            warn(f"--{option} has no effect on {', '.join(dict.fromkeys(models))}: it is for {takers}")
+
+
 def build_stack(architecture: Architecture, spec: StackSpec, seeds: Sequence[int]) -> Stack:
     """With one seed for each cell. The weights are drawn on the CPU, so every device starts from the same."""
     model, shape = model_named(architecture.model), architecture.input_shape
@@ -64,9 +73,7 @@ def build_stack(architecture: Architecture, spec: StackSpec, seeds: Sequence[int
             drawn = {}
             for seed in dict.fromkeys(seeds):
                 torch.default_generator.manual_seed(derived_seed("weights", seed))
-                drawn[seed] = initial_weights(
-                    math.prod(shape), options[0] if options else None, architecture.outputs
-                )
+                drawn[seed] = initial_weights(math.prod(shape), architecture.outputs, *options)
             return DenseStack(
                 {name: torch.stack([drawn[s][name] for s in seeds]) for name in drawn[seeds[0]]}, spec
             )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -63,6 +64,13 @@ class Stack:
         """`inputs` is (groups, rows, columns): one group for all trials, one a cell, or one a trial."""
         raise NotImplementedError
 
+    def apply(self, tensors: Mapping[str, Tensor], features: Tensor, *, training: bool, hidden: bool) -> Any:
+        """One model with the given weights and buffers, for autograd: (rows, d) to (rows, K+1).
+
+        With `hidden`, what the last layer was given comes second.
+        """
+        raise NotImplementedError
+
     def shaped(self, stacked: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Views of stacked tensors without their padding, each (trials, *its own shape)."""
         return {
@@ -79,7 +87,12 @@ class Stack:
 
     def _stacked(self, tensor: Tensor, block: int = _BLOCK) -> Tensor:
         flat = tensor.detach().reshape(self.spec.cells, -1).to(self.spec.device)
-        return torch.nn.functional.pad(flat, (0, -flat.shape[1] % block)).repeat(self.spec.rates, 1, 1)
+        return padded(flat, block).repeat(self.spec.rates, 1, 1)
+
+
+def padded(values: Tensor, block: int = _BLOCK) -> Tensor:
+    """With zeros up to a whole number of blocks on the last axis."""
+    return torch.nn.functional.pad(values, (0, -values.shape[-1] % block))
 
 
 class CellRows:

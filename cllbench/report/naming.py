@@ -21,7 +21,7 @@ def setting_names(settings: pd.DataFrame, without: Sequence[str] = ()) -> list[s
         **{axis: settings[axis] != ideal for axis, ideal in IDEAL_DESIGN.items()},
         "model": pd.Series(True, index=settings.index),
         **{name: _differs(settings, name, ["data", "model"]) for name in RECIPE},
-        "model_version": _differs(settings, "model_version", ["data", "model", "width", "depth"]),
+        "model_version": _differs(settings, "model_version", ["data", "model", "widths", "depth"]),
     }
     return [
         ", ".join(parts) for parts in _parts(settings, {k: v for k, v in shown.items() if k not in without})

@@ -12,7 +12,14 @@ DESIGN = tuple(IDEAL_DESIGN)
 
 # Whatever else affects a result. Cells that differ in any of these are never averaged together.
 # A setting that does not apply to a cell's model is None.
-RECIPE = ("epochs", "rates", "width", "depth", "batch_size", "weight_decay", "select", "precision", "augment")
+RECIPE = (
+    *("epochs", "rates", "widths", "depth", "layers", "batch_size", "weight_decays", "optimizer", "schedule"),
+    *("validation", "select", "precision", "augment"),
+)
+# The lists of values to search, and the column of the one that selection chose.
+SEARCHED = {"rates": "lr", "widths": "width", "weight_decays": "weight_decay"}
+# These add nothing to a key at such a value, which cells of format 2 and earlier all had.
+USUAL_RECIPE: dict[str, Any] = {"layers": 1, "optimizer": "adamw", "schedule": "cosine", "validation": None}
 VERSIONS = ("data_hash", "method_version", "model_version")
 
 # Absent unless `status` is "ok", and None where undefined.
@@ -41,12 +48,23 @@ SCORES = (
 # What follows from a cell's axes, and so is no part of its key.
 DERIVED = ("needs", "worst_posterior")
 
-RESULT_COLUMNS = (*AXES, "status", *SCORES, *RECIPE, *VERSIONS, *DESIGN, *DERIVED)
+# What `--save` can keep. Each is also a column, which holds the file's path.
+SAVED = ("predictions", "weights")
+
+# A new column goes last, so that none moves.
+RESULT_COLUMNS = (
+    *(*AXES, "status", *SCORES),
+    *("epochs", "rates", "width", "depth", "batch_size", "weight_decay", "select", "precision", "augment"),
+    *(*VERSIONS, *DESIGN, *DERIVED),
+    *("balanced_accuracy", "sensitive_f1", "sensitive_auc", "calibration_error", "temperature", "seconds"),
+    *("params", "param_grid", "param_overrides", "widths", "weight_decays", "trials", "validation_loss"),
+    *(*USUAL_RECIPE, *SAVED),
+)
 
 
-def rates_text(rates: Iterable[float]) -> str:
-    """As keys and results.csv have them: `0.001,0.01`."""
-    return ",".join(map(repr, rates))
+def values_text(values: Iterable[float] | None) -> str | None:
+    """As keys and results.csv have a list: `0.001,0.01`."""
+    return None if values is None else ",".join(map(repr, values))
 
 
 def departures(cell: Mapping[str, Any]) -> dict[str, Any]:

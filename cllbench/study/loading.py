@@ -31,27 +31,33 @@ class Study:
 Studies = dict[Client, Study]
 
 
-def load_study(folders: Sequence[Path], client: Client) -> Study | None:
-    """The folders' `run` or `theory` cells, each once; None if no folder holds any."""
+def load_study(folders: Sequence[Path], client: Client, everything: bool = False) -> Study | None:
+    """The folders' `run` or `theory` cells, each once; None if no folder holds any.
+
+    With `everything`, the cells that earlier commands stored come too.
+    """
     plans = {store: plan for store in (Store(folder, client) for folder in folders) if (plan := store.plan())}
     # The plan has the last word on names: the same content may have been stored under another file name.
     cells = {cell["key"]: cell for plan in plans.values() for cell in plan.cells}
     stored: dict[str, Record] = {}
     for store in plans:
-        for key, record in store.records(cells).items():
+        saved = store.saved()
+        for key, record in store.records(None if everything else cells).items():
             if stored.get(key, {}).get("status") != "ok":
-                stored[key] = record
+                stored[key] = record | cells.get(key, {}) if everything else record
+            stored[key].update(saved.get(key, {}))
     records = [stored.get(key) or cell | {"status": MISSING} for key, cell in cells.items()]
+    records += [record for key, record in stored.items() if key not in cells]
     headers = [replace(plan, cells=[]) for plan in plans.values()]
     return Study(records, headers, list(plans)) if plans else None
 
 
-def load_studies(folders: Sequence[Path]) -> Studies:
+def load_studies(folders: Sequence[Path], every_run: bool = False) -> Studies:
     """Each client's study. Every folder must hold one."""
     for folder in folders:
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder" if folder.exists() else f"no such folder: {folder}")
-    studies = {client: study for client in CLIENTS if (study := load_study(folders, client))}
+    studies = {c: study for c in CLIENTS if (study := load_study(folders, c, every_run and c == "run"))}
     found = {store.folder for study in studies.values() for store in study.stores}
     for folder in folders:
         if folder not in found:

@@ -7,6 +7,7 @@ A plan says which cells a client's last command asked for. See docs/formats.md.
 import hashlib
 import io
 import json
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,17 +19,20 @@ from typing import Any, Literal, NamedTuple, get_args
 from filelock import FileLock, Timeout
 
 from cllbench.errors import InputError
-from cllbench.files import PARTIAL_SUFFIX, write_atomically
+from cllbench.files import is_partial, write_atomically
 from cllbench.messages import warn
-from cllbench.study.migrations import run_cell_of_format_1
+from cllbench.study import migrations
 
-FORMAT = 2
+FORMAT = 3
 _LONGEST_HEADER = 4096
 
 Record = dict[str, Any]
 # The commands that keep records here. Each has shards and a plan of its own.
 Client = Literal["run", "theory"]
 CLIENTS: tuple[Client, ...] = get_args(Client)
+# The folder may hold a user's files too, which are never read or moved.
+_OWN_NAME = re.compile(rf"({'|'.join(CLIENTS)})(-\d+-\w+\.jsonl|\.plan)")
+_CHECKPOINT_NAME = re.compile(r"[0-9a-f]{32}-[0-9a-f]{8}(-vmap)?-[a-z]+\.npz")
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,7 @@ class Store:
         self.folder, self.client = folder, client
         self.root = folder / "store"
         self.checkpoints = self.root / "checkpoints"
+        self._saved = self.root / "saved"
         self._plan_path = self.root / f"{client}.plan"
         self._shard_of: dict[str, Path] = {}
         self._writing = False
@@ -77,21 +82,28 @@ class Store:
             raise InputError(f"cannot write to {self.folder}: {error.strerror or error}") from None
         self._writing = True
         try:
-            for leftover in self.root.rglob(f".*{PARTIAL_SUFFIX}"):
-                leftover.unlink()
+            for folder in (self.root, self.checkpoints, self._saved):
+                for leftover in filter(is_partial, folder.glob(".*")):
+                    leftover.unlink()
             yield self
         finally:
             self._writing = False
             lock.release()
 
     def add(self, records: Sequence[Record]) -> None:
-        """Store records as one shard. Their `curves`, if any, go where `records` need not parse them."""
+        """Store records as one shard. Their `curves`, if any, go where `records` need not parse them.
+
+        Their `files` are written first, so that a stored record never lacks one.
+        """
+        for record in records:
+            for kind, content in record.pop("files", {}).items():
+                write_atomically(self._saved / f"{record['key']}.{kind}.npz", content)
         curves = {record["key"]: record["curves"] for record in records if "curves" in record}
         flat = [{name: value for name, value in record.items() if name != "curves"} for record in records]
         self._write(self.root / f"{self.client}-{time.time_ns()}-{flat[0]['key'][:8]}.jsonl", flat, curves)
 
     def records(self, cells: Mapping[str, Record] | None = None) -> dict[str, Record]:
-        """Each key's first record with status `ok`, or else its latest.
+        """Each key's latest record with status `ok`, or else its latest.
 
         Given a plan's `cells` by key, only theirs, and with their columns: that takes half the memory.
         """
@@ -102,7 +114,7 @@ class Store:
                     if record["key"] not in cells:
                         continue
                     record |= cells[record["key"]]
-                if found.get(record["key"], {}).get("status") != "ok":
+                if record["status"] == "ok" or found.get(record["key"], {}).get("status") != "ok":
                     found[record["key"]], self._shard_of[record["key"]] = record, path
         return found
 
@@ -114,6 +126,19 @@ class Store:
             for record in self._read(path, line=0) or []:
                 (keys.finished if record["status"] == "ok" else keys.failed).add(record["key"])
         return keys
+
+    def checkpoint_files(self) -> list[Path]:
+        return sorted(
+            p for p in self.checkpoints.glob("*") if _CHECKPOINT_NAME.fullmatch(p.name) and p.is_file()
+        )
+
+    def saved(self) -> dict[str, dict[str, Path]]:
+        """For each key, the files that `--save` kept, by kind."""
+        found: dict[str, dict[str, Path]] = {}
+        for path in self._saved.glob("*.*.npz"):
+            key, _, kind = path.stem.partition(".")
+            found.setdefault(key, {})[kind] = path
+        return found
 
     def curves(self, keys: Sequence[str]) -> dict[str, dict[str, list[float]]]:
         """The training curves of those among `keys` that `records` found."""
@@ -143,11 +168,10 @@ class Store:
 
     def _files(self) -> list[Path]:
         paths = self.root.iterdir() if self.root.is_dir() else []
-        return sorted(p for p in paths if p.is_file() and p.name != "lock" and p.suffix != PARTIAL_SUFFIX)
+        return sorted(path for path in paths if _OWN_NAME.fullmatch(path.name) and path.is_file())
 
     def _shards(self) -> list[Path]:
-        elsewhere = (*(f"{c}.plan" for c in CLIENTS), *(f"{c}-" for c in CLIENTS if c != self.client))
-        return [path for path in self._files() if not path.name.startswith(elsewhere)]
+        return [path for path in self._files() if path.name.startswith(f"{self.client}-")]
 
     def _refuse_newer(self) -> None:
         for path in self._files():
@@ -175,9 +199,9 @@ class Store:
             self.set_aside(path, str(error))
             return None
         content = json.loads(next(islice(io.BytesIO(body), line, None)))
-        if (header["format"], self.client, line) == (1, "run", 0):
+        if header["format"] < FORMAT and (self.client, line) == ("run", 0):
             cells = content["cells"] if path == self._plan_path else content
-            cells[:] = map(run_cell_of_format_1, cells)
+            cells[:] = [migrations.run_cell(cell, header["format"]) for cell in cells]
         return content
 
     def _holds(self, path: Path) -> str:

@@ -1,7 +1,8 @@
 """From features and concealed labels to a predictor, through the benchmark's trainer and selection."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import count, product
 from numbers import Real
 
 import numpy as np
@@ -15,9 +16,10 @@ from cllbench.labels import ConcealedLabels
 from cllbench.losses.margins import MARGINS
 from cllbench.methods.objective import Method
 from cllbench.methods.registry import method_named
-from cllbench.models.registry import Architecture
+from cllbench.models.predictor import Link, Predictor
+from cllbench.models.registry import MODELS, Architecture
+from cllbench.params import Params, combinations
 from cllbench.recipe import CHECKS, DEFAULT_WIDTH, Recipe
-from cllbench.survey.predictor import Layer, Link, Predictor
 from cllbench.training.selection import HeldOut, best_trial
 from cllbench.training.trainer import train_stack
 
@@ -25,7 +27,6 @@ from cllbench.training.trainer import train_stack
 METHOD_WITH_SHOWN = "cllbench"
 METHOD_WITHOUT_SHOWN = "cl-relu"
 
-_MODELS = ("mlp", "linear")
 _SCALINGS = ("auto", "columns", "shared")
 
 
@@ -44,7 +45,8 @@ class FitOptions:
     device: str = "auto"
 
     def __post_init__(self) -> None:
-        for kind, name, known in (("model", self.model, _MODELS), ("scaling", self.scaling, _SCALINGS)):
+        models = [name for name, model in MODELS.items() if not model.smallest_image]
+        for kind, name, known in (("model", self.model, models), ("scaling", self.scaling, _SCALINGS)):
             if name not in known:
                 raise unknown(kind, name, known)
         for name, check in CHECKS.items():
@@ -64,6 +66,7 @@ class Fitted:
     method: str
     lr: float
     epoch: int
+    params: Params
     training_rows: int
     validation_rows: int
 
@@ -71,8 +74,8 @@ class Fitted:
 def held_out(n: int, fraction: float, seed: int, purpose: str) -> tuple[np.ndarray, np.ndarray]:
     """The rows that are kept and the rows that are set aside, at random, with at least one of each."""
     order = np.random.default_rng(derived_seed(purpose, seed)).permutation(n)
-    count = min(n - 1, max(1, round(n * fraction)))
-    return np.sort(order[count:]), np.sort(order[:count])
+    size = min(n - 1, max(1, round(n * fraction)))
+    return np.sort(order[size:]), np.sort(order[:size])
 
 
 def fit_predictor(
@@ -80,9 +83,9 @@ def fit_predictor(
     labels: ConcealedLabels,
     options: FitOptions,
     seed: int,
-    on_epoch: Callable[[int], None] = lambda epochs_done: None,
+    progress: Callable[[float], None] = lambda share_done: None,
 ) -> Fitted:
-    """Train at each rate, and keep the rate and epoch of least estimated error on held-out rows."""
+    """Search the rates and the method's parameters; keep the trial and epoch that do best on held-out rows."""
     method, phi = _chosen_method(options, labels)
     device = resolve_device(options.device)
     if len(labels) < 2:
@@ -95,18 +98,28 @@ def fit_predictor(
     def scaled(part: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(np.ascontiguousarray(scaling.apply(part))).to(device)
 
-    (trials,) = train_stack(
-        Architecture(options.model, (features.shape[1],), labels.K + 1, options.width),
-        [method.member(scaled(rows), labels[training], phi, seed)],
-        [HeldOut(scaled(features[validation]), labels[validation])],
-        Recipe(options.epochs, options.lr, options.batch_size, options.weight_decay),
-        on_epoch=on_epoch,
-    )
+    architecture = Architecture(options.model, (features.shape[1],), labels.K + 1, options.width)
+    recipe = Recipe(options.epochs, options.lr, options.batch_size, options.weight_decay)
+    # Modules train one at a time, as in a benchmark on a CPU.
+    rates = [options.lr] if MODELS[options.model].module is None else [(rate,) for rate in options.lr]
+    searched, trials = list(product(combinations(method.params), rates)), []
+    inputs, held = scaled(rows), HeldOut(scaled(features[validation]), labels[validation])
+    ticks, epochs = count(1), len(searched) * method.stages * options.epochs
+    for params, own_rates in searched:
+        (trained,) = train_stack(
+            architecture,
+            [method.member(inputs, labels[training], phi, seed, params)],
+            [held],
+            replace(recipe, rates=own_rates),
+            on_epoch=lambda _: progress(next(ticks) / epochs),
+        )
+        trials += [replace(trial, choices={"params": params}) for trial in trained]
     best = best_trial(trials)
     if best is None:
         raise InputError(f"training diverged at every learning rate of {options.lr}; try a lower one")
-    predictor = Predictor(scaling, _layers(best.weights), _link(phi))
-    return Fitted(predictor, method.name, best.rate, best.epoch, len(training), len(validation))
+    predictor = replace(Predictor.of_weights(architecture, best.weights, seed, scaling, 1.0), link=_link(phi))
+    sizes = len(training), len(validation)
+    return Fitted(predictor, method.name, best.rate, best.epoch, best.choices["params"], *sizes)
 
 
 def share_a_range(features: np.ndarray) -> bool:
@@ -139,11 +152,3 @@ def _chosen_method(options: FitOptions, labels: ConcealedLabels) -> tuple[Method
 
 def _link(phi: str) -> Link:
     return "logistic" if phi == "logistic" else "simplex" if phi in MARGINS else "softmax"
-
-
-def _layers(weights: Mapping[str, torch.Tensor]) -> tuple[Layer, ...]:
-    first = weights["first"].numpy()
-    layers = [Layer(first[:, :-1].copy(), first[:, -1].copy())]
-    if "last" in weights:
-        layers.append(Layer(weights["last"].numpy(), weights["bias"].numpy().ravel()))
-    return tuple(layers)

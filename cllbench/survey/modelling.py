@@ -11,15 +11,16 @@ from cllbench.certificate import certify
 from cllbench.data.encoding import fit_encoder
 from cllbench.data.tables import some
 from cllbench.errors import InputError
+from cllbench.files import write_atomically
 from cllbench.messages import progress_bar, say, warn
 from cllbench.survey import printing
 from cllbench.survey.columns import PREDICTION, is_response
 from cllbench.survey.files import check_output, read_unguarded, write_sheet
 from cllbench.survey.fitting import FitOptions, fit_predictor, held_out
 from cllbench.survey.ids import id_headings
-from cllbench.survey.model_file import SavedModel, load_model, save_model
 from cllbench.survey.planning import require_fraction
 from cllbench.survey.sheets import Sheet, SheetLayout, read_sheet
+from cllbench.trained import TrainedModel, load_model, model_bytes
 from cllbench.version import VERSION
 
 _FEWEST_ROWS = 3
@@ -51,11 +52,11 @@ def fit_sheet(
         say(f"read as categories: {some(encoder.categorical)}")
 
     bar = progress_bar()
-    task = bar.add_task("training", total=options.epochs)
+    task = bar.add_task("training", total=1)
 
-    def advance(epochs_done: int) -> None:
+    def advance(share_done: float) -> None:
         bar.start()  # only now, so that a bad option leaves its message and no bar
-        bar.update(task, completed=epochs_done)
+        bar.update(task, completed=share_done)
 
     try:
         fitted = fit_predictor(features[seen], labels[seen], options, seed, advance)
@@ -69,10 +70,11 @@ def fit_sheet(
         "method": fitted.method,
         "lr": fitted.lr,
         "epoch": fitted.epoch,
+        "params": fitted.params,
         "seed": seed,
         "certificate": asdict(certificate) | {"delta": delta, "rows": len(unseen)},
     }
-    save_model(SavedModel(sheet.classes, encoder, fitted.predictor, about), out)
+    write_atomically(out, model_bytes(TrainedModel(sheet.classes.names, about, encoder, fitted.predictor)))
     printing.show_lines(
         [
             f"Trained `{fitted.method}` on {fitted.training_rows:,} rows; {fitted.validation_rows:,} more "
@@ -97,12 +99,16 @@ def _feature_headings(sheet: Sheet, ignore: Sequence[str]) -> list[str]:
 def predict_table(model_path: Path, path: Path, *, id_column: str | None, out: Path) -> None:
     check_output(out, model_path, path)
     model = load_model(model_path)
-    table = read_unguarded(path, model.encoder.names)
-    scores = model.predictor.scores(model.encoder.encode(table, warn))
-    names = model.classes.names
-    result = pd.DataFrame(model.predictor.probabilities(scores).round(6), columns=[f"p_{n}" for n in names])
+    names, encoder, predictor = model.classes, model._encoder, model._predictor
+    if encoder is None:
+        raise InputError(
+            f"{model_path} was trained on arrays, not on a table: open it with cllbench.load_model"
+        )
+    table = read_unguarded(path, encoder.names)
+    scores = predictor.scores(encoder.encode(table, warn))
+    result = pd.DataFrame(predictor.probabilities(scores).round(6), columns=[f"p_{n}" for n in names])
     result.insert(0, PREDICTION, np.array(names, dtype=object)[scores.argmax(1)])
-    used = set(map(table.require, model.encoder.names))
+    used = set(map(table.require, encoder.names))
     spare = [name for name in table.names if name not in used and name not in result.columns]
     ids = table.frame[id_headings(table, spare, id_column)].reset_index(drop=True)
     write_sheet(out, pd.concat([ids, result], axis=1))

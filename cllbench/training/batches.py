@@ -14,6 +14,9 @@ from cllbench.methods.objective import Context
 from cllbench.recipe import Recipe
 from cllbench.training.augmentation import draw_crops, flip_and_crop
 
+# As in the authors' code.
+_EPOCHS_A_HALVING = 10
+
 
 class EpochPlan(NamedTuple):
     order: Tensor  # (seeds, n)
@@ -32,9 +35,15 @@ def plan_epoch(
         if recipe.augment:
             crops.append(draw_crops(n, input_shape, generator))
     steps = math.ceil(n / recipe.batch_size)
-    progress = (epoch * steps + np.arange(steps)) / (steps * recipe.epochs)
-    rates = torch.from_numpy(np.outer((1 + np.cos(np.pi * progress)) / 2, recipe.rates))
+    rates = torch.from_numpy(np.outer(_rate_factors(epoch, steps, recipe), recipe.rates))
     return EpochPlan(torch.stack(orders), torch.stack(crops) if crops else None, rates)
+
+
+def _rate_factors(epoch: int, steps: int, recipe: Recipe) -> np.ndarray:
+    if recipe.schedule == "cosine":
+        progress = (epoch * steps + np.arange(steps)) / (steps * recipe.epochs)
+        return (1 + np.cos(np.pi * progress)) / 2
+    return np.full(steps, 0.5 ** (epoch // _EPOCHS_A_HALVING) if recipe.schedule == "step" else 1.0)
 
 
 class Batches:

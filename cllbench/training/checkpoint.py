@@ -34,6 +34,14 @@ class Checkpoint:
             )
         self._saved_at = time.monotonic()
 
+    def names(self) -> list[str]:
+        """Of the saved tensors; none if the file cannot be read, which `restore` then reports."""
+        try:
+            with np.load(self.path, allow_pickle=False) as archive:
+                return archive.files
+        except (*_UNREADABLE, FileNotFoundError):
+            return []
+
     def restore(self, state: Mapping[str, Tensor]) -> bool:
         """Copy what was saved into `state`, all or nothing, and say which."""
         if not self.path.exists():

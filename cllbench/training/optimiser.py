@@ -1,35 +1,54 @@
-"""AdamW for a stack: one fused call for each learning rate."""
+"""The optimisers of torch.optim, for tensors of shape (rates, cells, padded size) with a rate each."""
+
+from collections.abc import Mapping
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from cllbench.models.stack import Stack
-
 _NEGLIGIBLE = 1e-30
+_SGD_MOMENTUM = 0.9
+_ADADELTA_DECAY, _ADADELTA_EPSILON = 0.9, 1e-6
 
 
-class StackedAdamW:
-    """Calls the kernel of torch.optim.AdamW(fused=True), since its wrapper costs more than a small step."""
+class StackedOptimiser:
+    moment_count: int
 
-    def __init__(self, stack: Stack, weight_decay: float) -> None:
-        self._weight_decay, device = weight_decay, stack.spec.device
-        first, second = ({name: torch.zeros_like(w) for name, w in stack.weights.items()} for _ in range(2))
-        self._moments = [*first.values(), *second.values()]
-        self._count = torch.zeros((), device=device)
-        # (1, rates): the next step's learning rates, for the caller to fill. CUDA takes them only in float32.
-        self.rates: Tensor = self._count.new_zeros(
-            1, stack.spec.rates, dtype=torch.float64 if device.type == "cpu" else None
-        )
-        groups = stack.weights, stack.gradients, first, second
-        self._slices = [
-            (rate, [[tensor[index] for tensor in group.values()] for group in groups])
-            for index, rate in enumerate(self.rates[0])
-        ]
+    def __init__(
+        self, weights: Mapping[str, Tensor], gradients: Mapping[str, Tensor], rates: Tensor, decay: float
+    ) -> None:
+        """`rates` is (1, rates): the next step's learning rates, for the caller to fill."""
+        self._rates, self._decay = rates, decay
+        moments = [[torch.zeros_like(w) for w in weights.values()] for _ in range(self.moment_count)]
+        self._groups = [list(weights.values()), list(gradients.values()), *moments]
+        self._moments = [moment for group in moments for moment in group]
+        self._count = torch.zeros((), device=rates.device)
         self.state = {"count": self._count} | {f"moment{i}": moment for i, moment in enumerate(self._moments)}
 
     def step(self) -> None:
+        raise NotImplementedError
+
+    def drop_negligible_moments(self) -> None:
+        """A dead unit's moments decay into denormal numbers, on which a CPU is many times slower."""
+        for moment in self._moments:
+            torch.ops.aten.hardshrink.out(moment, _NEGLIGIBLE, out=moment)
+
+
+class StackedAdamW(StackedOptimiser):
+    """Calls the kernel of torch.optim.AdamW(fused=True), since its wrapper costs more than a small step."""
+
+    moment_count = 2
+
+    @cached_property
+    def _by_rate(self) -> list[tuple[Tensor, list[list[Tensor]]]]:
+        return [
+            (rate, [[tensor[index] for tensor in group] for group in self._groups])
+            for index, rate in enumerate(self._rates[0])
+        ]
+
+    def step(self) -> None:
         self._count += 1
-        for rate, (weights, gradients, first, second) in self._slices:
+        for rate, (weights, gradients, first, second) in self._by_rate:
             torch._fused_adamw_(
                 weights,
                 gradients,
@@ -40,13 +59,40 @@ class StackedAdamW:
                 lr=rate,
                 beta1=0.9,
                 beta2=0.999,
-                weight_decay=self._weight_decay,
+                weight_decay=self._decay,
                 eps=1e-8,
                 amsgrad=False,
                 maximize=False,
             )
 
-    def drop_negligible_moments(self) -> None:
-        """A dead unit's moments decay into denormal numbers, on which a CPU is many times slower."""
-        for moment in self._moments:
-            torch.ops.aten.hardshrink.out(moment, _NEGLIGIBLE, out=moment)
+
+class StackedSGD(StackedOptimiser):
+    moment_count = 1
+
+    def step(self) -> None:
+        rates = self._rates.float().view(-1, 1, 1)
+        for weights, gradients, velocity in zip(*self._groups, strict=True):
+            velocity.mul_(_SGD_MOMENTUM).add_(gradients.add_(weights, alpha=self._decay))
+            weights.addcmul_(velocity, rates, value=-1)
+
+
+class StackedAdadelta(StackedOptimiser):
+    moment_count = 2
+
+    def step(self) -> None:
+        rates, kept = self._rates.float().view(-1, 1, 1), _ADADELTA_DECAY
+        for weights, gradients, squares, squared_steps in zip(*self._groups, strict=True):
+            gradients.add_(weights, alpha=self._decay)
+            squares.mul_(kept).addcmul_(gradients, gradients, value=1 - kept)
+            steps = gradients.mul_(
+                (squared_steps + _ADADELTA_EPSILON).div_(squares + _ADADELTA_EPSILON).sqrt_()
+            )
+            squared_steps.mul_(kept).addcmul_(steps, steps, value=1 - kept)
+            weights.addcmul_(steps, rates, value=-1)
+
+
+STACKED: dict[str, type[StackedOptimiser]] = {
+    "adamw": StackedAdamW,
+    "sgd": StackedSGD,
+    "adadelta": StackedAdadelta,
+}

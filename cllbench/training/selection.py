@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,25 +17,33 @@ _LARGEST_COST = 1 << 28
 
 @dataclass(frozen=True)
 class Trial:
-    """One cell at one learning rate."""
+    """One cell at one learning rate, and at one value of whatever else is searched."""
 
     rate: float
-    # The latest epoch of least validation error, from 1, and the weights after it (on the CPU).
+    # The latest epoch that is best on the validation rows, from 1, and the weights after it (on the CPU).
     epoch: int
     weights: dict[str, Tensor]
-    # One value an epoch: objective, validation_error and, where they apply, N and monitored_error.
+    # One value an epoch: objective, validation_error and, where they apply, N, validation_loss,
+    # monitored_error and the method's own, as log.NAME.
     curves: dict[str, list[float]]
     diverged: bool
+    # The values that it was trained at, by column: width, weight_decay and params.
+    choices: dict[str, Any] = field(default_factory=dict)
 
     @property
     def validation_error(self) -> float:
         return self.curves["validation_error"][self.epoch - 1]
 
+    @property
+    def criterion(self) -> float:
+        """What selection minimises."""
+        return self.curves.get("validation_loss", self.curves["validation_error"])[self.epoch - 1]
+
 
 def best_trial(trials: Sequence[Trial]) -> Trial | None:
-    """Ties go to the later epoch, then the lower rate. None if every trial diverged."""
+    """Ties go to the later epoch, then the lower rate, then the first. None if every trial diverged."""
     finite = [trial for trial in trials if not trial.diverged]
-    return min(finite, key=lambda trial: (trial.validation_error, -trial.epoch, trial.rate), default=None)
+    return min(finite, key=lambda trial: (trial.criterion, -trial.epoch, trial.rate), default=None)
 
 
 class HeldOut(NamedTuple):
@@ -59,10 +67,12 @@ class Evaluator:
         self._countdown = torch.arange(classes - 1, -1, -1, dtype=torch.float32, device=device)[:, None]
         self._scale = torch.tensor(scales, dtype=torch.float64).to(device)
 
-    def errors(self) -> Tensor:
-        """(rates, cells), and NaN for a trial with an output that is not finite."""
+    def errors(self, keep: Tensor | None = None) -> Tensor:
+        """(rates, cells), and NaN for a trial with an output that is not finite. `keep` gets the outputs."""
         total = self._scale.new_zeros(self._costs.shape[:2])
         for rows, outputs in self._rows.outputs_by_chunk():
+            if keep is not None:
+                keep[..., rows] = outputs
             shape = *outputs.shape[:2], 1, outputs.shape[3]
             highest = torch.amax(outputs, 2, keepdim=True, out=self._scratch.get("highest", shape))
             # 0 for a finite sum, and NaN for any other.

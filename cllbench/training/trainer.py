@@ -16,12 +16,16 @@ from cllbench.recipe import Recipe
 from cllbench.training.batches import Batches, plan_epoch
 from cllbench.training.checkpoint import Checkpoint
 from cllbench.training.graphs import Graphed
-from cllbench.training.optimiser import StackedAdamW
+from cllbench.training.optimiser import STACKED
 from cllbench.training.selection import Evaluator, HeldOut, Trial
+from cllbench.training.temperature import TemperatureSearch
 
 _PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
 # Often enough that a moment cannot decay from negligible to denormal in between.
 _STEPS_BETWEEN_DROPS = 128
+# Enough to find each epoch's best temperature to within 5%.
+_TEMPERATURE_STEPS = 8
+_LOGGED = "log."
 
 
 def stack_spec(recipe: Recipe, cells: int, device: torch.device) -> StackSpec:
@@ -45,12 +49,34 @@ class Training:
         self.device, self.input_shape = features.device, architecture.input_shape
         trials = len(recipe.rates), len(members)
         self.stack = build_stack(architecture, stack_spec(recipe, len(members), self.device), self.seeds)
-        self.optimiser = StackedAdamW(self.stack, recipe.weight_decay)
+        self.model, self.stages = self.stack.weights | self.stack.buffers, members[0].stages
+        self.initial, self.previous = (_copied(self.model) if self.stages > 1 else {} for _ in range(2))
         self.rows = CellRows(self.stack, [member.features for member in members])
-        context = Context(self.stack, self.rows, recipe)
-        self.objectives = _objectives(members, context)
+        self.context = Context(self.stack, self.rows, recipe, self.previous)
+        self.objectives = _objectives(members, self.context)
+        # Only an exclusive method uses the hooks that concern the whole stack, and it is then the only one.
+        self.lead = self.objectives[0][0]
+
+        # CUDA takes learning rates only in float32.
+        self.rates = features.new_zeros(
+            1, trials[0], dtype=torch.float64 if self.device.type == "cpu" else None
+        )
+        kind = STACKED[recipe.optimizer]
+        self.optimisers = {
+            "optimiser": kind(self.stack.weights, self.stack.gradients, self.rates, recipe.weight_decay)
+        }
+        if self.lead.trained:
+            self.optimisers["state optimiser"] = kind(
+                self.lead.trained, self.lead.trained_gradients, self.rates, 0
+            )
         held_out = {"validation_error": validation} | ({"monitored_error": monitor} if monitor else {})
         self.evaluators = {name: Evaluator(self.stack, cells) for name, cells in held_out.items()}
+        self.criterion, self.validation_outputs = "validation_error", None
+        if recipe.select == "likelihood":
+            labels = [cell.labels for cell in validation]
+            self.criterion = "validation_loss"
+            self.validation_outputs = features.new_empty(*trials, architecture.outputs, len(labels[0]))
+            self.temperatures = TemperatureSearch(labels, trials[0], self.device, _TEMPERATURE_STEPS)
         self.steps_per_epoch = math.ceil(len(features) / recipe.batch_size)
         self.steps_done = 0
 
@@ -58,26 +84,26 @@ class Training:
         self.totals, self.sums = features.new_zeros(2, *trials), features.new_zeros(2, *trials)
         self.curves = {
             name: features.new_zeros(recipe.epochs, *trials, dtype=torch.float64)
-            for name in ("objective", "N", *self.evaluators)
+            for name in ("objective", "N", self.criterion, *self.evaluators)
         }
         self.best_error = features.new_full(trials, math.inf, dtype=torch.float64)
         self.best_epoch = features.new_ones(trials, dtype=torch.int64)
-        self.best = {
-            name: tensor.clone() for name, tensor in (self.stack.weights | self.stack.buffers).items()
-        }
+        self.best = _copied(self.model)
         # By the inputs' shape: a pass, and each objective's part of its tensors.
         self._bound: dict[torch.Size, tuple[Pass, list[tuple[Tensor, ...]]]] = {}
-        self._steps = self._steps_by_size(context)
+        self._steps = self._steps_by_size()
 
     def run_epoch(self, checkpoint: Checkpoint | None = None) -> None:
         """Finish the current epoch, then evaluate every trial and keep its weights if they are its best."""
-        epoch, first_step = divmod(self.steps_done, self.steps_per_epoch)
+        (stage, epoch), first_step = self._stage_and_epoch(), self.steps_done % self.steps_per_epoch
         if first_step == 0:
+            if stage and epoch == 0:
+                self._begin_stage()
             # Only a stack of one seed may draw random numbers.
-            seed_generators(self.device, self.seeds[0], epoch)
+            seed_generators(self.device, self.seeds[0], stage * self.recipe.epochs + epoch)
             self.sums.zero_()
             for objective, _ in self.objectives:
-                objective.begin_epoch(epoch)
+                objective.begin_epoch(epoch, stage)
         plan = plan_epoch(epoch, self.seeds, len(self.rows), self.recipe, self.input_shape)
         for batches, step in self._steps:
             batches.load(plan, first_step)
@@ -90,7 +116,11 @@ class Training:
     def trials(self) -> list[list[Trial]]:
         """For each cell, one trial a rate."""
         best = self.stack.shaped({name: tensor.cpu() for name, tensor in self.best.items()})
-        curves = {name: curve.permute(1, 2, 0).tolist() for name, curve in self.curves.items()}
+        logged = {
+            _LOGGED + name: (sums / counts).unflatten(1, self.best_epoch.shape)
+            for name, (sums, counts) in self.context.logs.items()
+        }
+        curves = {name: curve.permute(1, 2, 0).tolist() for name, curve in (self.curves | logged).items()}
         diverged = (~(self.curves["objective"] + self.curves["validation_error"]).isfinite().all(0)).tolist()
         epochs, cells = self.best_epoch.tolist(), self.stack.spec.cells
 
@@ -108,17 +138,33 @@ class Training:
 
     def resume(self, checkpoint: Checkpoint) -> None:
         position = self._position()
+        for name in checkpoint.names():
+            if name.startswith(_LOGGED):
+                self.context.log(name.removeprefix(_LOGGED))
         if checkpoint.restore(self._state() | position):
             self.steps_done = int(position["steps"])
             torch.set_rng_state(position["cpu_generator"])
             if self.device.type == "cuda":
                 torch.cuda.set_rng_state(position["cuda_generator"], self.device)
 
-    def _steps_by_size(self, context: Context) -> list[tuple[Batches, Callable[[], None]]]:
+    def _stage_and_epoch(self) -> tuple[int, int]:
+        return divmod(self.steps_done // self.steps_per_epoch, self.recipe.epochs)
+
+    def _begin_stage(self) -> None:
+        """Set the selected model aside, and start again from the first weights."""
+        for name, tensor in self.model.items():
+            self.previous[name].copy_(self.best[name])
+            tensor.copy_(self.initial[name])
+        for tensors in (self.context.logs, *(optimiser.state for optimiser in self.optimisers.values())):
+            for tensor in tensors.values():
+                tensor.zero_()
+        self.best_error.fill_(math.inf)
+
+    def _steps_by_size(self) -> list[tuple[Batches, Callable[[], None]]]:
         (full, rest), found = divmod(len(self.rows), self.recipe.batch_size), []
         for steps, size in ((range(full), self.recipe.batch_size), (range(full, self.steps_per_epoch), rest)):
             if steps:
-                batches = Batches(steps, size, self.seeds, context, self.input_shape, self.optimiser.rates)
+                batches = Batches(steps, size, self.seeds, self.context, self.input_shape, self.rates)
                 indices = [batches.indices[cells] for _, cells in self.objectives]
                 step: Callable[[], None] = partial(self._update, batches, indices)
                 found.append((batches, Graphed(step) if self.recipe.graphs else step))
@@ -128,21 +174,24 @@ class Training:
         update()
         self.steps_done += 1
         if self.steps_done % _STEPS_BETWEEN_DROPS == 0:
-            self.optimiser.drop_negligible_moments()
+            self.optimisers["optimiser"].drop_negligible_moments()
 
     def _update(self, batches: Batches, indices: Sequence[Tensor]) -> None:
         batches.advance()
-        epoch = self.steps_done // self.steps_per_epoch
-        inputs = self.objectives[0][0].inputs(Batch(batches.indices, batches.inputs, epoch))
+        stage, epoch = self._stage_and_epoch()
+        inputs = self.lead.inputs(Batch(batches.indices, batches.inputs, epoch, stage))
         bound, parts = self._bound.get(inputs.shape) or self._bind(inputs)
         bound.forward()
         for (objective, _), own, (outputs, gradient, totals) in zip(
             self.objectives, indices, parts, strict=True
         ):
-            objective.step(outputs, Batch(own, batches.inputs, epoch), gradient, totals)
+            objective.step(outputs, Batch(own, batches.inputs, epoch, stage), gradient, totals)
         self.sums += self.totals
         bound.backward()
-        self.optimiser.step()
+        self.lead.before_update()
+        for optimiser in self.optimisers.values():
+            optimiser.step()
+        self.lead.after_update(self.steps_done % (self.steps_per_epoch * self.recipe.epochs) + 1)
 
     def _bind(self, inputs: Tensor) -> tuple[Pass, list[tuple[Tensor, ...]]]:
         bound = self.stack.bind(inputs, training=True)
@@ -151,20 +200,33 @@ class Training:
 
     def _evaluate(self, epoch: int) -> None:
         self.curves["objective"][epoch], self.curves["N"][epoch] = self.sums / self.steps_per_epoch
+        self._swap_evaluated()
         for name, evaluator in self.evaluators.items():
-            self.curves[name][epoch] = evaluator.errors()
-        error = self.curves["validation_error"][epoch]
+            keep = self.validation_outputs if name == "validation_error" else None
+            self.curves[name][epoch] = evaluator.errors(keep)
+        if self.validation_outputs is not None:
+            self.curves[self.criterion][epoch] = self.temperatures(self.validation_outputs)[0]
+        error = self.curves[self.criterion][epoch]
         improved = error <= self.best_error
         torch.where(improved, error, self.best_error, out=self.best_error)
         self.best_epoch.masked_fill_(improved, epoch + 1)
-        for name, tensor in (self.stack.weights | self.stack.buffers).items():
+        for name, tensor in self.model.items():
             torch.where(improved[..., None], tensor, self.best[name], out=self.best[name])
+        self._swap_evaluated()
+
+    def _swap_evaluated(self) -> None:
+        for name, other in self.lead.evaluated.items():
+            own = self.model[name].clone()
+            self.model[name].copy_(other)
+            other.copy_(own)
 
     def _state(self) -> dict[str, Tensor]:
         groups = {
-            "model": self.stack.weights | self.stack.buffers,
+            "model": self.model,
             "best": self.best,
-            "optimiser": self.optimiser.state,
+            "previous": self.previous,
+            **{name: optimiser.state for name, optimiser in self.optimisers.items()},
+            "log": self.context.logs,
             "curve": self.curves,
             "tally": {"sums": self.sums, "best_error": self.best_error, "best_epoch": self.best_epoch},
             **{f"objective{index}": objective.state for index, (objective, _) in enumerate(self.objectives)},
@@ -178,6 +240,10 @@ class Training:
         if self.device.type == "cuda":
             position["cuda_generator"] = torch.cuda.get_rng_state(self.device)
         return position
+
+
+def _copied(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.clone() for name, tensor in tensors.items()}
 
 
 def _objectives(members: Sequence[Member], context: Context) -> list[tuple[Objective, slice]]:
@@ -213,11 +279,12 @@ def train_stack(
         training = Training(architecture, members, validation, recipe, monitor)
         if checkpoint:
             training.resume(checkpoint)
-        for done in range(training.steps_done // training.steps_per_epoch + 1, recipe.epochs + 1):
+        epochs = recipe.epochs * training.stages
+        for done in range(training.steps_done // training.steps_per_epoch + 1, epochs + 1):
             # Again, as a plug-in's code may have run since.
             with full_float32():
                 training.run_epoch(checkpoint)
-            if checkpoint and (keep_finished if done == recipe.epochs else checkpoint.is_due()):
+            if checkpoint and (keep_finished if done == epochs else checkpoint.is_due()):
                 training.save(checkpoint)
             on_epoch(done)
         return training.trials()

@@ -5,12 +5,13 @@ import math
 import random
 
 from cllbench.identity import content_key
-from cllbench.study.columns import IDEAL_DESIGN
+from cllbench.study.columns import IDEAL_DESIGN, USUAL_RECIPE
 from cllbench.study.store import Plan, Store
 
 _CELL = {
     "data": "digits", "sensitive": "9", "prior": None, "K": 9, "L": 1, "n": 500, "method": "cl",
     "phi": "square", "model": "mlp", "seed": 0, "epochs": 20, "rates": [0.001, 0.01], "width": 128,
+    "widths": [128], "weight_decays": [0.01], "trials": 2, **USUAL_RECIPE,
     "depth": None, "batch_size": 256, "weight_decay": 0.01, "select": "caught", "precision": "fp32",
     "augment": None, "method_version": "1", "model_version": "1", "worst_posterior": None, **IDEAL_DESIGN,
 }  # fmt: skip

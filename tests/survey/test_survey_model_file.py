@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 from survey_samples import filled_sheet
 
+from cllbench import load_model
 from cllbench.errors import InputError
-from cllbench.survey.model_file import load_model
 
 # Written once by `cllbench fit` and `cllbench predict`. Never regenerate it: users hold such files.
 FORMAT_1 = Path(__file__).parent / "format1"
@@ -49,8 +49,8 @@ def test_the_documented_format_is_enough_to_predict_with_numpy_alone():
 def test_a_saved_model_predicts_the_same_in_a_new_process(command, monkeypatch):
     from cllbench.survey import modelling
 
-    kept, save = [], modelling.save_model
-    monkeypatch.setattr(modelling, "save_model", lambda model, path: (kept.append(model), save(model, path)))
+    kept, save = [], modelling.model_bytes
+    monkeypatch.setattr(modelling, "model_bytes", lambda model: kept.append(model) or save(model))
     filled_sheet()[0].to_csv("sheet.csv", index=False)
     command.ok("fit sheet.csv --epochs 5")
     monkeypatch.setattr(modelling, "load_model", lambda path: kept[0])

@@ -1,0 +1,89 @@
+"""A `run` study from its settings to its report, for the command and for Python."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cllbench.grid.config import RunConfig
+from cllbench.settings import load_settings
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def run(config: str | os.PathLike[str] | None = None, **flags: Any) -> "pd.DataFrame":
+    """Do what `cllbench run` does, and return results.csv as a data frame.
+
+    `config` is a TOML file or a preset. A flag has underscores for hyphens, and takes a value, a list or the
+    command line's text. A cell that fails raises nothing: its `status` says why.
+    """
+    settings = run_settings(None if config is None else os.fspath(config), flags)
+    with _plug_ins_forgotten():
+        execute(settings, may_spawn=False)
+    return load(settings.out)
+
+
+def load(folder: str | os.PathLike[str], *, all: bool = False) -> "pd.DataFrame":
+    """The results of the last `run` into `folder` or, with `all`, of every one."""
+    from cllbench.errors import InputError
+    from cllbench.report.results import results_frame
+    from cllbench.study.loading import load_studies
+
+    path = Path(folder).expanduser()
+    if (study := load_studies([path], all).get("run")) is None:
+        raise InputError(f"{folder} holds no results of cllbench run")
+    frame = results_frame(study, path).drop(columns="key")
+    return frame.where(frame.notna()).infer_objects()
+
+
+def run_settings(config: str | None, flags: Mapping[str, Any]) -> RunConfig:
+    return load_settings(RunConfig, "run", config, flags)
+
+
+def execute(settings: RunConfig, dry_run: bool = False, *, may_spawn: bool = True) -> int:
+    """Returns how many cells failed. Nothing loads torch until there is known to be work."""
+    from cllbench.grid.receipt import Receipt, Said
+    from cllbench.messages import recording, say
+    from cllbench.publishing import announce, output_folder, publish
+
+    folder = output_folder(settings.out, settings.data)
+    receipt = None if dry_run else Receipt(settings, folder)
+    if receipt and (said := receipt.earlier()):
+        for line in said.messages:
+            say(line)
+        announce(said.summary, folder)
+        return 0
+
+    from cllbench.grid.runner import plan_grid, run_grid
+    from cllbench.study.store import Store
+
+    with recording() as messages:
+        grid = plan_grid(settings, may_spawn=may_spawn)
+    if receipt is None:
+        from cllbench.grid import estimate
+
+        estimate.dry_run(grid, Store(folder, "run"))
+        return 0
+    with Store(folder, "run").writing() as store:
+        failures = run_grid(grid, store)
+        messages.append(grid.nothing_to_do)
+        del grid  # the report needs the memory of its data and cells
+        summary = publish([folder], folder)
+        if not failures:
+            receipt.keep(Said(messages, summary))
+    return failures
+
+
+@contextmanager
+def _plug_ins_forgotten() -> Iterator[None]:
+    """As for the command, a plug-in file's methods count only in the run that names it."""
+    from cllbench.methods.registry import METHODS
+
+    before = dict(METHODS)
+    try:
+        yield
+    finally:
+        METHODS.clear()
+        METHODS.update(before)
