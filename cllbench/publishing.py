@@ -11,6 +11,7 @@ from cllbench.document.folder import PAGE, ReportFolder
 from cllbench.errors import InputError
 from cllbench.messages import line_width, say, show
 from cllbench.report.results import results_frame
+from cllbench.report.view import View
 from cllbench.study.loading import Studies, load_studies
 from cllbench.text import csv_text
 
@@ -27,15 +28,15 @@ def output_folder(out: str, data: Sequence[str]) -> Path:
     return folder
 
 
-def publish(folders: Sequence[Path], out: Path) -> str:
+def publish(folders: Sequence[Path], out: Path, view: View | None = None) -> str:
     """Write the report on the folders' studies into `out`, and announce it. Returns its summary."""
-    thresholds = gc.get_threshold()
+    view, thresholds = view or View(), gc.get_threshold()
     # At the usual threshold, walking a large study's records again and again takes a sixth of the time.
     gc.set_threshold(100_000)
     try:
         # Arrow's strings refuse a file name that is not valid UTF-8.
         with pd.option_context("mode.string_storage", "python"):
-            summary = _publish(load_studies(folders), out)
+            summary = _publish(load_studies(folders, view.every_run), out, view)
     finally:
         gc.set_threshold(*thresholds)
     announce(summary, out)
@@ -47,12 +48,15 @@ def announce(summary: str, out: Path) -> None:
     say(f"report: {out / PAGE}")
 
 
-def _publish(studies: Studies, out: Path) -> str:
+def _publish(studies: Studies, out: Path, view: View) -> str:
     run, experiment = studies.get("run"), studies.get("theory")
+    if not run and view != View():
+        raise InputError("the flags choose among the results of cllbench run, and there are none")
     folder = ReportFolder(out)
     # The CSV files come first, before matplotlib even loads: they are what a long study must not lose.
     if run:
         results = results_frame(run, out)
+        chosen = view.select(results)
         folder.write({"results.csv": csv_text(results.drop(columns="key"))})
     if experiment:
         import theory.report
@@ -65,7 +69,7 @@ def _publish(studies: Studies, out: Path) -> str:
     from cllbench.report.sections import run_sections
 
     facts = origin(studies)
-    sections = run_sections(run, results) if run else []
+    sections = run_sections(run, chosen, view) if run else []
     if experiment:
         from theory.trained import measure_trained
 

@@ -15,6 +15,22 @@ def report(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where to write. Needed with several folders.")
     ] = None,
+    method: Annotated[
+        str | None, typer.Option(metavar="LIST", help="Only these methods, in this order.")
+    ] = None,
+    metric: Annotated[
+        str, typer.Option(metavar="COLUMN", help="The score to compare by, such as sensitive_f1.")
+    ] = "accuracy",
+    reference: Annotated[
+        str | None, typer.Option(metavar="METHOD", help="Test the others against it. Default: the best.")
+    ] = None,
+    name: Annotated[
+        list[str] | None,
+        typer.Option(metavar="OLD=NEW", help="A method's or data set's name to show. Repeat it for more."),
+    ] = None,
+    every_run: Annotated[
+        bool, typer.Option("--all", help="Every stored cell, not just the last run's.")
+    ] = False,
 ) -> None:
     """Write the tables, figures and page again from stored results. Several folders are merged."""
     distinct = {folder.resolve(): folder for folder in folders}
@@ -25,8 +41,9 @@ def report(
         raise InputError(f"--out {out} holds a study with a report of its own: choose another folder")
 
     from cllbench.publishing import publish
+    from cllbench.report.view import View
 
-    publish(list(distinct.values()), out)
+    publish(list(distinct.values()), out, View.of_flags(method, metric, reference, name or (), every_run))
 
 
 def status(folder: Annotated[Path, typer.Argument(metavar="DIR", help="An output folder.")]) -> None:

@@ -56,7 +56,7 @@ def _percent(value: object) -> object:
 def _rows_or_share(value: float) -> float:
     if not 0 < value <= limits.VALUES or (value >= 1 and value % 1):
         raise ValueError(f"must be a number of rows, or a share between 0 and 1, got {value:g}")
-    return value
+    return value if value < 1 else int(value)
 
 
 def _yes_or_no(value: object) -> str:

@@ -1,4 +1,4 @@
-"""Tables of accuracy: methods across grid points, and every score at one point."""
+"""Tables of accuracy, or of the chosen metric: methods across grid points, and every score at one point."""
 
 import textwrap
 
@@ -20,13 +20,16 @@ def accuracy_tables(comparison: Comparison) -> list[TableBlock]:
     points = comparison.foremost(comparison.points, _MOST_COLUMNS)
     cut = cut_note(len(points), len(comparison.points), "grid points")
     runs = [run for _, of in points.groupby("setting") for run in pages(of, _COLUMNS_A_TABLE, ["K", "L"])]
-    return [_across(comparison, run, numbered("accuracy", i), cut) for i, run in enumerate(runs)]
+    return [
+        _across(comparison, run, numbered(comparison.metric.column, i), cut) for i, run in enumerate(runs)
+    ]
 
 
 def terminal_table(comparison: Comparison) -> TableBlock:
     if len(comparison.points) == 1:
         table = point_table(comparison, 0, "summary")
         caption = f"Test scores (%) on {comparison.name(0)}. {seeds_note(comparison.at(0), *_SENSITIVE)} "
+        caption += f"{selection_cost(comparison.at(0))} "
         caption += "The oracle column picks by test labels, so it is biased upwards."
         cells = table.cells[
             [name for name in table.cells if not name.startswith(("Difference", "Certified"))]
@@ -39,13 +42,19 @@ def terminal_table(comparison: Comparison) -> TableBlock:
 
 
 def point_table(comparison: Comparison, point: int, name: str, *, folded: bool = False) -> TableBlock:
-    means, best = comparison.at(point), comparison.points.at[point, "best"]
+    means, metric, reference = comparison.at(point), comparison.metric, comparison.reference
+    if reference is None:
+        base, role, against = comparison.points.at[point, "best"], "best", "the best"
+    else:
+        base, role, against = reference, "reference", comparison.series.at[reference, "name"]
     seeds = int(means["planned"].max())
     rows = [
         {
             "Method": comparison.row_name(series),
-            "Accuracy": mean_text(mean, "accuracy", seeds),
-            "Difference\nfrom the best": "best" if series == best else mean_text(mean, "gap", seeds, "+"),
+            metric.heading: mean_text(mean, "score", seeds),
+            f"Difference\nfrom {against}": role
+            if series == base
+            else mean_text(mean, "difference", seeds, "+"),
             "Sensitive\nrecall": mean_text(mean, "sensitive_recall", seeds),
             "Sensitive\nprecision": mean_text(mean, "sensitive_precision", seeds),
             "Certified\nerror": _limits(mean["error_lower"], mean["error_upper"]),
@@ -55,12 +64,12 @@ def point_table(comparison: Comparison, point: int, name: str, *, folded: bool =
     ]
     bayes = means["bayes_accuracy"].mean()
     caption = (
-        f"Test scores (%) on {comparison.name(point)}. {seeds_note(means, 'gap', *_SENSITIVE)} "
-        "Differences are paired by seed. The oracle column takes the rate and epoch that are best on the "
-        "test labels: it is not a fair score."
+        f"Test scores (%) on {comparison.name(point)}. {seeds_note(means, 'difference', *_SENSITIVE)} "
+        f"Differences are paired by seed. {selection_cost(means)} The oracle column takes the trial and "
+        "epoch that are best on the test labels: it is not a fair score."
         + ("" if pd.isna(bayes) else f" The Bayes accuracy is {percent(bayes)}.")
     )
-    bold = frozenset((row, 1) for row, wins in enumerate(_winners(comparison, means)) if wins)
+    bold = frozenset((row, 1) for row, wins in enumerate(winners(comparison, means)) if wins)
     return TableBlock(
         name, caption, pd.DataFrame(rows), bold=bold, folded=comparison.name(point) if folded else ""
     )
@@ -76,30 +85,37 @@ def _across(comparison: Comparison, points: pd.DataFrame, name: str, cut: str) -
     bold = set()
     for column, point in enumerate(points.index, 1):
         at = comparison.at(point)
-        texts = {series: mean_text(mean, "accuracy", seeds) for series, mean in at.to_dict("index").items()}
+        texts = {series: mean_text(mean, "score", seeds) for series, mean in at.to_dict("index").items()}
         setting = [] if one_setting else textwrap.wrap(comparison.name(point, []), _HEADING_WIDTH)
         headings.append("\n".join(setting + [comparison.name(point, [a], setting=False) for a in varied]))
         columns.append([texts.get(series, ABSENT) for series in listed])
-        bold |= {(listed.get_loc(series), column) for series in at.index[_winners(comparison, at)]}
+        bold |= {(listed.get_loc(series), column) for series in at.index[winners(comparison, at)]}
 
     bayes = means["bayes_accuracy"].groupby("point").mean()
-    if bayes.notna().any():
+    if bayes.notna().any() and comparison.metric.column == "accuracy":
         for cells, text in zip(columns, ["Bayes accuracy", *map(percent, bayes)], strict=True):
             cells.append(text)
     common = comparison.name(points.index[0], [a for a in SIZES if a not in varied], setting=one_setting)
     caption = (
-        f"Test accuracy (%){' on ' if one_setting else ' at ' if common else ''}{common}. {seeds_note(means)}"
+        f"{comparison.metric.title}{' on ' if one_setting else ' at ' if common else ''}{common}. "
+        f"{seeds_note(means)} {selection_cost(means)}"
     )
-    caption += " The highest mean without true labels is marked." if bold else ""
+    caption += f" The {comparison.metric.best} mean without true labels is marked." if bold else ""
     return TableBlock(
         name, caption + cut, pd.DataFrame(zip(*columns, strict=True), columns=headings), bold=frozenset(bold)
     )
 
 
-def _winners(comparison: Comparison, means: pd.DataFrame) -> pd.Series:
+def winners(comparison: Comparison, means: pd.DataFrame) -> pd.Series:
     """Which series share the best mean, where there are two or more to choose from."""
-    rivals = means["accuracy"].mask(comparison.series["ceiling"].reindex(means.index))
+    rivals = comparison.metric.sign * means["score"].mask(comparison.series["ceiling"].reindex(means.index))
     return (rivals.max() - rivals < 1e-12) & (rivals.count() > 1)
+
+
+def selection_cost(means: pd.DataFrame) -> str:
+    least, most = means["n_validation"].min(), means["n_validation"].max()
+    rows = f"{most:,.0f}" if least == most else f"{least:,.0f} to {most:,.0f}"
+    return "" if pd.isna(most) else f"Selection used {rows} more rows than n."
 
 
 def _limits(lower: float, upper: float) -> str:

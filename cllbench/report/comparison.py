@@ -1,8 +1,8 @@
 """Which cells belong together, and their means over seeds.
 
 A *setting* is a data set, model, recipe and kind of design. A *point* is a setting at one (K, L, n).
-A *series* is a method with one φ and version. Only cells of one point and one series, which differ in the
-seed alone, are averaged.
+A *series* is a method with one φ, version and search. Only cells of one point and one series, which differ
+in the seed alone, are averaged.
 """
 
 from collections.abc import Sequence
@@ -13,23 +13,26 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from cllbench.report.naming import series_names, setting_names
-from cllbench.study.columns import DESIGN, RECIPE
+from cllbench.report.view import METRICS, Metric, View
+from cllbench.study.columns import DESIGN, RECIPE, SEARCHED
 from cllbench.study.loading import MISSING
 
 SETTING = ["data", "data_hash", "sensitive", "prior", "model", "model_version", *RECIPE, *DESIGN]
 SIZES = ["K", "L", "n"]
-_SERIES = ["method", "phi", "method_version"]
+_SERIES = ["method", "phi", "method_version", "param_overrides"]
 _SCORES = [
-    "accuracy",
-    "sensitive_recall",
-    "sensitive_precision",
+    *METRICS,
     "error_lower",
     "error_upper",
     "oracle",
     "bayes_accuracy",
     "sensitive_share",
     "worst_posterior",
+    "n_validation",
+    "trials",
 ]
+# Seeds whose scores differ by less than this agree.
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -38,9 +41,22 @@ class Comparison:
     settings: pd.DataFrame  # SETTING, name
     series: pd.DataFrame  # method, name, variant, ceiling
     points: pd.DataFrame  # setting, K, L, n, scored (how many series have a mean), best (a series, or -1)
-    cells: pd.DataFrame  # point, series, seed, key, status, the scores, selection_bias, covered, gap
+    # point, series, seed, key, status, the scores, selection_bias and covered. Then the chosen metric as
+    # `score`; its `difference` from the reference's or else the best's; and its `gap` to the best, where
+    # worse is negative.
+    cells: pd.DataFrame
     # Indexed by (point, series): planned, failed, and for each score its mean, SCORE_half and SCORE_count.
     means: pd.DataFrame
+    view: View
+
+    @property
+    def metric(self) -> Metric:
+        return self.view.metric
+
+    @property
+    def reference(self) -> int | None:
+        """The first series of the reference method."""
+        return _reference(self.series, self.view)
 
     def at(self, point: int) -> pd.DataFrame:
         """The means at one point, by series."""
@@ -50,7 +66,7 @@ class Comparison:
         self, point: int, axes: Sequence[str] = SIZES, *, setting: bool = True, without: Sequence[str] = ()
     ) -> str:
         """The point's setting, less the axes `without`, and its values on `axes`, in words."""
-        names = setting_names(self.settings, without) if without else self.settings["name"]
+        names = setting_names(self.settings, self.view, without) if without else self.settings["name"]
         parts = [names[self.points.at[point, "setting"]]] if setting else []
         return ", ".join(parts + [f"{axis} = {self.points.at[point, axis]}" for axis in axes])
 
@@ -81,8 +97,15 @@ class Comparison:
         return self.scored().join(self.settings[SETTING], on="setting").join(posterior)
 
 
-def compare(results: pd.DataFrame) -> Comparison:
-    cells = results[[*SIZES, "seed"]].astype("int64").assign(key=results["key"], status=results["status"])
+def compare(results: pd.DataFrame, view: View | None = None) -> Comparison:
+    view = view or View()
+    cells = (
+        results[[*SIZES, "seed"]]
+        .astype("int64")
+        .assign(
+            **{name: results[name] for name in ("key", "status", "params", "param_grid", *SEARCHED.values())}
+        )
+    )
     done = cells["status"] == "ok"
     cells[_SCORES] = results[_SCORES].astype(float).where(done, axis=0)
     # With no error there is nothing to be told, so such cells belong together whatever they say.
@@ -103,19 +126,23 @@ def compare(results: pd.DataFrame) -> Comparison:
 
     accuracy = cells.groupby(["point", "series"])["accuracy"].mean().dropna()
     points["scored"] = accuracy.groupby("point").size().reindex(points.index, fill_value=0)
-    points["best"] = _best(accuracy, series).reindex(points.index, fill_value=-1)
-    cells["gap"] = _gap_to_best(cells, points["best"])
+    cells["score"] = cells[view.metric.column] * view.metric.factor
+    scores = cells.groupby(["point", "series"])["score"].mean().dropna()
+    points["best"] = _best(view.metric.sign * scores, series).reindex(points.index, fill_value=-1)
+    best, reference = cells["point"].map(points["best"]), _reference(series, view)
+    cells["gap"] = view.metric.sign * _less_that_of(cells, best)
+    cells["difference"] = _less_that_of(cells, best if reference is None else reference)
 
-    settings["name"] = setting_names(settings)
-    series["name"] = series_names(series)
+    settings["name"] = setting_names(settings, view)
+    series["name"] = series_names(series, view)
     series["variant"] = series.groupby("method").cumcount()
-    return Comparison(settings, series, points, cells, _means(cells))
+    return Comparison(settings, series, points, cells, _means(cells), view)
 
 
 def half_width(deviation: pd.Series, count: pd.Series) -> pd.Series:
-    """Of the 95% t interval of a mean; NaN from a single value."""
+    """Of the 95% t interval of a mean. NaN from values that all agree, which say nothing of their spread."""
     quantiles = {size: stdtrit(size - 1, 0.975) if size > 1 else np.nan for size in count.unique()}
-    return count.map(quantiles) * deviation / np.sqrt(count)
+    return count.map(quantiles) * deviation.where(deviation > _ROUNDING) / np.sqrt(count)
 
 
 def summary(values: pd.Series, name: str) -> dict[str, float]:
@@ -131,23 +158,27 @@ def _distinct(rows: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame]:
     return numbers, rows[~numbers.duplicated()].reset_index(drop=True)
 
 
-def _best(accuracy: pd.Series, series: pd.DataFrame) -> pd.Series:
-    rivals = accuracy.reset_index()
+def _reference(series: pd.DataFrame, view: View) -> int | None:
+    return None if view.reference is None else int((series["method"] == view.reference).idxmax())
+
+
+def _best(merits: pd.Series, series: pd.DataFrame) -> pd.Series:
+    rivals = merits.reset_index()
     rivals = rivals[~rivals["series"].map(series["ceiling"]).astype(bool)]
-    ordered = rivals.sort_values("accuracy", ascending=False, kind="stable")
+    ordered = rivals.sort_values("score", ascending=False, kind="stable")
     return ordered.drop_duplicates("point").set_index("point")["series"]
 
 
-def _gap_to_best(cells: pd.DataFrame, best: pd.Series) -> pd.Series:
-    """Each cell's accuracy, less that of its point's best series on the same seed."""
-    of_best = cells["accuracy"].where(cells["series"] == cells["point"].map(best))
-    return cells["accuracy"] - of_best.groupby([cells["point"], cells["seed"]]).transform("max")
+def _less_that_of(cells: pd.DataFrame, series: pd.Series | int) -> pd.Series:
+    """Each cell's score, less that of `series` at the same point and seed."""
+    theirs = cells["score"].where(cells["series"] == series)
+    return cells["score"] - theirs.groupby([cells["point"], cells["seed"]]).transform("max")
 
 
 def _means(cells: pd.DataFrame) -> pd.DataFrame:
     groups = cells.assign(failed=~cells["status"].isin(["ok", MISSING])).groupby(["point", "series"])
     columns = {"planned": groups.size(), "failed": groups["failed"].sum()}
-    for score in (*_SCORES, "selection_bias", "covered", "gap"):
+    for score in (*_SCORES, "selection_bias", "covered", "score", "gap", "difference"):
         count = groups[score].count()
         half = half_width(groups[score].std(), count)
         columns |= {score: groups[score].mean(), f"{score}_half": half, f"{score}_count": count}

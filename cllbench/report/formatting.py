@@ -8,6 +8,9 @@ import pandas as pd
 
 from cllbench.document.blocks import ABSENT
 
+# A narrower interval is rounded up, so that none reads as certainty.
+_LEAST_HALF = 0.001
+
 
 def percent(fraction: float, sign: str = "") -> str:
     # Adding zero turns -0.0 into 0.0.
@@ -18,21 +21,29 @@ def mean_text(means: Mapping[str, Any], score: str, seeds: int, sign: str = "") 
     """`84.3 ± 4.1`; with `(3/5)` after it if it rests on fewer than `seeds`."""
     count, half = int(means[f"{score}_count"]), means[f"{score}_half"]
     if count == 0:
-        return ABSENT if score != "accuracy" else "failed" if means["failed"] else "missing"
-    interval = "" if math.isnan(half) else f" ± {percent(half)}"
+        is_untrained = score in ("accuracy", "score") and not means["accuracy_count"]
+        return ABSENT if not is_untrained else "failed" if means["failed"] else "missing"
+    interval = "" if math.isnan(half) else f" ± {percent(max(half, _LEAST_HALF))}"
     return percent(means[score], sign) + interval + (f" ({count}/{seeds})" if count < seeds else "")
 
 
 def seeds_note(means: pd.DataFrame, *scores: str) -> str:
-    """What a table's `mean_text` cells mean, where it shows accuracy and `scores`."""
+    """What a table's `mean_text` cells mean, where it shows the chosen score and `scores`."""
     seeds = int(means["planned"].max())
     if seeds == 1:
         return "One seed, so there are no intervals."
-    counts = means[[f"{score}_count" for score in ("accuracy", *scores)]]
+    counts, halves = (
+        means[[f"{score}_{part}" for score in ("score", *scores)]] for part in ("count", "half")
+    )
     fewer = f" (k/{seeds}) marks a mean over only k of them." * bool(
         ((counts > 0) & (counts < seeds)).any(axis=None)
     )
-    return f"Mean ± half the 95% t interval, over {seeds} seeds.{fewer}"
+    # A difference of 0 may be a method's from itself, which is never shown.
+    agree = (
+        (counts > 1).to_numpy() & halves.isna().to_numpy() & (means[["score", *scores]] != 0).to_numpy()
+    ).any()
+    unless = "; none where they all agree" * bool(agree)
+    return f"Mean ± half the 95% t interval, over {seeds} seeds{unless}.{fewer}"
 
 
 def figure_seeds_note(means: pd.DataFrame) -> str:

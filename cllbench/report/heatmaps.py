@@ -1,4 +1,4 @@
-"""Heat maps of accuracy over (K, L), one for each method."""
+"""Heat maps of the chosen score over (K, L), one for each method."""
 
 from functools import partial
 
@@ -31,24 +31,28 @@ def heat_maps(comparison: Comparison) -> list[FigureBlock]:
         means = drawn_means(comparison, grid.index).join(grid[["K", "L"]], on="point")
         rows = ", ".join(f"n = {n} at K = {K}" for K, n in grid[["K", "n"]].drop_duplicates().to_numpy()[:12])
         caption = (
-            f"Test accuracy (%) over K and L on {comparison.name(grid.index[0], [])}, with {rows}. "
+            f"{comparison.metric.title} over K and L on {comparison.name(grid.index[0], [])}, with {rows}. "
             f"{figure_seeds_note(means)} A blank has no result.{series_note(comparison)}"
             + cut_note(min(len(settings), _MOST_FIGURES), len(settings), "settings")
         )
         figures.append(
-            FigureBlock(numbered("accuracy_heat_map", index), caption, partial(_draw, comparison, means))
+            FigureBlock(
+                numbered(f"{comparison.metric.column}_heat_map", index),
+                caption,
+                partial(_draw, comparison, means),
+            )
         )
     return figures
 
 
 def _draw(comparison: Comparison, means: pd.DataFrame) -> matplotlib.figure.Figure:
     Ks, Ls, groups = np.unique(means["K"]), np.unique(means["L"]), means.groupby("series")
-    low, high = 100 * means["accuracy"].min(), 100 * means["accuracy"].max() + 1e-9
+    low, high = 100 * means["score"].min(), 100 * means["score"].max() + 1e-9
     columns = 4 if len(groups) in (7, 8) or len(Ls) > 3 else 5
     height = 0.55 + 0.24 * min(len(Ks), _MOST_WRITTEN) + 0.25 * (len(groups) <= columns)
     figure, panels = panel_figure(len(groups), columns=columns, panel_height=height)
     for index, (axes, (series, of_series)) in enumerate(zip(panels, groups, strict=True)):
-        grid = 100 * of_series.pivot(index="K", columns="L", values="accuracy").reindex(index=Ks, columns=Ls)
+        grid = 100 * of_series.pivot(index="K", columns="L", values="score").reindex(index=Ks, columns=Ls)
         image = axes.imshow(grid, cmap="Blues", vmin=low, vmax=high, aspect="auto", interpolation="none")
         written = max(grid.shape) <= _MOST_WRITTEN
         texts = grid.map(lambda value: f"{value:.1f}" if pd.notna(value) else "").to_numpy()
@@ -63,5 +67,5 @@ def _draw(comparison: Comparison, means: pd.DataFrame) -> matplotlib.figure.Figu
         axes.set_title(style_of(comparison, series)["label"].replace(" (", "\n("), size=7)
     label_edges(figure, panels, "L", "K")
     if not written:
-        figure.colorbar(image, ax=panels, label="test accuracy (%)", aspect=40)
+        figure.colorbar(image, ax=panels, label=comparison.metric.label, aspect=40)
     return figure

@@ -1,17 +1,19 @@
 """Names for settings and series that say what differs between them, and no more."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
 from cllbench.messages import one_line
-from cllbench.study.columns import IDEAL_DESIGN, RECIPE
+from cllbench.report.view import View
+from cllbench.study.columns import IDEAL_DESIGN, RECIPE, SEARCHED
 
 _HASHES = {"data_hash": "content", "model_version": "model version", "method_version": "version"}
 _HASH_LENGTH = 8
 
 
-def setting_names(settings: pd.DataFrame, without: Sequence[str] = ()) -> list[str]:
+def setting_names(settings: pd.DataFrame, view: View, without: Sequence[str] = ()) -> list[str]:
     """The data, the model, and whatever else sets a setting apart."""
     shown = {
         "data": pd.Series(True, index=settings.index),
@@ -23,19 +25,20 @@ def setting_names(settings: pd.DataFrame, without: Sequence[str] = ()) -> list[s
         **{name: _differs(settings, name, ["data", "model"]) for name in RECIPE},
         "model_version": _differs(settings, "model_version", ["data", "model", "widths", "depth"]),
     }
-    return [
-        ", ".join(parts) for parts in _parts(settings, {k: v for k, v in shown.items() if k not in without})
-    ]
+    named = settings.assign(data=settings["data"].map(view.shown_name))
+    return [", ".join(parts) for parts in _parts(named, {k: v for k, v in shown.items() if k not in without})]
 
 
-def series_names(series: pd.DataFrame) -> list[str]:
-    """The method's name, with its φ and its version where it has several."""
+def series_names(series: pd.DataFrame, view: View) -> list[str]:
+    """The method's name, with its φ and its version where it has several, and with any `--param`."""
     shown = {
         "method": pd.Series(True, index=series.index),
         "phi": _differs(series, "phi", ["method"]),
         "method_version": _differs(series, "method_version", ["method", "phi"]),
+        "param_overrides": series["param_overrides"].notna(),
     }
-    return [f"{name} ({', '.join(rest)})" if rest else name for name, *rest in _parts(series, shown)]
+    named = series.assign(method=series["method"].map(view.shown_name))
+    return [f"{name} ({', '.join(rest)})" if rest else name for name, *rest in _parts(named, shown)]
 
 
 def described(column: str, value: object) -> str:
@@ -43,13 +46,24 @@ def described(column: str, value: object) -> str:
     text = one_line("none" if value is None else str(value))
     if column in _HASHES:
         return f"{_HASHES[column]} {text[:_HASH_LENGTH]}"
+    if column == "param_overrides":
+        return one_line(grid_words(json.loads(str(value))))
     if column == "told":
         return "told" if value == "yes" else "not told"
     if column in IDEAL_DESIGN:
         return f"{column} {value:.15g}"
     if column in ("K", "L", "n"):
         return f"{column} = {text}"
-    return text if column in ("data", "model", "method", "phi") else f"{column.replace('_', ' ')} {text}"
+    return text if column in ("data", "model", "method", "phi") else f"{column_words(column)} {text}"
+
+
+def column_words(column: str) -> str:
+    return (column if column == "rates" else SEARCHED.get(column, column)).replace("_", " ")
+
+
+def grid_words(grid: Mapping[str, Sequence[object]]) -> str:
+    """As `--param` takes them."""
+    return " ".join(f"{name}={','.join(map(str, values))}" for name, values in grid.items())
 
 
 def _differs(rows: pd.DataFrame, column: str, alike: list[str]) -> pd.Series:

@@ -1,4 +1,4 @@
-"""The price of concealment: the training rows that a method needs for one accuracy, as K/L grows."""
+"""The price of concealment: the concealed rows that a method needs for one accuracy, as K/L grows."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -29,7 +29,7 @@ class _Price:
 
 
 def rows_needed(sizes: np.ndarray, accuracy: np.ndarray, target: float) -> tuple[float, str]:
-    """Where `accuracy` first reaches `target`, interpolated in log n. It never extrapolates."""
+    """Where `accuracy` first reaches `target`, interpolated in log size. It never extrapolates."""
     reached = np.flatnonzero(accuracy >= target - 1e-12)
     if not len(reached):
         return sizes[-1], ">"
@@ -76,7 +76,9 @@ def _price(comparison: Comparison, points: pd.DataFrame) -> _Price:
         if len(curves) > 1 and not comparison.series.at[series, "ceiling"]:
             targets[series] = target = curves[max(curves)]["accuracy"].iloc[-1]
             rows[series] = {
-                ratio: rows_needed(curve["n"].to_numpy(), curve["accuracy"].to_numpy(), target)
+                ratio: rows_needed(
+                    (curve["n"] + curve["n_validation"]).to_numpy(), curve["accuracy"].to_numpy(), target
+                )
                 for ratio, curve in curves.items()
             }
     return _Price(comparison.name(points.index[0], ["K"]), figure_seeds_note(means), targets, rows)
@@ -91,9 +93,10 @@ def _table(comparison: Comparison, price: _Price, name: str, cut: str) -> TableB
         for series, rows in price.rows.items()
     ]
     caption = (
-        f"Estimated training rows to reach a target on {price.title}. A method's target is its accuracy "
-        "(%) at the largest K/L and n. Rows are interpolated in log n; ≤ and > mark a crossing outside the "
-        f"grid. The price is the method's last count over its first. {price.note}"
+        f"Estimated rows, for training and validation, to reach a target on {price.title}. A method's "
+        "target is its accuracy (%) at the largest K/L and n. Rows are interpolated in their logarithm; "
+        "≤ and > mark a crossing outside the grid. The price is the method's last count over its first. "
+        + price.note
     )
     return TableBlock(name, caption + cut, pd.DataFrame(cells))
 
@@ -126,6 +129,6 @@ def _draw(comparison: Comparison, prices: list[_Price]) -> matplotlib.figure.Fig
         axes.yaxis.set(major_formatter=StrMethodFormatter("{x:,.0f}"), minor_formatter=NullFormatter())
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         tick_at(axes, ratios, "{:.3g}")
-    label_edges(figure, panels, "K/L", "training rows needed")
+    label_edges(figure, panels, "K/L", "training and validation rows")
     legend_below(figure)
     return figure

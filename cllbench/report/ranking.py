@@ -16,15 +16,17 @@ from cllbench.report.plotting import drawn_means, series_note, style_of, wrapped
 _MOST_ROWS = 60
 _MOST_COLUMNS = 27
 _MOST_RANK_COLUMNS = 5
+# Seeds that all give the same lead have no interval. So many agree by chance under 5% of the time.
+_SEEDS_FOR_A_SIGN_TEST = 6
 _DARKEST = 20  # percentage points behind the best
 
 
 def ranking_blocks(comparison: Comparison) -> list[TableBlock | FigureBlock]:
     """Nothing unless some point has results of two methods that do without true labels."""
-    accuracy = comparison.means["accuracy"].dropna()
-    ceiling = comparison.series["ceiling"].to_numpy()[accuracy.index.get_level_values("series")]
+    merits = comparison.metric.sign * comparison.means["score"].dropna()
+    ceiling = comparison.series["ceiling"].to_numpy()[merits.index.get_level_values("series")]
     # Rounded, so that the order of a sum cannot break a tie.
-    rivals = accuracy[~ceiling].round(12)
+    rivals = merits[~ceiling].round(12)
     rivals = rivals[rivals.groupby("point").transform("size") > 1]
     if rivals.empty:
         return []
@@ -36,7 +38,7 @@ def ranking_blocks(comparison: Comparison) -> list[TableBlock | FigureBlock]:
 def _winners(comparison: Comparison, contested: pd.DataFrame, rivals: pd.Series) -> TableBlock:
     points = comparison.foremost(contested, _MOST_ROWS)
     means, names = comparison.means.loc[points.index], comparison.series["name"]
-    seeds = int(means["planned"].max())
+    seeds, metric = int(means["planned"].max()), comparison.metric
     rows = []
     for point, best in points["best"].items():
         second = rivals.loc[point].drop(best).idxmax()
@@ -44,26 +46,29 @@ def _winners(comparison: Comparison, contested: pd.DataFrame, rivals: pd.Series)
         rows.append(
             {"Setting": comparison.name(point, [])}
             | {axis: str(points.at[point, axis]) for axis in SIZES}
-            | {"Best": names[best], "Accuracy": mean_text(means.loc[point, best], "accuracy", seeds)}
+            | {"Best": names[best], metric.heading: mean_text(means.loc[point, best], "score", seeds)}
             | {
                 "Runner-up": names[second],
                 "Behind by": mean_text({**behind, "gap": -behind["gap"]}, "gap", seeds),
             }
-            | {"Clear lead": _verdict(-behind["gap"], behind["gap_half"])}
+            | {"Clear lead": _verdict(-behind["gap"], behind["gap_half"], behind["gap_count"])}
         )
     cells, where = pd.DataFrame(rows), ""
     if points["setting"].nunique() == 1:
         cells, where = cells.drop(columns="Setting"), f" on {rows[0]['Setting']}"
     caption = (
-        f"The method with the highest mean test accuracy (%) without true labels{where}. {seeds_note(means)} "
-        "A lead is paired by seed, and clear if its interval excludes zero. "
+        f"The method with the {metric.best} mean {metric.label} without true labels{where}. "
+        f"{seeds_note(means, 'gap')} A lead is paired by seed, and clear if its interval excludes zero. "
         "The intervals do not allow for the winner having been picked on the same results."
     )
     return TableBlock("winners", caption + cut_note(len(points), len(contested), "grid points"), cells)
 
 
-def _verdict(lead: float, half: float) -> str:
-    return "tie" if abs(lead) < 1e-12 else ABSENT if pd.isna(half) else "yes" if lead > half else "no"
+def _verdict(lead: float, half: float, seeds: int) -> str:
+    if abs(lead) < 1e-12:
+        return "tie"
+    is_clear = lead > 0 and seeds >= _SEEDS_FOR_A_SIGN_TEST if pd.isna(half) else lead > half
+    return ABSENT if seeds < 2 else "yes" if is_clear else "no"
 
 
 def _ranks(comparison: Comparison, rivals: pd.Series) -> TableBlock:
@@ -82,7 +87,7 @@ def _ranks(comparison: Comparison, rivals: pd.Series) -> TableBlock:
     cells["Points won\nor tied"] = table.eq(table.max(axis=1), axis=0).sum().astype(str)
 
     caption = (
-        f"Average rank by mean test accuracy over {counted(len(table), 'grid point')}. "
+        f"Average rank by mean {comparison.metric.words} over {counted(len(table), 'grid point')}. "
         "1 is best, and ties share their ranks."
     )
     if len(table) < len(fields):
@@ -98,7 +103,7 @@ def _gap_figure(comparison: Comparison, contested: pd.DataFrame) -> FigureBlock:
     points = comparison.foremost(contested, _MOST_COLUMNS)
     means = drawn_means(comparison, points.index)
     caption = (
-        "How many percentage points of test accuracy each method is behind the best one (★), paired by seed. "
+        f"How far each method is behind the best one (★) in {comparison.metric.label}, paired by seed. "
         f"A plus marks a lead. {figure_seeds_note(means)}{series_note(comparison)}"
     )
     draw = partial(_draw_gaps, comparison, points, means)

@@ -11,14 +11,18 @@ from cllbench.report.absences import absence_tables, skipped_points
 from cllbench.report.accuracy import accuracy_tables, point_table, terminal_table
 from cllbench.report.comparison import Comparison, compare
 from cllbench.report.coverage import certificate_blocks
+from cllbench.report.data_sets import data_set_blocks
+from cllbench.report.details import detail_tables
 from cllbench.report.formatting import cut_note
 from cllbench.report.heatmaps import heat_maps
+from cllbench.report.naming import column_words
 from cllbench.report.price import price_blocks
 from cllbench.report.randomised_response import randomised_response_blocks
 from cllbench.report.ranking import ranking_blocks
 from cllbench.report.respondents import respondent_blocks
 from cllbench.report.selection_bias import selection_bias_blocks
 from cllbench.report.training import curve_figures
+from cllbench.report.view import View
 from cllbench.study.columns import IDEAL_DESIGN, RECIPE
 from cllbench.study.loading import Study
 
@@ -29,9 +33,13 @@ _APPENDICES = ("Every grid point", "Settings")
 
 _TERMS = (
     "There are K insensitive classes and a sensitive one. Each of the n training rows is shown L of the "
-    "insensitive labels, and answers with its own or with none. A method selects its learning rate and "
-    "epoch on concealed validation rows. The exception is a method that sees true labels, such as "
-    "supervised: it is a ceiling, not a rival."
+    "insensitive labels, and answers with its own or with none. A method selects its learning rate, "
+    "parameters and epoch on further concealed rows. The exception is a method that sees true labels, such "
+    "as supervised: it is a ceiling, not a rival."
+)
+_DATA_SETS = (
+    "These tests ask whether a lead would hold on other data, so each data set counts once, by its mean over "
+    "seeds. They need many data sets to show anything. For one data set, see the differences paired by seed."
 )
 _PRIVACY = (
     "Showing more labels brings more answers, and makes none give more away. P(sensitive | none) is what "
@@ -50,7 +58,8 @@ _RANDOMISED = (
 )
 _PRICE = (
     "Only L/K of the insensitive rows name their label, so a smaller L needs more rows for the same "
-    "accuracy. These estimates are read from noisy means, and have no intervals."
+    "accuracy. Validation rows count, as they must be surveyed too; a share for --validation makes them "
+    "grow with n. These estimates are read from noisy means, and have no intervals."
 )
 _CURVES = (
     "The one-vs-rest methods estimate the risk as P + N. The quantity that N estimates is never negative, "
@@ -67,17 +76,23 @@ _CERTIFICATE = (
 )
 
 
-def run_sections(study: Study, results: pd.DataFrame) -> list[Section]:
-    """`results` is `results_frame(study)`. A section with nothing to show is left out."""
+def run_sections(study: Study, results: pd.DataFrame, view: View | None = None) -> list[Section]:
+    """`results` are rows of `results_frame(study)`. A section with nothing to show is left out."""
     if results.empty:
         return [Section("Summary", [_counts(study)])]
-    comparison = compare(results)
+    comparison = compare(results, view)
     absences = ("Failed, missing and skipped", "", absence_tables(comparison, study))
     outline: list[tuple[str, str, Sequence[TableBlock | FigureBlock]]] = [absences]
     if not comparison.scored().empty:
         outline = [
-            ("Accuracy", "", [*trends.accuracy_vs_n(comparison), *accuracy_tables(comparison)]),
+            ("Across data sets", _DATA_SETS, data_set_blocks(comparison)),
+            (
+                comparison.metric.heading.replace("\n", " "),
+                "",
+                [*trends.accuracy_vs_n(comparison), *accuracy_tables(comparison)],
+            ),
             ("Which method wins", "", ranking_blocks(comparison)),
+            ("Further scores, and the search", "", detail_tables(comparison)),
             ("Across K and L", "", [*heat_maps(comparison), *trends.accuracy_vs_L(comparison)]),
             ("Privacy", _PRIVACY, trends.accuracy_vs_privacy(comparison)),
             ("Respondents who err", _RESPONDENTS, respondent_blocks(comparison)),
@@ -95,12 +110,14 @@ def run_sections(study: Study, results: pd.DataFrame) -> list[Section]:
         for title, words, blocks in outline
         if blocks
     ]
-    return [_summary(study, comparison), *sections]
+    return [_summary(study, comparison, len(results)), *sections]
 
 
-def _summary(study: Study, comparison: Comparison) -> Section:
+def _summary(study: Study, comparison: Comparison, chosen: int) -> Section:
     words = [_counts(study), _TERMS]
-    if repeats := len(study.records) - len(comparison.cells):
+    if chosen < len(study.records):
+        words.append(f"The chosen methods have {counted(chosen, 'cell')}, and only those are shown.")
+    if repeats := chosen - len(comparison.cells):
         words.append(
             f"Left out of the means, as repeats of another's settings and seed: {counted(repeats, 'row')}."
         )
@@ -141,7 +158,7 @@ def _settings(comparison: Comparison) -> TableBlock:
     cells = columns.map(lambda value: ABSENT if value is None else str(value)).rename(
         columns={"name": "setting"}
     )
-    cells.columns = [name.replace("_", "\n").capitalize() for name in cells]
+    cells.columns = [column_words(name).replace(" ", "\n").capitalize() for name in cells]
     cells.insert(0, "No.", [str(number + 1) for number in settings.index])
     caption = "What each setting stands for. Results of different settings are never averaged together."
     return TableBlock(

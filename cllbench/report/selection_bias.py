@@ -45,7 +45,7 @@ def selection_bias_blocks(comparison: Comparison) -> list[TableBlock | FigureBlo
         * several
     )
     figure_caption = (
-        "What an oracle adds to test accuracy by picking the learning rate and epoch on test labels. "
+        "What an oracle adds to test accuracy by picking the trial and epoch on test labels. "
         + ("A dot is a grid point, and the large mark their median. " if several else "")
         + figure_seeds_note(comparison.means)
         + series_note(comparison)

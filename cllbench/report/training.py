@@ -1,4 +1,4 @@
-"""Training curves: the objective, the term N that goes negative, and test accuracy."""
+"""Training curves: the objective, the term N that goes negative, test accuracy, and what methods log."""
 
 from functools import partial
 
@@ -7,13 +7,15 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from cllbench.document.blocks import FigureBlock, numbered
-from cllbench.document.style import legend_below, panel_figure
+from cllbench.document.style import figure_text, legend_below, panel_figure
 from cllbench.report.comparison import Comparison
 from cllbench.report.formatting import cut_note
 from cllbench.report.plotting import MOST_SERIES, series_note, style_of
+from cllbench.study.columns import LOGGED
 from cllbench.study.loading import Study
 
 _MOST_FIGURES = 3
+_MOST_OWN = 12
 _PANELS = {"objective": "training objective", "N": "the term N", "test_accuracy": "test accuracy (%)"}
 
 Curves = dict[str, list[float]]
@@ -31,8 +33,8 @@ def curve_figures(comparison: Comparison, study: Study) -> list[FigureBlock]:
         stored = study.curves(list(keys))
         if curves := {series: stored[key] for series, key in keys.items() if stored.get(key)}:
             caption = (
-                f"Training on {comparison.name(point)}, seed {seed}, at each method's selected learning "
-                "rate. Objectives differ between methods, so compare their shapes, not their heights. Test "
+                f"Training on {comparison.name(point)}, seed {seed}, in each method's selected "
+                "trial. Objectives differ between methods, so compare their shapes, not their heights. Test "
                 f"accuracy is only watched: it chooses nothing.{series_note(comparison)}{cut}"
             )
             name = numbered("training_curves", len(figures))
@@ -42,7 +44,10 @@ def curve_figures(comparison: Comparison, study: Study) -> list[FigureBlock]:
 
 def _draw(comparison: Comparison, curves: dict[int, Curves]) -> matplotlib.figure.Figure:
     names = [name for name in _PANELS if any(of_series.get(name) for of_series in curves.values())]
-    figure, panels = panel_figure(len(names))
+    names += list({name: None for own in curves.values() for name in own if name.startswith(LOGGED)})[
+        :_MOST_OWN
+    ]
+    figure, panels = panel_figure(len(names), columns=2 if len(names) == 4 else 3)
     for axes, name in zip(panels, names, strict=True):
         for position, (series, of_series) in enumerate(curves.items()):
             values = np.array(of_series.get(name) or [], dtype=float) * (
@@ -55,7 +60,7 @@ def _draw(comparison: Comparison, curves: dict[int, Curves]) -> matplotlib.figur
                 axes.plot(epochs, values, markevery=marks, linewidth=0.9, markersize=3.5, **style)
         if name == "N":
             axes.axhline(0, color="0.3", linewidth=0.7, zorder=1)
-        axes.set(xlabel="epoch", ylabel=_PANELS[name])
+        axes.set(xlabel="epoch", ylabel=_PANELS.get(name) or figure_text(name.removeprefix(LOGGED)))
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     legend_below(figure)

@@ -1,4 +1,4 @@
-"""Figures of accuracy against n, against L and against the privacy of an answer."""
+"""Figures of the chosen score against n, against L and against the privacy of an answer."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -42,26 +42,24 @@ def _privacy(means: pd.DataFrame) -> pd.Series:
     )
 
 
-_BY_N = _Trend("accuracy_vs_n", ["K", "L"], "training rows, n", lambda means: means["n"], log=True)
-_BY_L = _Trend("accuracy_vs_L", ["K", "n"], "labels shown, L", lambda means: means["L"])
-_BY_PRIVACY = _Trend(
-    "accuracy_vs_privacy", ["K", "n"], "P(sensitive | none)", _privacy, log=True, tick="{:.2g}"
-)
+_BY_N = _Trend("vs_n", ["K", "L"], "training rows, n", lambda means: means["n"], log=True)
+_BY_L = _Trend("vs_L", ["K", "n"], "labels shown, L", lambda means: means["L"])
+_BY_PRIVACY = _Trend("vs_privacy", ["K", "n"], "P(sensitive | none)", _privacy, log=True, tick="{:.2g}")
 
 
 def accuracy_vs_n(comparison: Comparison) -> list[FigureBlock]:
     panels = _panels(comparison, _BY_N.fixed)
-    return _figures(comparison, _BY_N, panels, 18, "Test accuracy against the number of training rows.")
+    return _figures(comparison, _BY_N, panels, 18, "against the number of training rows.")
 
 
 def accuracy_vs_L(comparison: Comparison) -> list[FigureBlock]:
-    caption = "Test accuracy against the number of labels shown, at the largest n with two values of L."
+    caption = "against the number of labels shown, at the largest n with two values of L."
     return _figures(comparison, _BY_L, _panels_over_L(comparison), 9, caption)
 
 
 def accuracy_vs_privacy(comparison: Comparison) -> list[FigureBlock]:
     caption = (
-        "Test accuracy against the chance that a row which answered none is sensitive. "
+        "against the chance that a row which answered none is sensitive. "
         "Each mark is one L. Further left is more private."
     )
     return _figures(comparison, _BY_PRIVACY, _panels_over_L(comparison), 9, caption)
@@ -89,7 +87,7 @@ def _figures(
 ) -> list[FigureBlock]:
     shown, scored = comparison.foremost(panels, most), comparison.described()
     keys = ["setting", *trend.fixed]
-    figures = []
+    figures, metric = [], comparison.metric
     for index, page in enumerate(pages(shown, _PANELS_A_FIGURE, ["setting", "K"])):
         means = {}
         for point, panel in page[keys].iterrows():
@@ -97,10 +95,14 @@ def _figures(
             at_points = drawn_means(comparison, points.index).join(points[[*SIZES, *DESIGN]], on="point")
             means[comparison.name(point, trend.fixed)] = at_points
         together = pd.concat(means.values())
-        notes = figure_seeds_note(together) + _BARS * bool(together["accuracy_half"].count())
+        notes = figure_seeds_note(together) + _BARS * bool(together["score_half"].count())
         notes += series_note(comparison) + cut_note(len(shown), len(panels), "panels")
         draw = partial(_draw, comparison, trend, means)
-        figures.append(FigureBlock(numbered(trend.name, index), f"{caption} {notes}", draw))
+        figures.append(
+            FigureBlock(
+                numbered(f"{metric.column}_{trend.name}", index), f"{metric.title} {caption} {notes}", draw
+            )
+        )
     return figures
 
 
@@ -112,8 +114,8 @@ def _draw(comparison: Comparison, trend: _Trend, means: dict[str, pd.DataFrame])
         axes.set_title(wrapped(title))
         _draw_panel(axes, comparison, trend, at_panel.assign(x=trend.x(at_panel)))
     low, high = panels[0].get_ylim()
-    panels[0].set_ylim(max(low, -1), min(high, 101))
-    label_edges(figure, panels, trend.label, "test accuracy (%)")
+    panels[0].set_ylim(max(low, -1), min(high, 101) if comparison.metric.unit == "%" else high)
+    label_edges(figure, panels, trend.label, comparison.metric.label)
     legend_below(figure, [style_of(comparison, series)["label"] for series in comparison.series.index[:100]])
     return figure
 
@@ -129,7 +131,7 @@ def _draw_panel(axes: Axes, comparison: Comparison, trend: _Trend, means: pd.Dat
         # Series stand slightly apart, so that their bars can be told from each other.
         shift = (position - (len(groups) - 1) / 2) / len(groups) * spread
         x = scale.inverted().transform(scale.transform(line["x"].to_numpy(float)).ravel() + shift).ravel()
-        y, half = 100 * line["accuracy"].to_numpy(), 100 * line["accuracy_half"].to_numpy()
+        y, half = 100 * line["score"].to_numpy(), 100 * line["score_half"].to_numpy()
         style = style_of(comparison, series)
         axes.plot(x, y, markevery=1 + len(x) // _MOST_MARKED, **style)
         if len(x) <= _MOST_MARKED:
@@ -137,6 +139,6 @@ def _draw_panel(axes: Axes, comparison: Comparison, trend: _Trend, means: pd.Dat
     if bars:
         xs, lows, highs, colours = zip(*bars, strict=True)
         axes.vlines(xs, lows, highs, colors=colours, linewidth=0.6, alpha=0.7, zorder=1.5)
-    if pd.notna(bayes := means["bayes_accuracy"].mean()):
+    if comparison.metric.column == "accuracy" and pd.notna(bayes := means["bayes_accuracy"].mean()):
         axes.axhline(100 * bayes, color="0.55", linewidth=0.8, label="Bayes accuracy")
     tick_at(axes, means["x"].astype(float), trend.tick)

@@ -48,6 +48,9 @@ SCORES = (
 # What follows from a cell's axes, and so is no part of its key.
 DERIVED = ("needs", "worst_posterior")
 
+# How the name begins of a curve that a method logged itself.
+LOGGED = "log."
+
 # What `--save` can keep. Each is also a column, which holds the file's path.
 SAVED = ("predictions", "weights")
 

@@ -13,6 +13,7 @@ from cllbench.methods.objective import Batch, Context, Member, Objective
 from cllbench.models.registry import Architecture, build_stack
 from cllbench.models.stack import CellRows, Pass, StackSpec
 from cllbench.recipe import Recipe
+from cllbench.study.columns import LOGGED
 from cllbench.training.batches import Batches, plan_epoch
 from cllbench.training.checkpoint import Checkpoint
 from cllbench.training.graphs import Graphed
@@ -25,7 +26,6 @@ _PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
 _STEPS_BETWEEN_DROPS = 128
 # Enough to find each epoch's best temperature to within 5%.
 _TEMPERATURE_STEPS = 8
-_LOGGED = "log."
 
 
 def stack_spec(recipe: Recipe, cells: int, device: torch.device) -> StackSpec:
@@ -117,7 +117,7 @@ class Training:
         """For each cell, one trial a rate."""
         best = self.stack.shaped({name: tensor.cpu() for name, tensor in self.best.items()})
         logged = {
-            _LOGGED + name: (sums / counts).unflatten(1, self.best_epoch.shape)
+            LOGGED + name: (sums / counts).unflatten(1, self.best_epoch.shape)
             for name, (sums, counts) in self.context.logs.items()
         }
         curves = {name: curve.permute(1, 2, 0).tolist() for name, curve in (self.curves | logged).items()}
@@ -139,8 +139,8 @@ class Training:
     def resume(self, checkpoint: Checkpoint) -> None:
         position = self._position()
         for name in checkpoint.names():
-            if name.startswith(_LOGGED):
-                self.context.log(name.removeprefix(_LOGGED))
+            if name.startswith(LOGGED):
+                self.context.log(name.removeprefix(LOGGED))
         if checkpoint.restore(self._state() | position):
             self.steps_done = int(position["steps"])
             torch.set_rng_state(position["cpu_generator"])
@@ -226,7 +226,7 @@ class Training:
             "best": self.best,
             "previous": self.previous,
             **{name: optimiser.state for name, optimiser in self.optimisers.items()},
-            "log": self.context.logs,
+            LOGGED.removesuffix("."): self.context.logs,
             "curve": self.curves,
             "tally": {"sums": self.sums, "best_error": self.best_error, "best_epoch": self.best_epoch},
             **{f"objective{index}": objective.state for index, (objective, _) in enumerate(self.objectives)},

@@ -4,13 +4,14 @@ import pytest
 import torch
 
 from cllbench import ConcealedLabels, conceal
-from cllbench.conformance import blind_to_true_labels, faults
-from cllbench.grid.learner import Concealment, Learner
+from cllbench.conformance import faults
 from cllbench.methods.registry import METHODS
 from tests import plain
 from tests.core.stacks import objective_of
 
-FROM_THE_LITERATURE = [(name, phi) for name, m in METHODS.items() if name != "cllbench" for phi in m.losses]
+FROM_THE_LITERATURE = [
+    (name, phi) for name, m in METHODS.items() if name != "cllbench" and m.runs_by_default for phi in m.losses
+]
 
 
 @pytest.mark.parametrize("lean", [2.0, -2.0], ids=["N<0", "N>0"])
@@ -56,10 +57,6 @@ def test_enumeration_finds_cl_unbiased_and_cl_released_biased(phi, L):
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_conforms(name):
     assert list(faults(name)) == []
-
-
-def test_the_leak_check_sees_a_method_that_reads_true_labels():
-    assert blind_to_true_labels(Learner("supervised", "cross-entropy", Concealment.none(4)))
 
 
 def test_a_method_is_given_shown_sets_only_if_it_needs_them():

@@ -88,8 +88,8 @@ def test_every_step_makes_the_same_calls_with_the_same_scalars_on_the_same_addre
 
 def test_a_scalar_that_changes_is_caught(monkeypatch):
     training = started(["cl"], "linear")
-    real_step = training.optimiser.step
-    training.optimiser.step = lambda: (real_step(), training.sums.add_(training.steps_done))
+    real_step = training.optimisers["optimiser"].step
+    training.optimisers["optimiser"].step = lambda: (real_step(), training.sums.add_(training.steps_done))
     first, second, *_ = transcripts(training, monkeypatch)
     assert first != second
 

@@ -1,0 +1,171 @@
+"""Methods across data sets: one table, tests of their differences, and the critical-difference diagram."""
+
+import math
+from functools import partial
+from itertools import combinations
+
+import matplotlib.figure
+import numpy as np
+import pandas as pd
+
+from cllbench.document.blocks import ABSENT, FigureBlock, TableBlock, numbered
+from cllbench.document.style import PAGE_WIDTH
+from cllbench.report.accuracy import selection_cost, winners
+from cllbench.report.comparison import SIZES, Comparison
+from cllbench.report.formatting import cut_note, mean_text, percent, seeds_note
+from cllbench.report.plotting import wrapped
+from cllbench.study.columns import DESIGN
+
+_MOST_PANELS = 4
+_MOST_PAIRS = 120
+_LINE, _LETTER = 0.16, 0.062  # inches
+
+Block = TableBlock | FigureBlock
+
+
+def data_set_blocks(comparison: Comparison) -> list[Block]:
+    """For each L, model and design that two data sets share. A data set counts once, as tests need."""
+    points, panels = comparison.described(), []
+    for _, alike in points.sort_values("L", kind="stable").groupby(["L", "model", *DESIGN], sort=False):
+        largest = alike.sort_values(["scored", "K", "n"], ascending=False, kind="stable")
+        if len(panel := largest.drop_duplicates("data").sort_index()) > 1:
+            panels.append(panel)
+    panels.sort(key=lambda panel: -len(panel))
+    cut = cut_note(min(len(panels), _MOST_PANELS), len(panels), "such tables")
+    return [b for i, panel in enumerate(panels[:_MOST_PANELS]) for b in _blocks(comparison, panel, i, cut)]
+
+
+def _blocks(comparison: Comparison, points: pd.DataFrame, index: int, cut: str) -> list[Block]:
+    from cllbench.report import significance  # scipy.stats takes a while to load
+
+    scores = comparison.means.loc[points.index, "score"].unstack()
+    rivals = scores.loc[:, ~comparison.series.loc[scores.columns, "ceiling"].astype(bool)].dropna(axis=1)
+    name, (data_sets, methods) = numbered("data_sets", index), rivals.shape
+    if methods < 2:
+        return [_table(comparison, points, pd.Series(), name, cut)]
+    ranks = significance.ranks_of(comparison.metric.sign * rivals.to_numpy())
+    average = pd.Series(ranks.mean(0), rivals.columns).sort_values(kind="stable")
+    statistic, p = significance.friedman(ranks)
+    test = f"Friedman's test gives χ²({methods - 1}) = {statistic:.2f}, p {_p_text(p, '= ')} (approximate)."
+
+    difference = significance.critical_difference(data_sets, methods)
+    runs = significance.alike_runs(average.to_numpy(), difference)
+    if p >= significance.LEVEL:
+        runs = [(0, methods - 1)]
+    caption = (
+        f"Average ranks by {comparison.metric.words} over {data_sets} data sets at "
+        f"L = {points['L'].iloc[0]}; 1 is best. {test} A bar joins methods that are not shown to differ at "
+        "the 5% level: all of them unless that test rejects, and else those within Nemenyi's critical "
+        f"difference, CD = {difference:.2f}."
+    )
+    draw = partial(_draw, comparison, average, difference, runs)
+    return [
+        _table(comparison, points, average, name, f" {test}{cut}"),
+        FigureBlock(numbered("critical_difference", index), caption, draw),
+        _pairs(comparison, scores.dropna(axis=1), list(average.index), numbered("pairwise_tests", index)),
+    ]
+
+
+def _table(
+    comparison: Comparison, points: pd.DataFrame, ranks: pd.Series, name: str, notes: str
+) -> TableBlock:
+    means = comparison.means.loc[points.index]
+    seeds, listed = int(means["planned"].max()), means.index.unique("series").sort_values()
+    columns, bold = {"Method": [comparison.row_name(series) for series in listed]}, set()
+    for column, point in enumerate(points.index, 1):
+        at = comparison.at(point)
+        texts = {series: mean_text(mean, "score", seeds) for series, mean in at.to_dict("index").items()}
+        sizes = comparison.name(point, [axis for axis in SIZES if axis != "L"], setting=False)
+        columns[f"{comparison.name(point, [], without=('model', *DESIGN))}\n{sizes}"] = [
+            texts.get(series, ABSENT) for series in listed
+        ]
+        bold |= {(listed.get_loc(series), column) for series in at.index[winners(comparison, at)]}
+    if len(ranks):
+        columns["Average\nrank"] = [f"{ranks[s]:.2f}" if s in ranks.index else ABSENT for s in listed]
+    others = [column for column in comparison.settings if column not in ("model", *DESIGN)]
+    caption = (
+        f"{comparison.metric.title} of {comparison.name(points.index[0], ['L'], without=others)}, at each "
+        f"data set's largest K and n. {seeds_note(means)} {selection_cost(means)} The "
+        f"{comparison.metric.best} mean without true labels is marked, and ranks are among those with a "
+        f"result on every set.{notes}"
+    )
+    return TableBlock(name, caption, pd.DataFrame(columns), bold=frozenset(bold))
+
+
+def _pairs(comparison: Comparison, scores: pd.DataFrame, ranked: list[int], name: str) -> TableBlock:
+    from cllbench.report.significance import LEVEL, holm, signed_rank_p
+
+    pairs, reference = list(combinations(ranked, 2)), comparison.reference
+    if reference is not None and reference in scores.columns:
+        pairs = [(reference, other) for other in ranked if other != reference]
+    differences = [(scores[first] - scores[second]).to_numpy().round(12) for first, second in pairs]
+    p_values, rows = list(map(signed_rank_p, differences)), []
+    for pair, own, p, corrected in zip(pairs, differences, p_values, holm(p_values), strict=True):
+        merits = comparison.metric.sign * own
+        rows.append(
+            dict(zip(("Method", "Against"), map(comparison.row_name, pair), strict=True))
+            | {"Mean\ndifference": percent(own.mean(), "+")}
+            | {"Won–tied–lost": f"{(merits > 0).sum()}–{(merits == 0).sum()}–{(merits < 0).sum()}"}
+            | {
+                "p": _p_text(p),
+                "Corrected p": _p_text(corrected),
+                "Differ": "yes" if corrected < LEVEL else "no",
+            }
+        )
+    needed = math.floor(math.log2(2 * len(pairs) / LEVEL)) + 1
+    caption = (
+        f"Wilcoxon's signed-rank test of {comparison.metric.label} over {len(scores)} data sets, exact and "
+        f"two-sided, with Holm's correction over the pairs ({len(pairs):,})."
+        + f" No pair can differ at the 5% level with fewer than {needed} data sets."
+        * (len(scores) < needed)
+    )
+    cut = cut_note(min(len(rows), _MOST_PAIRS), len(rows), "pairs")
+    return TableBlock(name, caption + cut, pd.DataFrame(rows[:_MOST_PAIRS]), keys=2)
+
+
+def _p_text(p: float, equals: str = "") -> str:
+    return "< 0.001" if p < 0.001 else f"{equals}{p:.3f}"
+
+
+def _draw(
+    comparison: Comparison, ranks: pd.Series, difference: float, runs: list[tuple[int, int]]
+) -> matplotlib.figure.Figure:
+    """Heights are in lines of text, down from the axis of ranks."""
+    methods, left = len(ranks), (len(ranks) + 1) // 2
+    first_line = 1 + 0.45 * len(runs)
+    labels = [f"{wrapped(comparison.row_name(series), 28)} ({rank:.2f})" for series, rank in ranks.items()]
+    line = _LINE * (1 + max(label.count("\n") for label in labels))
+    # The names stand outside the axes, where a layout engine leaves too little room.
+    margin = 0.15 + _LETTER * max(len(part) for label in labels for part in label.splitlines())
+    width, height = min(PAGE_WIDTH, 2 * margin + 2 + 0.12 * methods), 0.6 + line * (first_line + left)
+    figure = matplotlib.figure.Figure(figsize=(width, height))
+    axes = figure.add_axes((margin / width, 0, 1 - 2 * margin / width, 1 - 0.6 / height))
+    end = max(methods, 1 + difference)
+    axes.set(xlim=(1, end), ylim=(first_line + left, 0), yticks=[])
+    axes.set_xticks(np.arange(1, methods + 1, 1 + methods // 16))
+    axes.xaxis.tick_top()
+    axes.grid(False)
+    axes.spines[["left", "bottom"]].set_visible(False)
+    axes.spines["top"].set(visible=True, bounds=(1, methods))
+    for place, (series, rank) in enumerate(ranks.items()):
+        is_left = place < left
+        level, edge = first_line + (place if is_left else methods - 1 - place), 1 if is_left else methods
+        axes.plot([rank, rank, edge], [0, level, level], color="0.35", linewidth=0.7, clip_on=False)
+        axes.annotate(
+            labels[place],
+            (edge, level),
+            (-3 if is_left else 3, 0),
+            textcoords="offset points",
+            ha="right" if is_left else "left",
+            va="center",
+            weight="bold" if series == comparison.reference else "normal",
+        )
+    for index, (first, last) in enumerate(runs):
+        ends = ranks.iloc[[first, last]]
+        axes.plot(ends, [0.55 + 0.45 * index] * 2, color="#c8102e", linewidth=2.4, clip_on=False, zorder=3)
+    bar = {"arrowstyle": "|-|,widthA=0.2,widthB=0.2", "linewidth": 0.8, "shrinkA": 0, "shrinkB": 0}
+    axes.annotate(
+        "", (1, -0.32 / line), (1 + difference, -0.32 / line), arrowprops=bar, annotation_clip=False
+    )
+    axes.text(1 + difference / 2, -0.36 / line, f"CD = {difference:.2f}", ha="center", va="bottom")
+    return figure

@@ -1,0 +1,100 @@
+"""What the flags of `cllbench report` choose: the methods, the score, a reference, and names to show."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+import pandas as pd
+
+from cllbench.errors import InputError, unknown
+
+
+class Metric(NamedTuple):
+    column: str
+    words: str
+    # 1 if more is better, else -1.
+    sign: int = 1
+    unit: str = "%"
+    # Tables and figures show a hundred times the column times this.
+    factor: float = 1
+
+    @property
+    def label(self) -> str:
+        return f"{self.words} ({self.unit})"
+
+    @property
+    def title(self) -> str:
+        return self.label[0].upper() + self.label[1:]
+
+    @property
+    def heading(self) -> str:
+        words = self.words.removeprefix("test ") if self.unit == "%" else self.label
+        return (words[0].upper() + words[1:]).replace(" ", "\n", 1)
+
+    @property
+    def best(self) -> str:
+        return "highest" if self.sign > 0 else "lowest"
+
+
+METRICS = {
+    metric.column: metric
+    for metric in (
+        Metric("accuracy", "test accuracy"),
+        Metric("balanced_accuracy", "balanced accuracy"),
+        Metric("sensitive_recall", "sensitive recall"),
+        Metric("sensitive_precision", "sensitive precision"),
+        Metric("sensitive_f1", "sensitive F1"),
+        Metric("sensitive_auc", "sensitive AUC"),
+        Metric("calibration_error", "calibration error", -1),
+        Metric("seconds", "training time", -1, "ms", 10),
+    )
+}
+
+
+@dataclass(frozen=True)
+class View:
+    methods: Sequence[str] = ()  # none stands for all
+    metric: Metric = METRICS["accuracy"]
+    reference: str | None = None
+    names: Mapping[str, str] = field(default_factory=dict)  # by the method's or the data set's own
+    every_run: bool = False
+
+    @classmethod
+    def of_flags(
+        cls, methods: str | None, metric: str, reference: str | None, names: Sequence[str], every_run: bool
+    ) -> Self:
+        if (column := metric.strip().casefold().replace("-", "_")) not in METRICS:
+            raise unknown("metric", metric, METRICS)
+        shown = {}
+        for text in names:
+            own, _, name = (part.strip() for part in text.partition("="))
+            if not own or not name:
+                raise InputError(f"--name takes OLD=NEW, such as cl=Unbiased, got {text!r}")
+            shown[own.casefold()] = name
+        listed = [name.strip().casefold() for name in (methods or "").split(",") if name.strip()]
+        chosen = () if "all" in listed else listed
+        return cls(chosen, METRICS[column], reference and reference.strip().casefold(), shown, every_run)
+
+    def shown_name(self, own: str) -> str:
+        return self.names.get(own.casefold(), own)
+
+    def select(self, results: pd.DataFrame) -> pd.DataFrame:
+        """The chosen methods' rows, in the order given. It refuses a flag that the results cannot meet."""
+        methods = list(results["method"].unique())
+        hint = "" if self.every_run else ". --all adds what earlier commands stored"
+        for name in (*self.methods, *filter(None, [self.reference])):
+            if name not in methods:
+                raise InputError(f"{unknown('method', name, methods)}{hint}")
+        known = [*methods, *results["data"].unique()]
+        for name in self.names.keys() - set(map(str.casefold, known)):
+            raise InputError(f"--name: {unknown('method or data set', name, known)}")
+        if self.methods:
+            places = {name: place for place, name in enumerate((self.reference, *self.methods))}
+            order = results["method"].map(places).dropna().sort_values(kind="stable")
+            results = results.loc[order.index].reset_index(drop=True)
+        if self.metric.column != "accuracy" and results[self.metric.column].isna().all():
+            raise InputError(
+                f"no cell has a value of {self.metric.column}. One stored by an earlier release gets it "
+                "when it is run again with --save predictions"
+            )
+        return results
