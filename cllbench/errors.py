@@ -29,3 +29,7 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     hint = f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
     listed = ", ".join(choices[:_MOST_LISTED]) + (", ..." if len(choices) > _MOST_LISTED else "")
     return InputError(f"unknown {kind} {name!r}.{hint} Choices: {listed}")
+
+
+def missing_extra(purpose: str, extra: str) -> InputError:
+    return InputError(f"{purpose} needs an extra: pip install 'cllbench[{extra}]'")

@@ -82,6 +82,7 @@ class _Header(BaseModel):
     labels: tuple[str, ...] = Field(min_length=1)
     sensitive: str
     features: tuple[Feature, ...] | None = Field(min_length=1)
+    missing: tuple[str, ...] = ()
     layers: int = Field(ge=0)
     link: Link
     temperature: float = Field(1.0, gt=0, allow_inf_nan=False)
@@ -95,7 +96,8 @@ def model_bytes(model: TrainedModel) -> bytes:
         format=FORMAT,
         labels=model.classes[:-1],
         sensitive=model.classes[-1],
-        features=model._encoder.features if model._encoder else None,
+        features=model._encoder.anonymous().features if model._encoder else None,
+        missing=model._encoder.missing if model._encoder else (),
         layers=len(predictor.layers),
         link=predictor.link,
         temperature=predictor.temperature,
@@ -140,7 +142,7 @@ def _assembled(header: _Header, archive: zipfile.ZipFile) -> TrainedModel:
         return values
 
     classes = (*header.labels, header.sensitive)
-    encoder = Encoder(features=header.features) if header.features else None
+    encoder = Encoder(features=header.features, missing=header.missing) if header.features else None
     inputs = len(centre := array("centre", encoder.width if encoder else None))
     scaling, layers, module = Scaling(centre, array("multiplier", inputs)), [], None
     for index in range(header.layers):

@@ -15,7 +15,8 @@ import pandas as pd
 
 from cllbench import limits
 from cllbench.data.dataset import Dataset
-from cllbench.data.tables import as_text, composed
+from cllbench.data.spelling import class_name as class_name
+from cllbench.data.tables import as_text
 from cllbench.errors import InputError
 
 LabelledArrays = tuple[np.ndarray, np.ndarray]  # features and labels
@@ -36,11 +37,6 @@ ARCHIVE_ERRORS = (
     SyntaxError,
     TokenError,
 )
-
-
-def class_name(text: str) -> str:
-    """A label as it is named: programs write the class 3 as `3.0` when its column held a gap."""
-    return re.sub(r"^(-?[0-9]+)[.,]0+$", r"\1", composed(text.strip()))
 
 
 def sorted_classes(names: Iterable[str]) -> tuple[str, ...]:

@@ -1,41 +1,61 @@
 """From a table's columns to a matrix of features: numbers as they are, categories one-hot."""
 
-import re
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from cllbench import limits
-from cllbench.data.numbers import holds_numbers, read_numbers
-from cllbench.data.tables import Table, composed, folded
+from cllbench.data.kinds import ISO_DATE, MANY_ROWS, Kind, cell_counts, column_kind
+from cllbench.data.numbers import read_numbers
+from cllbench.data.reading import AS_WRITTEN, Reading, flag
+from cllbench.data.spelling import class_name, composed, near_duplicates, some, value_key
+from cllbench.data.tables import Table
+from cllbench.data.tables import is_identifier as is_identifier
 from cllbench.errors import InputError
 
 Note = Callable[[str], None]
 
-_IDENTIFIER = re.compile(r"|id|.*[ _.-]id|unnamed: 0")
-# Names, timestamps and comments: text that hardly ever repeats.
-_FEWEST_IDENTIFIERS, _DISTINCT_SHARE = 20, 0.9
+_LEFT_OUT = {
+    Kind.IDS: "names the rows, so it is not a feature",
+    Kind.FREE_TEXT: "is free text, which is not a feature without --text",
+    Kind.PICTURES: "names pictures, which are not features without --image-size or --encoder",
+}
 
 
-class Feature(BaseModel):
+class Stored(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """A classifier that was pickled before a field existed gets its default."""
+        defaults = {name: field.default for name, field in type(self).model_fields.items()}
+        super().__setstate__(state | {"__dict__": defaults | state["__dict__"]})
+
+
+class Feature(Stored):
     name: str
-    categories: tuple[str, ...] | None = None  # None for a column of numbers
+    categories: tuple[str, ...] | None = None  # None for a column of numbers or dates
+    dates: bool = False
+    seen_once: frozenset[str] = Field(
+        default=frozenset(), exclude=True
+    )  # categories that one person may have typed
 
     @property
     def width(self) -> int:
         return 1 if self.categories is None else len(self.categories)
 
+    @property
+    def kind(self) -> Kind:
+        return Kind.CATEGORIES if self.categories is not None else Kind.DATES if self.dates else Kind.NUMBERS
 
-class Encoder(BaseModel):
+
+class Encoder(Stored):
     """Which columns are features, and how each is read. It is stored as JSON."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
     features: tuple[Feature, ...]
+    missing: tuple[str, ...] = ()
 
     @property
     def names(self) -> list[str]:
@@ -49,78 +69,107 @@ class Encoder(BaseModel):
     def width(self) -> int:
         return sum(feature.width for feature in self.features)
 
+    def fates(self) -> list[str]:
+        """A line for each kind of column that is a feature."""
+        names = {kind: [f.name for f in self.features if f.kind is kind] for kind in Kind}
+        return [f"read as {kind.value}: {some(found)}" for kind, found in names.items() if found]
+
+    def anonymous(self) -> "Encoder":
+        """For a model's file. A category that only one row had loses its name, and then counts as new."""
+        features = [
+            Feature(name=f.name, categories=tuple("" if c in f.seen_once else c for c in f.categories))
+            if f.categories
+            else f
+            for f in self.features
+        ]
+        return self.model_copy(update={"features": tuple(features)})
+
     def encode(self, table: Table, note: Note) -> np.ndarray:
-        """(rows, width) float32, with NaN for a missing number. Columns are matched by name."""
+        """(rows, width) float64, with NaN for a missing number. Columns are matched by name."""
         limits.require_at_most(f"values in {table.source}", len(table) * self.width, limits.VALUES)
-        headings = [table.require(name) for name in self.names]
-        matrix = np.zeros((len(table), self.width), dtype=np.float32)
+        headings, table = [table.require(name) for name in self.names], table.without(self.missing)
+        matrix = np.zeros((len(table), self.width))
         start = 0
         for feature, heading in zip(self.features, headings, strict=True):
             if feature.categories is None:
-                matrix[:, start] = read_numbers(table, heading)
-                empty = np.isnan(matrix[:, start]).all()
+                matrix[:, start] = values = (_days if feature.dates else read_numbers)(table, heading)
+                empty = np.isnan(values).all()
             else:
-                codes = _category_codes(table, heading, feature.categories, note)
+                codes, empty = _category_codes(table, heading, feature.categories, note)
                 matrix[np.flatnonzero(codes >= 0), start + codes[codes >= 0]] = 1
-                empty = (table.text(heading) == "").all()
             if empty:
                 note(f"{table.source}: column {heading!r} is empty in every row")
             start += feature.width
         return matrix
 
 
-def is_identifier(heading: str) -> bool:
-    """Whether a heading marks row numbers or ids: `id`, `respondent id`, `PassengerId`, or none at all."""
-    return bool(_IDENTIFIER.fullmatch(folded(heading)) or re.fullmatch(r".*[a-z]I[dD]", heading))
-
-
-def fit_encoder(table: Table, headings: Sequence[str], note: Note) -> Encoder:
-    """Decide how to read each column. Ids are left out, and `note` is told."""
-    features = []
+def fit_encoder(table: Table, headings: Sequence[str], note: Note, reading: Reading = AS_WRITTEN) -> Encoder:
+    """Decide how to read each of the `headings`. `note` is told of those that are left out unasked."""
+    ignored, forced = ({*map(table.require, names)} for names in (reading.ignore, reading.categorical))
+    table, headings = table.without(reading.missing), [name for name in headings if name not in ignored]
+    features, left_out = [], []
     for heading in headings:
-        feature = None if is_identifier(heading) else _feature(table, heading, note)
-        if feature is None:
-            note(f"{table.source}: column {heading!r} names the rows, so it is not a feature")
+        kind = Kind.CATEGORIES if heading in forced else column_kind(table, heading, alone=len(headings) == 1)
+        if kind in _LEFT_OUT:
+            left_out.append(f"column {heading!r} {_LEFT_OUT[kind]}")
+        elif kind is Kind.CATEGORIES:
+            features.append(_categories(table, heading, heading in forced, note))
         else:
-            features.append(feature)
+            features.append(Feature(name=heading, dates=kind is Kind.DATES))
     if not features:
-        raise InputError(f"{table.source} has no column of features")
-    return Encoder(features=tuple(features))
+        raise InputError("; ".join([f"{table.source} has no column of features", *left_out[-3:]]))
+    for line in left_out:
+        note(f"{table.source}: {line}")
+    for name in {item.rpartition("=")[0] for item in reading.missing}:
+        if name and not table.find(name):
+            note(f"{table.source} has no column {name!r}, which --missing names")
+    if emptied := [f"{count:,} of {name!r}" for name, count in table.emptied.items() if name in headings]:
+        note(
+            f"{table.source}: --missing emptied cells: {', '.join(emptied[:8])}{', ...' * (len(emptied) > 8)}"
+        )
+    return Encoder(features=tuple(features), missing=reading.missing)
 
 
-def _feature(table: Table, heading: str, note: Note) -> Feature | None:
-    column = table.frame[heading]
-    if column.dtype.kind in "iuf":
-        return Feature(name=heading)
-    counts = table.text(heading).value_counts()
-    if not isinstance(column.dtype, pd.CategoricalDtype) and holds_numbers(counts):
-        return Feature(name=heading)
-    categories = sorted({composed(cell) for cell in counts.index if cell})
-    filled = len(table) - counts.get("", 0)
-    if filled >= _FEWEST_IDENTIFIERS and len(categories) >= _DISTINCT_SHARE * filled:
-        return None
-    what = f"categories in column {heading!r} of {table.source}"
-    limits.require_at_most(what, len(categories), limits.CATEGORIES)
-    note_near_duplicates(categories, f"{table.source}, column {heading!r}", note)
-    return Feature(name=heading, categories=tuple(categories))
+def _categories(table: Table, heading: str, forced: bool, note: Note) -> Feature:
+    counts: dict[str, int] = {}
+    for cell, count in cell_counts(table, heading).items():
+        name = class_name(cell) if forced else composed(cell)
+        counts[name] = counts.get(name, 0) + count
+    try:
+        what = f"categories in column {heading!r} of {table.source}"
+        limits.require_at_most(what, len(counts), limits.CATEGORIES)
+    except InputError as error:
+        raise InputError(f"{error}. Give {flag('ignore', heading)} or {flag('text', heading)}") from None
+    for message in near_duplicates(categories := sorted(counts), f"{table.source}, column {heading!r}"):
+        note(message)
+    once = [name for name, count in counts.items() if count == 1 and len(table) >= MANY_ROWS and not forced]
+    return Feature(name=heading, categories=tuple(categories), seen_once=frozenset(once))
 
 
-def note_near_duplicates(names: Sequence[str], place: str, note: Note) -> None:
-    """`a` and `A` may be a slip or two real values, so they are kept apart, but never silently."""
-    spellings: dict[str, str] = {}
-    for name in names:
-        if (first := spellings.setdefault(folded(name).removesuffix("."), name)) != name:
-            return note(f"{place}: {first!r} and {name!r} are spelt almost alike, but are kept apart")
-
-
-def _category_codes(table: Table, heading: str, categories: Sequence[str], note: Note) -> np.ndarray:
-    """Each row's category, or -1 where the cell is empty or new."""
-    rows, cells = pd.factorize(table.text(heading))
-    exact = {category: code for code, category in enumerate(categories)}
-    loose = {folded(category): code for category, code in exact.items()}
-    codes = np.array(
-        [exact.get(composed(cell), loose.get(folded(cell), -1)) for cell in cells], dtype=np.int64
-    )
+def _category_codes(
+    table: Table, heading: str, categories: Sequence[str], note: Note
+) -> tuple[np.ndarray, bool]:
+    """Each row's category, or -1 where the cell is empty or new; and whether every cell is empty."""
+    coded = table.cells(heading).dictionary_encode()
+    cells = coded.dictionary.to_pylist()
+    exact = {category: code for code, category in enumerate(categories) if category}
+    loose = {value_key(category): code for category, code in exact.items()}
+    codes = np.array([exact.get(composed(cell), loose.get(value_key(cell), -1)) for cell in cells], np.int64)
     if new := [cell for cell, code in zip(cells, codes, strict=True) if cell and code < 0]:
-        note(f"{table.source}, column {heading!r}: new values, such as {new[0]!r}, count as empty")
-    return codes[rows]
+        what = "new or rare values" if "" in categories else "new values"
+        note(f"{table.source}, column {heading!r}: {what}, such as {new[0][:40]!r}, count as empty")
+    return codes[coded.indices.to_numpy()], not any(cells)
+
+
+def _days(table: Table, heading: str) -> np.ndarray:
+    """Since 1970. Only the year-first spelling is read, as 01/02/2024 is two dates."""
+    cells = table.text(heading)
+    dates = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
+    bad = ((dates.isna() | ~cells.str.fullmatch(ISO_DATE.pattern)) & (cells != "")).to_numpy(bool)
+    if bad.any():
+        cell = cells.iloc[row := int(bad.argmax())][:80]
+        raise InputError(
+            f"{table.where(row)}: column {heading!r} holds {cell!r}, which is not a date such as 2024-12-31. "
+            f"Read it as empty with {flag('missing', cell)}"
+        )
+    return ((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy(np.float64, na_value=np.nan)

@@ -1,42 +1,70 @@
 """A column of numbers, as spreadsheets in any locale write it. What could be two numbers is refused."""
 
+import re
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from cllbench.data.reading import flag
+from cllbench.data.spelling import NOT_A_NUMBER, TRUTH_VALUES
 from cllbench.data.tables import Table
 from cllbench.errors import InputError
 
-_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "?")
 _PLAIN = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _WITH_COMMA = r"[+-]?[0-9]*,[0-9]+(?:[eE][+-]?[0-9]+)?"
-_GROUPED = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"  # one thousand and something, or one and a bit
+_NUMBER = re.compile(f"{_PLAIN}|{_WITH_COMMA}")
+_GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # one thousand and something, or one and a bit
 # 12%, $5, (3), −3 and 1,234.5 are meant as numbers, so they are refused rather than taken for categories.
 _FORMATTED = "[-+−–(]?[$€£¥]? ?[-+−]?[0-9][0-9.,' \u00a0\u202f]*[%$€£¥]?[-)]?"
+_MEANT_AS_NUMBER = re.compile(f"{_NUMBER.pattern}|{_FORMATTED}")
+_EMPTY = pa.array(NOT_A_NUMBER, pa.large_string())
+_NULL = pa.scalar(None, pa.large_string())
 _MARKS = {".": "point", ",": "comma"}
 _marks_found: WeakKeyDictionary[Table, set[str]] = WeakKeyDictionary()
 
 
-def holds_numbers(counts: pd.Series) -> bool:
+def holds_numbers(counts: dict[str, int]) -> bool:
     """Whether at least half of the cells that are not empty are meant as numbers; `counts` is by text."""
-    cells = counts.index
-    numeric = cells.str.fullmatch(f"(?:{_PLAIN}|{_WITH_COMMA}|{_FORMATTED})")
-    present = ~cells.str.lower().isin(_MISSING)
-    return bool(2 * counts[np.asarray(numeric, bool)].sum() >= counts[present].sum())
+    numeric = sum(count for cell, count in counts.items() if _MEANT_AS_NUMBER.fullmatch(cell))
+    return 2 * numeric >= sum(count for cell, count in counts.items() if cell.lower() not in NOT_A_NUMBER)
+
+
+def plain_numbers(table: Table, heading: str) -> np.ndarray | None:
+    """float64, with NaN for a missing value. None if some cell is not a plain number."""
+    if (column := table.frame[heading]).dtype.kind in "iuf":
+        return column.to_numpy(np.float64, na_value=np.nan)
+    cells = table.cells(heading)
+    # A cast is quick, but not a cast that fails on every cell.
+    if len(cells) and not _is_plain(cells[0].as_py()):
+        return None
+    values = _cast(cells)
+    has_comma = values is None and pc.any(pc.match_substring(cells, ",")).as_py()
+    if values is None:
+        present = pc.if_else(pc.is_in(pc.ascii_lower(cells), _EMPTY), _NULL, cells)
+        values = _cast(pc.replace_substring(present, ",", ".") if has_comma else present)
+    if values is None or np.isinf(values).any():
+        return None
+    if has_comma or table.separator not in (None, ","):
+        _check_marks(table, heading, cells)
+    return values
 
 
 def read_numbers(table: Table, heading: str) -> np.ndarray:
-    """float64, with NaN for a missing value."""
-    column = table.frame[heading]
-    if column.dtype.kind in "iuf":
-        values = column.to_numpy(np.float64, na_value=np.nan)
-    else:
-        rows, cells = pd.factorize(table.text(heading))
-        values = _parsed(table, heading, rows, pd.Series(cells))[rows]
+    """As `plain_numbers`, or an error that names the cell. Truth values are 0 and 1."""
+    values = plain_numbers(table, heading)
+    if values is None:
+        cells = table.text(heading).str.lower()
+        if cells.isin([*TRUTH_VALUES, *NOT_A_NUMBER]).all():
+            return cells.map(TRUTH_VALUES).to_numpy(np.float64, na_value=np.nan)
+        raise _stray_cell(table, heading)
     too_large = np.abs(values) > np.finfo(np.float32).max
     if too_large.any():
-        raise _bad_cell(table, heading, too_large, "which is too large for a feature")
+        raise _bad_cell(
+            table, heading, too_large, f"which is too large for a feature: mend it, {_or_ignore(heading)}"
+        )
     return values
 
 
@@ -44,63 +72,67 @@ def with_decimal_points(table: Table) -> pd.DataFrame:
     """The table's cells, ready to be written with commas between them."""
     frame = table.frame.copy()
     for heading in table.names if table.separator else ():
-        rows, distinct = pd.factorize(table.text(heading))
-        cells = pd.Series(distinct)
-        comma = _match(cells, _WITH_COMMA)
-        if (comma | _match(cells, _PLAIN) | _missing(cells)).all():
-            # The new file no longer shows which mark the old one meant, so that is settled here.
-            _check_marks(table, heading, rows, cells, comma)
-            if comma.any():
-                frame[heading] = table.text(heading).str.replace(",", ".")
+        # The new file no longer shows which mark the old one meant, so reading settles that here.
+        if plain_numbers(table, heading) is not None and _holding(table.cells(heading), ",").any():
+            frame[heading] = table.text(heading).str.replace(",", ".")
     return frame
 
 
-def _parsed(table: Table, heading: str, rows: np.ndarray, cells: pd.Series) -> np.ndarray:
-    """The value of each distinct cell; `rows` maps the table's rows to them."""
-    plain = _match(cells, _PLAIN)
-    comma = np.zeros_like(plain)
-    if not plain.all():
-        comma = _match(cells, _WITH_COMMA)
-        stray = ~(plain | comma | _missing(cells))
-        if stray.any():
-            raise _bad_cell(table, heading, stray[rows], "which is not a plain number")
-    _check_marks(table, heading, rows, cells, comma)
-    if not plain.all():
-        cells = cells.str.replace(",", ".").where(plain | comma, "nan")
-    return cells.astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan)
+def _is_plain(cell: str) -> bool:
+    return cell.lower() in NOT_A_NUMBER or _NUMBER.fullmatch(cell) is not None
 
 
-def _check_marks(table: Table, heading: str, rows: np.ndarray, cells: pd.Series, comma: np.ndarray) -> None:
-    if not comma.any() and table.separator in (None, ","):
-        return
-    point = cells.str.contains(".", regex=False).to_numpy(bool)
+def _cast(cells: pa.Array) -> np.ndarray | None:
+    try:
+        return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        return None
+
+
+def _holding(cells: pa.Array, mark: str) -> np.ndarray:
+    return pc.match_substring(cells, mark).to_numpy(zero_copy_only=False)
+
+
+def _check_marks(table: Table, heading: str, cells: pa.Array) -> None:
+    point, comma = _holding(cells, "."), _holding(cells, ",")
     if point.any() and comma.any():
-        rarer = min(point[rows], comma[rows], key=np.sum)
-        raise _bad_cell(table, heading, rarer, "but the column mixes points and commas in its numbers")
+        rarer = min(point, comma, key=np.sum)
+        why = f"but the column mixes points and commas in its numbers: mend it, {_or_ignore(heading)}"
+        raise _bad_cell(table, heading, rarer, why)
     mark, marked = (",", comma) if comma.any() else (".", point)
-    if marked.any() and _match(cells[marked], _GROUPED).all() and _decimal_marks(table) != {mark}:
+    grouped = (_GROUPED.fullmatch(cells[row].as_py()) for row in np.flatnonzero(marked))
+    if marked.any() and all(grouped) and _decimal_marks(table) != {mark}:
         why = f"where the {_MARKS[mark]} may mark thousands or decimals. Save it with no thousands mark"
-        raise _bad_cell(table, heading, marked[rows], f"{why} or, if it is decimal, with four decimals")
+        raise _bad_cell(table, heading, marked, f"{why} or, if it is decimal, with four decimals")
 
 
 def _decimal_marks(table: Table) -> set[str]:
     """The marks that are decimal beyond doubt somewhere in the table, else the one its separator implies."""
     if table not in _marks_found:
-        marks = _marks_found[table] = set()
-        for heading in table.names:
-            cells = pd.Series(table.text(heading).unique())
-            clear = cells[_match(cells, f"(?:{_PLAIN}|{_WITH_COMMA})") & ~_match(cells, _GROUPED)]
-            marks |= {mark for mark in _MARKS if clear.str.contains(mark, regex=False).any()}
+        cells = (cell for heading in table.names for cell in table.cells(heading).unique().to_pylist())
+        clear = (cell for cell in cells if _NUMBER.fullmatch(cell) and not _GROUPED.fullmatch(cell))
+        _marks_found[table] = {mark for cell in clear for mark in _MARKS if mark in cell}
     # Spreadsheets write semicolons exactly where the comma is the decimal mark.
     return _marks_found[table] or {"," if table.separator == ";" else "."}
 
 
-def _match(cells: pd.Series, pattern: str) -> np.ndarray:
-    return cells.str.fullmatch(pattern).to_numpy(bool)
+def _stray_cell(table: Table, heading: str) -> InputError:
+    cells = table.text(heading).tolist()
+    stray = np.array([not _is_plain(cell) for cell in cells])
+    if not stray.any():  # a number past the range of float64
+        infinite = np.isinf([float(c.replace(",", ".")) if _NUMBER.fullmatch(c) else 0 for c in cells])
+        return _bad_cell(
+            table, heading, infinite, f"which is too large for a feature: mend it, {_or_ignore(heading)}"
+        )
+    why = (
+        f"which is not a plain number. Read it as empty with {flag('missing', cells[stray.argmax()][:80])}, "
+        f"read the column with {flag('categorical', heading)}, {_or_ignore(heading)}"
+    )
+    return _bad_cell(table, heading, stray, why)
 
 
-def _missing(cells: pd.Series) -> np.ndarray:
-    return cells.str.lower().isin(_MISSING).to_numpy(bool)
+def _or_ignore(heading: str) -> str:
+    return f"or leave it out with {flag('ignore', heading)}"
 
 
 def _bad_cell(table: Table, heading: str, bad: np.ndarray, why: str) -> InputError:

@@ -9,9 +9,11 @@ import numpy as np
 
 from cllbench.data.arrays import from_parts, read_npz
 from cllbench.data.dataset import Dataset
-from cllbench.data.encoding import fit_encoder, note_near_duplicates
+from cllbench.data.encoding import fit_encoder
 from cllbench.data.folders import cifar_parts, idx_parts, picture_parts, visible
-from cllbench.data.tables import TABLE_SUFFIXES, Table, folded, read_table, some
+from cllbench.data.reading import AS_WRITTEN, Reading
+from cllbench.data.spelling import folded, near_duplicates
+from cllbench.data.tables import TABLE_SUFFIXES, Table, read_table
 from cllbench.errors import InputError
 from cllbench.messages import say
 
@@ -65,17 +67,17 @@ def _read_tables(name: str, paths: Sequence[Path], label: str | None, usual: Seq
         (encoder.encode(table, notes.append), np.asarray(table.text(column))) for table, column in labelled
     ]
     dataset = from_parts(name, str(paths[0]), parts)
-    note_near_duplicates(dataset.classes, f"{paths[0]}, the classes", notes.append)
-    if encoder.categorical:
-        notes.append(f"{paths[0]}: read as categories: {some(encoder.categorical)}")
+    notes += near_duplicates(dataset.classes, f"{paths[0]}, the classes") + encoder.fates()
     for note in notes:
         say(note)
     return replace(dataset, encoder=encoder)
 
 
-def labelled_table(path: Path, label: str | None, usual: Sequence[str] = LABEL_HEADINGS) -> tuple[Table, str]:
+def labelled_table(
+    path: Path, label: str | None, usual: Sequence[str] = LABEL_HEADINGS, reading: Reading = AS_WRITTEN
+) -> tuple[Table, str]:
     """The rows of a table that have a label, and the heading of the labels."""
-    table = read_table(path, usual if label is None else [label])
+    table = read_table(path, usual if label is None else [label], reading)
     if label is None:
         candidates = [heading for heading in table.names if folded(heading) in usual]
         if len(candidates) != 1:
@@ -93,4 +95,4 @@ def labelled_table(path: Path, label: str | None, usual: Sequence[str] = LABEL_H
     if empty.any():
         first = table.where(int(empty.argmax()))
         say(f"left out {empty.sum():,} rows with nothing in column {column!r}; the first is {first}")
-    return table.rows(~empty), column
+    return table.rows(~empty) if empty.any() else table, column

@@ -28,7 +28,7 @@ class Scaling:
 
     def apply(self, features: np.ndarray) -> np.ndarray:
         """Scaled float32 features, with the training mean in each empty cell."""
-        scaled = features - self.centre
+        scaled = np.subtract(features, self.centre, dtype=self.centre.dtype)
         scaled *= self.multiplier
         scaled[np.isnan(scaled)] = 0
         return scaled.astype(np.float32, copy=False)

@@ -1,11 +1,11 @@
-"""Reading a table as people save it: CSV, TSV or Parquet, with every cell kept as it was written."""
+"""Reading a table as people save it, with every cell kept as it was written."""
 
+import codecs
 import csv
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -14,35 +14,28 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from cllbench import limits
+from cllbench.data.formats import Record, check_size, read_parquet, read_statistics, workbook_records
+from cllbench.data.reading import AS_WRITTEN, Reading
+from cllbench.data.spelling import TRUTH_VALUES, folded, value_key
+from cllbench.data.spelling import some as some
 from cllbench.errors import InputError, unknown
 
-TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
-TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".parquet", ".pq")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq", ".xlsx", ".sav", ".dta")
 
 # In order of preference: a comma is the likeliest to be part of a cell.
 _SEPARATORS = "\t;,|"
 _LINES_SAMPLED = 200
 _CELLS_AT_ONCE = 1 << 20
 _TOTAL = re.compile(r"((grand )?totals?|sum):?")
+_IDENTIFIER = re.compile(r"|id|.*[ _.-]id|unnamed: 0(\.[0-9]+)*")
 _TEXT = pd.StringDtype("pyarrow")
 
 
-def folded(text: object) -> str:
-    """What is left of a name once letter case and stray spaces are set aside."""
-    return " ".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
-
-
-def composed(text: str) -> str:
-    """`é` as one character, whether it was stored as one or as two."""
-    return unicodedata.normalize("NFC", text)
-
-
-def some(names: Sequence[str], most: int = 8) -> str:
-    """The first few names, for a message."""
-    return ", ".join(map(repr, names[:most])) + (", ..." if len(names) > most else "")
+def is_identifier(heading: str) -> bool:
+    """Whether a heading marks row numbers or ids: `id`, `respondent id`, `PassengerId`, or none at all."""
+    return bool(_IDENTIFIER.fullmatch(folded(heading)) or re.fullmatch(r".*[a-z]I[dD]", heading))
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +46,9 @@ class Table:
     source: str
     unit: str = "row"
     separator: str | None = None
+    index_columns: tuple[str, ...] = ()  # of the frame that a Parquet file was saved from
+    missing: tuple[str, ...] = ()  # the values that `without` last took out
+    emptied: Mapping[str, int] = field(default_factory=dict)  # how many cells it took, by column
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -79,11 +75,41 @@ class Table:
     def text(self, name: str) -> pd.Series:
         return as_text(self.frame[name])
 
+    def cells(self, name: str) -> pa.Array:
+        """As `text`, but without the overhead of pandas, which a table of many columns would feel."""
+        column = self.frame[name]
+        cells = pa.array((column if column.dtype == _TEXT else column.astype(_TEXT)).array)
+        cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+        return pc.utf8_trim_whitespace(cells.fill_null("") if cells.null_count else cells)
+
     def where(self, row: int) -> str:
         return f"{self.source}, {self.unit} {self.frame.index[row]}"
 
     def rows(self, rows: Any) -> "Table":
         return replace(self, frame=self.frame.iloc[rows])
+
+    def without(self, missing: Sequence[str]) -> "Table":
+        """With empty cells for the `missing` values. `COLUMN=VALUE` is for one column; ids are spared."""
+        if not missing or tuple(missing) == self.missing:
+            return self
+        keys: dict[str | None, set[object]] = {None: set()}
+        for item in missing:
+            name, _, value = item.rpartition("=")
+            heading = self.find(name) if name else None
+            keys.setdefault(heading, set()).add(value_key(value if heading else item))
+        columns, emptied = dict(self.frame.items()), dict(self.emptied)
+        for heading, column in columns.items():
+            own = keys.get(heading, set()) | (set() if is_identifier(heading) else keys[None])
+            if (found := _among(self.cells(heading), own)).any():
+                columns[heading] = column.mask(found)
+                emptied[heading] = emptied.get(heading, 0) + int(found.sum())
+        return replace(self, frame=pd.DataFrame(columns), missing=tuple(missing), emptied=emptied)
+
+
+def _among(cells: pa.Array, keys: set[object]) -> np.ndarray:
+    # A code 0 or 1 does not stand for a truth value.
+    found = [c for c in cells.unique().to_pylist() if value_key(c) in keys and c.lower() not in TRUTH_VALUES]
+    return np.asarray(pc.is_in(cells, pa.array(found, cells.type)))
 
 
 def as_text(column: pd.Series) -> pd.Series:
@@ -91,24 +117,43 @@ def as_text(column: pd.Series) -> pd.Series:
     return column.astype(_TEXT).fillna("").str.strip()
 
 
-def read_table(path: Path, expected: Iterable[str] = ()) -> Table:
+def read_table(path: Path, expected: Iterable[str] = (), reading: Reading = AS_WRITTEN) -> Table:
     """Read a table. Any one of the `expected` headings tells the header from a title above it."""
     if not path.is_file():
         raise InputError(f"{path} is a folder, not a table" if path.is_dir() else f"file not found: {path}")
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise InputError(f"{path} is a workbook: save the sheet as CSV UTF-8")
     limits.require_at_most(f"bytes in {path}", path.stat().st_size, limits.TABLE_BYTES)
+    field_limit = csv.field_size_limit(limits.CELL_CHARACTERS)
     try:
-        if path.suffix.lower() in (".parquet", ".pq"):
-            table = _read_parquet(path)
-        else:
-            table = _read_text(path, {folded(name) for name in expected})
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text: save it as CSV UTF-8") from None
+        table = _read(path, {folded(name) for name in expected}, reading.encoding)
+    except UnicodeError:
+        raise InputError(
+            f"{path} is not {reading.encoding.upper()} text: name its encoding, as in --encoding cp1252 "
+            "or --encoding utf-16, or save it as CSV UTF-8"
+        ) from None
+    finally:
+        csv.field_size_limit(field_limit)
     if len(table) == 0:
         raise InputError(f"{path} has no rows below its header")
     _check_no_totals(table)
-    return table
+    return table.without(reading.missing)
+
+
+def _read(path: Path, expected: set[str], encoding: str) -> Table:
+    is_utf8 = codecs.lookup(encoding).name == "utf-8"
+    match path.suffix.lower():
+        case ".xls" | ".xlsb" | ".ods" | ".numbers":
+            raise InputError(f"{path} is a workbook of a kind that is not read: save it as .xlsx or CSV")
+        case ".xlsx" | ".xlsm":
+            return _read_workbook(path, expected)
+        case ".parquet" | ".pq":
+            frame, index_columns = read_parquet(path)
+        case ".sav" | ".dta":
+            frame, index_columns = read_statistics(path, None if is_utf8 else encoding), ()
+        case _:
+            return _read_text(path, expected, "utf-8-sig" if is_utf8 else encoding)
+    _check_headings(path, list(frame.columns))
+    frame.index += 1
+    return Table(frame, str(path), index_columns=index_columns)
 
 
 def _check_no_totals(table: Table) -> None:
@@ -117,37 +162,32 @@ def _check_no_totals(table: Table) -> None:
         raise InputError(f"{table.where(-1)} starts with {cell!r}, like a row of totals: delete it")
 
 
-def _read_parquet(path: Path) -> Table:
-    try:
-        with pq.ParquetFile(path) as file:
-            schema = file.schema_arrow
-            _check_size(path, file.metadata.num_rows, len(schema))
-            for field in schema:
-                if pa.types.is_nested(field.type) or pa.types.is_binary(field.type):
-                    raise InputError(f"{path}: column {field.name!r} holds {field.type}, not numbers or text")
-            stored_index = [name for name in schema.names if re.fullmatch(r"__index_level_\d+__", name)]
-            content = file.read().drop_columns(stored_index)
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{path} is not a readable Parquet file: {error}") from None
-    names = [name.strip() for name in content.column_names]
-    _check_headings(path, names)
-    frame = content.rename_columns(names).to_pandas(ignore_metadata=True, integer_object_nulls=True)
-    frame.index += 1
-    return Table(frame, str(path))
+def _read_workbook(path: Path, expected: set[str]) -> Table:
+    records = workbook_records(path)
+    sample = list(islice(records, _LINES_SAMPLED))
+    if not sample:
+        raise InputError(f"{path}: its first sheet is empty")
+    # A sheet's rows end at their last value.
+    width = max(len(cells) for _, cells in sample)
+    rows = ((line, cells + [""] * (width - len(cells))) for line, cells in chain(sample, records))
+    first = list(islice(rows, _LINES_SAMPLED))
+    return Table(_frame(path, chain(first[_header_position(first, expected)[0] :], rows)), str(path))
 
 
-Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
-
-
-def _read_text(path: Path, expected: set[str]) -> Table:
-    with path.open(encoding="utf-8-sig", newline="") as file:
+def _read_text(path: Path, expected: set[str], encoding: str) -> Table:
+    with path.open(encoding=encoding, newline="") as file:
         sample = list(islice(file, _LINES_SAMPLED))
         if any("\0" in line for line in sample):
-            raise InputError(f"{path} is not UTF-8 text: save it as CSV UTF-8")
+            raise UnicodeError
         separator, first_line = _layout(path, sample, expected)
         records = _records(path, chain(sample[first_line - 1 :], file), separator, first_line)
-        header = _without_empty_end(next(records)[1])
-        lines, cells = _body(path, records, len(header))
+        return Table(_frame(path, records), str(path), "line", separator)
+
+
+def _frame(path: Path, records: Iterator[Record]) -> pd.DataFrame:
+    """From the header and the rows below it."""
+    header = _without_empty_end(next(records)[1])
+    lines, cells = _body(path, records, len(header))
     columns = [cells.take(np.arange(j, len(cells), len(header))) for j in range(len(header))]
     kept = [
         (name.strip(), column)
@@ -155,8 +195,7 @@ def _read_text(path: Path, expected: set[str]) -> Table:
         if name.strip() or pc.any(pc.not_equal(column, "")).as_py()
     ]
     _check_headings(path, [name for name, _ in kept])
-    frame = pd.DataFrame({name: pd.array(column, dtype=_TEXT) for name, column in kept}, index=lines)
-    return Table(frame, str(path), "line", separator)
+    return pd.DataFrame({name: pd.array(column, dtype=_TEXT) for name, column in kept}, index=lines)
 
 
 def _records(
@@ -171,13 +210,16 @@ def _records(
             line = first_line + reader.line_num
     except csv.Error as error:
         if strict:
-            raise InputError(f"{path}, line {line}: a quotation mark is out of place ({error})") from None
+            cause = "a cell is too long" if "limit" in str(error) else "a quotation mark is out of place"
+            raise InputError(f"{path}, line {line}: {cause} ({error})") from None
 
 
 def _layout(path: Path, sample: list[str], expected: set[str]) -> tuple[str, int]:
     """The separator and the header's line: the reading that finds a heading and fits the most rows."""
     readings = []
-    for separator in _SEPARATORS:
+    # A separator that never occurs reads one column, as any other such does.
+    absent = [mark for mark in _SEPARATORS if not any(mark in line for line in sample)]
+    for separator in (mark for mark in _SEPARATORS if mark not in absent[1:]):
         records = list(_records(path, sample, separator, strict=False))
         if not records:
             continue
@@ -193,7 +235,7 @@ def _layout(path: Path, sample: list[str], expected: set[str]) -> tuple[str, int
 
 def _header_position(records: list[Record], expected: set[str]) -> tuple[int, bool]:
     """Which record is the header, and whether it holds an expected heading."""
-    filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in records]
+    filled = [len(cells) - list(map(str.strip, cells)).count("") for _, cells in records]
     usual = Counter(filled).most_common(1)[0][0]
     # A title fills fewer cells than a row does. A header may leave one cell empty, above row numbers.
     wide = [i for i, count in enumerate(filled) if count >= max(usual - 1, min(usual, 2))]
@@ -213,11 +255,11 @@ def _without_empty_end(cells: list[str]) -> list[str]:
 
 def _body(path: Path, records: Iterator[Record], width: int) -> tuple[list[int], pa.Array]:
     """Each row's line, and all the cells, row after row."""
-    _check_size(path, 1, width)
+    check_size(path, 1, width)
     lines: list[int] = []
     blocks = [pa.array([], pa.large_string())]
     while block := list(islice(records, max(1, _CELLS_AT_ONCE // width))):
-        _check_size(path, len(lines) + len(block), width)
+        check_size(path, len(lines) + len(block), width)
         cells: list[str] = []
         for line, row in block:
             if len(row) < width or any(map(str.strip, row[width:])):
@@ -226,11 +268,6 @@ def _body(path: Path, records: Iterator[Record], width: int) -> tuple[list[int],
             cells += row[:width]
         blocks.append(pc.utf8_trim_whitespace(pa.array(cells, pa.large_string())))
     return lines, pa.concat_arrays(blocks)
-
-
-def _check_size(path: Path, rows: int, columns: int) -> None:
-    limits.require_at_most(f"columns in {path}", columns, limits.COLUMNS)
-    limits.require_at_most(f"values in {path}", rows * columns, limits.VALUES)
 
 
 def _check_headings(path: Path, names: Sequence[str]) -> None:

@@ -161,7 +161,7 @@ def test_a_train_and_a_test_table_keep_their_split(tmp_path):
 @pytest.mark.parametrize("limit", ["TABLE_BYTES", "COLUMNS", "VALUES", "CATEGORIES", "CLASSES"])
 def test_each_limit_is_enforced(load, monkeypatch, limit):
     monkeypatch.setattr(limits, limit, 1)
-    with pytest.raises(InputError, match=r"past the limit of 1$"):
+    with pytest.raises(InputError, match=r"past the limit of 1\b"):
         load(CLEAN)
 
 

@@ -1,0 +1,59 @@
+"""How a user's data is to be read: the settings that `run`, `theory`, the survey and the classifier share."""
+
+import csv
+import io
+import os
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from cllbench import limits
+from cllbench.settings import Settings, Whole, validated
+
+
+def _items(value: object) -> list[str]:
+    """From a list, or from a flag's text, in which an item that holds a comma is quoted."""
+    if isinstance(value, str):
+        value = [item for row in csv.reader(value.splitlines(), skipinitialspace=True) for item in row]
+    items = (str(item).strip() for item in (value if isinstance(value, Iterable) else [value]))
+    return list(dict.fromkeys(filter(None, items)))
+
+
+def flag(name: str, item: str) -> str:
+    """A flag with one item, as it is typed."""
+    quoted = '"' + item.replace('"', '""') + '"' if re.search('[,"]', item) else item
+    return f"--{name} {shlex.quote(quoted)}"
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(), name.strip()).encoding
+    except LookupError:
+        raise ValueError(f"{name!r} is not a text encoding, such as utf-8, cp1252 or utf-16") from None
+
+
+Items = Annotated[tuple[str, ...], BeforeValidator(_items)]
+NameOrPath = Annotated[
+    str, BeforeValidator(lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v), Field(min_length=1)
+]
+
+
+class Reading(Settings):
+    ignore: Items = ()
+    categorical: Items = ()
+    missing: Items = ()  # each a value, or COLUMN=VALUE
+    encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
+    text: Items = ()
+    encoder: NameOrPath | None = None
+    image_size: Annotated[Whole, Field(ge=1, le=limits.IMAGE_SIZE)] | None = None
+
+    @staticmethod
+    def of(flags: Mapping[str, Any]) -> "Reading":
+        """From a command's arguments. Other names, and None, are passed over."""
+        return validated(Reading, {k: flags[k] for k in Reading.model_fields if flags.get(k) is not None})
+
+
+AS_WRITTEN = Reading()
