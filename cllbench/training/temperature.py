@@ -30,6 +30,7 @@ class TemperatureSearch:
         self._scaled, self._gradient = (weights.new_empty(rates, cells, classes, n) for _ in range(2))
         self._totals = weights.new_zeros(2, rates, cells)
 
+    @torch.no_grad()
     def __call__(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """For (rates, cells, K+1, n) outputs, the least mean of −ln P(answer) found, and its temperature."""
         exponent = outputs.new_zeros(outputs.shape[:2], dtype=torch.float64)

@@ -1,0 +1,113 @@
+"""The report's flags, and its tests across data sets."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from cllbench.cli import main
+from cllbench.document.blocks import TableBlock
+from cllbench.report import significance
+from cllbench.report.results import results_frame
+from cllbench.report.sections import run_sections
+from cllbench.report.view import View
+from cllbench.study.loading import load_study
+from tests.report.made_up import grid, store_cells
+
+SKILL = {"cl": 0.6, "forward": 0.7, "likelihood": 0.8, "supervised": 0.9}
+
+
+def tables(folder, methods=None, metric="accuracy", reference=None, names=(), every_run=False):
+    study, view = (
+        load_study([folder], "run", every_run),
+        View.of_flags(methods, metric, reference, names, every_run),
+    )
+    sections = run_sections(study, view.select(results_frame(study)), view)
+    return {b.name: b for section in sections for b in section.blocks if isinstance(b, TableBlock)}
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    cells = grid(data=list("abcdefg"), method=list(SKILL), n=[100, 500], seed=range(2))
+    for cell in cells:
+        skill = SKILL[cell["method"]] + cell["seed"] / 100 - 0.3 * (cell["n"] == 100)
+        cell |= {"accuracy": skill, "calibration_error": skill / 10}
+    return store_cells(tmp_path_factory.mktemp("study"), cells)
+
+
+def test_friedman_s_test_is_scipy_s_and_the_critical_difference_is_demsar_s():
+    scores = np.random.default_rng(0).integers(4, size=(9, 5)).astype(float)
+    assert significance.friedman(significance.ranks_of(scores)) == pytest.approx(
+        stats.friedmanchisquare(*scores.T)[:2]
+    )
+    # Four classifiers on 14 data sets, with q = 2.569.
+    assert significance.critical_difference(14, 4) == pytest.approx(1.25, abs=0.005)
+
+
+def test_the_signed_rank_test_equals_trying_every_sign():
+    differences = np.array([3, -1, 1, 2, 0, 5, 2, 4.0])
+    ranks = stats.rankdata(np.abs(kept := differences[differences != 0]))
+    sums = np.abs(np.array(list(product((-1, 1), repeat=7))) @ ranks)
+    assert significance.signed_rank_p(differences) == pytest.approx(
+        (sums >= abs(np.sign(kept) @ ranks)).mean()
+    )
+    assert significance.signed_rank_p(np.zeros(3)) == 1
+
+
+def test_holm_s_correction_and_the_diagram_s_bars():
+    assert list(significance.holm([0.04, 0.01, 0.03, 0.6])) == pytest.approx([0.09, 0.04, 0.09, 0.6])
+    assert significance.alike_runs(np.array([1, 1.5, 2.1, 2.4, 5]), 1.0) == [(0, 1), (1, 3)]
+
+
+def test_data_sets_get_one_table_ranks_and_corrected_tests(study):
+    found = tables(study)
+    across, pairs = found["data_sets"], found["pairwise_tests"].cells
+    assert across.cells.shape == (4, 9) and list(across.cells.iloc[:, -1]) == ["3.00", "2.00", "1.00", "–"]
+    assert across.cells.iloc[2, 1].startswith("80.5") and "χ²(2) = 14.00" in across.caption
+    assert "Selection used 288 more rows than n" in across.caption
+    assert list(pairs.iloc[0]) == ["likelihood", "forward", "+10.0", "7–0–0", "0.016", "0.047", "yes"]
+
+
+def test_methods_names_a_reference_and_a_metric_where_less_is_better(study):
+    found = tables(study, "Likelihood,cl", "calibration-error", "forward", ["cl=Li & al.", "A=Set A"])
+    assert list(found["data_sets"].cells["Method"]) == ["forward", "likelihood", "Li & al."]
+    assert list(found["data_sets"].cells.iloc[:, -1]) == ["2.00", "3.00", "1.00"]
+    assert list(found["headline"].cells["Difference\nfrom forward"]) == ["reference", "+1.0", "-1.0"]
+    assert list(found["pairwise_tests"].cells["Won–tied–lost"]) == ["0–0–7", "7–0–0"]
+    assert "on Set A" in found["calibration_error"].caption and set(found["winners"].cells["Best"]) == {
+        "Li & al."
+    }
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--method proden", "unknown method 'proden'"),
+        ("--reference likelyhood", "Did you mean 'likelihood'"),
+        ("--metric f1", "unknown metric"),
+        ("--metric sensitive_auc", "no cell has a value"),
+        ("--name cl", "OLD=NEW"),
+        ("--name zz=Top", "unknown method or data set"),
+    ],
+)
+def test_a_flag_that_the_results_cannot_meet_is_refused(study, capsys, words, message):
+    assert main(["report", str(study), *words.split()]) == 2
+    assert message in capsys.readouterr().err and not (study / "results.csv").exists()
+
+
+def test_all_reports_what_earlier_commands_stored(tmp_path):
+    for method in ("cl", "forward"):
+        store_cells(tmp_path, grid(method=method, seed=range(2)))
+    assert list(tables(tmp_path)["accuracy"].cells["Method"]) == ["forward"]
+    assert list(tables(tmp_path, every_run=True)["accuracy"].cells["Method"]) == ["forward", "cl"]
+
+
+@pytest.mark.parametrize(("seeds", "clear"), [(2, "no"), (5, "no"), (6, "yes")])
+def test_seeds_that_agree_give_no_interval_and_need_a_sign_test(tmp_path, seeds, clear):
+    cells = grid(method=["cl", "forward"], seed=range(seeds))
+    found = tables(
+        store_cells(tmp_path, [c | {"accuracy": SKILL[c["method"]] + c["seed"] / 1e5} for c in cells])
+    )
+    assert list(found["winners"].cells.iloc[0])[-2:] == ["10.0", clear]
+    assert found["accuracy"].cells.iloc[0, 1] == "60.0 ± 0.1"
