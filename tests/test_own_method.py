@@ -226,7 +226,7 @@ def test_it_beats_likelihood_on_digits():
 
 def test_the_page_shows_the_stored_ablation():
     root = Path(__file__).parents[1]
-    command = [sys.executable, "-X", "utf8", "bench/ablation.py", "results/ablation/results.csv"]
+    command = [sys.executable, "-X", "utf8", "bench/ablation.py", "tables", "results/ablation/results.csv"]
     printed = subprocess.run(command, cwd=root, check=True, capture_output=True, encoding="utf-8").stdout
     page = (root / "docs/cllbench-method.md").read_text(encoding="utf-8")
     assert [table in page for table in printed.strip().split("\n\n")] == [True] * 3
