@@ -196,7 +196,7 @@ def plain_objective(name, phi, f, labels, given_set):
 
 @pytest.mark.parametrize("lean", [1.0, -1.0], ids=["N<0", "N>0"])
 @pytest.mark.parametrize("stated", list(DESIGNS.values())[-3:], ids=list(DESIGNS)[-3:])
-@pytest.mark.parametrize("name", [name for name in METHODS if name != "cllbench"])
+@pytest.mark.parametrize("name", [name for name, method in METHODS.items() if not method.exclusive])
 def test_each_method_equals_its_general_form(name, stated, lean, each_form):
     labels, _, given_set = outcomes(stated)
     sign = torch.tensor(np.where(labels.answers == K, lean, -lean))[:, None]

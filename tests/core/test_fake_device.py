@@ -44,8 +44,24 @@ def test_every_method_and_model_stays_on_the_device(model):
     shared = [m for m in METHODS.values() if not m.exclusive]
     cells = [(m.name, phi, LABELS, 0) for m in shared for phi in m.losses]
     fake_epoch(model, cells + [(m.name, None, ERRING, seed) for m in shared], augment=True)
-    for name in METHODS.keys() - {m.name for m in shared}:
-        fake_epoch(model, [(name, None, LABELS, 0), (name, None, ERRING, seed)], precision="bf16")
+    fake_epoch(model, [("cllbench", None, LABELS, 0), ("cllbench", None, ERRING, seed)], precision="bf16")
+
+
+@pytest.mark.parametrize("name", [name for name, method in METHODS.items() if method.is_plug_in])
+def test_the_further_baselines_stay_on_the_device(name, monkeypatch):
+    # Label vectors are made once, on the CPU, from values that this device does not hold.
+    monkeypatch.setattr(
+        "cllbench.methods.baselines.unbiased_risks.label_vectors",
+        lambda labels: labels.answers.new_empty(ROWS, K + 1),
+    )
+    fake_epoch("linear", [(name, None, LABELS, 0)], vmap=True)
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adadelta"])
+def test_each_optimiser_and_selection_by_likelihood_stay_on_the_device(optimizer):
+    fake_epoch(
+        "mlp", [("cl", None, LABELS, 0), ("cl", None, ERRING, 1)], optimizer=optimizer, select="likelihood"
+    )
 
 
 @pytest.mark.parametrize(

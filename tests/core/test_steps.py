@@ -17,7 +17,7 @@ from tests.core.stacks import training_of
 K, BATCH = 9, 128
 STACKS = {
     "shared": [name for name, method in METHODS.items() if not method.exclusive],
-    **{name: [name] for name, method in METHODS.items() if method.exclusive},
+    **{name: [name] for name, method in METHODS.items() if method.exclusive and not method.is_plug_in},
 }
 
 

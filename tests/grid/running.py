@@ -4,8 +4,10 @@ import sys
 import time
 from pathlib import Path
 
+from cllbench.methods.registry import METHODS
 from cllbench.study.store import Store
 
+MAIN_METHODS = ",".join(name for name, method in METHODS.items() if method.runs_by_default)
 SMALL = {
     "K": 3,
     "L": "1,2",
@@ -38,8 +40,9 @@ def words(flags):
 
 
 def rows(folder="out"):
+    """Without `seconds`, which alone differs between reruns."""
     with (Path(folder) / "results.csv").open(newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
+        return [{k: v for k, v in row.items() if k != "seconds"} for row in csv.DictReader(file)]
 
 
 def stored_keys(folder="out"):

@@ -1,5 +1,6 @@
 """The design's axes of `cllbench run`."""
 
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -34,12 +35,18 @@ def test_supervised_sees_true_labels_under_every_design(run):
     assert len({(row["error_estimate"], row["error_upper"]) for row in rows()}) > 3
 
 
-@pytest.mark.parametrize("sets", [{"spread": 1}, {"skew": 3}], ids=str)
-@pytest.mark.parametrize("select", ["caught", "answers"])
+@pytest.mark.parametrize(
+    ("sets", "select"),
+    [*product([{"spread": 1}, {"skew": 3}], ["caught", "answers"]), ({"spread": 1}, "likelihood")],
+    ids=str,
+)
 def test_every_method_runs_on_every_design(run, sets, select):
     errors = {"evasive": "0,0.1", "careless": "0,0.1", "told": "yes,no"}
-    assert run(plugin=EXAMPLE, method="all", L=2, seeds=1, select=select, **sets, **errors) == 0
-    assert [row["status"] for row in rows()] == ["ok"] * 7 * len(METHODS)
+    # The further baselines take far longer, so they run in one case.
+    names = [name for name, method in METHODS.items() if method.runs_by_default or select == "likelihood"]
+    flags = {"method": ",".join([*names, "smoothed"]), "L": 2, "seeds": 1, "epochs": 2, "select": select}
+    assert run(plugin=EXAMPLE, **flags, **sets, **errors) == 0
+    assert [row["status"] for row in rows()] == ["ok"] * 7 * (len(names) + 1)
 
 
 def test_being_told_restores_the_sensitive_class_and_the_certificate(run):

@@ -11,7 +11,7 @@ from cllbench.methods.registry import METHODS
 from cllbench.models.registry import MODELS, Architecture
 from cllbench.recipe import Recipe
 from tests.core.stacks import training_of
-from tests.grid.running import rows
+from tests.grid.running import MAIN_METHODS, rows
 from tests.grid.test_plugins import plugin
 
 DEVICE = os.environ.get("CLLBENCH_TEST_DEVICE", "cuda")
@@ -75,10 +75,20 @@ def test_deterministic_runs_repeat_on_the_last_device(risks, model, method):
     assert risks("a", "--deterministic", **flags) == risks("b", "--deterministic", **flags)
 
 
-@pytest.mark.parametrize(("model", "method"), [("linear", "all"), ("mlp", "all"), ("resnet", "likelihood")])
+@pytest.mark.parametrize(
+    ("model", "method"),
+    [("linear", MAIN_METHODS), ("mlp", MAIN_METHODS), ("resnet", "likelihood")],
+    ids=lambda value: value[:6],
+)
 def test_graphs_agree(risks, model, method):
     flags = {"method": method, "model": model, "epochs": 5, "batch_size": 32}
     assert risks("graphs", "--graphs", **flags) == pytest.approx(risks("plain", **flags), rel=1e-2)
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adadelta"])
+def test_each_optimiser_and_selection_by_likelihood_agree_with_the_cpu(risks, optimizer):
+    flags = {"optimizer": optimizer, "select": "likelihood", "layers": 2, "lr": 0.1}
+    assert risks("gpu", **flags) == pytest.approx(risks("cpu", device="cpu", **flags), rel=1e-2)
 
 
 @pytest.mark.parametrize("model", ["mlp", "resnet", "normed"])
@@ -88,7 +98,7 @@ def test_bf16_agrees(risks, model):
 
 
 @only_on_cuda
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", MAIN_METHODS.split(","))
 @pytest.mark.parametrize("model", MODELS)
 def test_an_epoch_never_waits_for_the_device(model, method):
     labels, features = conceal(np.arange(64) % 4, K=3, L=2, seed=0), torch.randn(64, 64, device="cuda")

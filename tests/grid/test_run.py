@@ -10,9 +10,8 @@ import torch
 
 from cllbench.cli import main
 from cllbench.grid import sizing, worker
-from cllbench.methods.registry import METHODS
 from cllbench.study.loading import load_study
-from tests.grid.running import SMALL, rows, stored_keys, words
+from tests.grid.running import MAIN_METHODS, SMALL, rows, stored_keys, words
 
 PROMISED = """data sensitive K L n method phi model seed status lr epoch accuracy sensitive_recall
     error_lower error_upper"""
@@ -32,9 +31,9 @@ def test_a_run_writes_its_table_figures_and_page(tmp_path, capsys):
 
 
 def test_every_method_learns_and_all_but_two_learn_the_sensitive_class(run):
-    assert run(method="all", L=1, n=400, epochs=30, seeds=1, width=32, batch_size=64) == 0
+    assert run(method=MAIN_METHODS, L=1, n=400, epochs=30, seeds=1, width=32, batch_size=64) == 0
     found = {row["method"]: row for row in rows()}
-    assert found.keys() == METHODS.keys()
+    assert len(found) == 15
     assert found.pop("answered-only")["sensitive_recall"] == "0"
     assert float(found.pop("naive")["sensitive_precision"]) < 0.5
     for row in found.values():

@@ -106,8 +106,9 @@ def test_average_ranks_share_ties_and_leave_out_incomplete_points(tmp_path):
 _OTHER = {
     "data": "letter", "data_hash": "f" * 16, "sensitive": "0", "prior": 0.3, "model": "linear",
     "model_version": "2", "K": 4, "L": 2, "n": 77, "phi": "hinge", "method_version": "2", "epochs": 7,
-    "rates": [0.5], "width": 16, "depth": 8, "batch_size": 3, "weight_decay": 0.5, "select": "answers",
+    "rates": [0.5], "widths": [16], "depth": 8, "batch_size": 3, "weight_decays": [0.5], "select": "answers",
     "precision": "bf16", "augment": True, "evasive": 0.1, "careless": 0.1, "spread": 1, "skew": 2.0,
+    "layers": 2, "optimizer": "sgd", "schedule": "step", "validation": 0.2, "param_overrides": {"m": [1]},
 }  # fmt: skip
 
 
@@ -133,9 +134,10 @@ def test_rows_needed_interpolates_in_log_n_and_never_extrapolates(target, rows, 
     assert found == (pytest.approx(rows), relation)
 
 
-def test_the_price_is_K_over_L_where_only_answered_rows_count(tmp_path):
-    cells = [c | {"accuracy": 0.1 * np.log(c["n"] * c["L"])} for c in grid(K=4, L=[1, 4], n=[100, 1000])]
-    assert tables_of(tmp_path, cells)["price"].rows() == [["cl", "69.1", "250", "1,000", "4.0×"]]
+def test_the_price_is_K_over_L_where_only_answered_rows_count_and_takes_in_validation(tmp_path):
+    points = grid(K=4, L=[1, 4], n=[100, 1000])
+    cells = [c | {"accuracy": 0.1 * np.log(c["n"] * c["L"]), "n_validation": c["n"] // 5} for c in points]
+    assert tables_of(tmp_path, cells)["price"].rows() == [["cl", "69.1", "300", "1,200", "4.0×"]]
 
 
 def test_only_a_table_with_a_partial_mean_explains_the_mark(tmp_path):
