@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import stats
 
 from bench.timing import table
+from cllbench.report.price import rows_needed
 
 PAPER = ["cl", "cl-relu", "cl-abs", "cl-released", "cl-released-abs"]
 GRIDS, FULL_RECIPE = ("digits", "letter", "fashion"), ("digits", "letter", "fashion-long")
@@ -83,6 +84,47 @@ def duels(root: Path) -> str:
     return table(["duel", "data", "points", "ahead", "clearly ahead", "clearly behind at (K, L, n)"], rows)
 
 
+def prices(root: Path) -> str:
+    """The rows needed at L = 1 over those at the largest L: for training alone, and with validation."""
+    rows = []
+    for name in GRIDS:
+        found = pd.read_csv(root / name / "results.csv")
+        found = found[found["K"] == found["K"].max()]
+        means = found.groupby(["method", "L", "n"])[["accuracy", "n_validation"]].mean().reset_index("n")
+        cells = []
+        for method in ("cl", "cl-relu", "likelihood", "cllbench"):
+            curves = [means.loc[method, L] for L in (1, found["L"].max())]
+            target, factors = curves[0]["accuracy"].iloc[-1], []
+            for weight in (0, 1):
+                (most, _), (least, relation) = (
+                    rows_needed(
+                        (c["n"] + weight * c["n_validation"]).to_numpy(), c["accuracy"].to_numpy(), target
+                    )
+                    for c in curves
+                )
+                factors.append(f"{'≥ ' * (relation == '≤')}{most / least:.1f}")
+            cells.append("{} ({})".format(*factors))
+        rows.append([name, found["L"].max(), *cells])
+    return table(["data", "K/L grows", "`cl`", "`cl-relu`", "`likelihood`", "`cllbench`"], rows)
+
+
+def further_baselines(root: Path) -> str:
+    found = pd.read_csv(root / "baselines" / "results.csv")
+    found[["accuracy", "sensitive_f1"]] *= 100
+    rows = [
+        [f"`{method}`", own["trials"].max()]
+        + [
+            text
+            for _, of in own.groupby("data")
+            for text in (interval(of["accuracy"]), f"{of['sensitive_f1'].mean():.0f}")
+        ]
+        for method, own in sorted(
+            found.groupby("method"), key=lambda item: -item[1].groupby("data")["accuracy"].mean().sum()
+        )
+    ]
+    return table(["Method", "Trials", "digits", "F1", "letter", "F1"], rows)
+
+
 def errors(root: Path, kind: str) -> str:
     """Each method's accuracy, sensitive recall and coverage at each rate of one error, told and not."""
     found = pd.read_csv(root / kind / "results.csv")
@@ -104,5 +146,12 @@ def errors(root: Path, kind: str) -> str:
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1] if len(sys.argv) > 1 else "results")
-    print(headline(folder), every_method(folder), duels(folder), sep="\n")
+    print(
+        headline(folder),
+        every_method(folder),
+        duels(folder),
+        prices(folder),
+        further_baselines(folder),
+        sep="\n",
+    )
     print(errors(folder, "evasive"), errors(folder, "careless"), sep="\n")

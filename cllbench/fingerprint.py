@@ -1,5 +1,6 @@
 """A hash of Python values, functions among them, that is the same in another process or notebook cell."""
 
+import dis
 import hashlib
 import io
 import pickle
@@ -58,10 +59,8 @@ class _Describer(pickle.Pickler):
                 dense.view(-1).view(torch.uint8).numpy().tobytes(),
             )
         elif isinstance(value, ModuleType):
-            parts = (
-                value.__name__,
-                Path(value.__file__ or "").read_bytes() if _is_users(value.__name__) else None,
-            )
+            path = getattr(value, "__file__", None) if _is_users(value.__name__) else None
+            parts = value.__name__, path and Path(path).read_bytes()
         elif isinstance(value, CodeType):
             parts = value.co_code, value.co_consts, value.co_names
         elif isinstance(value, FunctionType):
@@ -71,14 +70,19 @@ class _Describer(pickle.Pickler):
             parts = value.__code__, value.__defaults__, value.__kwdefaults__, enclosed, read
         elif isinstance(value, type):
             parts = value.__bases__, {k: v for k, v in vars(value).items() if k not in _BOOKKEEPING}
-        elif isinstance(value, staticmethod | classmethod | property):
-            parts = (value.fget if isinstance(value, property) else value.__func__,)
+        elif isinstance(value, property):
+            parts = (value.fget,)
+        elif hasattr(value, "__wrapped__"):  # such as a cached function, or a static method
+            parts = (value.__wrapped__,)
         else:
             try:
-                return value.__reduce_ex__(4)
+                reduced = value.__reduce_ex__(4)
             except (TypeError, pickle.PicklingError):
                 # Such as an open file or a lock, which holds no value that a result could depend on.
-                parts = (type(value).__qualname__,)
+                reduced = type(value).__qualname__
+            if not isinstance(reduced, str):
+                return reduced
+            parts = (reduced,)
         return tuple, parts
 
 
@@ -88,7 +92,10 @@ def _is_users(module: str | None) -> bool:
 
 
 def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+    """The global names that it reads, and not those of attributes."""
+    yield from (
+        step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+    )
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names(constant)

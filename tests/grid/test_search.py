@@ -208,17 +208,19 @@ cllbench.register_method("mine")(lambda outputs, batch: helper(outputs, batch))
 
 def test_a_fingerprint_follows_classes_tensors_and_cycles_and_is_the_same_in_another_process():
     source = """
-import threading
+import functools, threading
 WORDS, LOCK = {"a", "b", "c"}, threading.Lock()
 class Part:
     def value(self): return %d
+@functools.cache
 def loss(depth): return loss(depth - 1) + Part().value() + TABLE + len(WORDS) + bool(LOCK)
 """
 
-    def of(number, table):
-        exec(source % number, space := {"__name__": "__main__", "TABLE": table})
+    def of(number, table, **others):
+        exec(source % number, space := {"__name__": "__main__", "TABLE": table, **others})
         return fingerprint(space["loss"])
 
+    assert of(1, 5) == of(1, 5, value="a global that is only named as an attribute")
     assert of(1, torch.ones(2)) == of(1, torch.ones(2)) != of(1, torch.zeros(2)) != of(2, torch.zeros(2))
     program = (
         f"from cllbench.fingerprint import fingerprint\nTABLE = 5\n{source % 1}\nprint(fingerprint(loss))"

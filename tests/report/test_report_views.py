@@ -65,7 +65,7 @@ def test_data_sets_get_one_table_ranks_and_corrected_tests(study):
     across, pairs = found["data_sets"], found["pairwise_tests"].cells
     assert across.cells.shape == (4, 9) and list(across.cells.iloc[:, -1]) == ["3.00", "2.00", "1.00", "–"]
     assert across.cells.iloc[2, 1].startswith("80.5") and "χ²(2) = 14.00" in across.caption
-    assert "Selection used 288 more rows than n" in across.caption
+    assert "Beside the n rows, selection used 288" in across.caption
     assert list(pairs.iloc[0]) == ["likelihood", "forward", "+10.0", "7–0–0", "0.016", "0.047", "yes"]
 
 
