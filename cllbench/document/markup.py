@@ -33,7 +33,7 @@ _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0304\u0308\u030a\u030c\u0327", "`
 # Wide, tall pages, so that no table is cut off.
 _DOCUMENT = r"""\documentclass{article}
 \usepackage{booktabs,graphicx}
-\pdfpagewidth=13in \pdfpageheight=13in
+\paperwidth=13in \paperheight=13in \pdfpagewidth=13in \pdfpageheight=13in
 \textwidth=11in \textheight=11in \oddsidemargin=0pt \topmargin=-0.5in
 \begin{document}
 %s\null
@@ -57,7 +57,7 @@ def latex(table: TableBlock) -> str:
     headings = map(_latex_heading, table.headings(), alignments)
     lines = [
         r"\begin{table}[htbp]",
-        r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+        r"\centering\footnotesize\setlength{\tabcolsep}{5pt}",
         rf"\caption{{{latex_text(one_line(table.caption))}}}",
         rf"\label{{tab:{table.name}}}\smallskip",
         r"\providecommand{\resizebox}[3]{#3}%",
@@ -106,7 +106,9 @@ def _latex_hyphen(pieces: list[str], index: int) -> str:
 
 def _latex_heading(lines: list[str], alignment: str) -> str:
     stacked = r"\\".join(map(latex_text, lines))
-    return stacked if len(lines) == 1 else rf"\shortstack[{alignment}]{{{stacked}}}"
+    if len(lines) == 1:
+        return stacked
+    return rf"\begin{{tabular}}[b]{{@{{}}{alignment}@{{}}}}{stacked}\end{{tabular}}"
 
 
 def _markdown_text(text: str) -> str:

@@ -19,6 +19,11 @@ from cllbench.methods.state import ModelCopies, TrialGroup
 
 # From a slot's first argument and its batch, to a tensor and any values to pass on.
 _Function = Callable[[Tensor, UserBatch], tuple[Tensor, Any]]
+# By the words of vmap's error.
+_CAUSES = {
+    "called random operation": "it draws random numbers",
+    "setup_context": "it draws from torch.distributions, or uses an autograd.Function that vmap cannot batch",
+}
 
 
 class NotBatchableError(Exception):
@@ -273,10 +278,8 @@ class Custom(Objective):
         except Exception as error:
             if not self._context.recipe.vmap or is_out_of_memory(error):
                 raise
-            is_random = "called random operation" in str(error)
-            raise NotBatchableError(
-                "it draws random numbers" if is_random else f"vmap cannot batch it ({describe(error)})"
-            ) from None
+            known = (cause for sign, cause in _CAUSES.items() if sign in str(error))
+            raise NotBatchableError(next(known, f"vmap cannot batch it ({describe(error)})")) from None
 
 
 def _replaced(given: UserBatch, state: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -115,7 +115,7 @@ def winners(comparison: Comparison, means: pd.DataFrame) -> pd.Series:
 def selection_cost(means: pd.DataFrame) -> str:
     least, most = means["n_validation"].min(), means["n_validation"].max()
     rows = f"{most:,.0f}" if least == most else f"{least:,.0f} to {most:,.0f}"
-    return "" if pd.isna(most) else f"Beside the n rows, selection used {rows}."
+    return "" if pd.isna(most) else f"Selection used {rows} validation rows, which n leaves out."
 
 
 def _limits(lower: float, upper: float) -> str:

@@ -11,7 +11,7 @@ import pandas as pd
 from cllbench.document.blocks import ABSENT, FigureBlock, TableBlock, numbered
 from cllbench.document.style import PAGE_WIDTH
 from cllbench.report.accuracy import selection_cost, winners
-from cllbench.report.comparison import SIZES, Comparison
+from cllbench.report.comparison import Comparison
 from cllbench.report.formatting import cut_note, mean_text, percent, seeds_note
 from cllbench.report.plotting import wrapped
 from cllbench.study.columns import DESIGN
@@ -61,6 +61,7 @@ def _blocks(comparison: Comparison, points: pd.DataFrame, index: int, cut: str) 
     draw = partial(_draw, comparison, average, difference, runs)
     return [
         _table(comparison, points, average, name, f" {test}{cut}"),
+        *_differences(comparison, points, numbered("data_sets_differences", index)),
         FigureBlock(numbered("critical_difference", index), caption, draw),
         _pairs(comparison, scores.dropna(axis=1), list(average.index), numbered("pairwise_tests", index)),
     ]
@@ -69,19 +70,14 @@ def _blocks(comparison: Comparison, points: pd.DataFrame, index: int, cut: str) 
 def _table(
     comparison: Comparison, points: pd.DataFrame, ranks: pd.Series, name: str, notes: str
 ) -> TableBlock:
-    means = comparison.means.loc[points.index]
-    seeds, listed = int(means["planned"].max()), means.index.unique("series").sort_values()
-    columns, bold = {"Method": [comparison.row_name(series) for series in listed]}, set()
-    for column, point in enumerate(points.index, 1):
-        at = comparison.at(point)
-        texts = {series: mean_text(mean, "score", seeds) for series, mean in at.to_dict("index").items()}
-        sizes = comparison.name(point, [axis for axis in SIZES if axis != "L"], setting=False)
-        columns[f"{comparison.name(point, [], without=('model', *DESIGN))}\n{sizes}"] = [
-            texts.get(series, ABSENT) for series in listed
-        ]
-        bold |= {(listed.get_loc(series), column) for series in at.index[winners(comparison, at)]}
+    means, cells = comparison.means.loc[points.index], _columns(comparison, points, "score")
+    bold = frozenset(
+        (cells.index.get_loc(series), column)
+        for column, at in enumerate(map(comparison.at, points.index), 1)
+        for series in at.index[winners(comparison, at)]
+    )
     if len(ranks):
-        columns["Average\nrank"] = [f"{ranks[s]:.2f}" if s in ranks.index else ABSENT for s in listed]
+        cells["Average\nrank"] = ranks.map("{:.2f}".format).reindex(cells.index, fill_value=ABSENT)
     others = [column for column in comparison.settings if column not in ("model", *DESIGN)]
     caption = (
         f"{comparison.metric.title} of {comparison.name(points.index[0], ['L'], without=others)}, at each "
@@ -89,7 +85,36 @@ def _table(
         f"{comparison.metric.best} mean without true labels is marked, and ranks are among those with a "
         f"result on every set.{notes}"
     )
-    return TableBlock(name, caption, pd.DataFrame(columns), bold=frozenset(bold))
+    return TableBlock(name, caption, cells, bold=bold)
+
+
+def _differences(comparison: Comparison, points: pd.DataFrame, name: str) -> list[TableBlock]:
+    means = comparison.means.loc[points.index]
+    if (reference := comparison.reference) is None or reference not in means.index.unique("series"):
+        return []
+    caption = (
+        f"{comparison.metric.title} less that of {comparison.row_name(reference)}, paired by seed, at the "
+        f"points of the table before. {seeds_note(means, 'difference')}"
+    )
+    cells = _columns(comparison, points, "difference", "+").drop(index=reference)
+    return [TableBlock(name, caption, cells)]
+
+
+def _columns(comparison: Comparison, points: pd.DataFrame, score: str, sign: str = "") -> pd.DataFrame:
+    """By series: the method's name, and its mean on each data set."""
+    means = comparison.means.loc[points.index]
+    seeds, listed = int(means["planned"].max()), means.index.unique("series").sort_values()
+    columns = {"Method": pd.Series({series: comparison.row_name(series) for series in listed})}
+    for point in points.index:
+        name, sizes = (
+            comparison.name(point, [], without=("model", *DESIGN)),
+            comparison.name(point, ["K", "n"], setting=False),
+        )
+        at = comparison.at(point).to_dict("index")
+        columns[f"{name}\n{sizes}"] = pd.Series(
+            {s: mean_text(mean, score, seeds, sign) for s, mean in at.items()}
+        )
+    return pd.DataFrame(columns).fillna(ABSENT)
 
 
 def _pairs(comparison: Comparison, scores: pd.DataFrame, ranked: list[int], name: str) -> TableBlock:
@@ -97,7 +122,7 @@ def _pairs(comparison: Comparison, scores: pd.DataFrame, ranked: list[int], name
 
     pairs, reference = list(combinations(ranked, 2)), comparison.reference
     if reference is not None and reference in scores.columns:
-        pairs = [(reference, other) for other in ranked if other != reference]
+        pairs = [(other, reference) for other in ranked if other != reference]
     differences = [(scores[first] - scores[second]).to_numpy().round(12) for first, second in pairs]
     p_values, rows = list(map(signed_rank_p, differences)), []
     for pair, own, p, corrected in zip(pairs, differences, p_values, holm(p_values), strict=True):
@@ -147,7 +172,7 @@ def _draw(
     axes.grid(False)
     axes.spines[["left", "bottom"]].set_visible(False)
     axes.spines["top"].set(visible=True, bounds=(1, methods))
-    for place, (series, rank) in enumerate(ranks.items()):
+    for place, rank in enumerate(ranks):
         is_left = place < left
         level, edge = first_line + (place if is_left else methods - 1 - place), 1 if is_left else methods
         axes.plot([rank, rank, edge], [0, level, level], color="0.35", linewidth=0.7, clip_on=False)
@@ -158,7 +183,6 @@ def _draw(
             textcoords="offset points",
             ha="right" if is_left else "left",
             va="center",
-            weight="bold" if series == comparison.reference else "normal",
         )
     for index, (first, last) in enumerate(runs):
         ends = ranks.iloc[[first, last]]
@@ -168,4 +192,5 @@ def _draw(
         "", (1, -0.32 / line), (1 + difference, -0.32 / line), arrowprops=bar, annotation_clip=False
     )
     axes.text(1 + difference / 2, -0.36 / line, f"CD = {difference:.2f}", ha="center", va="bottom")
+    axes.annotate("average rank", (1, 0), (-8, 7), textcoords="offset points", ha="right", va="bottom")
     return figure

@@ -10,7 +10,7 @@ from cllbench.document.blocks import FigureBlock, numbered
 from cllbench.document.style import figure_text, legend_below, panel_figure
 from cllbench.report.comparison import Comparison
 from cllbench.report.formatting import cut_note
-from cllbench.report.plotting import MOST_SERIES, series_note, style_of
+from cllbench.report.plotting import MOST_SERIES, series_note, style_of, wrapped
 from cllbench.study.columns import LOGGED
 from cllbench.study.loading import Study
 
@@ -38,11 +38,11 @@ def curve_figures(comparison: Comparison, study: Study) -> list[FigureBlock]:
                 f"accuracy is only watched: it chooses nothing.{series_note(comparison)}{cut}"
             )
             name = numbered("training_curves", len(figures))
-            figures.append(FigureBlock(name, caption, partial(_draw, comparison, curves)))
+            figures.append(FigureBlock(name, caption, partial(_draw, comparison, point, curves)))
     return figures
 
 
-def _draw(comparison: Comparison, curves: dict[int, Curves]) -> matplotlib.figure.Figure:
+def _draw(comparison: Comparison, point: int, curves: dict[int, Curves]) -> matplotlib.figure.Figure:
     names = [name for name in _PANELS if any(of_series.get(name) for of_series in curves.values())]
     names += list({name: None for own in curves.values() for name in own if name.startswith(LOGGED)})[
         :_MOST_OWN
@@ -63,5 +63,6 @@ def _draw(comparison: Comparison, curves: dict[int, Curves]) -> matplotlib.figur
         axes.set(xlabel="epoch", ylabel=_PANELS.get(name) or figure_text(name.removeprefix(LOGGED)))
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    figure.suptitle(wrapped(comparison.name(point), 100))
     legend_below(figure)
     return figure

@@ -65,7 +65,7 @@ def test_data_sets_get_one_table_ranks_and_corrected_tests(study):
     across, pairs = found["data_sets"], found["pairwise_tests"].cells
     assert across.cells.shape == (4, 9) and list(across.cells.iloc[:, -1]) == ["3.00", "2.00", "1.00", "–"]
     assert across.cells.iloc[2, 1].startswith("80.5") and "χ²(2) = 14.00" in across.caption
-    assert "Beside the n rows, selection used 288" in across.caption
+    assert "Selection used 288 validation rows" in across.caption
     assert list(pairs.iloc[0]) == ["likelihood", "forward", "+10.0", "7–0–0", "0.016", "0.047", "yes"]
 
 
@@ -74,7 +74,8 @@ def test_methods_names_a_reference_and_a_metric_where_less_is_better(study):
     assert list(found["data_sets"].cells["Method"]) == ["forward", "likelihood", "Li & al."]
     assert list(found["data_sets"].cells.iloc[:, -1]) == ["2.00", "3.00", "1.00"]
     assert list(found["headline"].cells["Difference\nfrom forward"]) == ["reference", "+1.0", "-1.0"]
-    assert list(found["pairwise_tests"].cells["Won–tied–lost"]) == ["0–0–7", "7–0–0"]
+    assert list(found["pairwise_tests"].cells["Won–tied–lost"]) == ["7–0–0", "0–0–7"]
+    assert list(found["data_sets_differences"].cells.iloc[:, 1]) == ["+1.0", "-1.0"]
     assert "on Set A" in found["calibration_error"].caption and set(found["winners"].cells["Best"]) == {
         "Li & al."
     }
