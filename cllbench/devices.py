@@ -92,6 +92,21 @@ def seed_generators(device: torch.device, seed: int, stage: int | str) -> None:
 
 
 @contextmanager
+def usual_settings() -> Iterator[None]:
+    """Torch as it starts, whatever default type, default device, autocast or gradient mode the caller set."""
+    with ExitStack() as undo:
+        undo.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float32)
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            undo.enter_context(torch.autocast(kind, enabled=False))
+        if torch.get_default_device().type != "cpu":  # only then, as this slows every call
+            undo.enter_context(torch.device("cpu"))
+        undo.enter_context(torch.inference_mode(False))
+        undo.enter_context(torch.enable_grad())
+        yield
+
+
+@contextmanager
 def full_float32() -> Iterator[None]:
     """Rule out TF32 and bfloat16 in float32 products, however they were switched on."""
     cuda, cudnn, mkldnn = cast(

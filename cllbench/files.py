@@ -1,16 +1,31 @@
-"""Writing a file so that it is either whole or absent."""
+"""Writing a file so that it is either whole or absent, and noticing one that has changed."""
 
+import hashlib
 import os
 import re
 import uuid
+import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tokenize import TokenError
 from typing import BinaryIO
 
-from cllbench.errors import WriteError
+from cllbench.errors import InputError, WriteError
 
 PARTIAL_SUFFIX = ".partial"
+# What a damaged archive, or a damaged header of an array in it, can raise.
+ARCHIVE_ERRORS = (
+    zipfile.BadZipFile,
+    zlib.error,
+    OSError,
+    EOFError,
+    ValueError,
+    RuntimeError,
+    SyntaxError,
+    TokenError,
+)
 
 
 @contextmanager
@@ -39,3 +54,11 @@ def is_partial(path: Path) -> bool:
 def write_atomically(path: Path, content: str | bytes) -> None:
     with atomic_file(path) as file:
         file.write(content.encode() if isinstance(content, str) else content)
+
+
+def file_hash(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None

@@ -5,6 +5,7 @@ from cllbench.errors import InputError
 CELLS = 1_000_000
 CLASSES = 10_000
 VALUES = 2_000_000_000  # rows x features
+SPARSE_VALUES = 500_000_000  # rows x features of a sparse matrix
 COLUMNS = 100_000
 CATEGORIES = 1_000  # in one column
 TABLE_BYTES = 2_000_000_000

@@ -4,20 +4,21 @@ import io
 import json
 import warnings
 import zipfile
-from dataclasses import dataclass
-from os import PathLike
+from dataclasses import dataclass, replace
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from pydantic import BaseModel, Field
 
-from cllbench.data.arrays import ARCHIVE_ERRORS, feature_array, read_member
+from cllbench.data.arrays import feature_array, read_member
 from cllbench.data.encoding import Encoder, Feature
+from cllbench.data.media import Pictures, Texts
 from cllbench.data.scaling import Scaling
-from cllbench.data.tables import Table
+from cllbench.data.tfidf import BUCKETS, TFIDF_WIDTH, Tfidf
 from cllbench.errors import InputError
+from cllbench.files import ARCHIVE_ERRORS
 from cllbench.models.predictor import Layer, Link, Predictor, StoredModule
 
 FORMAT = 2
@@ -28,6 +29,7 @@ class TrainedModel:
     """What `cllbench fit` and `cllbench run --save weights` keep.
 
     X is a data frame with the columns that the model was trained on, or an array of unscaled features.
+    A model of texts or pictures alone also takes a list of texts or of files.
 
     Attributes:
         classes: the insensitive classes' names, and then the sensitive one's.
@@ -49,9 +51,8 @@ class TrainedModel:
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The model's (n, K+1) outputs."""
-        if self._encoder and isinstance(X, pd.DataFrame):
-            features = self._encoder.encode(Table(X.rename(columns=str), "X"), warnings.warn)
-        else:
+        features = self._encoder.encode_values(X, warnings.warn) if self._encoder else None
+        if features is None:
             features = feature_array("X", X)
             features = features.reshape(len(features), -1)
         if features.shape[1] != (width := len(self._predictor.scaling.centre)):
@@ -81,8 +82,10 @@ class _Header(BaseModel):
     format: int
     labels: tuple[str, ...] = Field(min_length=1)
     sensitive: str
-    features: tuple[Feature, ...] | None = Field(min_length=1)
+    features: tuple[Feature, ...] | None
     missing: tuple[str, ...] = ()
+    pictures: Pictures | None = None
+    texts: Texts | None = None
     layers: int = Field(ge=0)
     link: Link
     temperature: float = Field(1.0, gt=0, allow_inf_nan=False)
@@ -91,13 +94,12 @@ class _Header(BaseModel):
 
 
 def model_bytes(model: TrainedModel) -> bytes:
-    predictor, module = model._predictor, model._predictor.module
+    encoder, predictor, module = model._encoder, model._predictor, model._predictor.module
     header = _Header(
         format=FORMAT,
         labels=model.classes[:-1],
         sensitive=model.classes[-1],
-        features=model._encoder.anonymous().features if model._encoder else None,
-        missing=model._encoder.missing if model._encoder else (),
+        **(dict(encoder.anonymous()) if encoder else {"features": None}),
         layers=len(predictor.layers),
         link=predictor.link,
         temperature=predictor.temperature,
@@ -108,12 +110,17 @@ def model_bytes(model: TrainedModel) -> bytes:
     )
     arrays: dict[str, Any] = {"centre": predictor.scaling.centre, "multiplier": predictor.scaling.multiplier}
     arrays |= {"module." * bool(module) + name: array for name, array in model.weights.items()}
+    if encoder and encoder.texts and encoder.texts.reduction:
+        arrays |= {f"tfidf.{name}": array for name, array in encoder.texts.reduction._asdict().items()}
     np.savez(file := io.BytesIO(), header=np.array(header.model_dump_json().encode()), **arrays)
     return file.getvalue()
 
 
-def load_model(path: str | PathLike[str]) -> TrainedModel:
-    """Open a model that `cllbench fit` or `cllbench run --save weights` wrote."""
+def load_model(path: str | PathLike[str], *, encoder: str | PathLike[str] | None = None) -> TrainedModel:
+    """Open a model that `cllbench fit` or `cllbench run --save weights` wrote.
+
+    `encoder` is where its pretrained encoder is now, if that was a folder and has moved.
+    """
     if not Path(path).is_file():
         raise InputError(f"model file not found: {path}")
     try:
@@ -123,26 +130,37 @@ def load_model(path: str | PathLike[str]) -> TrainedModel:
                 raise InputError(
                     f"{path} has format {content['format']!r}, but cllbench reads up to {FORMAT}: upgrade it"
                 )
-            return _assembled(_Header.model_validate(content), archive)
+            model = _assembled(_Header.model_validate(content), archive)
     except InputError:
         raise
     except (*ARCHIVE_ERRORS, KeyError, TypeError) as error:
         cause = str(error).splitlines()[0] if str(error) else "it ends early"
         raise InputError(f"{path} is damaged, or is not a model that cllbench saved: {cause}") from None
+    if encoder is None:
+        return model
+    return replace(model, _encoder=(model._encoder or Encoder()).relocated(fspath(encoder), str(path)))
 
 
 def _assembled(header: _Header, archive: zipfile.ZipFile) -> TrainedModel:
-    def array(name: str, *shape: int | None) -> np.ndarray:
+    def array(name: str, *shape: int | None, kind: str = "f") -> np.ndarray:
         values = read_member(archive, f"{name}.npy")
         fits = values.ndim == len(shape) and all(
             n in (None, m) for n, m in zip(shape, values.shape, strict=True)
         )
-        if not fits or values.dtype.kind != "f" or not np.isfinite(values).all():
+        if not fits or values.dtype.kind != kind or not np.isfinite(values).all():
             raise ValueError(f"its array {name!r} does not fit the rest")
         return values
 
     classes = (*header.labels, header.sensitive)
-    encoder = Encoder(features=header.features, missing=header.missing) if header.features else None
+    encoder = (
+        None if header.features is None else Encoder(**{k: getattr(header, k) for k in Encoder.model_fields})
+    )
+    if encoder and encoder.texts and not encoder.texts.model:
+        terms = array("tfidf.terms", None, kind="i")
+        if ((terms < 0) | (terms >= BUCKETS)).any():
+            raise ValueError("its array 'tfidf.terms' does not fit the rest")
+        idf, components = array("tfidf.idf", len(terms)), array("tfidf.components", len(terms), TFIDF_WIDTH)
+        encoder = encoder.reducing(Tfidf(terms, idf, components))
     inputs = len(centre := array("centre", encoder.width if encoder else None))
     scaling, layers, module = Scaling(centre, array("multiplier", inputs)), [], None
     for index in range(header.layers):

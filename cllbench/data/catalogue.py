@@ -12,7 +12,9 @@ import numpy as np
 from cllbench.data.arrays import from_parts
 from cllbench.data.dataset import Dataset
 from cllbench.data.folders import visible
-from cllbench.data.paths import FILE_SUFFIXES, LABEL_HEADINGS, read_path
+from cllbench.data.paths import FILE_SUFFIXES, read_path
+from cllbench.data.reading import AS_WRITTEN
+from cllbench.data.tabular import LABEL_HEADINGS
 from cllbench.errors import InputError
 from cllbench.messages import say, warn
 
@@ -105,7 +107,8 @@ def load_named(name: str, label: str | None) -> Dataset:
     path = local_copy(name)
     if path is None:
         return _as_published(name, _fetched(name, entry), f"OpenML data set {entry.openml_id}")
-    return _as_published(name, read_path(path, label, LABEL_HEADINGS + entry.label_headings), str(path))
+    copy = read_path(path, label, AS_WRITTEN, "cpu", LABEL_HEADINGS + entry.label_headings)
+    return _as_published(name, copy, str(path))
 
 
 def local_copy(name: str) -> Path | None:

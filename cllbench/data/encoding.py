@@ -1,19 +1,27 @@
-"""From a table's columns to a matrix of features: numbers as they are, categories one-hot."""
+"""From a table's columns to a matrix of features: numbers, categories one-hot, pictures and texts."""
 
 from collections.abc import Callable, Sequence
+from itertools import combinations
+from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from cllbench import limits
+from cllbench.data.arrays import feature_array
 from cllbench.data.kinds import ISO_DATE, MANY_ROWS, Kind, cell_counts, column_kind
+from cllbench.data.media import Pictures, Texts, models_for, picture_paths
 from cllbench.data.numbers import read_numbers
+from cllbench.data.pictures import read_headers
+from cllbench.data.pretrained import Medium, Pretrained
 from cllbench.data.reading import AS_WRITTEN, Reading, flag
 from cllbench.data.spelling import class_name, composed, near_duplicates, some, value_key
+from cllbench.data.stored import Stored
 from cllbench.data.tables import Table
 from cllbench.data.tables import is_identifier as is_identifier
+from cllbench.data.tfidf import Tfidf, term_counts
 from cllbench.errors import InputError
 
 Note = Callable[[str], None]
@@ -23,15 +31,6 @@ _LEFT_OUT = {
     Kind.FREE_TEXT: "is free text, which is not a feature without --text",
     Kind.PICTURES: "names pictures, which are not features without --image-size or --encoder",
 }
-
-
-class Stored(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        """A classifier that was pickled before a field existed gets its default."""
-        defaults = {name: field.default for name, field in type(self).model_fields.items()}
-        super().__setstate__(state | {"__dict__": defaults | state["__dict__"]})
 
 
 class Feature(Stored):
@@ -54,12 +53,31 @@ class Feature(Stored):
 class Encoder(Stored):
     """Which columns are features, and how each is read. It is stored as JSON."""
 
-    features: tuple[Feature, ...]
+    features: tuple[Feature, ...] = ()
     missing: tuple[str, ...] = ()
+    # Their features follow the others, in this order.
+    pictures: Pictures | None = None
+    texts: Texts | None = None
 
     @property
     def names(self) -> list[str]:
-        return [feature.name for feature in self.features]
+        names = [feature.name for feature in self.features] + (
+            [self.pictures.column] if self.pictures else []
+        )
+        return names + list(self.texts.columns if self.texts else ())
+
+    @property
+    def media(self) -> list[Pictures | Texts]:
+        return [medium for medium in (self.pictures, self.texts) if medium]
+
+    @property
+    def blocks(self) -> tuple[int, ...]:
+        return tuple(medium.width for medium in self.media)
+
+    @property
+    def label(self) -> str | None:
+        """What results.csv calls it; None if it encodes and resizes nothing."""
+        return " + ".join(dict.fromkeys(medium.label for medium in self.media if medium.label)) or None
 
     @property
     def categorical(self) -> list[str]:
@@ -67,12 +85,37 @@ class Encoder(Stored):
 
     @property
     def width(self) -> int:
-        return sum(feature.width for feature in self.features)
+        return sum(feature.width for feature in self.features) + sum(self.blocks)
 
     def fates(self) -> list[str]:
         """A line for each kind of column that is a feature."""
         names = {kind: [f.name for f in self.features if f.kind is kind] for kind in Kind}
-        return [f"read as {kind.value}: {some(found)}" for kind, found in names.items() if found]
+        lines = [f"read as {kind.value}: {some(found)}" for kind, found in names.items() if found]
+        if pictures := self.pictures:
+            how = pictures.label if pictures.model else " x ".join(map(str, pictures.shape)) + " pixels"
+            lines.append(f"read as pictures ({how}): {pictures.column!r}")
+        if self.texts:
+            lines.append(f"read as text ({self.texts.label}): {some(self.texts.columns)}")
+        return lines
+
+    def reducing(self, reduction: Tfidf) -> "Encoder":
+        """With the TF-IDF that was fitted on its training rows."""
+        assert self.texts is not None
+        return self.model_copy(update={"texts": self.texts.model_copy(update={"reduction": reduction})})
+
+    def relocated(self, name: str, source: str) -> "Encoder":
+        """With its pretrained model taken from `name`, which must hold the same one."""
+        own = {
+            key: medium for key in ("pictures", "texts") if (medium := getattr(self, key)) and medium.model
+        }
+        if not own:
+            raise InputError(f"--encoder: {source} was trained without a pretrained encoder")
+        used, found = next(iter(own.values())).model, Pretrained.named(name)
+        if used.revision != found.revision:
+            raise InputError(f"--encoder: {source} was trained with {used.label}, but this is {found.label}")
+        return self.model_copy(
+            update={k: medium.model_copy(update={"model": found}) for k, medium in own.items()}
+        )
 
     def anonymous(self) -> "Encoder":
         """For a model's file. A category that only one row had loses its name, and then counts as new."""
@@ -84,11 +127,33 @@ class Encoder(Stored):
         ]
         return self.model_copy(update={"features": tuple(features)})
 
-    def encode(self, table: Table, note: Note) -> np.ndarray:
-        """(rows, width) float64, with NaN for a missing number. Columns are matched by name."""
+    def encode(self, table: Table, note: Note, device: str = "auto") -> np.ndarray:
+        """(rows, width), with NaN for what is missing. Columns are matched by name."""
         limits.require_at_most(f"values in {table.source}", len(table) * self.width, limits.VALUES)
-        headings, table = [table.require(name) for name in self.names], table.without(self.missing)
-        matrix = np.zeros((len(table), self.width))
+        table = table.without(self.missing)
+        blocks = [self.plain(table, note)]
+        if self.pictures:
+            blocks.append(self.pictures.features(self.pictures.of(table), device))
+        if self.texts:
+            blocks.append(self.texts.features(self.texts.of(table), device))
+        return side_by_side(blocks)
+
+    def encode_values(self, X: Any, note: Note, device: str = "auto") -> np.ndarray | None:
+        """Of a data frame, or of the texts or pictures that are its only input. None for other arrays."""
+        if isinstance(X, pd.DataFrame):
+            return self.encode(Table(X.rename(columns=str), "X"), note, device)
+        if not self.media or len(self.names) > 1:
+            return None
+        if is_listing(X):
+            return self.encode(Table(pd.DataFrame({self.names[0]: list(X)}), "X"), note, device)
+        if self.pictures and self.pictures.label and np.ndim(X) > 2:
+            return self.pictures.features(list(feature_array("X", X)), device)
+        return None
+
+    def plain(self, table: Table, note: Note) -> np.ndarray:
+        """The numbers, dates and categories, as float64."""
+        headings = [table.require(feature.name) for feature in self.features]
+        matrix = np.zeros((len(table), self.width - sum(self.blocks)))
         start = 0
         for feature, heading in zip(self.features, headings, strict=True):
             if feature.categories is None:
@@ -103,23 +168,83 @@ class Encoder(Stored):
         return matrix
 
 
-def fit_encoder(table: Table, headings: Sequence[str], note: Note, reading: Reading = AS_WRITTEN) -> Encoder:
+def is_listing(X: Any) -> bool:
+    """Whether X is one text or path a row."""
+    is_flat = isinstance(X, list | tuple) or getattr(X, "ndim", None) == 1
+    return is_flat and any(isinstance(item, str | PathLike) for item in X)
+
+
+def side_by_side(blocks: Sequence[np.ndarray]) -> np.ndarray:
+    filled = [block for block in blocks if block.shape[1]] or blocks[:1]
+    return filled[0] if len(filled) == 1 else np.hstack(filled)
+
+
+def fit_encoder(
+    table: Table, headings: Sequence[str], note: Note, reading: Reading = AS_WRITTEN, device: str = "auto"
+) -> Encoder:
+    """`choose_encoder`, and TF-IDF if it needs that, for a table of training rows."""
+    encoder = choose_encoder(table := table.without(reading.missing), headings, note, reading, device)
+    if encoder.texts and not encoder.texts.model:
+        return encoder.reducing(Tfidf.fit(term_counts(encoder.texts.of(table))))
+    return encoder
+
+
+def choose_encoder(
+    table: Table, headings: Sequence[str], note: Note, reading: Reading, device: str
+) -> Encoder:
     """Decide how to read each of the `headings`. `note` is told of those that are left out unasked."""
-    ignored, forced = ({*map(table.require, names)} for names in (reading.ignore, reading.categorical))
-    table, headings = table.without(reading.missing), [name for name in headings if name not in ignored]
-    features, left_out = [], []
-    for heading in headings:
+    ignored, forced, texts = _named_columns(table, headings, reading)
+    headings = [name for name in headings if name not in ignored]
+    features, left_out, pictures = [], [], []
+    for heading in (name for name in headings if name not in texts):
         kind = Kind.CATEGORIES if heading in forced else column_kind(table, heading, alone=len(headings) == 1)
-        if kind in _LEFT_OUT:
+        if kind is Kind.PICTURES and (reading.image_size or reading.encoder):
+            pictures.append(heading)
+        elif kind in _LEFT_OUT:
             left_out.append(f"column {heading!r} {_LEFT_OUT[kind]}")
         elif kind is Kind.CATEGORIES:
             features.append(_categories(table, heading, heading in forced, note))
         else:
             features.append(Feature(name=heading, dates=kind is Kind.DATES))
-    if not features:
+    if not (features or texts or pictures):
         raise InputError("; ".join([f"{table.source} has no column of features", *left_out[-3:]]))
+    media = _media(table, [name for name in headings if name in texts], pictures, reading, device)
     for line in left_out:
         note(f"{table.source}: {line}")
+    _note_missing(table, headings, reading, note)
+    return Encoder(features=tuple(features), missing=reading.missing, **media)
+
+
+def _named_columns(table: Table, headings: Sequence[str], reading: Reading) -> list[set[str]]:
+    """Those of --ignore, --categorical and --text."""
+    named = {
+        name: {*map(table.require, getattr(reading, name))} for name in ("ignore", "categorical", "text")
+    }
+    for one, other in combinations(named, 2):
+        for heading in named[one] & named[other]:
+            raise InputError(f"column {heading!r} is named by both --{one} and --{other}")
+    for heading in named["text"] - set(headings):
+        raise InputError(f"--text: column {heading!r} of {table.source} cannot be a feature")
+    return list(named.values())
+
+
+def _media(
+    table: Table, texts: list[str], pictures: list[str], reading: Reading, device: str
+) -> dict[str, Any]:
+    held: dict[Medium, list[str]] = {"pictures": pictures, "texts": texts}
+    models = models_for([medium for medium in held if held[medium]], reading, table.source)
+    media: dict[str, Any] = {"texts": Texts.chosen(texts, models.get("texts"), device) if texts else None}
+    if len(pictures) > 1:
+        raise InputError(f"{table.source} names pictures in {some(pictures)}: --ignore all but one of them")
+    if pictures:
+        headers = read_headers(list(filter(None, picture_paths(table, pictures[0]))))
+        media["pictures"] = Pictures.chosen(
+            pictures[0], headers, reading.image_size, models.get("pictures"), device
+        )
+    return media
+
+
+def _note_missing(table: Table, headings: Sequence[str], reading: Reading, note: Note) -> None:
     for name in {item.rpartition("=")[0] for item in reading.missing}:
         if name and not table.find(name):
             note(f"{table.source} has no column {name!r}, which --missing names")
@@ -127,7 +252,6 @@ def fit_encoder(table: Table, headings: Sequence[str], note: Note, reading: Read
         note(
             f"{table.source}: --missing emptied cells: {', '.join(emptied[:8])}{', ...' * (len(emptied) > 8)}"
         )
-    return Encoder(features=tuple(features), missing=reading.missing)
 
 
 def _categories(table: Table, heading: str, forced: bool, note: Note) -> Feature:

@@ -4,24 +4,21 @@ import gzip
 import math
 import re
 import struct
-import warnings
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
 
 from cllbench import limits
-from cllbench.data.arrays import LabelledArrays
+from cllbench.data.arrays import PARTS, LabelledArrays
+from cllbench.data.pictures import PICTURE_SUFFIXES
+from cllbench.data.spelling import some
 from cllbench.errors import InputError
 from cllbench.messages import say
 
 _IDX_NAME = re.compile(r"(.*)(images|labels)[-._]idx\d[-._]\w+(\.gz)?")
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-_PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _CIFAR_ROW = 1 + 3 * 32 * 32
 
 
@@ -90,84 +87,47 @@ def cifar_parts(folder: Path) -> list[LabelledArrays]:
     return [(rows[:, 1:].reshape(-1, 3, 32, 32), rows[:, 0]) for rows in tables]
 
 
-def picture_parts(folder: Path) -> list[LabelledArrays]:
-    """One subfolder a class, in `folder` or in its `train` and `test`. Empty if there is no picture."""
-    groups = _picture_groups(folder)
-    paths = [path for group in groups for path, _ in group]
-    if not paths:
-        return []
-    pixels = np.split(_pixels(paths), [len(groups[0])])
-    return [(pixels[i], np.array([name for _, name in group])) for i, group in enumerate(groups)]
-
-
-def _picture_groups(folder: Path) -> list[list[tuple[Path, str]]]:
-    roles = {"train": 0, "training": 0, "val": 0, "valid": 0, "validation": 0, "test": 1, "testing": 1}
+def picture_groups(folder: Path) -> list[list[tuple[Path, str]]]:
+    """Each picture and its class, in one group or in a training and a test group. Empty if there is none."""
     subfolders = [path for path in visible(folder) if path.is_dir()]
-    splits = [path for path in subfolders if path.name.lower() in roles]
+    splits = [path for path in subfolders if path.name.lower() in PARTS]
     # A class may be called `train` too, but then it holds pictures and no folders.
     if not any(child.is_dir() for split in splits for child in visible(split)):
-        return [_labelled_pictures(folder)]
+        return list(filter(None, [_labelled_pictures(folder)]))
     for other in set(subfolders) - set(splits):
         raise InputError(f"{other} is neither a train, a validation nor a test folder")
     groups: list[list[tuple[Path, str]]] = [[], []]
     for split in splits:
         if not (pictures := _labelled_pictures(split)):
             raise InputError(f"{split} has no subfolder of pictures; each class needs one")
-        groups[roles[split.name.lower()]] += pictures
+        groups[PARTS[split.name.lower()]] += pictures
     return [group for group in groups if group]
 
 
 def _labelled_pictures(folder: Path) -> list[tuple[Path, str]]:
     pictures, others = [], []
-    for path, name in ((p, c.name) for c in visible(folder) if c.is_dir() for p in _files_under(c)):
-        if path.suffix.lower() in _PICTURES:
+    classes = [path for path in visible(folder) if path.is_dir()]
+    for path, name in ((p, c.name) for c in classes for p in files_under(c, {folder.resolve()})):
+        if path.suffix.lower() in PICTURE_SUFFIXES:
             pictures.append((path, name))
         else:
             others.append(path)
-    others += [path for path in visible(folder) if path.suffix.lower() in _PICTURES and path.is_file()]
+    others += [path for path in visible(folder) if path.suffix.lower() in PICTURE_SUFFIXES and path.is_file()]
     if pictures and others:
         say(f"left out {len(others)} files that are not pictures in a class's folder, such as {others[0]}")
+    found = {name for _, name in pictures}
+    if pictures and (empty := [path.name for path in classes if path.name not in found]):
+        say(f"{folder}: these folders hold no picture, so they are not classes: {some(empty)}")
     return pictures
 
 
-def _files_under(folder: Path) -> Iterator[Path]:
-    for path in visible(folder):
-        if not path.is_dir():
+def files_under(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Links are followed, but never into a folder that is `seen`, so a loop ends and nothing counts twice."""
+    if folder.resolve() in seen:
+        return
+    seen.add(folder.resolve())
+    for path in sorted(visible(folder), key=lambda path: path.is_dir() and path.is_symlink()):
+        if path.is_dir():
+            yield from files_under(path, seen)
+        else:
             yield path
-        elif not path.is_symlink():
-            yield from _files_under(path)
-
-
-def _pixels(paths: list[Path]) -> np.ndarray:
-    """(rows, channels, height, width): grey if every picture is, else RGB."""
-    sizes, grey = [], True
-    for path in paths:
-        with _opened(path) as picture:
-            sizes.append(picture.size)
-            grey &= Image.getmodebase(picture.mode) == "L"
-    channels = 1 if grey else 3
-    total = channels * sum(width * height for width, height in sizes)
-    limits.require_at_most(f"pixel values, in {paths[0]} and the pictures beside it", total, limits.VALUES)
-    planes: list[np.ndarray] = []
-    for path in paths:
-        with _opened(path) as picture:
-            upright = ImageOps.exif_transpose(picture)
-            if upright.mode.startswith(("I", "F")):  # converting would cut 16-bit values off at 255
-                values = np.asarray(upright, np.float32)[None].repeat(channels, 0)
-                values /= 1 if upright.mode == "F" else 257
-            else:
-                values = np.atleast_3d(np.asarray(upright.convert("L" if grey else "RGB"))).transpose(2, 0, 1)
-        if planes and values.shape != planes[0].shape:
-            found, first = (f"{plane.shape[2]} x {plane.shape[1]}" for plane in (values, planes[0]))
-            raise InputError(f"{path} is {found} pixels, but {paths[0]} is {first}: give them one size")
-        planes.append(values)
-    return np.stack(planes)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
-    try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as picture:
-            yield picture
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"cannot read the picture {path}: {error}") from None

@@ -1,5 +1,7 @@
 """A synthetic mixture for any K and n, whose Bayes accuracy is known."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.special import log_ndtr
 
@@ -20,9 +22,13 @@ class Gaussian:
     image_shape: tuple[int, int, int] | None = None
     # The classes are interchangeable, so there is only one to choose as sensitive.
     classes: tuple[str, ...] = ("sensitive",)
-    encoder = None
+    encoder = encoder_label = None
+    has_sparse_columns = False
     all_K = 9
     most_K = limits.CLASSES - 1
+
+    def describe(self, sensitive: Sequence[str]) -> None:
+        """Nothing is read."""
 
     def sensitive_named(self, name: str | None) -> str:
         if name is not None and name.casefold() != self.classes[0]:

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from cllbench.data.numbers import holds_numbers, plain_numbers
+from cllbench.data.pictures import PICTURE_SUFFIXES
 from cllbench.data.spelling import folded
 from cllbench.data.tables import Table, is_identifier
 
-PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
 ISO_DATE = re.compile(r"[0-9]{4}-[01][0-9]-[0-3][0-9]([ T][0-9]{2}:[0-9]{2}[0-9:.]*(Z|[+-][0-9:]+)?)?")
 
 # Fewer rows than this may all differ by chance.
@@ -47,8 +47,8 @@ def cell_counts(table: Table, heading: str) -> dict[str, int]:
 def column_kind(table: Table, heading: str, *, alone: bool = False) -> Kind:
     """A column that is `alone` is taken for row numbers only if its heading says so."""
     if is_identifier(heading) or heading in table.index_columns:
-        return Kind.IDS
-    declared = isinstance(table.frame[heading].dtype, pd.CategoricalDtype)
+        return Kind.PICTURES if _are_pictures(cell_counts(table, heading)) else Kind.IDS
+    declared = isinstance(table.column(heading).dtype, pd.CategoricalDtype)
     if not declared and (values := plain_numbers(table, heading)) is not None:
         is_first = not alone and heading == table.frame.columns[0]
         return Kind.IDS if _are_row_numbers(values, folded(heading), is_first) else Kind.NUMBERS
@@ -57,7 +57,7 @@ def column_kind(table: Table, heading: str, *, alone: bool = False) -> Kind:
     distinct = filled >= MANY_ROWS and len(counts) >= _DISTINCT_SHARE * filled
     if not declared and holds_numbers(counts):
         return Kind.IDS if distinct and _are_codes(counts) else Kind.NUMBERS
-    if counts and all(cell.lower().endswith(PICTURE_SUFFIXES) for cell in counts):
+    if _are_pictures(counts):
         return Kind.PICTURES
     if _is_free_text(counts, folded(heading), len(table)):
         return Kind.FREE_TEXT
@@ -82,6 +82,10 @@ def _are_row_numbers(values: np.ndarray, heading: str, is_first: bool) -> bool:
 
 def _distinct_wholes(values: np.ndarray) -> int:
     return len(np.unique(values)) if (values == np.round(values)).all() else 0
+
+
+def _are_pictures(counts: dict[str, int]) -> bool:
+    return bool(counts) and all(cell.lower().endswith(PICTURE_SUFFIXES) for cell in counts)
 
 
 def _are_codes(counts: dict[str, int]) -> bool:

@@ -7,8 +7,11 @@ from typing import Any, TypeVar
 from cllbench.data.arrays import from_parts
 from cllbench.data.catalogue import CATALOGUE, load_named, local_copy, name_key
 from cllbench.data.dataset import Dataset
+from cllbench.data.imagery import with_encoded_images
 from cllbench.data.paths import read_path
+from cllbench.data.reading import AS_WRITTEN, Reading
 from cllbench.errors import InputError, unknown
+from cllbench.messages import warn
 
 Loader = TypeVar("Loader", bound=Callable[[], tuple[Any, Any]])
 
@@ -60,8 +63,24 @@ def _known_name(spec: str) -> str | None:
     return {name_key(known): known for known in dataset_names()}.get(name_key(spec))
 
 
-def load_dataset(spec: str, label: str | None = None) -> Dataset:
+def load_dataset(
+    spec: str, label: str | None = None, reading: Reading = AS_WRITTEN, device: str = "auto"
+) -> Dataset:
     """Load a name or a path. `label` is a table's column of classes. A name wins over a path."""
+    dataset = _loaded(spec, label, reading, device)
+    if _known_name(spec) or not dataset.notes:
+        warn_of_table_flags(dataset.name, reading)
+    return dataset if dataset.raw else with_encoded_images(dataset, reading, device)
+
+
+def warn_of_table_flags(name: str, reading: Reading) -> None:
+    """Not an error, as they may be meant for another data set of the same command."""
+    for flag in ("ignore", "categorical", "missing", "text"):
+        if getattr(reading, flag):
+            warn(f"--{flag} is for a table that is given by its path, so it does nothing to {name}")
+
+
+def _loaded(spec: str, label: str | None, reading: Reading, device: str) -> Dataset:
     name = _known_name(spec)
     if name == "digits":
         from sklearn.datasets import load_digits
@@ -81,7 +100,7 @@ def load_dataset(spec: str, label: str | None = None) -> Dataset:
         return from_parts(name, f"data set {name!r}", pair if has_split else [pair])
     path = Path(spec).expanduser()
     if spec and path.exists():
-        return read_path(path, label)
+        return read_path(path, label, reading, device)
     if path.suffix or len(path.parts) > 1:
         raise InputError(f"file not found: {spec}")
     raise unknown("data set", spec, dataset_names())

@@ -22,7 +22,9 @@ _FORMATTED = "[-+−–(]?[$€£¥]? ?[-+−]?[0-9][0-9.,' \u00a0\u202f]*[%$€
 _MEANT_AS_NUMBER = re.compile(f"{_NUMBER.pattern}|{_FORMATTED}")
 _EMPTY = pa.array(NOT_A_NUMBER, pa.large_string())
 _NULL = pa.scalar(None, pa.large_string())
+_AS_FLOAT = pc.CastOptions(pa.float64())
 _MARKS = {".": "point", ",": "comma"}
+_numbers_found: WeakKeyDictionary[Table, dict[str, np.ndarray | None]] = WeakKeyDictionary()
 _marks_found: WeakKeyDictionary[Table, set[str]] = WeakKeyDictionary()
 
 
@@ -34,7 +36,14 @@ def holds_numbers(counts: dict[str, int]) -> bool:
 
 def plain_numbers(table: Table, heading: str) -> np.ndarray | None:
     """float64, with NaN for a missing value. None if some cell is not a plain number."""
-    if (column := table.frame[heading]).dtype.kind in "iuf":
+    found = _numbers_found.setdefault(table, {})
+    if heading not in found:
+        found[heading] = _parsed(table, heading)
+    return found[heading]
+
+
+def _parsed(table: Table, heading: str) -> np.ndarray | None:
+    if (column := table.column(heading)).dtype.kind in "iuf":
         return column.to_numpy(np.float64, na_value=np.nan)
     cells = table.cells(heading)
     # A cast is quick, but not a cast that fails on every cell.
@@ -60,6 +69,7 @@ def read_numbers(table: Table, heading: str) -> np.ndarray:
         if cells.isin([*TRUTH_VALUES, *NOT_A_NUMBER]).all():
             return cells.map(TRUTH_VALUES).to_numpy(np.float64, na_value=np.nan)
         raise _stray_cell(table, heading)
+    values = values.astype(np.float64)  # a copy, which the caller may change
     too_large = np.abs(values) > np.finfo(np.float32).max
     if too_large.any():
         raise _bad_cell(
@@ -73,7 +83,7 @@ def with_decimal_points(table: Table) -> pd.DataFrame:
     frame = table.frame.copy()
     for heading in table.names if table.separator else ():
         # The new file no longer shows which mark the old one meant, so reading settles that here.
-        if plain_numbers(table, heading) is not None and _holding(table.cells(heading), ",").any():
+        if _parsed(table, heading) is not None and _holding(table.cells(heading), ",").any():
             frame[heading] = table.text(heading).str.replace(",", ".")
     return frame
 
@@ -84,7 +94,7 @@ def _is_plain(cell: str) -> bool:
 
 def _cast(cells: pa.Array) -> np.ndarray | None:
     try:
-        return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        return pc.cast(cells, options=_AS_FLOAT).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
         return None
 

@@ -1,41 +1,79 @@
 """What a grid draws its rows from: a finite data set, or the Gaussian mixture."""
 
 import hashlib
+from collections.abc import Sequence
 
 import numpy as np
 
 from cllbench.data.dataset import Dataset
+from cllbench.data.encoding import Encoder
 from cllbench.data.gaussian import Gaussian
-from cllbench.data.loading import load_dataset
+from cllbench.data.loading import load_dataset, warn_of_table_flags
+from cllbench.data.media import models_for
+from cllbench.data.raw import RawMatrix
+from cllbench.data.reading import AS_WRITTEN, Reading
+from cllbench.data.scaling import sparse_columns
 from cllbench.data.splits import Split, Task, scaled_split
+from cllbench.data.summary import constant_warnings, rare_class_warnings, row_number_warnings, summary_line
+from cllbench.data.tfidf import TFIDF_WIDTH, Tfidf
 from cllbench.errors import unknown
 from cllbench.identity import content_key, derived_seed
+from cllbench.messages import say, warn
 
 _TEST_SHARE = _VALIDATION_SHARE = 0.2  # each of what is left: 64/16/20
-_HASHED_ROWS = 4096
 
 
 class Finite:
-    """A data set in an order set by its features, so that no split depends on the order of a file."""
+    """A data set in an order set by its raw rows, so no split depends on a file's order or an encoder."""
 
     def __init__(self, dataset: Dataset) -> None:
         self.name, self.classes, self.image_shape = dataset.name, dataset.classes, dataset.image_shape
         self.all_K = self.most_K = len(dataset.classes) - 1
         self.encoder = dataset.encoder
-        self._features = np.ascontiguousarray(dataset.features)
-        self._labels = dataset.labels
-        order = np.argsort(self._features.view(f"V{self._features[0].nbytes}")[:, 0], kind="stable")
+        self.encoder_label = self.encoder and self.encoder.label
+        self._features, self._term_counts = np.ascontiguousarray(dataset.features), dataset.term_counts
+        self._labels, self._notes = dataset.labels, dataset.notes
+        raw = dataset.raw or RawMatrix(self._features)
+        order = raw.order()
         is_test = dataset.is_test
         self._pools = [order] if is_test is None else [order[~is_test[order]], order[is_test[order]]]
         self._counts = [np.bincount(self._labels[pool], minlength=len(self.classes)) for pool in self._pools]
 
         order, digest = np.concatenate(self._pools), hashlib.sha256()
-        for start in range(0, len(order), _HASHED_ROWS):
-            digest.update(self._features[order[start : start + _HASHED_ROWS]].data)
+        for chunk in raw.chunks(order):
+            digest.update(chunk)
         # Splits are seeded without the labels, so that test labels cannot reach training even through a seed.
         self._features_digest = digest.hexdigest()
         digest.update(self._labels[order].astype(np.int64).data)
-        self.digest = content_key(digest.hexdigest(), self.classes, self.image_shape, len(self._pools[0]))
+        media = [medium.identity for medium in self.encoder.media if medium.label] if self.encoder else []
+        self.digest = content_key(
+            digest.hexdigest(), self.classes, self.image_shape, len(self._pools[0]), *media
+        )
+
+        # A column's kind, like its being numbers or categories, is settled for all splits at once.
+        plain = (
+            0
+            if self.image_shape
+            else self.feature_count(0) - sum(self.encoder.blocks if self.encoder else ())
+        )
+        self._plain = self._features[:, :plain]
+        self._sparse = sparse_columns(self._plain if is_test is None else self._plain[~is_test])
+        self.has_sparse_columns = bool(len(self._sparse))
+
+    def describe(self, sensitive: Sequence[str]) -> None:
+        """Say what was read, and warn of what could not be learned from."""
+        rows = dict(zip(self.classes, np.sum(self._counts, axis=0).tolist(), strict=True))
+        say(summary_line(self.name, rows, self.feature_count(0), sensitive))
+        for note in self._notes:
+            say(f"  {note}")
+        names = [f.name for f in self.encoder.features for _ in range(f.width)] if self.encoder else None
+        warnings = row_number_warnings(self._plain, names) + rare_class_warnings(
+            {name: rows[name] for name in sensitive}
+        )
+        if self._term_counts is None or not (self._term_counts.max(0) - self._term_counts.min(0)).nnz:
+            warnings += constant_warnings(self._features)
+        for warning in warnings:
+            warn(f"{self.name}: {warning}")
 
     def sensitive_named(self, name: str | None) -> str:
         if name is None:
@@ -46,7 +84,7 @@ class Finite:
         return name if name in self.classes else alike[0]
 
     def feature_count(self, K: int) -> int:
-        return int(self._features.shape[1])
+        return int(self._features.shape[1]) + (0 if self._term_counts is None else TFIDF_WIDTH)
 
     def all_rows(self, task: Task) -> int:
         """How many training rows there are; 0 if some part would be empty or the prior is out of reach."""
@@ -79,14 +117,27 @@ class Finite:
             ]
         )
         training, validation, test = np.split(rows, np.cumsum(self._part_sizes(task, n))[:2])
-        parts = [(self._features[part], y[part], part) for part in (training[:n], validation, test)]
-        return scaled_split(parts, K=task.K, seed=stream, pixels=self.image_shape is not None)
+        chosen = training[:n], validation, test
+        features, encoder = self._encoded(chosen)
+        parts = [(x, y[part], part) for x, part in zip(features, chosen, strict=True)]
+        pixels = self.image_shape is not None
+        return scaled_split(parts, K=task.K, seed=stream, pixels=pixels, sparse=self._sparse, encoder=encoder)
 
     def population(self, K: int, sensitive: str) -> tuple[np.ndarray, np.ndarray]:
         """Every row of the kept classes, unscaled, and its class in 0..K."""
         y, order = self._codes(K, sensitive)[self._labels], np.concatenate(self._pools)
         rows = order[y[order] >= 0]
-        return self._features[rows], y[rows]
+        return self._encoded([rows])[0][0], y[rows]
+
+    def _encoded(self, parts: Sequence[np.ndarray]) -> tuple[list[np.ndarray], Encoder | None]:
+        """Each part's features, and what gave them. Only the first part's rows fit TF-IDF."""
+        if self.encoder is None or self._term_counts is None:
+            return [self._features[rows] for rows in parts], self.encoder
+        reduction = Tfidf.fit(self._term_counts[parts[0]])
+        features = [
+            np.hstack([self._features[rows], reduction.apply(self._term_counts[rows])]) for rows in parts
+        ]
+        return features, self.encoder.reducing(reduction)
 
     def bayes_accuracy(self, task: Task) -> float | None:
         return None
@@ -136,6 +187,12 @@ def _shuffled(rows: np.ndarray, y: np.ndarray, task: Task, generator: np.random.
 Source = Finite | Gaussian
 
 
-def open_source(spec: str, label: str | None = None) -> Source:
-    """The source that `--data` names."""
-    return Gaussian() if spec.strip().casefold() == Gaussian.name else Finite(load_dataset(spec, label))
+def open_source(
+    spec: str, label: str | None = None, reading: Reading = AS_WRITTEN, device: str = "auto"
+) -> Source:
+    """The source that `--data` names. An encoder runs on `device`."""
+    if spec.strip().casefold() != Gaussian.name:
+        return Finite(load_dataset(spec, label, reading, device))
+    models_for([], reading, Gaussian.name)  # refuses an encoder
+    warn_of_table_flags(Gaussian.name, reading)
+    return Gaussian()

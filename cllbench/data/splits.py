@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cllbench.data.encoding import Encoder
 from cllbench.data.scaling import Scaling
 from cllbench.design import Design
 from cllbench.identity import derived_seed
@@ -37,6 +38,7 @@ class Part:
     # What gave the features, and each row's place in the data as it was read.
     scaling: Scaling
     rows: np.ndarray
+    encoder: Encoder | None = None
 
     def concealed(self, design: Design) -> ConcealedLabels:
         return simulate(self.y, design, self.seed)
@@ -48,12 +50,20 @@ class Split(NamedTuple):
     test: Part
 
 
-def scaled_split(parts: Sequence[tuple[np.ndarray, ...]], *, K: int, seed: int, pixels: bool) -> Split:
+def scaled_split(
+    parts: Sequence[tuple[np.ndarray, ...]],
+    *,
+    K: int,
+    seed: int,
+    pixels: bool,
+    sparse: np.ndarray | None = None,
+    encoder: Encoder | None = None,
+) -> Split:
     """From the (features, y, rows) of the training, validation and test rows."""
-    scaling = Scaling.fit(parts[0][0], pixels=pixels)
+    scaling = Scaling.fit(parts[0][0], pixels=pixels, sparse=sparse, blocks=encoder.blocks if encoder else ())
     return Split(
         *(
-            Part(scaling.apply(features), y, K, derived_seed(seed, "shown", name), scaling, rows)
+            Part(scaling.apply(features), y, K, derived_seed(seed, "shown", name), scaling, rows, encoder)
             for name, (features, y, rows) in zip(Split._fields, parts, strict=True)
         )
     )

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,7 @@ class Table:
     source: str
     unit: str = "row"
     separator: str | None = None
+    folder: Path = Path()  # where the paths in its cells start
     index_columns: tuple[str, ...] = ()  # of the frame that a Parquet file was saved from
     missing: tuple[str, ...] = ()  # the values that `without` last took out
     emptied: Mapping[str, int] = field(default_factory=dict)  # how many cells it took, by column
@@ -72,12 +74,20 @@ class Table:
             raise InputError(f"{self.source}: {unknown('column', name, self.names)}")
         return heading
 
+    def column(self, name: str) -> pd.Series:
+        return self._columns[name]
+
+    @cached_property
+    def _columns(self) -> dict[str, pd.Series]:
+        """Pandas is slow to hand a column out, so it is asked once."""
+        return dict(self.frame.items())
+
     def text(self, name: str) -> pd.Series:
         return as_text(self.frame[name])
 
     def cells(self, name: str) -> pa.Array:
         """As `text`, but without the overhead of pandas, which a table of many columns would feel."""
-        column = self.frame[name]
+        column = self.column(name)
         cells = pa.array((column if column.dtype == _TEXT else column.astype(_TEXT)).array)
         cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
         return pc.utf8_trim_whitespace(cells.fill_null("") if cells.null_count else cells)
@@ -97,7 +107,7 @@ class Table:
             name, _, value = item.rpartition("=")
             heading = self.find(name) if name else None
             keys.setdefault(heading, set()).add(value_key(value if heading else item))
-        columns, emptied = dict(self.frame.items()), dict(self.emptied)
+        columns, emptied = dict(self._columns), dict(self.emptied)
         for heading, column in columns.items():
             own = keys.get(heading, set()) | (set() if is_identifier(heading) else keys[None])
             if (found := _among(self.cells(heading), own)).any():
@@ -135,7 +145,7 @@ def read_table(path: Path, expected: Iterable[str] = (), reading: Reading = AS_W
     if len(table) == 0:
         raise InputError(f"{path} has no rows below its header")
     _check_no_totals(table)
-    return table.without(reading.missing)
+    return replace(table, folder=path.parent).without(reading.missing)
 
 
 def _read(path: Path, expected: set[str], encoding: str) -> Table:
@@ -157,7 +167,8 @@ def _read(path: Path, expected: set[str], encoding: str) -> Table:
 
 
 def _check_no_totals(table: Table) -> None:
-    heading, cell = next(((name, cell) for name, cell in table.frame.iloc[-1].items() if str(cell)), ("", ""))
+    last = ((name, column.iloc[-1]) for name, column in table.frame.items())
+    heading, cell = next(((name, cell) for name, cell in last if str(cell)), ("", ""))
     if _TOTAL.fullmatch(folded(cell)) and len(table) > 1 and (table.text(heading) == cell).sum() == 1:
         raise InputError(f"{table.where(-1)} starts with {cell!r}, like a row of totals: delete it")
 
@@ -188,14 +199,18 @@ def _frame(path: Path, records: Iterator[Record]) -> pd.DataFrame:
     """From the header and the rows below it."""
     header = _without_empty_end(next(records)[1])
     lines, cells = _body(path, records, len(header))
-    columns = [cells.take(np.arange(j, len(cells), len(header))) for j in range(len(header))]
+    by_column = cells.take(np.arange(len(cells)).reshape(-1, len(header)).T.ravel())
+    columns = [by_column.slice(j * len(lines), len(lines)) for j in range(len(header))]
     kept = [
         (name.strip(), column)
         for name, column in zip(header, columns, strict=True)
         if name.strip() or pc.any(pc.not_equal(column, "")).as_py()
     ]
     _check_headings(path, [name for name, _ in kept])
-    return pd.DataFrame({name: pd.array(column, dtype=_TEXT) for name, column in kept}, index=lines)
+    arrays = {place: pd.arrays.ArrowStringArray(column) for place, (_, column) in enumerate(kept)}
+    frame = pd.DataFrame(arrays, index=lines, copy=False)
+    frame.columns = pd.Index([name for name, _ in kept], dtype=object)
+    return frame
 
 
 def _records(

@@ -36,18 +36,20 @@ class StoredModule(NamedTuple):
     def scores(self, scaled: np.ndarray) -> np.ndarray:
         import torch
 
-        from cllbench.devices import full_float32
+        from cllbench.devices import full_float32, usual_settings
         from cllbench.models.registry import MODELS, Architecture, build_stack
         from cllbench.models.stack import CellRows, StackSpec
 
         architecture = Architecture(**self.architecture)
         if architecture.model not in MODELS:
             raise InputError(f"the model {architecture.model!r} is not registered: load its plug-in first")
-        stack = build_stack(architecture, StackSpec(1, 1, torch.device("cpu")), [self.seed])
-        if stack.shapes != {name: array.shape for name, array in self.weights.items()}:
-            raise InputError(f"the model {architecture.model!r} has changed since these weights were saved")
-        stack.load({name: torch.tensor(array) for name, array in self.weights.items()})
-        with full_float32():
+        with usual_settings(), full_float32():
+            stack = build_stack(architecture, StackSpec(1, 1, torch.device("cpu")), [self.seed])
+            if stack.shapes != {name: array.shape for name, array in self.weights.items()}:
+                raise InputError(
+                    f"the model {architecture.model!r} has changed since these weights were saved"
+                )
+            stack.load({name: torch.tensor(array) for name, array in self.weights.items()})
             return CellRows(stack, [torch.tensor(scaled)]).outputs()[0, 0].T.double().numpy()
 
 

@@ -1,20 +1,20 @@
 """A training's tensors on the local disk, so that a kill costs little."""
 
 import time
-import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cllbench.files import atomic_file
+from cllbench.files import ARCHIVE_ERRORS, atomic_file
 from cllbench.messages import warn
 
 FORMAT = 2
 SECONDS_BETWEEN = 45.0
-_UNREADABLE = (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile)
+_UNREADABLE = (*ARCHIVE_ERRORS, KeyError, TypeError)
 
 
 class Checkpoint:
@@ -37,9 +37,9 @@ class Checkpoint:
     def names(self) -> list[str]:
         """Of the saved tensors; none if the file cannot be read, which `restore` then reports."""
         try:
-            with np.load(self.path, allow_pickle=False) as archive:
+            with _opened(self.path) as archive:
                 return archive.files
-        except (*_UNREADABLE, FileNotFoundError):
+        except _UNREADABLE:
             return []
 
     def restore(self, state: Mapping[str, Tensor]) -> bool:
@@ -47,7 +47,7 @@ class Checkpoint:
         if not self.path.exists():
             return False
         try:
-            with np.load(self.path, allow_pickle=False) as archive:
+            with _opened(self.path) as archive:
                 saved = _of_format_1(archive, state) if archive["format"] == 1 else archive
                 arrays = {name: saved[name] for name in ["format", *state]}
             if arrays["format"] > FORMAT or any(arrays[name].shape != t.shape for name, t in state.items()):
@@ -58,6 +58,15 @@ class Checkpoint:
         for name, tensor in state.items():
             tensor.copy_(torch.from_numpy(arrays[name]))
         return True
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[np.lib.npyio.NpzFile]:
+    """Every checksum is tested first, as NumPy would trust a damaged header for an array's size."""
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+        if archive.zip is None or archive.zip.testzip():
+            raise ValueError("it is damaged")
+        yield archive
 
 
 def _of_format_1(archive: Mapping[str, np.ndarray], state: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
@@ -74,7 +83,7 @@ def _of_format_1(archive: Mapping[str, np.ndarray], state: Mapping[str, Tensor])
 def saved_cells(path: Path) -> tuple[str, ...] | None:
     """The cells that a checkpoint was written for; None if it cannot be read."""
     try:
-        with np.load(path, allow_pickle=False) as archive:
+        with _opened(path) as archive:
             return tuple(archive["cells"].tolist())
     except _UNREADABLE:
         return None
