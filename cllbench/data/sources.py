@@ -46,7 +46,7 @@ class Finite:
         self._features_digest = digest.hexdigest()
         digest.update(self._labels[order].astype(np.int64).data)
         media = [medium.identity for medium in self.encoder.media if medium.label] if self.encoder else []
-        self.digest = content_key(
+        self.population_digest = content_key(
             digest.hexdigest(), self.classes, self.image_shape, len(self._pools[0]), *media
         )
 
@@ -58,7 +58,10 @@ class Finite:
         )
         self._plain = self._features[:, :plain]
         self._sparse = sparse_columns(self._plain if is_test is None else self._plain[~is_test])
-        self.has_sparse_columns = bool(len(self._sparse))
+        # Splits scale such columns in their own way. A population is not scaled, so its hash ignores that.
+        self.digest = (
+            content_key(self.population_digest, "sparse") if len(self._sparse) else self.population_digest
+        )
 
     def describe(self, sensitive: Sequence[str]) -> None:
         """Say what was read, and warn of what could not be learned from."""

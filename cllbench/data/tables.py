@@ -187,7 +187,9 @@ def _read_workbook(path: Path, expected: set[str]) -> Table:
 
 def _read_text(path: Path, expected: set[str], encoding: str) -> Table:
     with path.open(encoding=encoding, newline="") as file:
-        sample = list(islice(file, _LINES_SAMPLED))
+        sample = list(islice(file, _LINES_SAMPLED // 10))
+        if sum(map(len, sample)) < _CELLS_AT_ONCE:  # a few lines of a very wide table are enough
+            sample += islice(file, _LINES_SAMPLED - len(sample))
         if any("\0" in line for line in sample):
             raise UnicodeError
         separator, first_line = _layout(path, sample, expected)

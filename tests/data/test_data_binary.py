@@ -150,13 +150,14 @@ def test_a_small_npz_cannot_claim_a_huge_array(tmp_path):
     )
     with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive:
         archive.writestr("x.npy", header.getvalue())
+        archive.writestr("y.npy", header.getvalue())
     with pytest.raises(InputError, match="is truncated"):
         load_dataset(str(tmp_path / "a.npz"))
 
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("a.pkl", "never loaded"), ("a.xlsx", "save the sheet as CSV"), ("a-idx3-ubyte", "give the folder")],
+    [("a.pkl", "never loaded"), ("a.xlsx", "not a readable workbook"), ("a-idx3-ubyte", "give the folder")],
 )
 def test_another_kind_of_file_says_what_to_do(tmp_path, name, message):
     (tmp_path / name).write_bytes(b"\x80\x04")

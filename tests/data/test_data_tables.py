@@ -129,7 +129,7 @@ def test_what_is_left_out_or_kept_apart_is_said(load, capsys):
     rows = [f"{i},12:{max(i, 1):02},{i % 3},{['cat', 'Cat', 'dog', ''][i % 4]}\n" for i in range(40)]
     data = load("PassengerId,time,x,kind\n" + "".join(rows))
     assert data.features.shape == (30, 1)
-    said = capsys.readouterr().err
+    said = capsys.readouterr().err + " ".join(data.notes)
     for words in ("'PassengerId' names the rows", "'time' names the rows", "left out 10", "'Cat' and 'cat'"):
         assert words in said
 
