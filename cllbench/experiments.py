@@ -19,8 +19,10 @@ def run(config: str | os.PathLike[str] | None = None, **flags: Any) -> "pd.DataF
     `config` is a TOML file or a preset. A flag has underscores for hyphens, and takes a value, a list or the
     command line's text. A cell that fails raises nothing: its `status` says why.
     """
+    from cllbench.devices import usual_settings
+
     settings = run_settings(None if config is None else os.fspath(config), flags)
-    with _plug_ins_forgotten():
+    with _plug_ins_forgotten(), usual_settings():
         execute(settings, may_spawn=False)
     return load(settings.out)
 

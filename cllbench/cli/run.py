@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
+from cllbench.cli.flags import Categorical, EncoderName, Encoding, Ignore, ImageSize, Missing, TextColumns
+
 
 def _option(metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text)
@@ -20,6 +22,13 @@ def run(
     config: Annotated[Text, typer.Argument(help="A TOML file or a preset; flags override it.")] = None,
     data: Annotated[Text, _option("LIST", "Names or paths. Default: digits.")] = None,
     label: Annotated[Text, _option("COLUMN", "A table's column of classes.")] = None,
+    ignore: Ignore = None,
+    categorical: Categorical = None,
+    missing: Missing = None,
+    encoding: Encoding = None,
+    text: TextColumns = None,
+    encoder: EncoderName = None,
+    image_size: ImageSize = None,
     sensitive: Annotated[Text, _option("LIST", "Sensitive classes, or `each`. Default: the last.")] = None,
     prior: Annotated[
         Text, _option("LIST", "Shares of the sensitive class. Default: `data`, its own.")

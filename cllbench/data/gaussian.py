@@ -22,7 +22,7 @@ class Gaussian:
     image_shape: tuple[int, int, int] | None = None
     # The classes are interchangeable, so there is only one to choose as sensitive.
     classes: tuple[str, ...] = ("sensitive",)
-    encoder = encoder_label = None
+    encoder_label = None
     all_K = 9
     most_K = limits.CLASSES - 1
 

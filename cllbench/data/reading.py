@@ -6,9 +6,10 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, field_serializer
 
 from cllbench import limits
 from cllbench.settings import Settings, Whole, validated
@@ -49,6 +50,11 @@ class Reading(Settings):
     text: Items = ()
     encoder: NameOrPath | None = None
     image_size: Annotated[Whole, Field(ge=1, le=limits.IMAGE_SIZE)] | None = None
+
+    @field_serializer("encoder")
+    def _without_path(self, name: str | None) -> str | None:
+        """A store is for sharing, so it keeps only a folder's name."""
+        return Path(name).name if name and Path(name).expanduser().is_dir() else name
 
     @staticmethod
     def of(flags: Mapping[str, Any]) -> "Reading":

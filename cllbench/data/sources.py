@@ -29,8 +29,8 @@ class Finite:
     def __init__(self, dataset: Dataset) -> None:
         self.name, self.classes, self.image_shape = dataset.name, dataset.classes, dataset.image_shape
         self.all_K = self.most_K = len(dataset.classes) - 1
-        self.encoder = dataset.encoder
-        self.encoder_label = self.encoder and self.encoder.label
+        self._encoder = dataset.encoder
+        self.encoder_label = self._encoder and self._encoder.label
         self._features, self._term_counts = np.ascontiguousarray(dataset.features), dataset.term_counts
         self._labels, self._notes = dataset.labels, dataset.notes
         raw = dataset.raw or RawMatrix(self._features)
@@ -45,7 +45,7 @@ class Finite:
         # Splits are seeded without the labels, so that test labels cannot reach training even through a seed.
         self._features_digest = digest.hexdigest()
         digest.update(self._labels[order].astype(np.int64).data)
-        media = [medium.identity for medium in self.encoder.media if medium.label] if self.encoder else []
+        media = [medium.identity for medium in self._encoder.media if medium.label] if self._encoder else []
         self.population_digest = content_key(
             digest.hexdigest(), self.classes, self.image_shape, len(self._pools[0]), *media
         )
@@ -54,7 +54,7 @@ class Finite:
         plain = (
             0
             if self.image_shape
-            else self.feature_count(0) - sum(self.encoder.blocks if self.encoder else ())
+            else self.feature_count(0) - sum(self._encoder.blocks if self._encoder else ())
         )
         self._plain = self._features[:, :plain]
         self._sparse = sparse_columns(self._plain if is_test is None else self._plain[~is_test])
@@ -69,7 +69,7 @@ class Finite:
         say(summary_line(self.name, rows, self.feature_count(0), sensitive))
         for note in self._notes:
             say(f"  {note}")
-        names = [f.name for f in self.encoder.features for _ in range(f.width)] if self.encoder else None
+        names = [f.name for f in self._encoder.features for _ in range(f.width)] if self._encoder else None
         warnings = row_number_warnings(self._plain, names) + rare_class_warnings(
             {name: rows[name] for name in sensitive}
         )
@@ -134,13 +134,13 @@ class Finite:
 
     def _encoded(self, parts: Sequence[np.ndarray]) -> tuple[list[np.ndarray], Encoder | None]:
         """Each part's features, and what gave them. Only the first part's rows fit TF-IDF."""
-        if self.encoder is None or self._term_counts is None:
-            return [self._features[rows] for rows in parts], self.encoder
+        if self._encoder is None or self._term_counts is None:
+            return [self._features[rows] for rows in parts], self._encoder
         reduction = Tfidf.fit(self._term_counts[parts[0]])
         features = [
             np.hstack([self._features[rows], reduction.apply(self._term_counts[rows])]) for rows in parts
         ]
-        return features, self.encoder.reducing(reduction)
+        return features, self._encoder.reducing(reduction)
 
     def bayes_accuracy(self, task: Task) -> float | None:
         return None

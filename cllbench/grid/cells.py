@@ -57,6 +57,7 @@ def plan_cells(config: RunConfig, sources: Sequence[Source]) -> Planner:
     for source in sources:
         for point in _points(config, source, planner):
             point |= _recipe(config, source, point["model"]) | {"data_hash": source.digest}
+            point["encoder"] = source.encoder_label
             point_key = content_key("run", VERSION, _content(point))
             for name, phi in variants:
                 method, grid = METHODS[name], grids[name]

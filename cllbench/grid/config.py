@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from cllbench import limits
+from cllbench.data.reading import Reading
 from cllbench.design import checked_rate
 from cllbench.params import parsed_flags
 from cllbench.recipe import CHECKS, DEFAULT_WIDTH, OPTIMIZERS, SCHEDULES, SELECTION_RULES, Recipe
@@ -15,7 +16,6 @@ from cllbench.settings import (
     Listed,
     Number,
     OutputFolder,
-    Settings,
     Whole,
     Word,
     one_of,
@@ -71,7 +71,7 @@ Count = Annotated[Whole, Field(ge=1)]
 Prior = Annotated[Annotated[Number, Field(gt=0, lt=1)] | None, BeforeValidator(_own_or_share)]
 
 
-class RunConfig(Settings):
+class RunConfig(Reading):
     data: Listed[str] = ("digits",)
     label: str | None = None
     # A string stays whole until the classes are known, since a class's name may hold a comma.

@@ -53,6 +53,8 @@ class Receipt:
 
 
 def _inputs(config: RunConfig) -> str | None:
+    if config.encoder or config.image_size:  # the hub may change, and a table may name pictures anywhere
+        return None
     files = [path for pattern in _CODE for path in Path(__file__).parents[2].glob(pattern)]
     for path in filter(None, map(dataset_path, config.data)):
         inside = list(path.glob("*"))

@@ -46,8 +46,12 @@ def plan_grid(config: RunConfig, *, may_spawn: bool = True) -> Grid:
     stamp_definitions_in_memory()
     check_grid(config)
     check_executor(config)
-    sources = [open_source(spec, config.label) for spec in dict.fromkeys(config.data)]
+    device = "auto" if config.scheduler else config.device  # encoders run here, and not on the cluster
+    sources = [open_source(spec, config.label, config, device) for spec in dict.fromkeys(config.data)]
     planner = plan_cells(config, sources)
+    for source in sources:
+        own = (cell["sensitive"] for cell in planner.cells if cell["data_hash"] == source.digest)
+        source.describe(list(dict.fromkeys(own)))
     warn_of_idle_options(config.model, config.model_fields_set)
     if config.workers or config.scheduler:
         for cell, kind in product(planner.cells, ("method", "model")):
@@ -113,7 +117,7 @@ def _begun(store: Store, done: set[str]) -> list[tuple[str, ...]]:
     stacks = []
     for path in store.checkpoint_files():
         if (keys := saved_cells(path)) is None:
-            store.set_aside(path, "it is truncated, or not a checkpoint")
+            store.set_aside(path, "it is truncated, damaged, or not a checkpoint")
         elif done.issuperset(keys):
             path.unlink()
         else:

@@ -31,7 +31,7 @@ def saved_files(
     classes, files = source.class_names(task_of(record)), {}
     if "weights" in kinds:
         about = {"cllbench": VERSION} | {name: record[name] for name in (*AXES, "lr", "epoch", "params")}
-        files["weights"] = model_bytes(TrainedModel(classes, about, source.encoder, predictor))
+        files["weights"] = model_bytes(TrainedModel(classes, about, rows.split.training.encoder, predictor))
     if "predictions" in kinds:
         answers, shown = recorded_arrays(rows.test_labels(Concealment.of_cell(record)))
         np.savez_compressed(

@@ -17,7 +17,7 @@ from cllbench.report.view import METRICS, Metric, View
 from cllbench.study.columns import DESIGN, RECIPE, SEARCHED
 from cllbench.study.loading import MISSING
 
-SETTING = ["data", "data_hash", "sensitive", "prior", "model", "model_version", *RECIPE, *DESIGN]
+SETTING = ["data", "encoder", "data_hash", "sensitive", "prior", "model", "model_version", *RECIPE, *DESIGN]
 SIZES = ["K", "L", "n"]
 _SERIES = ["method", "phi", "method_version", "param_overrides"]
 _SCORES = [

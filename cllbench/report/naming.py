@@ -17,7 +17,8 @@ def setting_names(settings: pd.DataFrame, view: View, without: Sequence[str] = (
     """The data, the model, and whatever else sets a setting apart."""
     shown = {
         "data": pd.Series(True, index=settings.index),
-        "data_hash": _differs(settings, "data_hash", ["data"]),
+        "encoder": settings["encoder"].notna(),
+        "data_hash": _differs(settings, "data_hash", ["data", "encoder"]),
         "sensitive": _differs(settings, "sensitive", ["data"]),
         "prior": settings["prior"].notna(),
         **{axis: settings[axis] != ideal for axis, ideal in IDEAL_DESIGN.items()},
@@ -54,7 +55,7 @@ def described(column: str, value: object) -> str:
         return f"{column} {value:.15g}"
     if column in ("K", "L", "n"):
         return f"{column} = {text}"
-    return text if column in ("data", "model", "method", "phi") else f"{column_words(column)} {text}"
+    return text if column in ("data", "encoder", "model", "method", "phi") else f"{column_words(column)} {text}"
 
 
 def column_words(column: str) -> str:

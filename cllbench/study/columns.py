@@ -45,8 +45,8 @@ SCORES = (
     "test_risk",  # the one-vs-rest loss on the true test labels
 )
 
-# What follows from a cell's axes, and so is no part of its key.
-DERIVED = ("needs", "worst_posterior")
+# What follows from a cell's axes and its data's hash, and so is no part of its key.
+DERIVED = ("needs", "worst_posterior", "encoder")
 
 # How the name begins of a curve that a method logged itself.
 LOGGED = "log."
@@ -58,10 +58,10 @@ SAVED = ("predictions", "weights")
 RESULT_COLUMNS = (
     *(*AXES, "status", *SCORES),
     *("epochs", "rates", "width", "depth", "batch_size", "weight_decay", "select", "precision", "augment"),
-    *(*VERSIONS, *DESIGN, *DERIVED),
+    *(*VERSIONS, *DESIGN, "needs", "worst_posterior"),
     *("balanced_accuracy", "sensitive_f1", "sensitive_auc", "calibration_error", "temperature", "seconds"),
     *("params", "param_grid", "param_overrides", "widths", "weight_decays", "trials", "validation_loss"),
-    *(*USUAL_RECIPE, *SAVED),
+    *(*USUAL_RECIPE, *SAVED, "encoder"),
 )
 
 

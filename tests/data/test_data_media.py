@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,8 +18,11 @@ from cllbench.data.loading import load_dataset
 from cllbench.data.reading import Reading
 from cllbench.data.sources import open_source
 from cllbench.data.splits import Task
+from cllbench.data.tfidf import Tfidf, term_counts
 from cllbench.design import Design
 from cllbench.errors import InputError
+from cllbench.models.predictor import Layer, Predictor
+from cllbench.trained import TrainedModel, model_bytes
 
 TOPICS = {"cards": "card lost stolen", "loans": "loan rate debt", "pay": "wage salary month"}
 FILLERS = "my the please today why help".split()
@@ -68,16 +72,13 @@ def draws(found):
 def test_tfidf_learns_and_its_saved_model_predicts_and_holds_no_text(notes):
     (row,) = cllbench.run(data="notes.csv", text="note", save="weights", out="o", **QUICK).to_dict("records")
     assert (row["encoder"], row["accuracy"]) == ("tfidf", 1)
-    model = cllbench.load_model(row["weights"])
+    model = cllbench.load_model(path := Path("o", row["weights"]))
     assert model.predict(["my CARD was stolen", "salary this month"]).tolist() == ["cards", "pay"]
     assert model.predict(notes).tolist() == notes["label"].tolist()
-    with open(row["weights"], "rb") as file:  # noqa: PTH123
-        assert b"salary" not in file.read()
+    assert b"salary" not in path.read_bytes()
 
 
 def test_tfidf_is_fitted_on_the_training_rows_alone(notes):
-    from cllbench.data.tfidf import Tfidf, term_counts
-
     training = split_of(source("notes.csv", text="note")).training
     alone = Tfidf.fit(term_counts(notes["note"].iloc[training.rows]))
     for found, wanted in zip(training.encoder.texts.reduction, alone, strict=True):
@@ -180,19 +181,20 @@ def test_pretrained_encoders(encoders, notes, folder, monkeypatch, capsys):
         np.testing.assert_array_equal(load_dataset("reversed.csv", None, reading).features, features[::-1])
 
     # A saved model finds its encoder again, and refuses another.
-    flags = {"data": "notes.csv", "text": "note", "encoder": "words", "save": "weights", "out": "o"}
-    (row,) = cllbench.run(**flags, **QUICK).to_dict("records")
-    assert row["encoder"].startswith("words@")
-    wanted = cllbench.load_model(row["weights"]).decision_function(["card debt"])
+    assert first.encoder_label.startswith("words@")
+    rows = split_of(first).training
+    predictor = Predictor(rows.scaling, (Layer(np.eye(3, 16), np.zeros(3)),))
+    Path("model.npz").write_bytes(model_bytes(TrainedModel(first.classes, {}, rows.encoder, predictor)))
+    wanted = cllbench.load_model("model.npz").decision_function(["card debt"])
     shutil.rmtree("cache")
     with (folder / "words" / "config.json").open("a") as file:
         file.write("\n")
     assert source("notes.csv", text="note", encoder="words").digest != first.digest
     with pytest.raises(InputError, match="has changed since this model was trained"):
-        cllbench.load_model(row["weights"]).predict(["card debt"])
+        cllbench.load_model("model.npz").predict(["card debt"])
     with pytest.raises(InputError, match="was trained with words@"):
-        cllbench.load_model(row["weights"], encoder="words")
-    moved = cllbench.load_model(row["weights"], encoder=root / "words")
+        cllbench.load_model("model.npz", encoder="words")
+    moved = cllbench.load_model("model.npz", encoder=root / "words")
     assert moved.decision_function(["card debt"]) == pytest.approx(wanted)
 
     # Pictures keep the split of their pixels, at any size.
