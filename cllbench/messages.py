@@ -2,14 +2,24 @@
 
 import shutil
 import sys
+import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import (
+    BarColumn,
+    Progress,
+    TaskProgressColumn,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
 
 _MOST_REASONS = 8
+_SECONDS_BETWEEN_LINES = 20.0
 _recordings: list[list[str]] = []
 
 
@@ -61,6 +71,30 @@ def say_reasons(heading: str, reasons: Iterable[str], thing: str) -> None:
         say(f"{heading}: and for {counted(len(counts) - _MOST_REASONS, 'more reason')}; see the report")
 
 
+class _LoggedProgress(Progress):
+    """A log or a pipe gets a bar only at its end, so meanwhile it gets a line now and then."""
+
+    def start(self) -> None:
+        if not (self.live.is_started or self.console.is_interactive or self.console.is_jupyter):
+            self._stopped = threading.Event()
+            threading.Thread(target=self._write_lines, args=[self._stopped], daemon=True).start()
+        super().start()
+
+    def stop(self) -> None:
+        if hasattr(self, "_stopped"):
+            self._stopped.set()
+        super().stop()
+
+    def _write_lines(self, stopped: threading.Event) -> None:
+        while not stopped.wait(_SECONDS_BETWEEN_LINES):
+            for task in self.tasks:
+                elapsed = timedelta(seconds=round(task.elapsed or 0))
+                line = f"{task.description}: {task.percentage:.1f}% after {elapsed}"
+                print(one_line(line), file=sys.stderr, flush=True)
+
+
 def progress_bar() -> Progress:
+    """The clock runs even while one long step does."""
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
-    return Progress(*columns, TimeRemainingColumn(elapsed_when_finished=True), console=Console(stderr=True))
+    clocks = TimeElapsedColumn(), TextColumn("so far,"), TimeRemainingColumn(), TextColumn("left")
+    return _LoggedProgress(*columns, *clocks, console=Console(stderr=True))

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,7 +17,7 @@ from cllbench.data.stored import Stored
 from cllbench.errors import InputError, describe, missing_extra
 from cllbench.files import file_hash
 from cllbench.identity import content_key
-from cllbench.messages import progress_bar
+from cllbench.messages import progress_bar, say
 
 Medium = Literal["texts", "pictures"]
 
@@ -116,16 +116,24 @@ def _folder_hash(folder: Path) -> str:
 
 @cache
 def _downloaded(name: str, revision: str | None) -> Path:
-    """The hub's client asks for the newest revision, and without a network takes the one it has."""
-    from huggingface_hub import snapshot_download
+    """Without a revision, the hub's client takes the newest or, with no network, the one that it has."""
+    from huggingface_hub import hf_hub_download, snapshot_download
+    from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
-    try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=list(_FILES)))
-    except Exception as error:  # its errors, and those of its HTTP library, share no other base
-        raise InputError(
-            f"cannot get the encoder {name!r} from the Hugging Face hub: check the name and the network, "
-            f"or give --encoder a folder ({describe(error)})"
-        ) from None
+    with ExitStack() as undo:
+        if not are_progress_bars_disabled():  # they would show even when nothing is downloaded
+            undo.callback(enable_progress_bars)
+            disable_progress_bars()
+        try:
+            folder = Path(hf_hub_download(name, "config.json", revision=revision)).parent
+            if not any(folder.glob("model*.safetensors")):
+                say(f"downloading {name}")
+            return Path(snapshot_download(name, revision=folder.name, allow_patterns=list(_FILES)))
+        except Exception as error:  # its errors, and those of its HTTP library, share no other base
+            raise InputError(
+                f"cannot get the encoder {name!r} from the Hugging Face hub: check the name and the network, "
+                f"or give --encoder a folder ({describe(error)})"
+            ) from None
 
 
 def _check_files(name: str, folder: Path) -> None:

@@ -114,8 +114,10 @@ def _run_jobs(jobs: Sequence[Job], executor: Executor, store: Store) -> list[str
 
 def _begun(store: Store, done: set[str]) -> list[tuple[str, ...]]:
     """The cells of each stack that has a checkpoint still of use."""
-    stacks = []
-    for path in store.checkpoint_files():
+    stacks, own = [], store.checkpoint_files()
+    for path in sorted({*store.checkpoints.glob("*.npz")} - {*own}):
+        say(f"left {path} alone: it is not named as a checkpoint is")
+    for path in own:
         if (keys := saved_cells(path)) is None:
             store.set_aside(path, "it is truncated, damaged, or not a checkpoint")
         elif done.issuperset(keys):

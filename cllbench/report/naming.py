@@ -55,7 +55,9 @@ def described(column: str, value: object) -> str:
         return f"{column} {value:.15g}"
     if column in ("K", "L", "n"):
         return f"{column} = {text}"
-    return text if column in ("data", "encoder", "model", "method", "phi") else f"{column_words(column)} {text}"
+    return (
+        text if column in ("data", "encoder", "model", "method", "phi") else f"{column_words(column)} {text}"
+    )
 
 
 def column_words(column: str) -> str:

@@ -25,7 +25,7 @@ from cllbench.models.predictor import Layer, Predictor
 from cllbench.trained import TrainedModel, model_bytes
 
 TOPICS = {"cards": "card lost stolen", "loans": "loan rate debt", "pay": "wage salary month"}
-FILLERS = "my the please today why help".split()
+FILLERS = ["my", "the", "please", "today", "why", "help"]
 COLOURS = {"blue": (30, 30, 200), "green": (30, 200, 30), "red": (200, 30, 30)}
 QUICK = {"method": "likelihood", "model": "linear", "seeds": 1, "epochs": 15, "lr": 0.05, "L": 2}
 
