@@ -12,9 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cllbench import ConcealedLabels, Design, certify, conceal
+from cllbench import ConcealedLabels, Design, conceal
+from cllbench.certificate import error_certificate
 from cllbench.survey.planning import plan
-from cllbench.survey.shares import class_shares
+from cllbench.survey.sampling import Estimate
+from cllbench.survey.shares import ShareEstimator
 
 DELTA = 0.05
 PRECISION = 0.05
@@ -67,14 +69,18 @@ def without_shown(labels: ConcealedLabels) -> ConcealedLabels:
     return ConcealedLabels(labels.answers, K=labels.K, L=labels.L)
 
 
+def class_shares(labels: ConcealedLabels) -> list[Estimate]:
+    return list(map(Estimate, *ShareEstimator(labels).of(np.ones(len(labels), bool), DELTA).clipped()))
+
+
 def coverage(world: World, n: int, surveys: int, random: np.random.Generator) -> list[float]:
     """Of the error's interval with and without shown sets, the sensitive share's, and the worst other's."""
     truths = [world.error, world.error, *world.priors]
     covered = np.zeros(len(truths))
     for _ in range(surveys):
         predicted, labels = world.survey(n, random)
-        certificates = [certify(predicted, kept, delta=DELTA) for kept in (labels, without_shown(labels))]
-        intervals = [*certificates, *class_shares(labels, DELTA)]
+        certificates = [error_certificate(predicted, kept, DELTA) for kept in (labels, without_shown(labels))]
+        intervals = [*certificates, *class_shares(labels)]
         covered += [i.lower <= truth <= i.upper for i, truth in zip(intervals, truths, strict=True)]
     rates = covered / surveys
     return [rates[0], rates[1], rates[-1], rates[2:-1].min()]
@@ -84,15 +90,13 @@ def delivery(world: World, surveys: int, random: np.random.Generator) -> Iterato
     """Each planned row count, and the share of such surveys whose interval is as narrow as promised."""
 
     def share(predicted: np.ndarray, labels: ConcealedLabels) -> tuple[float, float, float]:
-        return class_shares(labels, DELTA)[-1]
+        return class_shares(labels)[-1]
 
     def error(predicted: np.ndarray, labels: ConcealedLabels) -> tuple[float, float, float]:
-        certificate = certify(predicted, labels, delta=DELTA)
+        certificate = error_certificate(predicted, labels, DELTA)
         return certificate.error, certificate.lower, certificate.upper
 
-    rows = plan(
-        Design(world.K, world.L), share=world.share, precision=PRECISION, error=world.error, delta=DELTA
-    )
+    rows = plan(Design(world.K, world.L), world.priors, precision=PRECISION, error=world.error, delta=DELTA)
     for n, interval in (
         (rows.rows_for_share, share),
         (rows.rows_to_certify, error),

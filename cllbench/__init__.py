@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from cllbench.losses.risk import concealed_risk
     from cllbench.nn import ConcealedRisk, LikelihoodLoss
     from cllbench.plugins import register_method, register_model
+    from cllbench.survey.shares import shares
     from cllbench.trained import load_model
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "register_method",
     "register_model",
     "run",
+    "shares",
 ]
 
 # Loaded on first use, so that `cllbench --help` does not wait for torch.
@@ -53,6 +55,7 @@ _HOMES = {
     "register_method": "plugins",
     "register_model": "plugins",
     "run": "experiments",
+    "shares": "survey.shares",
 }
 
 

@@ -1,14 +1,16 @@
 """The misclassification rate of any model, from concealed labels alone."""
 
 import math
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from cllbench.errors import InputError
-from cllbench.intervals import bernstein_half_width, betting_interval, clopper_pearson
+from cllbench.intervals import bernstein_half_width, betting_interval, clopper_pearson, require_fraction
 from cllbench.labels import ConcealedLabels, class_codes, error_terms
+from cllbench.leaks import LeakTests
 
 
 @dataclass(frozen=True)
@@ -26,17 +28,36 @@ def certify(predictions: Any, labels: ConcealedLabels, *, delta: float = 0.05) -
     The interval holds the true rate with probability at least 1 − delta, if the labels' design is right.
     With shown sets, equal chances and truthful answers it is the exact Clopper–Pearson interval of the caught
     rate. With shown sets otherwise it is a betting interval, and without them an empirical Bernstein one.
+
+    Predictions must depend on a row's shown set and answer only through its true class. It warns of those
+    that are found not to, and the interval then means nothing.
     """
     if not isinstance(labels, ConcealedLabels):
         raise InputError(f"labels must be ConcealedLabels, got {type(labels).__name__}")
-    if not 0 < delta < 1:
-        raise InputError(f"delta must lie strictly between 0 and 1, got {delta}")
+    require_fraction("delta", delta)
     predicted, n = class_codes(predictions, labels.K, "predictions"), len(labels)
     if len(predicted) != n:
         raise InputError(f"there are {len(predicted)} predictions for {n} labels")
     if n == 0:
         raise InputError("there are no rows to certify on")
-    design, terms = labels.design, error_terms(predicted, labels)
+    if objection := objection_to(predicted, labels):
+        warnings.warn(objection, UserWarning, stacklevel=2)
+    return error_certificate(predicted, labels, delta)
+
+
+def objection_to(predicted: np.ndarray, labels: ConcealedLabels) -> str | None:
+    """Why no certificate holds for these predictions, if a test finds a reason."""
+    if leak := LeakTests(labels).predictions(predicted):
+        return (
+            f"no certificate holds, as the predictions give away {leak}. Look for a feature that depends on "
+            "the shown labels or the answer, for rows that were trained on, or for a misstated design"
+        )
+    return None
+
+
+def error_certificate(predicted: np.ndarray, labels: ConcealedLabels, delta: float = 0.05) -> Certificate:
+    """`certify` without its checks, for predictions that have passed them or cannot fail them."""
+    n, design, terms = len(labels), labels.design, error_terms(predicted, labels)
     error, (low, high) = float(terms.mean()), design.error_range(with_shown=labels.shown is not None)
     if labels.shown is None:
         half = bernstein_half_width(float(terms.var(ddof=1)), n, high - low, delta) if n > 1 else math.inf

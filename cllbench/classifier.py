@@ -22,6 +22,7 @@ from cllbench.labels import ConcealedLabels, class_codes, error_terms
 from cllbench.survey.assumptions import broken_assumptions
 from cllbench.survey.classes import Classes
 from cllbench.survey.columns import is_response
+from cllbench.survey.features import harmless_inputs
 from cllbench.survey.fitting import FitOptions, fit_predictor
 from cllbench.survey.responses import NO_RESPONSE, Responses, answer_codes, shown_matrix, usable_responses
 
@@ -43,7 +44,7 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         lr: one learning rate, or several to choose among.
         scaling: "columns" standardises each feature, and "shared" divides all by one number. "auto" takes
             "shared" where most features span the same range, as pixels do.
-        validation_fraction: the share of rows held out to choose the rate and the epoch.
+        validation_fraction: the share of rows held out to choose the rate, the epoch and the temperature.
 
     Attributes:
         classes_: the insensitive classes in the order given, then the sensitive one.
@@ -57,6 +58,7 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
     # Also class attributes, for a classifier that was pickled without them.
     design: Design | None = None
     _fitted_design: Design | None = None
+    _inputs: np.ndarray | slice = slice(None)
 
     def __init__(
         self,
@@ -87,7 +89,8 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, answers: Any, shown: Any = None) -> Self:
         """Train on features X, an array or a data frame, and on (n,) answers or `ConcealedLabels`.
 
-        `shown` is (n, K) booleans, or each row's shown names. A missing answer is a non-response.
+        `shown` is (n, K) booleans, or each row's shown names. A missing answer is a non-response. A
+        column that is found to give the shown set or the answer away is named in a warning, and not used.
         """
         options = FitOptions(**{field.name: getattr(self, field.name) for field in fields(FitOptions)})
         self._classes, self._numbered = self._stated_classes(), not _is_list(self.K)
@@ -96,7 +99,12 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         for warning in broken_assumptions(responses.labels, self._classes):
             _warn(warning)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        fitted = fit_predictor(features[responses.rows], responses.labels, options, seed)
+        features = features[responses.rows]
+        inputs = harmless_inputs(features, self._encoder, responses.labels, _warn)
+        if not inputs.any():
+            raise InputError("every feature gives the responses away, so there is nothing to train on")
+        fitted = fit_predictor(features.compress(inputs, axis=1), responses.labels, options, seed)
+        self._inputs = inputs
         self.classes_ = self._class_values()
         self.method_, self.lr_, self.epoch_ = fitted.method, fitted.lr, fitted.epoch
         self.params_ = dict(fitted.params)
@@ -108,7 +116,7 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         return self.classes_[codes]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """(n, K+1) probabilities, in the order of `classes_`."""
+        """(n, K+1) probabilities, in the order of `classes_`, calibrated on the validation rows."""
         scores = self._scores(X)
         return self._predictor.probabilities(scores)
 
@@ -131,7 +139,7 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
 
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "classes_")
-        return self._predictor.scores(self._features(X, reset=False))
+        return self._predictor.scores(self._features(X, reset=False)[:, self._inputs])
 
     def _stated_classes(self) -> Classes:
         K: Any = self.K
@@ -195,7 +203,8 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
             design, codes = fitted or stated, _codes(answers, classes, self._numbered)
         _one_a_row(codes, "answers", n)
         sets = None if shown is None else _one_a_row(_sets(shown, classes), "shown sets", n)
-        return usable_responses(codes, sets, classes, design, _row, _warn)
+        binding = isinstance(answers, ConcealedLabels) or bool(fitted or self.design)
+        return usable_responses(codes, sets, classes, design, _row, _warn, binding=binding)
 
 
 def _is_list(K: Any) -> bool:

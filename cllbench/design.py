@@ -113,7 +113,12 @@ class Design:
 
     def without_errors(self) -> Self:
         """The same shown sets, answered truthfully: what someone assumes who is not told the rates."""
-        return self._with(evasive=0.0, careless=0.0)
+        return self.with_errors(0.0, 0.0)
+
+    def with_errors(self, evasive: float, careless: float) -> Self:
+        return self._with(
+            evasive=checked_rate("evasive", evasive), careless=checked_rate("careless", careless)
+        )
 
     def _with(self, **fields: Any) -> Self:
         changed = copy.copy(self)
@@ -155,6 +160,11 @@ class Design:
     @property
     def has_equal_chances(self) -> bool:
         return self._chances is None
+
+    @property
+    def has_counted_chances(self) -> bool:
+        """Whether the chances are estimates, which makes every interval approximate."""
+        return self._counted_guesses is not None
 
     @property
     def is_truthful(self) -> bool:
@@ -261,6 +271,11 @@ class Design:
         weights = tuple(inverse / self._earnest for inverse in self._inverse_chances())
         return weights, tuple(self.careless * chance / self._earnest for chance in self._guess_chances())
 
+    @property
+    def largest_weight(self) -> float:
+        """How far one answer can move a harmless entry of a label vector."""
+        return max(self._inverse_chances()) / self._earnest
+
     def _inverse_chances(self) -> tuple[float, ...]:
         return (self.rho,) * self.K if self._chances is None else tuple(1 / c for c in self._chances)
 
@@ -330,6 +345,10 @@ class Design:
         """The share of rows that name a label. With unequal chances, the most that it can be."""
         return float((1 - sensitive_share) * self._named_rates().max() + self._guess_rates().sum())
 
+    def answer_ceiling(self) -> float:
+        """The highest rate at which any class names a label, even if none of its members is evasive."""
+        return min(1.0, self.with_errors(0.0, self.careless).answer_rate(sensitive_share=0))
+
     def pair_chance(self) -> float:
         """That two given labels are shown together, where the chances are equal."""
         pairs = sum(count * size * (size - 1) for size, count in self._size_counts)
@@ -342,6 +361,22 @@ class Design:
         from_sensitive = 1 - self._guess_rates().sum()
         none = from_sensitive - (1 - sensitive_share) * self._named_rates().mean()
         return float(min(1, sensitive_share * from_sensitive / none)) if none > _ROUNDING else 0.0
+
+    def sensitive_posteriors(
+        self, priors: np.ndarray, answers: np.ndarray, shown: np.ndarray | None
+    ) -> np.ndarray:
+        """(n,): P(cl | response), from each row's (n, K+1) class probabilities before it."""
+        if shown is None:
+            weights = self.transition(answers)
+        else:
+            answered = (answers < self.K)[:, None]
+            unshown = np.column_stack([~shown, np.ones(len(shown), bool)])
+            possible = np.where(answered, answers[:, None] == np.arange(self.K + 1), unshown)
+            weights = np.where(
+                possible, *self.likelihood_weights(1.0 * answered, shown.sum(1, keepdims=True))
+            )
+        joint = weights * np.maximum(priors, np.finfo(np.float32).tiny)
+        return joint[:, -1] / joint.sum(1)
 
     def worst_posterior(self, shares: np.ndarray) -> float:
         """The largest P(cl | answer, shown set), for (K+1,) class shares.
@@ -360,6 +395,21 @@ class Design:
         # Posterior odds are the prior's times the ratio of the two weights, which is 1 + (K+1)(1 − β)/β.
         above, below = possible * posterior * (1 - own_posterior), ruled_out * own_posterior * (1 - posterior)
         return (self.K + 1) * below / (self.K * below + above)
+
+    def forced_responses(self, shares: np.ndarray) -> tuple["Design", "Design"]:
+        """Two designs with this one's worst posterior, in which a coin forces some of the answers.
+
+        The first asks for the class, and forces a random one. The second asks only whether a respondent is in
+        the sensitive class, and forces a yes, which is its "none".
+        """
+        posterior, share, coin = (
+            self.worst_posterior(shares),
+            shares[-1],
+            Design(self.K, self.K, careless=0.5),
+        )
+        forced_yes = float(share * (1 - posterior) / (posterior * (1 - share)))
+        forced_any = coin.careless_rate_for(posterior, coin.worst_posterior(shares))
+        return coin.with_errors(0.0, forced_any), Design(1, 1, evasive=forced_yes)
 
 
 def stated_design(K: Any, L: Any, design: object) -> Design:

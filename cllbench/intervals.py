@@ -6,10 +6,17 @@ from typing import Any
 import numpy as np
 from scipy.special import bdtr, bdtrc, betaincinv, logsumexp
 
+from cllbench.errors import InputError
+
 # The chance, at most, that a test finds fault with a survey that was run correctly.
 FALSE_ALARM = 0.001
 _LARGEST_STAKE = 0.95
 _BISECTIONS = 40
+
+
+def require_fraction(name: str, value: float) -> None:
+    if not 0 < value < 1:
+        raise InputError(f"{name} must lie strictly between 0 and 1 (0.05 is 5%), got {value:g}")
 
 
 def clopper_pearson(successes: int, n: int, delta: float) -> tuple[float, float]:

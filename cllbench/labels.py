@@ -105,6 +105,11 @@ def unchecked_labels(answers: Any, shown: Any, design: Design) -> ConcealedLabel
     return labels
 
 
+def with_errors(labels: ConcealedLabels, evasive: float, careless: float) -> ConcealedLabels:
+    """The same responses, taken to come from people who err at these rates."""
+    return unchecked_labels(labels.answers, labels.shown, labels.design.with_errors(evasive, careless))
+
+
 def label_vectors(labels: ConcealedLabels, pilot: Any = None) -> Any:
     """(n, K+1) vectors whose mean, given a row's true class, is that class's one-hot vector.
 

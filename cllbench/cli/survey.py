@@ -1,60 +1,80 @@
-"""The commands of a real survey: plan, assign, conceal, fit, predict and certify."""
+"""The commands of a real survey."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from cllbench.cli.run import Plugins
+from cllbench.cli.sheet_flags import (
+    Careless,
+    Delta,
+    Evasive,
+    Features,
+    Id,
+    LabelCount,
+    Names,
+    Sensitive,
+    SheetPath,
+    analysis_flags,
+    layout_flags,
+    numbers,
+    reading_flags,
+    with_flags,
+)
 from cllbench.errors import InputError
 
 _MOST_PLANNED = 30
 
-SheetPath = Annotated[Path, Argument(metavar="SHEET", help="A table with one row a respondent.")]
-Names = Annotated[str | None, Option(metavar="A,B,C", help="The labels that can be shown.")]
-LabelCount = Annotated[int | None, Option("--K", min=1, help="Instead of --classes: labels numbered 0..K-1.")]
-Sensitive = Annotated[str | None, Option(metavar="CLASS", help="The sensitive class's name.")]
 Size = Annotated[int, Option("--L", help="How many labels each respondent is shown.")]
-FoundSize = Annotated[int | None, Option("--L", help="How many labels were shown. [default: counted]")]
-Answer = Annotated[str, Option(metavar="COLUMN", help="The column of answers.")]
-Shown = Annotated[
-    str | None,
-    Option(metavar="COLUMN", help="The shown labels: COLUMN, or COLUMN_1, COLUMN_2, ... [default: shown]"),
-]
-Id = Annotated[str | None, Option("--id", metavar="COLUMN", help="An id column that is not found by itself.")]
-Delta = Annotated[float, Option(help="The chance that an interval misses.")]
 FreshSeed = Annotated[int | None, Option(min=0, help="Makes the draw repeatable. [default: a fresh draw]")]
 Out = Annotated[Path, Option(metavar="FILE", help="Where to write.")]
+Confusion = Annotated[
+    Path | None, Option(metavar="FILE", help="Write the estimated confusion matrix as CSV.")
+]
 
 
 def register(app: typer.Typer) -> None:
-    for command in (plan, assign, conceal, fit, predict, certify):
+    for command in (plan, assign, conceal, shares, regress, fit, predict, certify):
         app.command()(command)
 
 
 def plan(
-    K: Annotated[int, Option("--K", help="The number of classes besides the sensitive one.")] = 9,
-    share: Annotated[float, Option(help="The expected share of the sensitive class.")] = 0.1,
+    K: Annotated[
+        int | None, Option("--K", help="The number of classes besides the sensitive one. [default: 9]")
+    ] = None,
+    share: Annotated[
+        float | None, Option(help="The expected share of the sensitive class. [default: 0.1]")
+    ] = None,
+    shares: Annotated[
+        str | None, Option(metavar="A,B,C", help="Each class's expected share, the sensitive one last.")
+    ] = None,
     precision: Annotated[float, Option(help="How far an interval may reach from its estimate.")] = 0.05,
     error: Annotated[float, Option(help="The highest misclassification rate to plan for.")] = 0.2,
     L: Annotated[str | None, Option("--L", metavar="1,2", help="[default: 1..K; 30 of them if more]")] = None,
+    evasive: Evasive = 0.0,
+    careless: Careless = 0.0,
     delta: Delta = 0.05,
 ) -> None:
     """Survey: for each L, the privacy it gives and the rows it needs."""
     from cllbench.design import Design
     from cllbench.survey import planning, printing
 
-    Design(K, 1)  # refuses a bad K before its sizes are listed
-    sizes = range(1, K + 1) if L is None else _numbers("--L", L, int)
+    expected = planning.expected_shares(
+        K, share, None if shares is None else numbers("--shares", shares, float)
+    )
+    K = len(expected) - 1
+    sizes = range(1, K + 1) if L is None else numbers("--L", L, int)
     if L is None and K > _MOST_PLANNED:
         sizes = sorted({round(K ** (step / (_MOST_PLANNED - 1))) for step in range(_MOST_PLANNED)})
-    wishes = {"share": share, "precision": precision, "error": error, "delta": delta}
-    printing.show_lines(
-        printing.plan_lines([planning.plan(Design(K, size), **wishes) for size in sizes], K=K, **wishes)
-    )
+    wishes = {"precision": precision, "error": error, "delta": delta}
+    designs = [Design(K, size, evasive=evasive, careless=careless) for size in sizes]
+    plans = [planning.plan(design, expected, **wishes) for design in designs]
+    printing.show_lines(printing.plan_lines(plans, expected, (evasive, careless), **wishes))
 
 
+@with_flags(reading=reading_flags)
 def assign(
     respondents: Annotated[
         Path | None, Argument(help="A table of respondents; its columns are kept.")
@@ -67,6 +87,8 @@ def assign(
     seed: FreshSeed = None,
     out: Out = Path("sheet.csv"),
     force: Annotated[bool, Option("--force", help="Replace an existing sheet.")] = False,
+    *,
+    reading: Any,
 ) -> None:
     """Survey: draw each respondent's shown labels, as a sheet to fill in."""
     from cllbench.survey import collecting
@@ -75,9 +97,10 @@ def assign(
     stated = stated_classes(classes, K, sensitive)
     if stated is None:
         raise InputError("name the labels that can be shown with --classes A,B,C, or number them with --K")
-    collecting.assign(respondents, n, stated, L=L, seed=seed, out=out, force=force)
+    collecting.assign(respondents, n, stated, reading, L=L, seed=seed, out=out, force=force)
 
 
+@with_flags(reading=reading_flags)
 def conceal(
     data: Annotated[str, Argument(help="A labelled table, or a data set's name.")],
     label: Annotated[str | None, Option(metavar="COLUMN", help="The column of true classes.")] = None,
@@ -85,24 +108,67 @@ def conceal(
     L: Size = 1,
     shown: Annotated[bool, Option("--shown/--no-shown", help="Whether to record the shown labels.")] = True,
     seed: FreshSeed = None,
+    evasive: Evasive = 0.0,
+    careless: Careless = 0.0,
     out: Out = Path("concealed.csv"),
+    key: Annotated[Path | None, Option(metavar="FILE", help="Write the true labels here, by id.")] = None,
+    *,
+    reading: Any,
 ) -> None:
     """Survey: turn a labelled table into a sheet of answers, for a pilot."""
     from cllbench.survey.collecting import conceal_table
 
-    conceal_table(data, label, sensitive, L=L, seed=seed, out=out, keep_shown=shown)
+    conceal_table(
+        data,
+        label,
+        sensitive,
+        reading,
+        L=L,
+        rates=(evasive, careless),
+        seed=seed,
+        out=out,
+        key_file=key,
+        keep_shown=shown,
+    )
 
 
+@with_flags(layout=layout_flags, options=analysis_flags)
+def shares(
+    sheet: SheetPath,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Also give the shares for each of its values.")
+    ] = None,
+    *,
+    layout: Any,
+    options: Any,
+) -> None:
+    """Survey: each class's share, overall and by subgroup."""
+    from cllbench.survey.prevalence import report_shares
+
+    report_shares(sheet, layout, options, by)
+
+
+@with_flags(layout=layout_flags, options=analysis_flags)
+def regress(
+    sheet: SheetPath,
+    on: Annotated[str, Option(metavar="A,B", help="The columns to regress on.")],
+    layout: Any,
+    options: Any,
+) -> None:
+    """Survey: odds ratios for the sensitive class."""
+    from cllbench.survey.classes import listed
+    from cllbench.survey.odds import report_odds_ratios
+
+    report_odds_ratios(sheet, layout, options, listed(on))
+
+
+@with_flags(layout=layout_flags)
 def fit(
     sheet: SheetPath,
-    classes: Names = None,
-    K: LabelCount = None,
-    sensitive: Sensitive = None,
-    L: FoundSize = None,
-    answer: Answer = "answer",
-    shown: Shown = None,
-    id_column: Id = None,
-    ignore: Annotated[str, Option(metavar="A,B", help="Columns that are not features.")] = "",
+    layout: Any,
+    evasive: Evasive = 0.0,
+    careless: Careless = 0.0,
+    features: Features = "",
     holdout: Annotated[float, Option(help="The share of responses kept for the certificate.")] = 0.2,
     delta: Delta = 0.05,
     method: Annotated[str, Option(help="auto, or a name from `cllbench list`.")] = "auto",
@@ -117,6 +183,7 @@ def fit(
     seed: Annotated[int, Option(min=0, help="Sets the split and the first weights.")] = 0,
     plugin: Plugins = None,
     out: Out = Path("model.npz"),
+    confusion: Confusion = None,
 ) -> None:
     """Survey: train on a sheet, save the model, and certify its error."""
     from cllbench.models.registry import warn_of_idle_options
@@ -124,7 +191,6 @@ def fit(
     from cllbench.survey.classes import listed
     from cllbench.survey.fitting import FitOptions
     from cllbench.survey.modelling import fit_sheet
-    from cllbench.survey.sheets import SheetLayout
 
     load_plugins(plugin or ())
     options = FitOptions(
@@ -132,23 +198,36 @@ def fit(
         model=model.casefold(),
         width=FitOptions.width if width is None else width,
         epochs=epochs,
-        lr=tuple(_numbers("--lr", lr, float)),
+        lr=tuple(numbers("--lr", lr, float)),
         batch_size=batch_size,
         weight_decay=weight_decay,
         scaling=scaling.casefold(),
         device=device.casefold(),
     )
     warn_of_idle_options([options.model], ["width"] * (width is not None))
-    layout = SheetLayout(classes, K, sensitive, L, answer, shown, id_column)
-    fit_sheet(sheet, layout, options, ignore=listed(ignore), holdout=holdout, delta=delta, seed=seed, out=out)
+    fit_sheet(
+        sheet,
+        layout,
+        options,
+        rates=(evasive, careless),
+        listed=listed(features),
+        holdout=holdout,
+        delta=delta,
+        seed=seed,
+        out=out,
+        confusion=confusion,
+    )
 
 
+@with_flags(reading=reading_flags)
 def predict(
     model: Annotated[Path, Argument(help="A model from `fit` or `run --save weights`.")],
     table: Annotated[Path, Argument(help="New rows. Columns are matched by name.")],
     id_column: Id = None,
     plugin: Plugins = None,
     out: Out = Path("predictions.csv"),
+    *,
+    reading: Any,
 ) -> None:
     """Survey: write a saved model's classes and probabilities for new rows."""
     from cllbench.survey.modelling import predict_table
@@ -157,35 +236,26 @@ def predict(
         from cllbench.plugins import load_plugins
 
         load_plugins(plugin)
-    predict_table(model, table, id_column=id_column, out=out)
+    predict_table(model, table, reading, id_column=id_column, out=out)
 
 
+@with_flags(layout=layout_flags)
 def certify(
     sheet: SheetPath,
     predictions: Annotated[Path | None, Argument(help="A table of predictions, if SHEET has none.")] = None,
     column: Annotated[
         str, Option("--column", metavar="COLUMN", help="The predicted classes.")
     ] = "prediction",
-    classes: Names = None,
-    K: LabelCount = None,
-    sensitive: Sensitive = None,
-    L: FoundSize = None,
-    answer: Answer = "answer",
-    shown: Shown = None,
-    id_column: Id = None,
+    *,
+    layout: Any,
+    evasive: Evasive = 0.0,
+    careless: Careless = 0.0,
     delta: Delta = 0.05,
+    confusion: Confusion = None,
 ) -> None:
     """Survey: an interval for any model's error, from concealed answers."""
     from cllbench.survey.certifying import certify_sheet
-    from cllbench.survey.sheets import SheetLayout
 
-    layout = SheetLayout(classes, K, sensitive, L, answer, shown, id_column)
-    certify_sheet(sheet, predictions, layout, column=column, delta=delta)
-
-
-def _numbers(flag: str, text: str, kind: type) -> list:
-    try:
-        return [kind(part) for part in text.split(",")]
-    except ValueError:
-        what = "whole numbers" if kind is int else "numbers"
-        raise InputError(f"{flag} takes {what} separated by commas, got {text!r}") from None
+    certify_sheet(
+        sheet, predictions, layout, rates=(evasive, careless), column=column, delta=delta, confusion=confusion
+    )

@@ -17,15 +17,17 @@ _SILENT_CLASS_ANSWERS = 20
 def broken_assumptions(labels: ConcealedLabels, classes: Classes) -> Iterator[str]:
     """One warning for each assumption that the responses contradict."""
     n, K, design = len(labels), labels.K, labels.design
-    if labels.shown is not None and (uneven := _uneven(labels.shown, design, classes)):
-        expected = "uniform" if design.has_equal_chances else "drawn with the stated chances"
-        yield f"shown sets are not {expected}: {uneven}. The certificate and the shares assume that they are"
+    if uneven := uneven_sets(labels.shown, design, classes):
+        yield f"{uneven}. The certificate and the shares assume {design}"
+    elif labels.shown is not None and (pair := _uneven_pair(labels.shown, design, classes)):
+        yield f"shown sets are not uniform: {pair}. That biases nothing, but check how they were drawn"
     counts = np.bincount(labels.answers, minlength=K + 1)[:K]
     answered, most = int(counts.sum()), design.answer_rate(sensitive_share=0)
     if binom.sf(answered - 1, n, most) < FALSE_ALARM:
         yield (
             f"more answers than L/K allows: {answered:,} of {n:,} rows name a label ({answered / n:.1%}), "
-            f"but {design} allows {most:.1%} on average. Check the design, and that no 'none' was left out"
+            f"but {design} allows {most:.1%} on average. Check that no 'none' was left out, and the "
+            "design: careless answers add to them"
         )
     if answered >= _SILENT_CLASS_ANSWERS * K and counts.min() == 0:
         yield (
@@ -34,15 +36,19 @@ def broken_assumptions(labels: ConcealedLabels, classes: Classes) -> Iterator[st
         )
 
 
-def _uneven(shown: np.ndarray, design: Design, classes: Classes) -> str | None:
-    """The label, or else the pair of labels, that was shown far more or less often than chance allows."""
+def uneven_sets(shown: np.ndarray | None, design: Design, classes: Classes) -> str | None:
+    """Names a label that was shown far more or less often than the design allows."""
+    if shown is None or (label := binomial_outlier(shown.sum(0), len(shown), design.chances)) is None:
+        return None
+    return (
+        f"shown sets are not {'uniform' if design.has_equal_chances else 'drawn with the stated chances'}: "
+        f"{classes.labels[label]!r} was shown {shown[:, label].sum():,} times, against "
+        f"{len(shown) * design.chances[label]:,.0f} expected"
+    )
+
+
+def _uneven_pair(shown: np.ndarray, design: Design, classes: Classes) -> str | None:
     n, K = shown.shape
-    counts, chances = shown.sum(0), design.chances
-    if (label := binomial_outlier(counts, n, chances)) is not None:
-        expected = n * chances[label]
-        return (
-            f"{classes.labels[label]!r} was shown {counts[label]:,} times, against {expected:,.0f} expected"
-        )
     if design.has_equal_chances and 1 < design.L < K <= _MOST_LABELS_PAIRED:
         first, second = np.triu_indices(K, 1)
         sets = shown.astype(np.float64)

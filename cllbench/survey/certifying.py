@@ -5,33 +5,72 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cllbench.certificate import certify
+from cllbench.certificate import Certificate, error_certificate, objection_to
+from cllbench.data.reading import AS_WRITTEN, Reading
 from cllbench.data.tables import Table
 from cllbench.errors import InputError, unknown
+from cllbench.intervals import require_fraction
 from cllbench.messages import say, warn
 from cllbench.survey import printing
 from cllbench.survey.classes import NONE, Classes, key
-from cllbench.survey.files import read_unguarded
+from cllbench.survey.files import check_outputs, read_unguarded, write_sheet
 from cllbench.survey.ids import first_repeat, row_keys
-from cllbench.survey.planning import require_fraction
+from cllbench.survey.quality import quality
+from cllbench.survey.shares import ShareEstimator
 from cllbench.survey.sheets import Sheet, SheetLayout, read_sheet
 
 
 def certify_sheet(
-    path: Path, predictions: Path | None, layout: SheetLayout, *, column: str, delta: float
+    path: Path,
+    predictions: Path | None,
+    layout: SheetLayout,
+    *,
+    rates: tuple[float, float],
+    column: str,
+    delta: float,
+    confusion: Path | None,
 ) -> None:
     require_fraction("--delta", delta)
-    sheet = read_sheet(path, layout, warn)
+    check_outputs({"--confusion": confusion}, path, predictions)
+    sheet = read_sheet(path, layout, warn, rates)
     if predictions is None:
-        table = sheet.table.rows(sheet.rows)
+        table = sheet.responses
         if table.find(column) is None:
             raise InputError(f"{path} has no column {column!r}: give a table of predictions, or --column")
     else:
-        table = _matched(sheet, read_unguarded(predictions, [column]))
+        table = _matched(sheet, _read_predictions(predictions, column, layout.reading))
     predicted = _predicted_codes(table, table.require(column), sheet.classes, layout.sensitive is None)
-    certificate = certify(predicted, sheet.labels, delta=delta)
-    caveat = "It holds only if these rows played no part in training or choosing the model."
-    printing.show_lines([*printing.certificate_lines(certificate, sheet.labels, delta, "rows"), caveat])
+    _, lines = assess(sheet, np.arange(len(predicted)), predicted, delta, "rows", confusion)
+    printing.show_lines(
+        [*lines, "It holds only if these rows played no part in training or choosing the model."]
+    )
+
+
+def assess(
+    sheet: Sheet, rows: np.ndarray, predicted: np.ndarray, delta: float, noun: str, confusion: Path | None
+) -> tuple[Certificate, list[str]]:
+    """The certificate of the predictions for some of the responses, and the lines that report on them."""
+    labels, names = sheet.labels[rows], sheet.classes.names
+    if objection := objection_to(predicted, labels):
+        raise InputError(objection)
+    certificate, found = error_certificate(predicted, labels, delta), quality(predicted, labels, delta)
+    if confusion:
+        frame = pd.DataFrame(found.confusion.round(6), columns=[f"predicted_{name}" for name in names])
+        write_sheet(confusion, pd.concat([pd.DataFrame({"class": names}), frame], axis=1))
+        say(f"wrote {confusion}")
+    shares = ShareEstimator(sheet.labels).of(np.ones(len(sheet.labels), bool), delta)
+    return certificate, [
+        *printing.certificate_lines(certificate, labels, delta, noun),
+        *printing.quality_lines(found, shares, sheet.classes),
+    ]
+
+
+def _read_predictions(path: Path, column: str, reading: Reading) -> Table:
+    """`predict` writes UTF-8 whatever the sheet's encoding, and other encodings seldom pass for it."""
+    try:
+        return read_unguarded(path, [column], AS_WRITTEN)
+    except InputError:
+        return read_unguarded(path, [column], reading)
 
 
 def _matched(sheet: Sheet, predictions: Table) -> Table:
@@ -45,7 +84,7 @@ def _matched(sheet: Sheet, predictions: Table) -> Table:
             )
         say("the tables share no id column, so their rows are matched in order")
         return predictions.rows(sheet.rows)
-    theirs, responses = [predictions.require(name) for name in ids], sheet.table.rows(sheet.rows)
+    theirs, responses = [predictions.require(name) for name in ids], sheet.responses
     if (row := first_repeat(predictions, theirs)) is not None:
         raise InputError(f"{predictions.where(row)} repeats an id, so the rows cannot be matched")
     wanted = row_keys(responses, ids)

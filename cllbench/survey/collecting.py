@@ -1,6 +1,7 @@
 """Making sheets: an empty one to hand out, or a filled one from a labelled table, for a pilot."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +13,15 @@ from cllbench.data.arrays import coded_labels
 from cllbench.data.loading import dataset_path, load_dataset
 from cllbench.data.numbers import with_decimal_points
 from cllbench.data.paths import labelled_table
+from cllbench.data.reading import AS_WRITTEN, Reading
 from cllbench.data.tables import Table, as_text, some
 from cllbench.design import Design
 from cllbench.errors import InputError, unknown
-from cllbench.labels import conceal
+from cllbench.labels import simulate
 from cllbench.messages import say
 from cllbench.survey.classes import Classes, as_listed, key
 from cllbench.survey.columns import is_response, response_columns
-from cllbench.survey.files import check_output, read_unguarded, write_sheet
+from cllbench.survey.files import check_outputs, read_unguarded, write_sheet
 from cllbench.survey.ids import id_headings
 
 _MOST_SHEET_CELLS = 100_000_000
@@ -29,6 +31,7 @@ def assign(
     respondents: Path | None,
     n: int | None,
     classes: Classes,
+    reading: Reading,
     *,
     L: int,
     seed: int | None,
@@ -36,13 +39,13 @@ def assign(
     force: bool,
 ) -> None:
     design = Design(classes.K, L)
-    check_output(out, respondents)
+    check_outputs({"--out": out}, respondents)
     if out.exists() and not force:
         raise InputError(f"{out} exists and may hold answers; name another --out, or replace it with --force")
     if (respondents is None) == (n is None):
         raise InputError("give either a table of respondents or their number with --n")
     if respondents is not None:
-        table = read_unguarded(respondents, ["id"])
+        table = _as_asked(read_unguarded(respondents, ["id"], reading).without(reading.missing), reading)
         _check_no_responses(table, table.names)
         frame = with_decimal_points(table).reset_index(drop=True)
         has_ids = bool(id_headings(table, table.names, None))
@@ -62,17 +65,20 @@ def conceal_table(
     data: str,
     label: str | None,
     sensitive: str | None,
+    reading: Reading,
     *,
     L: int,
+    rates: tuple[float, float],
     seed: int | None,
     out: Path,
+    key_file: Path | None,
     keep_shown: bool,
 ) -> None:
-    check_output(out, dataset_path(data))
-    frame, labels, names = _labelled_rows(data, label)
+    check_outputs({"--out": out, "--key": key_file}, dataset_path(data))
+    frame, labels, names = _labelled_rows(data, label, reading)
     classes = _split_classes(names, sensitive)
     y = np.array([classes.code(name) for name in names])[labels]
-    concealed = conceal(y, K=classes.K, L=L, seed=seed)
+    concealed = simulate(y, Design(classes.K, L).with_errors(*rates), seed)
     ids = id_headings(Table(frame, data), list(frame), None) if frame.shape[1] else []
     for heading, column in list(frame.items()):
         if _reveals(column, y, classes.K) or (heading in ids and _grouped_by_class(y[_order(column)])):
@@ -86,25 +92,50 @@ def conceal_table(
     if not sheet.columns.isin(ids).any():
         sheet.insert(0, "id", np.arange(1, len(sheet) + 1))
     write_sheet(out, sheet)
+    if key_file:
+        truth = pd.Series(np.array(classes.names, dtype=object)[y], name="label")[sheet.index]
+        write_sheet(key_file, pd.concat([sheet.loc[:, sheet.columns.isin([*ids, "id"])], truth], axis=1))
+        say(f"wrote {key_file}: the true labels, in the sheet's order. Keep it apart from the sheet.")
     answered = int(np.sum(concealed.answers < classes.K))
     say(f"wrote {out}: {len(y):,} rows, of which {answered:,} name a label (K = {classes.K}, L = {L}).")
     words = ["cllbench", "fit", str(out), "--sensitive", classes.sensitive]
     if not keep_shown:
         words += ["--classes", as_listed(classes.labels), "--L", str(L)]
+    if categorical := [name for name in reading.categorical if Table(frame, data).find(name)]:
+        words += ["--categorical", as_listed(categorical)]
+    words += [f"--{name}={rate:g}" for name, rate in zip(("evasive", "careless"), rates, strict=True) if rate]
     say(f"Next: {shlex.join(words)}")
 
 
-def _labelled_rows(data: str, label: str | None) -> tuple[pd.DataFrame, np.ndarray, tuple[str, ...]]:
+def _labelled_rows(
+    data: str, label: str | None, reading: Reading
+) -> tuple[pd.DataFrame, np.ndarray, tuple[str, ...]]:
     """The columns other than the label, each row's class, and the classes' names."""
     path = Path(data).expanduser()
     if path == dataset_path(data) and path.is_file() and path.suffix.lower() != ".npz":
-        table, column = labelled_table(path, label)
+        table, column = labelled_table(path, label, reading=reading)
         labels, names = coded_labels(table.text(column), data)
+        table = _as_asked(table, reading)
         _check_no_responses(table, [name for name in table.names if name != column])
-        return with_decimal_points(table).drop(columns=column).reset_index(drop=True), labels, names
+        return (
+            with_decimal_points(table).drop(columns=column, errors="ignore").reset_index(drop=True),
+            labels,
+            names,
+        )
+    if reading != AS_WRITTEN:
+        raise InputError(
+            f"--ignore, --categorical, --missing and --encoding are for a table's file, not {data}"
+        )
     dataset = load_dataset(data, label)
     limits.require_at_most("cells in the sheet", dataset.features.size, _MOST_SHEET_CELLS)
     return pd.DataFrame(dataset.features).add_prefix("x"), dataset.labels, dataset.classes
+
+
+def _as_asked(table: Table, reading: Reading) -> Table:
+    """Without the columns of --ignore. A sheet keeps categories as they were written."""
+    for name in reading.categorical:
+        table.require(name)
+    return replace(table, frame=table.frame.drop(columns=list(map(table.require, reading.ignore))))
 
 
 def _split_classes(names: tuple[str, ...], sensitive: str | None) -> Classes:

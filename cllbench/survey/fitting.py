@@ -13,14 +13,14 @@ from cllbench.devices import resolve_device
 from cllbench.errors import InputError, unknown
 from cllbench.identity import derived_seed
 from cllbench.labels import ConcealedLabels
-from cllbench.losses.margins import MARGINS
 from cllbench.methods.objective import Method
 from cllbench.methods.registry import method_named
-from cllbench.models.predictor import Link, Predictor
+from cllbench.models.predictor import Predictor
 from cllbench.models.registry import MODELS, Architecture
 from cllbench.params import Params, combinations
 from cllbench.recipe import CHECKS, DEFAULT_WIDTH, Recipe
 from cllbench.training.selection import HeldOut, best_trial
+from cllbench.training.temperature import best_temperatures
 from cllbench.training.trainer import train_stack
 
 # What "auto" means. bench/survey_classifier.py compares the candidates.
@@ -85,7 +85,10 @@ def fit_predictor(
     seed: int,
     progress: Callable[[float], None] = lambda share_done: None,
 ) -> Fitted:
-    """Search the rates and the method's parameters; keep the trial and epoch that do best on held-out rows."""
+    """Search the rates and the method's parameters; keep what makes the held-out answers likeliest.
+
+    The same rows then set the temperature that calibrates the probabilities.
+    """
     method, phi = _chosen_method(options, labels)
     device = resolve_device(options.device)
     if len(labels) < 2:
@@ -99,7 +102,7 @@ def fit_predictor(
         return torch.from_numpy(np.ascontiguousarray(scaling.apply(part))).to(device)
 
     architecture = Architecture(options.model, (features.shape[1],), labels.K + 1, options.width)
-    recipe = Recipe(options.epochs, options.lr, options.batch_size, options.weight_decay)
+    recipe = Recipe(options.epochs, options.lr, options.batch_size, options.weight_decay, select="likelihood")
     # Modules train one at a time, as in a benchmark on a CPU.
     rates = [options.lr] if MODELS[options.model].module is None else [(rate,) for rate in options.lr]
     searched, trials = list(product(combinations(method.params), rates)), []
@@ -117,7 +120,9 @@ def fit_predictor(
     best = best_trial(trials)
     if best is None:
         raise InputError(f"training diverged at every learning rate of {options.lr}; try a lower one")
-    predictor = replace(Predictor.of_weights(architecture, best.weights, seed, scaling, 1.0), link=_link(phi))
+    predictor = Predictor.of_weights(architecture, best.weights, seed, scaling, 1.0)
+    outputs = torch.from_numpy(predictor.scores(features[validation]).T[None]).float()
+    predictor = replace(predictor, temperature=best_temperatures(outputs, [held.labels])[0])
     sizes = len(training), len(validation)
     return Fitted(predictor, method.name, best.rate, best.epoch, best.choices["params"], *sizes)
 
@@ -148,7 +153,3 @@ def _chosen_method(options: FitOptions, labels: ConcealedLabels) -> tuple[Method
     if options.phi is not None and options.phi not in method.losses:
         raise unknown(f"phi for {method.name}", options.phi, method.losses)
     return method, options.phi or next(iter(method.losses))
-
-
-def _link(phi: str) -> Link:
-    return "logistic" if phi == "logistic" else "simplex" if phi in MARGINS else "softmax"

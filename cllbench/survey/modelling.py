@@ -7,19 +7,22 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cllbench.certificate import certify
-from cllbench.data.encoding import fit_encoder
-from cllbench.data.tables import some
+from cllbench.data.reading import Reading
+from cllbench.data.spelling import some
 from cllbench.errors import InputError
 from cllbench.files import write_atomically
-from cllbench.messages import progress_bar, say, warn
+from cllbench.intervals import require_fraction
+from cllbench.labels import recorded_arrays
+from cllbench.messages import say, warn
 from cllbench.survey import printing
-from cllbench.survey.columns import PREDICTION, is_response
-from cllbench.survey.files import check_output, read_unguarded, write_sheet
+from cllbench.survey.certifying import assess
+from cllbench.survey.columns import PREDICTION
+from cllbench.survey.features import encoded, feature_headings
+from cllbench.survey.files import check_outputs, read_unguarded, write_sheet
 from cllbench.survey.fitting import FitOptions, fit_predictor, held_out
 from cllbench.survey.ids import id_headings
-from cllbench.survey.planning import require_fraction
-from cllbench.survey.sheets import Sheet, SheetLayout, read_sheet
+from cllbench.survey.shares import ShareEstimator
+from cllbench.survey.sheets import SheetLayout, read_sheet
 from cllbench.trained import TrainedModel, load_model, model_bytes
 from cllbench.version import VERSION
 
@@ -31,42 +34,41 @@ def fit_sheet(
     layout: SheetLayout,
     options: FitOptions,
     *,
-    ignore: Sequence[str],
+    rates: tuple[float, float],
+    listed: Sequence[str],
     holdout: float,
     delta: float,
     seed: int,
     out: Path,
+    confusion: Path | None,
 ) -> None:
     require_fraction("--holdout", holdout)
     require_fraction("--delta", delta)
-    check_output(out, path, sheet=False)
-    sheet = read_sheet(path, layout, warn)
-    labels, table = sheet.labels, sheet.table.rows(sheet.rows)
+    check_outputs({"--out": out, "--confusion": confusion}, path, model="--out")
+    sheet = read_sheet(path, layout, warn, rates)
+    labels = sheet.labels
     if len(labels) < _FEWEST_ROWS:
         raise InputError(f"{path} has {len(labels)} responses: too few to train, select and certify on")
     seen, unseen = held_out(len(labels), holdout, seed, "certificate")
-    encoder = fit_encoder(table.rows(seen), _feature_headings(sheet, ignore), warn)
-    features = encoder.encode(table, warn)
+    if not (headings := feature_headings(sheet, listed)):
+        raise InputError(f"{path} has no column of features to train on. `cllbench shares` needs none")
+    encoder, features = encoded(sheet, headings, seen)
+    if encoder is None:
+        raise InputError(f"{path}: every feature gives the responses away, so there is nothing to train on")
     say(f"{len(labels):,} responses; {len(encoder.names):,} features: {some(encoder.names)}")
     if encoder.categorical:
         say(f"read as categories: {some(encoder.categorical)}")
+    with printing.training_bar("training") as progress:
+        fitted = fit_predictor(features[seen], labels[seen], options, seed, progress)
 
-    bar = progress_bar()
-    task = bar.add_task("training", total=1)
-
-    def advance(share_done: float) -> None:
-        bar.start()  # only now, so that a bad option leaves its message and no bar
-        bar.update(task, completed=share_done)
-
-    try:
-        fitted = fit_predictor(features[seen], labels[seen], options, seed, advance)
-    finally:
-        if bar.live.is_started:
-            bar.stop()
-    certificate = certify(fitted.predictor.scores(features[unseen]).argmax(1), labels[unseen], delta=delta)
+    predictor = fitted.predictor
+    scores = predictor.scores(features)
+    certificate, assessed = assess(sheet, unseen, scores[unseen].argmax(1), delta, "held-out rows", confusion)
     about = {
         "cllbench": VERSION,
         "L": labels.L,
+        "evasive": labels.design.evasive,
+        "careless": labels.design.careless,
         "method": fitted.method,
         "lr": fitted.lr,
         "epoch": fitted.epoch,
@@ -74,42 +76,48 @@ def fit_sheet(
         "seed": seed,
         "certificate": asdict(certificate) | {"delta": delta, "rows": len(unseen)},
     }
-    write_atomically(out, model_bytes(TrainedModel(sheet.classes.names, about, encoder, fitted.predictor)))
+    write_atomically(out, model_bytes(TrainedModel(sheet.classes.names, about, encoder, predictor)))
+    posteriors = labels.design.sensitive_posteriors(predictor.probabilities(scores), *recorded_arrays(labels))
     printing.show_lines(
         [
             f"Trained `{fitted.method}` on {fitted.training_rows:,} rows; {fitted.validation_rows:,} more "
             f"chose the learning rate ({fitted.lr:g}) and the epoch ({fitted.epoch}).",
             "",
-            *printing.certificate_lines(certificate, labels[unseen], delta, "held-out rows"),
+            *assessed,
             "",
-            *printing.share_lines(labels, sheet.classes, delta),
+            f"Estimated shares, from all {len(labels):,} responses:",
+            *printing.share_lines(
+                ShareEstimator(labels).of(np.ones(len(labels), bool), delta), sheet.classes, delta
+            ),
+            printing.exposure_line(posteriors, sheet.classes),
         ]
     )
     say(f"wrote {out}")
 
 
-def _feature_headings(sheet: Sheet, ignore: Sequence[str]) -> list[str]:
-    ignored = {sheet.table.require(name) for name in ignore}
-    suspects = [name for name in sheet.others if is_response(name) and name not in ignored]
-    if sheet.ids or suspects:
-        say(f"not features: {some([*sheet.ids, *suspects])}")
-    return [name for name in sheet.others if name not in ignored and name not in suspects]
-
-
-def predict_table(model_path: Path, path: Path, *, id_column: str | None, out: Path) -> None:
-    check_output(out, model_path, path)
+def predict_table(
+    model_path: Path, path: Path, reading: Reading, *, id_column: str | None, out: Path
+) -> None:
+    check_outputs({"--out": out}, model_path, path)
     model = load_model(model_path)
     names, encoder, predictor = model.classes, model._encoder, model._predictor
     if encoder is None:
         raise InputError(
             f"{model_path} was trained on arrays, not on a table: open it with cllbench.load_model"
         )
-    table = read_unguarded(path, encoder.names)
-    scores = predictor.scores(encoder.encode(table, warn))
+    table = read_unguarded(path, encoder.names, reading)
+    used, ignored = ({*map(table.require, own)} for own in (encoder.names, reading.ignore))
+    if needed := sorted(used & ignored):
+        raise InputError(f"--ignore names {some(needed)}, which the model needs")
+    for name in sorted(
+        {*map(table.require, reading.categorical)} & used - {*map(table.require, encoder.categorical)}
+    ):
+        raise InputError(f"--categorical names {name!r}, which the model does not read as categories")
+    scores = predictor.scores(encoder.encode(table.without(reading.missing), warn))
     result = pd.DataFrame(predictor.probabilities(scores).round(6), columns=[f"p_{n}" for n in names])
     result.insert(0, PREDICTION, np.array(names, dtype=object)[scores.argmax(1)])
-    used = set(map(table.require, encoder.names))
-    spare = [name for name in table.names if name not in used and name not in result.columns]
+    spare = [name for name in table.names if name not in used | ignored and name not in result.columns]
     ids = table.frame[id_headings(table, spare, id_column)].reset_index(drop=True)
     write_sheet(out, pd.concat([ids, result], axis=1))
     say(f"wrote {out}: {len(result):,} predictions")
+    say("Averages of these are biased. For a share or an odds ratio, use `cllbench shares` or `regress`.")

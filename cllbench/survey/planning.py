@@ -1,60 +1,98 @@
 """What each L costs in rows and buys in privacy, before any row is collected."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import binom
 
 from cllbench.design import Design
 from cllbench.errors import InputError
-from cllbench.intervals import bernstein_half_width, clopper_pearson
+from cllbench.intervals import bernstein_half_width, clopper_pearson, require_fraction
 
 # An interval's width is itself random. The planned rows give the precision in this share of surveys.
 ASSURANCE = 0.95
 _TAIL = (1 - ASSURANCE) / 2
 _FINEST_PRECISION = 1e-4
 _COUNTS_TRIED = 33
+_ROUNDING_IN_SHARES = 0.0101
+
+
+class ForcedResponse(NamedTuple):
+    forced: float  # the share of answers that the coin decides
+    rows_for_share: int
 
 
 @dataclass(frozen=True)
 class SampleSizes:
     L: float
     sensitive_given_none: float
+    worst_posterior: float
     answered: float
     rows_for_share: int
-    rows_to_certify: int
-    rows_to_certify_without_shown: int
+    # None where respondents err.
+    rows_to_certify: int | None
+    rows_to_certify_without_shown: int | None
+    # With the same worst posterior: asking for the class, and asking only about the sensitive one.
+    alternatives: tuple[ForcedResponse, ...]
 
 
-def require_fraction(flag: str, value: float) -> None:
-    if not 0 < value < 1:
-        raise InputError(f"{flag} must lie strictly between 0 and 1 (0.05 is 5%), got {value:g}")
+def expected_shares(K: int | None, share: float | None, shares: Sequence[float] | None) -> np.ndarray:
+    """(K+1,), with the sensitive class last. Without `shares` the other classes are equally common."""
+    if shares is None:
+        K, share = Design(9 if K is None else K, 1).K, 0.1 if share is None else share
+        require_fraction("--share", share)
+        return np.append(np.full(K, (1 - share) / K), share)
+    for own in shares:
+        require_fraction("each of --shares", own)
+    if len(shares) < 2 or abs(sum(shares) - 1) > _ROUNDING_IN_SHARES:
+        raise InputError(
+            f"--shares sum to {sum(shares):g}, not 1: list every class, with the sensitive one last"
+        )
+    if K not in (None, len(shares) - 1) or share not in (None, shares[-1]):
+        raise InputError(f"--shares means --K {len(shares) - 1} and --share {shares[-1]:g}; leave those out")
+    return np.array(shares) / sum(shares)
 
 
-def plan(design: Design, *, share: float, precision: float, error: float, delta: float) -> SampleSizes:
+def plan(design: Design, shares: np.ndarray, *, precision: float, error: float, delta: float) -> SampleSizes:
     """Rows for which both ends of an interval lie within `precision` of its estimate.
 
-    The design is uniform and truthful. `share` is the expected sensitive share, and `error` the highest
-    misclassification rate expected.
+    The design has equal chances. `error` is the highest misclassification rate expected.
     """
-    for flag, value in (("--share", share), ("--precision", precision), ("--delta", delta)):
-        require_fraction(flag, value)
+    require_fraction("--precision", precision)
+    require_fraction("--delta", delta)
     if not 0 <= error <= 1:
         raise InputError(f"--error must lie between 0 and 1 (0.2 is 20%), got {error:g}")
     if precision < _FINEST_PRECISION:
         raise InputError(f"--precision {precision:g} is past the limit of {_FINEST_PRECISION:g}")
     if delta < 1e-12:
         raise InputError(f"--delta {delta:g} is past the limit of 1e-12")
-    rho, answered = design.rho, design.answer_rate(share)
+    share, rho, with_shown, without = shares[-1], design.rho, None, None
+
+    def rows_for_share(own: Design) -> int:
+        answered = own.answer_rate(share)
+        return _fewest_rows(
+            lambda n: own.largest_weight * _binomial_reach(n, answered, answered, delta), precision
+        )
+
+    if design.is_truthful:
+        with_shown = _fewest_rows(lambda n: rho * _binomial_reach(n, 0, error / rho, delta), precision)
+        without = _fewest_rows(lambda n: _bernstein_reach(n, design, error, delta), precision)
     return SampleSizes(
         design.L,
         design.sensitive_given_none(share),
-        answered,
-        _fewest_rows(lambda n: rho * _binomial_reach(n, answered, answered, delta), precision),
-        _fewest_rows(lambda n: rho * _binomial_reach(n, 0, error / rho, delta), precision),
-        _fewest_rows(lambda n: _bernstein_reach(n, design, error, delta), precision),
+        design.worst_posterior(shares),
+        design.answer_rate(share),
+        rows_for_share(design),
+        with_shown,
+        without,
+        # Each of the two has just one of these rates.
+        tuple(
+            ForcedResponse(own.careless + own.evasive, rows_for_share(own))
+            for own in design.forced_responses(shares)
+        ),
     )
 
 

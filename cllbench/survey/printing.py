@@ -1,81 +1,202 @@
 """What the survey commands print."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
+import numpy as np
 from rich.cells import cell_len
 
 from cllbench.certificate import Certificate
 from cllbench.labels import ConcealedLabels
-from cllbench.messages import one_line, show
+from cllbench.messages import one_line, progress_bar, show
 from cllbench.survey.classes import Classes
 from cllbench.survey.planning import ASSURANCE, SampleSizes
-from cllbench.survey.shares import class_shares
+from cllbench.survey.quality import Quality
+from cllbench.survey.sampling import Estimate
 
 
 def show_lines(lines: Sequence[str]) -> None:
     show("".join(f"{one_line(line)}\n" for line in lines))
 
 
+@contextmanager
+def training_bar(name: str) -> Iterator[Callable[[float], None]]:
+    """Gives a function that takes the share of the work that is done."""
+    bar = progress_bar()
+    task = bar.add_task(name, total=1)
+
+    def advance(share_done: float) -> None:
+        bar.start()  # only now, so that a bad option leaves its message and no bar
+        bar.update(task, completed=share_done)
+
+    try:
+        yield advance
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+
+
 def plan_lines(
-    plans: Sequence[SampleSizes], *, K: int, share: float, precision: float, error: float, delta: float
+    plans: Sequence[SampleSizes],
+    shares: np.ndarray,
+    rates: tuple[float, float],
+    *,
+    precision: float,
+    error: float,
+    delta: float,
 ) -> list[str]:
-    headings = [
+    sizes = [
         ["", "", "", "rows for", "rows to", "rows to certify"],
         ["L", "P(cl | none)", "answered", "the share", "certify", "without shown sets"],
     ]
-    rows = [
-        [
-            str(plan.L),
-            f"{plan.sensitive_given_none:.1%}",
-            f"{plan.answered:.1%}",
-            f"{plan.rows_for_share:,}",
-            f"{plan.rows_to_certify:,}",
-            f"{plan.rows_to_certify_without_shown:,}",
-        ]
-        for plan in plans
+    privacy = [
+        ["", "P(cl | none)", "", "rows for", "forced response:", "forced response:"],
+        ["", "on average", "at worst", "the share", "any class", "yes or no"],
     ]
-    return [
-        f"K = {K}, and {_percent(share)} of people are in the sensitive class (cl).",
+    for plan in plans:
+        average, rows = percent(plan.sensitive_given_none), f"{plan.rows_for_share:,}"
+        certified = (
+            f"{n:,}" if n else "-" for n in (plan.rows_to_certify, plan.rows_to_certify_without_shown)
+        )
+        sizes.append([str(plan.L), average, percent(plan.answered), rows, *certified])
+        forced = (f"{own.rows_for_share:,} ({own.forced:.0%})" for own in plan.alternatives)
+        privacy.append([f"L = {plan.L}", average, percent(plan.worst_posterior), rows, *forced])
+    lines = [
+        f"K = {len(shares) - 1}, and {_as_given(shares[-1])} of people are in the sensitive class (cl)"
+        f"{assuming(rates)}.",
         "",
-        *_aligned(headings + rows),
+        *_aligned(sizes),
         "",
         "P(cl | none) is the chance that someone who answers `none` is in the sensitive class.",
-        f"With these rows a {_percent(1 - delta)} interval lies within {100 * precision:g} points of its "
+        f"With these rows a {level(delta)} interval lies within {100 * precision:g} points of its "
         f"estimate, in {ASSURANCE:.0%} of surveys or more.",
-        f"Rows to certify are for a model that errs on at most {_percent(error)} (--error), and come on top",
-        "of its training rows. Non-responses do not count.",
+        f"Rows to certify are for a model that errs on at most {_as_given(error)} (--error), and come on top",
+        "of its training rows. They are planned only for true answers. Non-responses do not count.",
+        "",
+        *_aligned(privacy),
+        "",
+        "The worst case is a `none` to the commonest labels, for someone who holds the sheet.",
+        "The last columns are the rows that the share needs if a coin gives the same worst case, with how",
+        "often it forces the answer: to a random class, or to a yes when asked only about the sensitive one.",
+        "They assume that everyone obeys the coin.",
     ]
+    if len(shares) > 2 and np.ptp(shares[:-1]) == 0:
+        lines.append(
+            "The other classes are taken as equally common, which flatters the worst case: give --shares."
+        )
+    return lines
 
 
 def certificate_lines(
     certificate: Certificate, labels: ConcealedLabels, delta: float, rows: str
 ) -> list[str]:
-    basis = "answers alone" if labels.shown is None else "answers and shown labels"
+    design, basis = labels.design, "answers alone" if labels.shown is None else "answers and shown labels"
     return [
-        f"Misclassification rate: {certificate.error:.1%} ({_percent(1 - delta)} interval "
-        f"{_interval(certificate.lower, certificate.upper)})",
-        f"From the {basis} of {len(labels):,} {rows} (K = {labels.K}, L = {labels.L}).",
+        f"Misclassification rate: {percent(certificate.error)} ({level(delta)} interval "
+        f"{interval(certificate.lower, certificate.upper)})",
+        f"From the {basis} of {len(labels):,} {rows} (K = {labels.K}, L = {round(labels.L, 2)})"
+        f"{assuming((design.evasive, design.careless))}.",
+        *["Every interval is approximate, as the labels' chances were counted."] * design.has_counted_chances,
     ]
 
 
-def share_lines(labels: ConcealedLabels, classes: Classes, delta: float) -> list[str]:
+def quality_lines(found: Quality, shares: Estimate, classes: Classes) -> list[str]:
+    def stated(estimate: Estimate, kind: str = "") -> str:
+        return f"{percent(estimate.value)} ({kind}{interval(estimate.lower, estimate.upper)})"
+
+    commonest = int(shares.value.argmax())
+    recall = (
+        stated(found.recall, "approximately ") if found.recall else "unknown, as its estimated share is 0"
+    )
+    precision = stated(found.precision) if found.precision else "undefined, as it is never predicted"
+    return [
+        f"The best constant guess, {classes.names[commonest]}, errs on an estimated "
+        f"{percent(1 - shares.clipped().value[commonest])}. "
+        + ("The model beats it." if found.beats_constant else "The model is not shown to beat it."),
+        f"Recall of {classes.sensitive}: {recall}",
+        f"Precision of {classes.sensitive}: {precision}",
+    ]
+
+
+def exposure_line(posteriors: np.ndarray, classes: Classes) -> str:
+    return (
+        f"Privacy: the sheet and the model together single out {np.sum(posteriors > 0.9):,} respondents as "
+        f"{classes.sensitive} with an estimated chance over 90%, and {np.sum(posteriors > 0.5):,} over 50%."
+    )
+
+
+def share_lines(shares: Estimate, classes: Classes, delta: float) -> list[str]:
     names = [*classes.labels, f"{classes.sensitive} (never shown)"]
     rows = [
-        [name, f"{share.estimate:.1%}", _interval(share.lower, share.upper)]
-        for name, share in zip(names, class_shares(labels, delta), strict=True)
+        [name, percent(value), interval(*ends)]
+        for name, value, *ends in zip(names, *shares.clipped(), strict=True)
     ]
-    table = _aligned([["class", "share", f"{_percent(1 - delta)} interval"], *rows])
-    return [f"Estimated shares, from all {len(labels):,} responses:", *table]
+    lines = _aligned([["class", "share", f"{level(delta)} interval"], *rows])
+    if (total := percent(shares.clipped().value.sum())) != percent(1):
+        lines.append(f"These sum to {total}, as an estimate outside 0% to 100% was cut to that range.")
+    return lines
 
 
-def _percent(fraction: float) -> str:
+def odds_lines(terms: Sequence[str], odds: Estimate, vague: np.ndarray, delta: float) -> list[str]:
+    rows = [
+        [term, ratio(value), ratio_interval(lower, upper), "not pinned down" if is_vague else ""]
+        for term, value, lower, upper, is_vague in zip(terms, *odds, vague, strict=True)
+    ]
+    return _aligned([["term", "odds ratio", f"{level(delta)} interval", ""], *rows])
+
+
+def rate_lines(
+    names: Sequence[str],
+    results: Mapping[tuple[float, float], Estimate],
+    number: Callable[[float], str],
+    between: Callable[[float, float], str],
+) -> list[str]:
+    """A row for each name, and a column for each pair of an evasive and a careless rate."""
+    values, lowers, uppers = np.array(list(results.values())).transpose(1, 2, 0)
+    headings = [
+        [kind, *(_as_given(rates[place]) for rates in results), last]
+        for place, (kind, last) in enumerate([("evasive", "the intervals"), ("careless", "together")])
+    ]
+    rows = [
+        [name, *map(number, own), between(lower.min(), upper.max())]
+        for name, own, lower, upper in zip(names, values, lowers, uppers, strict=True)
+    ]
+    return _aligned(headings + rows)
+
+
+def assuming(rates: tuple[float, float]) -> str:
+    evasive, careless = (_as_given(rate) for rate in rates)
+    return f", if {evasive} are evasive and {careless} careless" if any(rates) else ""
+
+
+def level(delta: float) -> str:
+    return _as_given(1 - delta)
+
+
+def _as_given(fraction: float) -> str:
     return f"{100 * fraction:.10g}%"
 
 
-def _interval(lower: float, upper: float) -> str:
+def percent(fraction: float) -> str:
+    return f"{fraction:.1%}"
+
+
+def interval(lower: float, upper: float) -> str:
     """Rounded outwards, so that the printed interval holds the computed one."""
     return f"{math.floor(1000 * lower) / 10:.1f}% to {math.ceil(1000 * upper) / 10:.1f}%"
+
+
+def ratio(value: float) -> str:
+    """With three digits, and more near 1, where the ratio for a small unit lies."""
+    if math.isnan(value):
+        return "-"
+    more = 0 if not 0 < abs(value - 1) < 0.1 else min(6, int(-math.log10(abs(value - 1))))
+    return f"{value:#.{3 + more}g}".removesuffix(".") if value else "0"
+
+
+def ratio_interval(lower: float, upper: float) -> str:
+    return f"{ratio(lower)} to {ratio(upper)}"
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -86,5 +207,5 @@ def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     for row in cells:
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
         rest = (gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True))
-        lines.append("   ".join([row[0] + gaps[0], *rest]))
+        lines.append("   ".join([row[0] + gaps[0], *rest]).rstrip())
     return lines

@@ -11,6 +11,7 @@ from cllbench.data.encoding import Note
 from cllbench.design import Design
 from cllbench.errors import InputError, unknown
 from cllbench.labels import ConcealedLabels
+from cllbench.survey.assumptions import uneven_sets
 from cllbench.survey.classes import NONE, Classes, key
 
 Where = Callable[[int], str]  # names a row's place, for a message
@@ -25,8 +26,8 @@ class Responses:
     rows: np.ndarray
 
 
-def answer_codes(answers: pd.Series, classes: Classes, where: Where) -> np.ndarray:
-    """Each text answer as 0..K-1, K for "none", or NO_RESPONSE where it is empty."""
+def answer_codes(answers: pd.Series, classes: Classes, where: Where, advice: str = "") -> np.ndarray:
+    """Each text answer as 0..K-1, K for "none", or NO_RESPONSE if empty. `advice` follows an unknown one."""
     rows, cells = pd.factorize(answers)
     codes = np.empty(len(cells), dtype=np.int64)
     for index, cell in enumerate(cells):
@@ -34,7 +35,8 @@ def answer_codes(answers: pd.Series, classes: Classes, where: Where) -> np.ndarr
         try:
             codes[index] = _label_code(cell, classes, "answer") if code is None else code
         except InputError as error:
-            raise InputError(f"{where(int((rows == index).argmax()))}: {error}") from None
+            cause = f"{error}{advice if classes.code(cell) is None else ''}"
+            raise InputError(f"{where(int((rows == index).argmax()))}: {cause}") from None
     return codes[rows]
 
 
@@ -70,8 +72,10 @@ def usable_responses(
     design: Design | None,
     where: Where,
     note: Note,
+    *,
+    binding: bool = False,
 ) -> Responses:
-    """Leave out non-responses and sets of the wrong size. The default design has the commonest size."""
+    """Leave out non-responses. The design is read from any shown sets, unless the stated one is `binding`."""
     kept = answers != NO_RESPONSE
     if not kept.any():
         raise InputError("every answer is empty (or NaN), so there is nothing to learn from")
@@ -82,7 +86,9 @@ def usable_responses(
         )
     if shown is not None:
         _check_answers_were_shown(answers, shown, classes, where)
-        design, kept = _of_right_size(shown, kept, design, where, note)
+        kept = _of_usable_size(shown.sum(1), kept, design, binding, where, note)
+        if not binding:
+            design = _as_drawn(shown[kept], design, classes, note)
     if design is None:
         raise InputError("the shown labels were not recorded, so give their number with --L")
     sets = None if shown is None else shown[kept]
@@ -102,22 +108,43 @@ def _check_answers_were_shown(answers: np.ndarray, shown: np.ndarray, classes: C
         )
 
 
-def _of_right_size(
-    shown: np.ndarray, kept: np.ndarray, design: Design | None, where: Where, note: Note
-) -> tuple[Design, np.ndarray]:
-    sizes = shown.sum(1)
-    counts = np.bincount(sizes[kept], minlength=2)
-    commonest = 1 + int(counts[1:].argmax())
-    if counts[commonest] == 0:
+def _of_usable_size(
+    sizes: np.ndarray, kept: np.ndarray, design: Design | None, binding: bool, where: Where, note: Note
+) -> np.ndarray:
+    usable = sizes > 0
+    if not (kept & usable).any():
         raise InputError("no row that has an answer has a shown label")
-    design = design or Design(shown.shape[1], commonest)
-    odd, L = kept & ~np.isin(sizes, design.sizes), " or ".join(map(str, design.sizes[:20]))
-    if odd.sum() == kept.sum():
-        raise InputError(f"L is {L}, but no row was shown that many labels; most were shown {commonest}")
-    if odd.any():
+    if design:
+        stated = np.isin(sizes, design.sizes)
+        if not (kept & stated).any():
+            L, commonest = (
+                " or ".join(map(str, design.sizes[:20])),
+                np.bincount(sizes[kept & usable]).argmax(),
+            )
+            raise InputError(f"L is {L}, but no row was shown that many labels; most were shown {commonest}")
+        usable = stated if binding else usable
+    if (odd := kept & ~usable).any():
         row = int(odd.argmax())
         note(
-            f"shown sets of unequal size: {odd.sum():,} of {kept.sum():,} rows were not shown L = {L} labels "
-            f"and are left out; the first is {where(row)}, with {sizes[row]}"
+            f"{odd.sum():,} of {kept.sum():,} rows were shown no label, or a number that the design rules "
+            f"out, and are left out; the first is {where(row)}, with {sizes[row]}"
         )
-    return design, kept & ~odd
+    return kept & usable
+
+
+def _as_drawn(shown: np.ndarray, stated: Design | None, classes: Classes, note: Note) -> Design:
+    uneven = uneven_sets(shown, Design(classes.K, shown.sum(1)), classes)
+    if uneven and not (ever := shown.any(0)).all():
+        raise InputError(
+            f"{classes.labels[ever.argmin()]!r} is never shown, so it cannot be told from the sensitive "
+            "class. If it is that class, say so; if not, leave it out of the classes"
+        )
+    design = Design.of_sheet(shown)
+    if len(design.sizes) > 1 and not (stated and {*design.sizes} <= {*stated.sizes}):
+        note(
+            f"shown sets of unequal size, from {design.sizes[0]} to {design.sizes[-1]} labels. All are used, "
+            "which assumes that a set's size was drawn at random"
+        )
+    if uneven:
+        note(f"{uneven}. Each label's chance is counted on the sheet, so the intervals are approximate")
+    return design

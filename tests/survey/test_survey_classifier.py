@@ -14,6 +14,7 @@ from survey_samples import LABELS, NAMES, SENSITIVE, people
 import cllbench
 from cllbench import ConcealedLabelClassifier, Design, certify, conceal
 from cllbench.methods.registry import METHODS
+from cllbench.metrics import calibration_error
 from cllbench.survey import fitting
 
 FRAME, Y = people(600)
@@ -70,8 +71,31 @@ def test_the_exported_network_is_the_one_that_was_selected(method, monkeypatch):
     features = X.astype(np.float32)
     predictor = fitting.fit_predictor(features, SURVEY, options, 0).predictor
     rows = fitting.held_out(len(X), 0.2, 0, "validation")[1]
-    error = certify(predictor.scores(features[rows]).argmax(1), SURVEY[rows]).error
+    scores = predictor.scores(features[rows])
+    error = certify(scores.argmax(1), SURVEY[rows]).error
+    logs = torch.tensor(np.log(predictor.probabilities(scores)))
+    loss = cllbench.likelihood_loss(
+        logs, torch.tensor(SURVEY.answers[rows]), torch.tensor(SURVEY.shown[rows])
+    )
+    assert loss.item() == pytest.approx(min(chosen[0].curves["validation_loss"]), abs=1e-3)
     assert error == pytest.approx(min(1, chosen[0].validation_error))
+
+
+def test_probabilities_are_calibrated_on_a_table_that_can_be_memorised():
+    random = np.random.default_rng(0)
+    features = random.normal(size=(6000, 30))
+    y = (np.c_[features[:, :3], np.zeros(6000)] + random.gumbel(size=(6000, 4))).argmax(1)
+    fitted = quick(width=64, method="likelihood").fit(features[:1500], conceal(y[:1500], K=3, L=2, seed=0))
+    probabilities = fitted.predict_proba(features[1500:])
+    assert calibration_error(probabilities.max(1), probabilities.argmax(1) == y[1500:]) < 0.05
+
+
+def test_the_classifier_keeps_sets_of_every_size():
+    labels = conceal(Y, K=3, L=[1, 2], seed=0)
+    with pytest.warns(UserWarning, match="unequal size.*All are used"):
+        fitted = quick(epochs=2).fit(X, labels.answers, labels.shown)
+    expected = quick(L=[1, 2], epochs=2).fit(X, cllbench.ConcealedLabels(labels.answers, shown=labels.shown))
+    np.testing.assert_array_equal(fitted.predict_proba(X), expected.predict_proba(X))
 
 
 def test_names_and_numbers_train_the_same_model():

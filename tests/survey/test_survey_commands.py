@@ -7,6 +7,8 @@ import pytest
 from scipy.stats import binomtest, chisquare
 from survey_samples import LABELS, NAMES, SENSITIVE, filled_sheet, people, read
 
+from cllbench import ConcealedLabelClassifier, conceal, load_model
+from cllbench.models.registry import MODELS
 from cllbench.survey.fitting import held_out
 
 FIT = f"fit sheet.csv --sensitive {SENSITIVE} --epochs 40 --lr 0.03 --width 16"
@@ -130,13 +132,16 @@ def test_a_concealed_table_holds_no_true_label(command):
     frame.assign(row=range(200), patient_id=range(200), code=y, flag=y == 3, kind=NAMES[y]).to_csv(
         "true.csv", index=False
     )
-    said = command.ok(f"conceal true.csv --label kind --sensitive {SENSITIVE} --L 2 --seed 0").err
+    said = command.ok(
+        f"conceal true.csv --label kind --sensitive {SENSITIVE} --L 2 --seed 0 --key key.csv"
+    ).err
     sheet = read("concealed.csv")
     assert list(sheet) == ["id", "sleep", "pain", "region", "row", "shown_1", "shown_2", "answer"]
     assert SENSITIVE not in Path("concealed.csv").read_text(encoding="utf-8")
     assert "shuffled" in said
     truth = NAMES[y[sheet.row.astype(int)]]
     assert truth.tolist() != NAMES[y].tolist()
+    assert read("key.csv").to_dict("list") == {"id": sheet.id.tolist(), "label": truth.tolist()}
     assert (
         sheet.answer == np.where((sheet.shown_1 == truth) | (sheet.shown_2 == truth), truth, "none")
     ).all()
@@ -175,6 +180,8 @@ def test_the_command_that_conceal_suggests_works(command, flag):
         "assign true.csv --K 3 --force --out true.csv",
         "conceal true.csv --out new/../true.csv",
         "conceal letter --out letter.csv",
+        "conceal true.csv --key true.csv",
+        "certify sheet.csv true.csv --confusion true.csv",
         "conceal parts --out parts/train.csv",
         "fit sheet.csv --out link.csv",
         "predict model.npz sheet.csv --out ./sheet.csv",
@@ -198,6 +205,12 @@ def test_no_command_overwrites_its_input_or_a_filled_sheet(command, tmp_path, mo
     [
         ("plan --K 4 --L 5", "L must be a whole number in 1..K = 1..4"),
         ("plan --share 10", "--share must lie strictly between 0 and 1"),
+        ("plan --shares 0.5,0.3", "sum to 0.8"),
+        ("plan --K 3 --shares 0.5,0.3,0.2", "means --K 2"),
+        ("conceal digits --key concealed.csv", "--out and --key both name"),
+        ("conceal digits --ignore x1", "for a table's file"),
+        ("fit sheet.csv --features shown_1", "--features cannot take"),
+        ("fit sheet.csv --careless 1", "careless must be a rate"),
         ("plan --precision nan", "--precision must lie"),
         ("plan --precision 1e-9", "past the limit"),
         ("plan --L 1,x", "--L takes whole numbers"),
@@ -228,3 +241,57 @@ def test_bad_flags_exit_2_and_write_nothing(command, tmp_path, line, message):
     filled_sheet(60)[0].to_csv("sheet.csv", index=False)
     assert message in command.error(line)
     assert [path.name for path in tmp_path.iterdir()] == ["sheet.csv"]
+
+
+def test_the_flags_for_reading_work_in_each_command_that_reads_a_table(command):
+    frame, y = people(120)
+    frame = frame.assign(region=frame.region + "é", sleep=frame.sleep.mask(y == 0, 99), secret=1)
+    frame.assign(label=NAMES[y]).to_csv("true.csv", index=False, encoding="cp1252")
+    flags = "--encoding cp1252 --missing 99 --ignore secret --categorical region"
+    for line in (
+        "assign true.csv --K 3 --out made.csv",
+        f"conceal true.csv --sensitive {SENSITIVE} --out made.csv",
+    ):
+        command.ok(f"{line} {flags}")
+        made = read("made.csv")
+        assert (
+            "secret" not in made and "northé" in set(made.region) and ((made.sleep == "") == (y == 0)).all()
+        )
+    made.assign(sleep=frame.sleep, secret=1).to_csv("sheet.csv", index=False, encoding="cp1252")
+    assert "3 features" in command.ok(f"{FIT} --epochs 1 {flags}").err
+    command.ok(f"predict model.npz sheet.csv {flags}")
+    assert "120 rows" in command.ok(f"certify sheet.csv predictions.csv --sensitive {SENSITIVE} {flags}").out
+    assert "which the model needs" in command.error("predict model.npz made.csv --ignore pain")
+
+
+PLUGIN = """
+import torch
+
+import cllbench
+
+
+@cllbench.register_model("tanh-net")
+def tanh_net(input_shape, outputs):
+    return torch.nn.Sequential(torch.nn.Linear(*input_shape, 8), torch.nn.Tanh(), torch.nn.Linear(8, outputs))
+"""
+
+
+def test_a_registered_model_works_in_fit_predict_and_the_classifier(command, monkeypatch):
+    monkeypatch.setitem(MODELS, "tanh-net", None)  # so that it is gone afterwards
+    del MODELS["tanh-net"]
+    Path("tanh_net.py").write_text(PLUGIN)
+    sheet, y = filled_sheet()
+    sheet.to_csv("sheet.csv", index=False)
+    command.ok(
+        f"fit sheet.csv --sensitive {SENSITIVE} --plugin tanh_net.py --model tanh-net --epochs 30 --lr 0.1"
+    )
+    command.ok("predict model.npz sheet.csv --plugin tanh_net.py")
+    assert "0.weight" in load_model("model.npz").weights
+    assert np.mean(read("predictions.csv").prediction == NAMES[y]) > 0.9
+    X, classifier = (
+        sheet[["sleep", "pain"]],
+        ConcealedLabelClassifier(3, 2, model="tanh-net", epochs=30, lr=0.1),
+    )
+    assert np.mean(classifier.fit(X, conceal(y, K=3, L=2, seed=0)).predict(X) == y) > 0.9
+    del MODELS["tanh-net"]
+    assert "load its plug-in" in command.error("predict model.npz sheet.csv")

@@ -62,7 +62,7 @@ def test_a_saved_model_predicts_the_same_in_a_new_process(command, monkeypatch):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"header": {"format": 2}}, "has format 2.*upgrade"),
+        ({"header": {"format": 3}}, "has format 3.*upgrade"),
         ({"header": {"layers": 3}}, "is damaged"),
         ({"header": {"link": "probit"}}, "is damaged"),
         ({"bias1": np.zeros(7)}, "'bias1' does not fit"),

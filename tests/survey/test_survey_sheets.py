@@ -1,13 +1,16 @@
 """Sheets as they come back from spreadsheets, and the checks of how the survey was run."""
 
 import numpy as np
+import pandas as pd
 import pytest
-from survey_samples import LABELS, filled_sheet
+from survey_samples import LABELS, NAMES, filled_sheet
 
-from cllbench import ConcealedLabels, conceal
+from cllbench import ConcealedLabels, conceal, shares
+from cllbench.data.reading import Reading
 from cllbench.errors import InputError
 from cllbench.survey.assumptions import broken_assumptions
 from cllbench.survey.classes import Classes
+from cllbench.survey.features import feature_headings
 from cllbench.survey.sheets import SheetLayout, read_sheet
 
 SHEET, TRUTH = filled_sheet(60)
@@ -69,16 +72,21 @@ def test_numbered_classes_survive_a_spreadsheet(read):
 
 
 def test_an_empty_answer_is_counted_and_left_out(read):
-    sheet, notes = read(with_cell([3, 10], "answer", ["", "  "]))
-    np.testing.assert_array_equal(sheet.labels.answers, np.delete(EXPECTED.answers, [3, 10]))
-    assert notes[0].startswith("non-response: 2 of 60 rows")
+    sheet, notes = read(
+        with_cell([3, 10, 11, 12], "answer", ["", "  ", "NA", "-99"]), reading=Reading(missing="-99")
+    )
+    np.testing.assert_array_equal(sheet.labels.answers, np.delete(EXPECTED.answers, [3, 10, 11, 12]))
+    assert notes[0].startswith("non-response: 4 of 60 rows")
 
 
 @pytest.mark.parametrize(
     ("content", "layout", "message"),
     [
         (with_cell(3, "answer", "astma"), {}, "line 5: unknown answer 'astma'. Did you mean 'asthma'"),
-        (with_cell(3, "answer", "N/A"), {}, "line 5: unknown answer 'N/A'"),
+        (with_cell(3, "answer", "N/A"), {}, "line 5: unknown answer 'N/A'.*--none.*--missing"),
+        (SHEET.replace("asthma", "NA"), {"classes": None}, "shown and answered as a label is"),
+        (SHEET, {"none": "asthma"}, "shown to only some rows"),
+        (SHEET, {"none": "gout", "sensitive": "gout"}, "also the name of a class"),
         (with_cell(3, "answer", "gout"), {"sensitive": "gout"}, "line 5: the answer 'gout' is the sensitive"),
         (
             with_cell(3, ["shown_1", "shown_2", "answer"], LABELS),
@@ -114,10 +122,80 @@ def test_other_headings_can_be_named(read):
 
 
 def test_sets_of_unequal_size_and_repeated_ids_are_named(read):
-    sheet, notes = read(with_cell(3, ["shown_2", "answer"], ["", "none"]).replace({"id": {9: 8}}))
-    assert len(sheet.labels) == 59
-    assert "shown sets of unequal size: 1 of 60" in notes[0] and "line 5" in notes[0]
-    assert "line 10 repeats an id" in notes[1]
+    changed = with_cell(3, ["shown_2", "answer"], ["NA", "none"]).replace({"id": {9: 8}})
+    changed.loc[20, ["shown_1", "shown_2", "answer"]] = ["", "", "none"]
+    sheet, notes = read(changed, classes=None)
+    assert (len(sheet.labels), sheet.labels.L) == (59, pytest.approx(117 / 59))
+    assert "1 of 60 rows were shown no label" in notes[0] and "line 22" in notes[0]
+    assert "unequal size, from 1 to 2" in notes[1] and "line 10 repeats an id" in notes[2]
+
+
+@pytest.mark.parametrize("sets", [{"L": [1, 3]}, {"L": 1, "chances": [0.1, 0.3, 0.6]}], ids=str)
+def test_the_design_is_read_from_the_sheet(read, sets):
+    labels = conceal(np.arange(8000) % 4, K=3, seed=0, **sets)
+    shown = ["|".join(NAMES[:3][row]) for row in labels.shown]
+    sheet, notes = read(pd.DataFrame({"shown": shown, "answer": np.array([*LABELS, "none"])[labels.answers]}))
+    found = shares(sheet.labels)
+    assert len(sheet.labels) == 8000 and ((found.lower < 0.25) & (found.upper > 0.25)).all()
+    assert len(notes) == 1 and ("approximate" in notes[0]) == ("chances" in sets)
+
+
+def qualtrics():
+    options = SHEET.shown_2 + "|None of these|" + SHEET.shown_1
+    body = {"StartDate": "2024-03-01 09:00:00", "Status": "IP Address", "IPAddress": "192.0.2.1"}
+    body |= {
+        "ResponseId": "R_" + SHEET.id.astype(str),
+        "Q1": SHEET.sleep,
+        "Q5": SHEET.answer,
+        "Q5_DO": options,
+    }
+    frame = pd.DataFrame(body)
+    texts = [
+        "Start Date",
+        "Response Type",
+        "IP Address",
+        "Response ID",
+        "Sleep?",
+        "Why?",
+        "Why? - Display Order",
+    ]
+    above = pd.DataFrame([texts, [f'{{"ImportId":"{name}"}}' for name in frame]], columns=frame.columns)
+    return pd.concat([above, frame[:1].assign(Status="Survey Preview"), frame])
+
+
+CODES = dict(zip([*LABELS, "none"], "1234", strict=True))
+CODED = SHEET.replace(CODES)
+EXPORTS = {
+    "Qualtrics": (qualtrics(), {"answer": "Q5"}, ["Q1"]),
+    "Qualtrics, two headings": (qualtrics().iloc[np.r_[0, 2:63]], {"answer": "Q5"}, ["Q1"]),
+    "Google Forms": (
+        in_one_column(";")
+        .drop(columns=["id", "region"])
+        .assign(Timestamp="2024/03/01", Username="a@example.org"),
+        {},
+        ["sleep", "pain"],
+    ),
+    "REDCap": (
+        CODED.rename(columns={"id": "record_id"}).assign(redcap_event_name="one", form_complete=2),
+        {"classes": None, "none": "4"},
+        ["sleep", "pain", "region"],
+    ),
+    "codes for missing values that are also none, or a stated label": (
+        CODED.replace({"answer": {"4": "99"}}),
+        {"classes": "1,2,3", "none": "99", "reading": Reading(missing="3,99")},
+        ["sleep", "pain", "region"],
+    ),
+    "no platform's": (SHEET.rename(columns={"region": "Status"}), {}, ["sleep", "pain", "Status"]),
+}
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_an_export_is_read_as_it_comes(read, name):
+    content, layout, features = EXPORTS[name]
+    sheet, notes = read(content, **layout)
+    np.testing.assert_array_equal(sheet.labels.answers, EXPECTED.answers)
+    np.testing.assert_array_equal(sheet.labels.shown, EXPECTED.shown)
+    assert (feature_headings(sheet, []), notes) == (features, [])
 
 
 def warnings_for(shown, y):

@@ -1,0 +1,165 @@
+"""What `shares` and `regress` have in common: a sheet, how it was sampled, a pilot, and the rates to try."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cllbench.data.kinds import Kind, column_kind
+from cllbench.data.numbers import plain_numbers, with_decimal_points
+from cllbench.data.spelling import class_name, some
+from cllbench.data.tables import Table
+from cllbench.errors import InputError
+from cllbench.intervals import require_fraction
+from cllbench.labels import ConcealedLabels, label_vectors, with_errors
+from cllbench.leaks import LeakTests
+from cllbench.messages import say, warn
+from cllbench.survey.features import encoded, feature_headings, other_headings
+from cllbench.survey.files import check_outputs, write_sheet
+from cllbench.survey.pilot import FEWEST_ROWS, cross_fitted
+from cllbench.survey.printing import training_bar
+from cllbench.survey.sampling import Sampling
+from cllbench.survey.sheets import Sheet, SheetLayout, read_sheet
+
+Rates = tuple[float, float]  # of evasive and of careless answers
+
+_USUAL_RATES = (0.0, 0.02, 0.05, 0.1)
+
+
+@dataclass(frozen=True)
+class AnalysisOptions:
+    weight: str | None
+    stratum: str | None
+    cluster: str | None
+    rates: Sequence[Rates]  # the first are assumed
+    features: Sequence[str]
+    pilot: bool
+    delta: float
+    seed: int
+    out: Path | None
+    vectors: Path | None
+    figure: Path | None
+
+    @property
+    def tried_rates(self) -> Sequence[Rates]:
+        """Those given or, beside a single pair, a range of each in turn."""
+        (evasive, careless), *others = self.rates
+        usual = [*((rate, careless) for rate in _USUAL_RATES), *((evasive, rate) for rate in _USUAL_RATES)]
+        return self.rates if others else list(dict.fromkeys([*self.rates, *usual]))
+
+
+class Analysis:
+    """Reads the sheet, and checks it and the `columns` that `flag` names. `fit_pilot` is the slow part."""
+
+    def __init__(
+        self, path: Path, layout: SheetLayout, options: AnalysisOptions, flag: str, columns: Sequence[str]
+    ) -> None:
+        require_fraction("--delta", options.delta)
+        check_outputs({"--out": options.out, "--vectors": options.vectors, "--figure": options.figure}, path)
+        self.options, self.sheet = options, read_sheet(path, layout, warn, options.rates[0])
+        self.columns = other_headings(self.sheet, flag, columns)
+        stated = {"--weight": options.weight, "--stratum": options.stratum, "--cluster": options.cluster}
+        self._sampled_by = {own: self.sheet.table.require(name) for own, name in stated.items() if name}
+        # A stratum 99 is no code for a missing value, so the sampling is read as it was written.
+        self.sampling = _sampling(self.sheet.responses, self._sampled_by)
+        self.table = self.sheet.responses.without(layout.reading.missing)
+        self._refuse_leaks([*self.columns, *self._sampled_by.values()])
+        self.pilot: np.ndarray | None = None
+
+    def labels(self, rates: Rates) -> ConcealedLabels:
+        return with_errors(self.sheet.labels, *rates)
+
+    def fit_pilot(self) -> None:
+        if not self.options.pilot:
+            return
+        sheet, sampled_by = self.sheet, self._sampled_by.values()
+        headings = [name for name in feature_headings(sheet, self.options.features) if name not in sampled_by]
+        if not any(_is_feature(sheet, name) for name in headings):
+            return
+        if sheet.labels.shown is None or len(sheet.labels) < FEWEST_ROWS:
+            say(f"the features are not used, as a pilot needs the shown labels and {FEWEST_ROWS} responses")
+            return
+        encoder, features = encoded(sheet, headings, np.arange(len(sheet.labels)))
+        if encoder:
+            say(f"the pilot's features: {some(encoder.names)}")
+            with training_bar("pilot") as progress:
+                self.pilot = cross_fitted(features, sheet.labels, self.options.seed, progress)
+
+    def basis(self) -> str:
+        parts = [f"{flag[2:]} {name!r}" for flag, name in self._sampled_by.items()]
+        parts += ["a cross-fitted pilot"] * (self.pilot is not None)
+        return f"{len(self.sheet.labels):,} responses" + (f", with {', '.join(parts)}" if parts else "")
+
+    def write(self, results: Mapping[Rates, pd.DataFrame]) -> None:
+        """The results at the rates that were given, and the label vectors at the first of them."""
+        if out := self.options.out:
+            frames = (
+                results[rates].assign(evasive=rates[0], careless=rates[1]) for rates in self.options.rates
+            )
+            write_sheet(out, pd.concat(frames))
+            say(f"wrote {out}")
+        if out := self.options.vectors:
+            sheet = self.sheet
+            vectors = label_vectors(sheet.labels, self.pilot)
+            frame = pd.DataFrame(vectors, sheet.rows, [f"t_{name}" for name in sheet.classes.names])
+            written, cleaned = map(
+                with_decimal_points, (sheet.table, sheet.table.without(sheet.reading.missing))
+            )
+            kept = {name: written[name] for name in [*sheet.ids, *self._sampled_by.values()]}
+            beside = pd.DataFrame(kept | {name: cleaned[name] for name in self.columns}, written.index)
+            write_sheet(out, pd.concat([beside.reset_index(drop=True), frame], axis=1))
+            say(f"wrote {out}: a row for each of the sheet's, with empty vectors where there is no response")
+
+    def _refuse_leaks(self, headings: Sequence[str]) -> None:
+        tests = LeakTests(self.sheet.labels)
+        for heading in headings:
+            numbers = plain_numbers(self.table, heading)
+            values = pd.factorize(self.table.text(heading))[0] if numbers is None else numbers
+            if leak := tests.feature(values, len(headings)):
+                raise InputError(
+                    f"column {heading!r} gives away {leak}, so an estimate that used it would be biased"
+                )
+
+
+def categories_of(table: Table, heading: str) -> np.ndarray:
+    """Each cell's text, in which `1` and `1.0` are one value."""
+    rows, cells = pd.factorize(table.text(heading))
+    return np.array(list(map(class_name, cells)), dtype=object)[rows]
+
+
+def _is_feature(sheet: Sheet, heading: str) -> bool:
+    is_forced = heading in map(sheet.table.require, sheet.reading.categorical)
+    return is_forced or column_kind(sheet.responses, heading) in (Kind.NUMBERS, Kind.DATES, Kind.CATEGORIES)
+
+
+def _sampling(table: Table, headings: Mapping[str, str]) -> Sampling:
+    columns = {flag: categories_of(table, heading) for flag, heading in headings.items()}
+    for flag, cells in columns.items():
+        if (empty := np.isin(cells, ("", "NA"))).any():
+            raise InputError(f"{table.where(int(empty.argmax()))}: {flag} {headings[flag]!r} is empty")
+    weights = _weights(table, headings["--weight"]) if "--weight" in headings else None
+    sampling = Sampling(len(table), weights, columns.get("--stratum"), columns.get("--cluster"))
+    if headings and (row := sampling.lone_row()) is not None:
+        place = "the sample" if "--stratum" not in columns else f"stratum {columns['--stratum'][row]!r}"
+        unit = "cluster" if "--cluster" in columns else "response"
+        advice = ": merge it with a similar stratum" * ("--stratum" in columns)
+        raise InputError(f"{table.where(row)}: {place} has one {unit}, so its variance is unknown{advice}")
+    return sampling
+
+
+def _weights(table: Table, heading: str) -> np.ndarray:
+    weights = plain_numbers(table, heading)
+    if weights is None:  # only to find the cell at fault
+        weights = pd.to_numeric(table.text(heading).str.replace(",", "."), errors="coerce").to_numpy(
+            float, na_value=np.nan
+        )
+    if not (valid := np.isfinite(weights) & (weights >= 0)).all():
+        row = int(valid.argmin())
+        raise InputError(
+            f"{table.where(row)}: the weight {table.text(heading).iloc[row]!r} is not a number of 0 or more"
+        )
+    if not weights.any():
+        raise InputError(f"{table.source}: every weight in {heading!r} is 0")
+    return weights
