@@ -35,7 +35,7 @@ def draw(
     places, columns = np.arange(len(names)), 2 if len(panels) == 4 else 3
     with paper_style():
         figure, grid = panel_figure(
-            len(panels), columns=columns, panel_height=0.75 + 0.2 * len(names), sharey=True
+            len(panels), columns=columns, panel_height=0.75 + 0.2 * len(names), sharex=True, sharey=True
         )
         for axes, (title, (value, lower, upper)) in zip(grid, panels.items(), strict=True):
             axes.errorbar(
@@ -51,8 +51,8 @@ def draw(
                 axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
                 axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
                 axes.xaxis.set_minor_formatter(NullFormatter())
-            else:
-                axes.set_xlim(left=0)
+        if not ratios:
+            grid[0].set_xlim(left=0)
         figure.supxlabel(axis)
         with atomic_file(path) as file:
             figure.savefig(file, format=path.suffix[1:].lower())

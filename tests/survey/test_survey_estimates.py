@@ -54,12 +54,10 @@ def test_shares_hold_under_any_design(design):
     found = cllbench.shares(labels, delta=0.001)
     assert found.share.sum() == pytest.approx(1)
     assert ((found.lower < 0.25) & (found.upper > 0.25)).all()
-    normal = (
-        2
-        * stats.norm.isf(0.0005)
-        * stats.sem(label_vectors(ConcealedLabels(labels.answers, design=labels.design)))
-    )
-    assert (found.upper - found.lower).between(0.99 * normal, 1.3 * normal).all()
+    errors = stats.sem(label_vectors(ConcealedLabels(labels.answers, design=labels.design)))
+    # No narrower than a normal interval. A bet is split among ten stakes, the nearest within 7% of the best.
+    least, most = 0.99 * stats.norm.isf(0.0005), 1.07 * np.sqrt(2 * np.log(10 / 0.0005))
+    assert ((found.upper - found.lower) / 2 / errors).between(least, most).all()
 
 
 def test_an_approximate_interval_allows_for_a_response_that_nobody_gave():
