@@ -12,7 +12,7 @@ import pytest
 
 from cllbench.cli import main
 from cllbench.study.loading import load_study
-from cllbench.study.store import Store
+from cllbench.study.store import FORMAT, Store
 from cllbench.training import checkpoint
 from cllbench.training.trainer import Training
 from tests.grid.running import HELD, held_worker, rows, start, stored_keys
@@ -120,7 +120,7 @@ def test_a_damaged_file_is_named_set_aside_and_recomputed(run, damage, capsys):
     shard = min(store.glob("run-*"))
     damaged, paths = (
         damage(shard.read_bytes()),
-        [shard, store / "notes.txt", store / "checkpoints/a.npz", store / "run.plan"],
+        [shard, store / f"checkpoints/{'a' * 32}-{'b' * 8}-cpu.npz", store / "run.plan"],
     )
     for path in paths:
         path.write_bytes(damaged)
@@ -135,7 +135,7 @@ def test_a_damaged_file_is_named_set_aside_and_recomputed(run, damage, capsys):
 def test_a_newer_format_is_refused_untouched(run, command, capsys):
     run()
     shard = min(Path("out/store").glob("run-*"))
-    shard.write_bytes(shard.read_bytes().replace(b'"format": 2', b'"format": 99'))
+    shard.write_bytes(shard.read_bytes().replace(b'"format": %d' % FORMAT, b'"format": 99'))
     before = contents("out")
     assert (run(seeds=3) if command == "run" else main([command, "out"])) == 2
     assert f"{shard.name} has format 99" in capsys.readouterr().err
