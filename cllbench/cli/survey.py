@@ -115,7 +115,7 @@ def conceal(
     *,
     reading: Any,
 ) -> None:
-    """Survey: turn a labelled table into a sheet of answers, for a pilot."""
+    """Survey: turn a labelled table into a sheet of answers, for a trial run."""
     from cllbench.survey.collecting import conceal_table
 
     conceal_table(

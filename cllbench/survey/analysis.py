@@ -58,9 +58,10 @@ class Analysis:
     ) -> None:
         require_fraction("--delta", options.delta)
         check_outputs({"--out": options.out, "--vectors": options.vectors, "--figure": options.figure}, path)
-        self.options, self.sheet = options, read_sheet(path, layout, warn, options.rates[0])
-        self.columns = other_headings(self.sheet, flag, columns)
         stated = {"--weight": options.weight, "--stratum": options.stratum, "--cluster": options.cluster}
+        named = [*columns, *filter(None, stated.values())]
+        self.options, self.sheet = options, read_sheet(path, layout, warn, options.rates[0], named)
+        self.columns = other_headings(self.sheet, flag, columns)
         self._sampled_by = {own: self.sheet.table.require(name) for own, name in stated.items() if name}
         # A stratum 99 is no code for a missing value, so the sampling is read as it was written.
         self.sampling = _sampling(self.sheet.responses, self._sampled_by)

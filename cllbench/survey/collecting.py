@@ -1,4 +1,4 @@
-"""Making sheets: an empty one to hand out, or a filled one from a labelled table, for a pilot."""
+"""Making sheets: an empty one to hand out, or a filled one from a labelled table, for a trial."""
 
 import shlex
 from dataclasses import replace

@@ -48,7 +48,8 @@ def draw(
             if ratios:
                 axes.axvline(1, color="0.4", linewidth=0.7, zorder=1)
                 axes.set_xscale("log")
-                axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+                left, right = axes.get_xlim()
+                axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if right < 100 * left else (1,)))
                 axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
                 axes.xaxis.set_minor_formatter(NullFormatter())
         if not ratios:

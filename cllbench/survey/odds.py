@@ -102,9 +102,10 @@ def report_odds_ratios(path: Path, layout: SheetLayout, options: AnalysisOptions
     if vague.any():
         lines.append("The data cannot pin down the marked terms. Merge rare categories, or ask more people.")
     lines += ["", "The odds ratios, if some answers are untrue:"]
-    printing.show_lines(
-        [*lines, *printing.rate_lines(terms, results, printing.ratio, printing.ratio_interval)]
-    )
+    lines += printing.rate_lines(terms, results, printing.ratio, printing.ratio_interval)
+    if any(own != set_aside for _, own in fits.values()):
+        lines.append("Each column leaves out the categories whose estimated share is then outside 0 to 1.")
+    printing.show_lines(lines)
     analysis.write(
         {
             rates: pd.DataFrame({"term": terms, "odds_ratio": value, "lower": lower, "upper": upper})

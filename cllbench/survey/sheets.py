@@ -1,6 +1,7 @@
 """Reading a sheet: one row a respondent, with features, the labels shown to them, and their answer."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,10 +57,16 @@ class Sheet:
         return self.table.rows(self.rows)
 
 
-def read_sheet(path: Path, layout: SheetLayout, note: Note, rates: tuple[float, float] = (0, 0)) -> Sheet:
+def read_sheet(
+    path: Path,
+    layout: SheetLayout,
+    note: Note,
+    rates: tuple[float, float] = (0, 0),
+    named: Sequence[str] = (),
+) -> Sheet:
     """Read the responses, and tell `note` of each row left out and each assumption that fails.
 
-    `rates` are those of evasive and of careless answers.
+    `rates` are those of evasive and of careless answers. A `named` column is no id, even if called `site_id`.
     """
     table = read_unguarded(path, [layout.answer], layout.reading)
     for name in (*layout.reading.ignore, *layout.reading.categorical):
@@ -86,7 +93,8 @@ def read_sheet(path: Path, layout: SheetLayout, note: Note, rates: tuple[float, 
     for warning in broken_assumptions(labels, classes):
         note(warning)
     rest = [name for name in table.names if name != answer and name not in shown_headings]
-    ids = id_headings(table, rest, layout.id)
+    spared = {*map(table.require, named)}
+    ids = id_headings(table, [name for name in rest if name not in spared], layout.id)
     if ids and (row := first_repeat(table.rows(responses.rows), ids)) is not None:
         note(f"{table.where(responses.rows[row])} repeats an id; the intervals assume one row a respondent")
     return Sheet(

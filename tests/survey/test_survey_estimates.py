@@ -101,6 +101,13 @@ def test_clustered_shares_of_a_subgroup_match_the_textbook(command):
     assert [found.share, found.lower, found.upper] == pytest.approx([share, share - half, share + half])
 
 
+def test_a_subgroup_or_cluster_may_be_named_like_an_id_and_a_slip_is_pointed_out(command):
+    sites = SHEET.region.mask(SHEET.id == 5, "North.")
+    SHEET.drop(columns="id").assign(site_id=sites, psu_id=SAMPLED.c).to_csv("sheet.csv", index=False)
+    found = command.ok("shares sheet.csv --by site_id --cluster psu_id --no-pilot")
+    assert "site_id=south" in found.out and "spelt almost alike" in found.err and "repeats" not in found.err
+
+
 def test_clustered_odds_ratios_match_a_plain_solver(command):
     SAMPLED.to_csv("sheet.csv", index=False)
     command.ok(f"regress {SAMPLING} --on age,region --evasive 0.05 --careless 0.1")
