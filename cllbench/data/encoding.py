@@ -11,7 +11,7 @@ from pydantic import Field
 
 from cllbench import limits
 from cllbench.data.arrays import feature_array
-from cllbench.data.kinds import ISO_DATE, MANY_ROWS, Kind, cell_counts, column_kind
+from cllbench.data.kinds import ANY_DATE, ISO_DATE, MANY_ROWS, Kind, cell_counts, column_kind
 from cllbench.data.media import Pictures, Texts, models_for, picture_paths
 from cllbench.data.numbers import read_numbers
 from cllbench.data.pictures import read_headers
@@ -266,6 +266,10 @@ def _categories(table: Table, heading: str, forced: bool, note: Note) -> Feature
         raise InputError(f"{error}. Give {flag('ignore', heading)} or {flag('text', heading)}") from None
     for message in near_duplicates(categories := sorted(counts), f"{table.source}, column {heading!r}"):
         note(message)
+    if counts and not forced and all(map(ANY_DATE.fullmatch, counts)):
+        note(
+            f"{table.source}: column {heading!r} holds dates, which are one number only if written as 2024-12-31"
+        )
     once = [name for name, count in counts.items() if count == 1 and len(table) >= MANY_ROWS and not forced]
     return Feature(name=heading, categories=tuple(categories), seen_once=frozenset(once))
 

@@ -7,17 +7,22 @@ import zlib
 from collections.abc import Iterator
 from contextlib import closing
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cllbench import limits
+from cllbench.data.spelling import folded
 from cllbench.errors import InputError, describe, missing_extra
 from cllbench.messages import say
 
 Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
+
+_ROWS_SEARCHED = 20
 
 
 def check_size(path: Path, rows: int, columns: int) -> None:
@@ -43,8 +48,8 @@ def read_parquet(path: Path) -> tuple[pd.DataFrame, tuple[str, ...]]:
     return frame.rename(columns=str.strip), tuple(name.strip() for name in index if isinstance(name, str))
 
 
-def workbook_records(path: Path) -> Iterator[Record]:
-    """The rows of the first sheet that are not blank, with a formula's value in its place."""
+def workbook_records(path: Path, expected: set[str]) -> Iterator[Record]:
+    """The filled rows of the first visible sheet that has an `expected` heading, or else of the first."""
     from openpyxl import load_workbook
 
     try:
@@ -54,10 +59,12 @@ def workbook_records(path: Path) -> Iterator[Record]:
         with warnings.catch_warnings(action="ignore"):  # about styles
             book = load_workbook(path, read_only=True, data_only=True)
         with closing(book):
-            sheet, *others = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
-            if others:
-                say(f"{path}: only the first of its {len(others) + 1} sheets is read, {sheet.title!r}")
-            sheet.reset_dimensions()  # many programs state them wrongly
+            sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+            for sheet in sheets:
+                sheet.reset_dimensions()  # many programs state them wrongly
+            sheet = next((sheet for sheet in sheets if _has_heading(sheet, expected)), sheets[0])
+            if len(sheets) > 1:
+                say(f"{path}: of its {len(sheets)} sheets, only {sheet.title!r} is read")
             for line, row in enumerate(sheet.values, 1):
                 if any(cells := [_cell_text(value) for value in row]):
                     yield line, cells
@@ -65,6 +72,12 @@ def workbook_records(path: Path) -> Iterator[Record]:
         raise
     except (zipfile.BadZipFile, zlib.error, OSError, EOFError, ValueError, LookupError, SyntaxError) as error:
         raise InputError(f"{path} is not a readable workbook: {describe(error)}") from None
+
+
+def _has_heading(sheet: Any, expected: set[str]) -> bool:
+    return any(
+        folded(value) in expected for row in islice(sheet.values, _ROWS_SEARCHED) for value in row if value
+    )
 
 
 def _cell_text(value: object) -> str:

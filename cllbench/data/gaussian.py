@@ -18,7 +18,7 @@ _ROWS = {"training": 5_000, "validation": 2_000, "test": 10_000, "population": 2
 
 class Gaussian:
     name = "gaussian"
-    digest = population_digest = content_key("gaussian", SEPARATION, _FEWEST_FEATURES, _ROWS)
+    digest = population_digest = raw_digest = content_key("gaussian", SEPARATION, _FEWEST_FEATURES, _ROWS)
     image_shape: tuple[int, int, int] | None = None
     # The classes are interchangeable, so there is only one to choose as sensitive.
     classes: tuple[str, ...] = ("sensitive",)

@@ -53,6 +53,6 @@ def with_encoded_images(dataset: Dataset, reading: Reading, device: str) -> Data
         features=pictures.features(list(images), device),
         image_shape=pictures.image_shape,
         encoder=Encoder(pictures=pictures),
-        raw=RawMatrix(dataset.features),
+        raw=RawMatrix(dataset.features, image_shape=dataset.image_shape),
         notes=(),
     )

@@ -12,6 +12,10 @@ from cllbench.data.spelling import folded
 from cllbench.data.tables import Table, is_identifier
 
 ISO_DATE = re.compile(r"[0-9]{4}-[01][0-9]-[0-3][0-9]([ T][0-9]{2}:[0-9]{2}[0-9:.]*(Z|[+-][0-9:]+)?)?")
+ANY_DATE = re.compile(
+    r"([0-9]{1,4}[/.-][0-9]{1,2}[/.-][0-9]{1,4}|[0-9]{1,2}[ -][A-Za-z]{3,9}[ -][0-9]{2,4}"
+    r"|[A-Za-z]{3,9} [0-9]{1,2}, [0-9]{4})([ T,]+[0-9]{1,2}:.{,20})?"
+)
 
 # Fewer rows than this may all differ by chance.
 MANY_ROWS = 20
@@ -24,7 +28,6 @@ _REMARKS = re.compile(r".*(comment|remark|feedback|message|specify|\bnotes?\b|[ 
 # Four words, a line break, or a run of a script that puts no spaces between words.
 _SENTENCE = re.compile(r"\S\s+\S+\s+\S+\s+\S|\n|[\u0e00-\u0e7f\u3040-\u9fff]{8}")
 _PHRASE = re.compile(r"[^\W\d][,.]? [a-zà-ÿа-я]")  # unlike a name
-_STAMP = re.compile(r"[0-9]{1,4}[/.-][0-9]{1,2}[/.-][0-9]{1,4}.{,25}")
 
 
 class Kind(Enum):
@@ -99,7 +102,9 @@ def _are_codes(counts: dict[str, int]) -> bool:
 def _is_free_text(counts: dict[str, int], heading: str, rows: int) -> bool:
     """Stock answers, such as `Neither agree nor disagree`, are sentences too, but few, and they repeat."""
     sentences = {
-        cell: count for cell, count in counts.items() if _SENTENCE.search(cell) and not _STAMP.fullmatch(cell)
+        cell: count
+        for cell, count in counts.items()
+        if _SENTENCE.search(cell) and not ANY_DATE.fullmatch(cell)
     }
     if sentences and _REMARKS.fullmatch(heading):
         return True

@@ -15,7 +15,8 @@ _BYTES_AT_ONCE = 1 << 26
 class RawMatrix:
     """Matrices side by side, each of any type."""
 
-    def __init__(self, *matrices: np.ndarray) -> None:
+    def __init__(self, *matrices: np.ndarray, image_shape: tuple[int, int, int] | None = None) -> None:
+        self.image_shape = image_shape
         parts = [np.ascontiguousarray(matrix).view(np.uint8) for matrix in matrices if matrix.size]
         self._bytes = parts[0] if len(parts) == 1 else np.hstack(parts)
 
@@ -31,7 +32,7 @@ class RawPixels:
     """As the `RawMatrix` of the pixels of files of one shape, without holding that matrix."""
 
     def __init__(self, paths: Sequence[Path], shape: tuple[int, int, int]) -> None:
-        self._paths, self._channels, self._size = paths, shape[0], 4 * int(np.prod(shape))
+        self._paths, self.image_shape, self._size = paths, shape, 4 * int(np.prod(shape))
 
     def order(self) -> np.ndarray:
         return np.array(list(self._sorted(range(len(self._paths)), 0)))
@@ -40,7 +41,7 @@ class RawPixels:
         return map(self._bytes, rows)
 
     def _bytes(self, row: int) -> bytes:
-        return pixels(self._paths[row], self._channels).tobytes()
+        return pixels(self._paths[row], self.image_shape[0]).tobytes()
 
     def _sorted(self, rows: Sequence[int], start: int) -> Iterator[int]:
         """Of rows that agree before byte `start`. Only those that tie on the next bytes are read again."""

@@ -33,7 +33,7 @@ class Finite:
         self.encoder_label = self._encoder and self._encoder.label
         self._features, self._term_counts = np.ascontiguousarray(dataset.features), dataset.term_counts
         self._labels, self._notes = dataset.labels, dataset.notes
-        raw = dataset.raw or RawMatrix(self._features)
+        raw = dataset.raw or RawMatrix(self._features, image_shape=self.image_shape)
         order = raw.order()
         is_test = dataset.is_test
         self._pools = [order] if is_test is None else [order[~is_test[order]], order[is_test[order]]]
@@ -45,10 +45,9 @@ class Finite:
         # Splits are seeded without the labels, so that test labels cannot reach training even through a seed.
         self._features_digest = digest.hexdigest()
         digest.update(self._labels[order].astype(np.int64).data)
+        self.raw_digest = content_key(digest.hexdigest(), self.classes, raw.image_shape, len(self._pools[0]))
         media = [medium.identity for medium in self._encoder.media if medium.label] if self._encoder else []
-        self.population_digest = content_key(
-            digest.hexdigest(), self.classes, self.image_shape, len(self._pools[0]), *media
-        )
+        self.population_digest = content_key(self.raw_digest, media) if media else self.raw_digest
 
         # A column's kind, like its being numbers or categories, is settled for all splits at once.
         plain = (

@@ -46,7 +46,7 @@ class Table:
     frame: pd.DataFrame
     source: str
     unit: str = "row"
-    separator: str | None = None
+    separator: str | None = None  # empty for a workbook, whose cells are text too
     folder: Path = Path()  # where the paths in its cells start
     index_columns: tuple[str, ...] = ()  # of the frame that a Parquet file was saved from
     missing: tuple[str, ...] = ()  # the values that `without` last took out
@@ -174,7 +174,7 @@ def _check_no_totals(table: Table) -> None:
 
 
 def _read_workbook(path: Path, expected: set[str]) -> Table:
-    records = workbook_records(path)
+    records = workbook_records(path, expected)
     sample = list(islice(records, _LINES_SAMPLED))
     if not sample:
         raise InputError(f"{path}: its first sheet is empty")
@@ -182,7 +182,9 @@ def _read_workbook(path: Path, expected: set[str]) -> Table:
     width = max(len(cells) for _, cells in sample)
     rows = ((line, cells + [""] * (width - len(cells))) for line, cells in chain(sample, records))
     first = list(islice(rows, _LINES_SAMPLED))
-    return Table(_frame(path, chain(first[_header_position(first, expected)[0] :], rows)), str(path))
+    return Table(
+        _frame(path, chain(first[_header_position(first, expected)[0] :], rows)), str(path), separator=""
+    )
 
 
 def _read_text(path: Path, expected: set[str], encoding: str) -> Table:

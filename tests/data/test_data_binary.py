@@ -6,12 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import cllbench
 from cllbench.data import loading
 from cllbench.data.loading import load_dataset
 from cllbench.errors import InputError
+from cllbench.training.checkpoint import Checkpoint, saved_cells
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (6, 4, 5), dtype=np.uint8)
 COLOUR = np.random.default_rng(1).integers(0, 256, (6, 4, 5, 3), dtype=np.uint8)
@@ -215,3 +217,19 @@ def test_a_registered_data_set_is_checked_like_any_other(monkeypatch):
         load_dataset("broken")
     with pytest.raises(InputError, match="built-in"):
         cllbench.register_dataset("MNIST")
+
+
+def test_no_flipped_bit_in_a_checkpoint_raises_or_restores_other_values(tmp_path):
+    checkpoint, values = Checkpoint(tmp_path / "a.npz", ["cell"]), torch.arange(3.0)
+    checkpoint.save({"weights": values})
+    content = checkpoint.path.read_bytes()
+    directory = content.index(b"PK\x01\x02")
+    for place in [content.index(b"(3,)") + 1, *range(directory, len(content))]:
+        damaged = bytearray(content)
+        damaged[place] ^= 1 << place % 8
+        checkpoint.path.write_bytes(damaged)
+        assert saved_cells(checkpoint.path) in (None, ("cell",))
+        state = {"weights": torch.zeros(3)}
+        assert torch.equal(
+            state["weights"] if checkpoint.restore(state) else state["weights"] + values, values
+        )

@@ -109,7 +109,7 @@ def test_resized_pictures_keep_the_split_of_the_originals(folder, monkeypatch):
     shutil.copy("p/red/2.png", "p/red/copy.png")
     monkeypatch.setattr(raw, "_BYTES_AT_ONCE", 2000)
     whole, small = source("p"), source("p", image_size=3)
-    assert draws(small) == draws(whole) and small.digest != whole.digest
+    assert draws(small) == draws(whole) and small.digest != small.raw_digest == whole.digest
     assert draws(source("digits", image_size=4)) == draws(source("digits"))
 
 

@@ -82,10 +82,15 @@ def test_a_workbook_reads_as_its_csv(load, capsys):
     book = Workbook()
     for row in (["Pets"], [], list(PETS), *PETS.to_numpy().tolist()):
         book.active.append([None, *row])
-    book.create_sheet("More")
+    book.create_sheet("About", 0).append(["Made by me"])
     book.save(file := io.BytesIO())
     assert Finite(load(file.getvalue(), "table.xlsx")).digest == Finite(load(PETS)).digest
-    assert "only the first of its 2 sheets" in capsys.readouterr().err
+    assert "of its 2 sheets, only 'Sheet' is read" in capsys.readouterr().err
+    for row in (["x", "y", "label"], ["1.300", "1,5", "a"], [900, 2, "b"]):
+        book["About"].append(row)
+    book.save(file := io.BytesIO())
+    with pytest.raises(InputError, match="the point may mark thousands"):
+        load(file.getvalue(), "table.xlsx")
 
 
 @pytest.mark.parametrize("suffix", ["sav", "dta"])
@@ -156,6 +161,7 @@ def test_a_category_of_one_row_is_not_named_for_a_model(load):
 def test_dates_that_repeat_are_one_number(load):
     data = load(SORTED.assign(day=["1970-01-03", "1970-01-01 12:00", "", "2024-01-01"] * 10))
     np.testing.assert_array_equal(data.features[:4, 1], [2, 0.5, np.nan, 19723])
+    assert "holds dates" in load(SORTED.assign(day=["01/02/2024", "3 Feb 2024"] * 20)).notes[-1]
 
 
 def test_rare_categories_are_not_blown_up_and_only_their_cells_get_new_keys(load):
