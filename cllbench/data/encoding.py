@@ -46,6 +46,10 @@ class Feature(Stored):
         return 1 if self.categories is None else len(self.categories)
 
     @property
+    def columns(self) -> tuple[str]:
+        return (self.name,)
+
+    @property
     def kind(self) -> Kind:
         return Kind.CATEGORIES if self.categories is not None else Kind.DATES if self.dates else Kind.NUMBERS
 
@@ -61,14 +65,21 @@ class Encoder(Stored):
 
     @property
     def names(self) -> list[str]:
-        names = [feature.name for feature in self.features] + (
-            [self.pictures.column] if self.pictures else []
-        )
-        return names + list(self.texts.columns if self.texts else ())
+        return [name for part in self.parts for name in part.columns]
+
+    @property
+    def column_names(self) -> list[str]:
+        """Of each column of `plain`."""
+        return [feature.name for feature in self.features for _ in range(feature.width)]
 
     @property
     def media(self) -> list[Pictures | Texts]:
         return [medium for medium in (self.pictures, self.texts) if medium]
+
+    @property
+    def parts(self) -> list[Feature | Pictures | Texts]:
+        """In the order of their features."""
+        return [*self.features, *self.media]
 
     @property
     def blocks(self) -> tuple[int, ...]:
@@ -85,7 +96,7 @@ class Encoder(Stored):
 
     @property
     def width(self) -> int:
-        return sum(feature.width for feature in self.features) + sum(self.blocks)
+        return sum(part.width for part in self.parts)
 
     def fates(self) -> list[str]:
         """A line for each kind of column that is a feature."""
@@ -110,7 +121,8 @@ class Encoder(Stored):
         }
         if not own:
             raise InputError(f"--encoder: {source} was trained without a pretrained encoder")
-        used, found = next(iter(own.values())).model, Pretrained.named(name)
+        used = next(iter(own.values())).model
+        found = used if name == used.name else Pretrained.named(name)  # the hub may have a newer revision
         if used.revision != found.revision:
             raise InputError(f"--encoder: {source} was trained with {used.label}, but this is {found.label}")
         return self.model_copy(
@@ -267,9 +279,7 @@ def _categories(table: Table, heading: str, forced: bool, note: Note) -> Feature
     for message in near_duplicates(categories := sorted(counts), f"{table.source}, column {heading!r}"):
         note(message)
     if counts and not forced and all(map(ANY_DATE.fullmatch, counts)):
-        note(
-            f"{table.source}: column {heading!r} holds dates, which are one number only if written as 2024-12-31"
-        )
+        note(f"{table.source}: column {heading!r} holds dates; write them as 2024-12-31 to make one number")
     once = [name for name, count in counts.items() if count == 1 and len(table) >= MANY_ROWS and not forced]
     return Feature(name=heading, categories=tuple(categories), seen_once=frozenset(once))
 

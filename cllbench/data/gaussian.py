@@ -23,6 +23,7 @@ class Gaussian:
     # The classes are interchangeable, so there is only one to choose as sensitive.
     classes: tuple[str, ...] = ("sensitive",)
     encoder_label = None
+    blocks: tuple[int, ...] = ()
     all_K = 9
     most_K = limits.CLASSES - 1
 

@@ -6,15 +6,20 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from cllbench import limits
 from cllbench.data.arrays import labelled_parts
 from cllbench.data.dataset import Dataset
 from cllbench.data.encoding import Encoder
+from cllbench.data.folders import files_under
 from cllbench.data.media import PICTURE_COLUMN, Pictures, models_for
-from cllbench.data.pictures import picture_hash, read_headers
+from cllbench.data.pictures import PICTURE_SUFFIXES, picture_hash, read_headers
 from cllbench.data.raw import Raw, RawMatrix, RawPixels, hash_matrix
 from cllbench.data.reading import Reading
+from cllbench.data.tables import Table
+from cllbench.errors import InputError
+from cllbench.messages import counted, say
 
 
 def from_picture_files(
@@ -56,3 +61,14 @@ def with_encoded_images(dataset: Dataset, reading: Reading, device: str) -> Data
         raw=RawMatrix(dataset.features, image_shape=dataset.image_shape),
         notes=(),
     )
+
+
+def picture_table(folder: Path, heading: str) -> Table:
+    """The pictures under a folder, as a table of their paths."""
+    files = list(files_under(folder, set()))
+    names = [path.relative_to(folder).as_posix() for path in files if path.suffix.lower() in PICTURE_SUFFIXES]
+    if not names:
+        raise InputError(f"{folder} holds no pictures")
+    if len(names) < len(files):
+        say(f"left out {counted(len(files) - len(names), 'file')} of {folder} for not being pictures")
+    return Table(pd.DataFrame({heading: names}), str(folder), folder=folder)

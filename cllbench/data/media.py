@@ -95,6 +95,10 @@ class Pictures(Stored):
         return math.prod(self.shape)
 
     @property
+    def columns(self) -> tuple[str]:
+        return (self.column,)
+
+    @property
     def image_shape(self) -> tuple[int, int, int] | None:
         return None if self.model else (self.shape[0], self.shape[1], self.shape[2])
 

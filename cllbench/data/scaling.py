@@ -53,6 +53,12 @@ class Scaling:
         multiplier = np.divide(1, unit, out=np.zeros_like(unit), where=varies)
         return cls(centre, multiplier.astype(features.dtype))
 
+    @classmethod
+    def judged(cls, features: np.ndarray, *, pixels: bool, blocks: Sequence[int] = ()) -> "Scaling":
+        """`fit`, with these same rows telling which columns are sparse."""
+        plain = features[:, : 0 if pixels else features.shape[1] - sum(blocks)]
+        return cls.fit(features, pixels=pixels, sparse=sparse_columns(plain), blocks=blocks)
+
     def apply(self, features: np.ndarray) -> np.ndarray:
         """Scaled float32 features, with the training mean in each empty cell."""
         scaled = np.subtract(features, self.centre, dtype=self.centre.dtype)

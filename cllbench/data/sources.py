@@ -31,6 +31,7 @@ class Finite:
         self.all_K = self.most_K = len(dataset.classes) - 1
         self._encoder = dataset.encoder
         self.encoder_label = self._encoder and self._encoder.label
+        self.blocks = self._encoder.blocks if self._encoder else ()
         self._features, self._term_counts = np.ascontiguousarray(dataset.features), dataset.term_counts
         self._labels, self._notes = dataset.labels, dataset.notes
         raw = dataset.raw or RawMatrix(self._features, image_shape=self.image_shape)
@@ -50,11 +51,7 @@ class Finite:
         self.population_digest = content_key(self.raw_digest, media) if media else self.raw_digest
 
         # A column's kind, like its being numbers or categories, is settled for all splits at once.
-        plain = (
-            0
-            if self.image_shape
-            else self.feature_count(0) - sum(self._encoder.blocks if self._encoder else ())
-        )
+        plain = 0 if self.image_shape else self.feature_count(0) - sum(self.blocks)
         self._plain = self._features[:, :plain]
         self._sparse = sparse_columns(self._plain if is_test is None else self._plain[~is_test])
         # Splits scale such columns in their own way. A population is not scaled, so its hash ignores that.
@@ -68,7 +65,7 @@ class Finite:
         say(summary_line(self.name, rows, self.feature_count(0), sensitive))
         for note in self._notes:
             say(f"  {note}")
-        names = [f.name for f in self._encoder.features for _ in range(f.width)] if self._encoder else None
+        names = self._encoder.column_names if self._encoder else None
         warnings = row_number_warnings(self._plain, names) + rare_class_warnings(
             {name: rows[name] for name in sensitive}
         )
@@ -120,7 +117,7 @@ class Finite:
         )
         training, validation, test = np.split(rows, np.cumsum(self._part_sizes(task, n))[:2])
         chosen = training[:n], validation, test
-        features, encoder = self._encoded(chosen)
+        features, encoder = self.unscaled(chosen)
         parts = [(x, y[part], part) for x, part in zip(features, chosen, strict=True)]
         pixels = self.image_shape is not None
         return scaled_split(parts, K=task.K, seed=stream, pixels=pixels, sparse=self._sparse, encoder=encoder)
@@ -129,9 +126,9 @@ class Finite:
         """Every row of the kept classes, unscaled, and its class in 0..K."""
         y, order = self._codes(K, sensitive)[self._labels], np.concatenate(self._pools)
         rows = order[y[order] >= 0]
-        return self._encoded([rows])[0][0], y[rows]
+        return self.unscaled([rows])[0][0], y[rows]
 
-    def _encoded(self, parts: Sequence[np.ndarray]) -> tuple[list[np.ndarray], Encoder | None]:
+    def unscaled(self, parts: Sequence[np.ndarray]) -> tuple[list[np.ndarray], Encoder | None]:
         """Each part's features, and what gave them. Only the first part's rows fit TF-IDF."""
         if self._encoder is None or self._term_counts is None:
             return [self._features[rows] for rows in parts], self._encoder

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from cllbench.data.encoding import Encoder
 from cllbench.data.kinds import counts_rows
 from cllbench.data.reading import flag
 from cllbench.data.spelling import some
@@ -17,6 +18,11 @@ def summary_line(name: str, rows: Mapping[str, int], features: int, sensitive: S
     which = some(sensitive, 4) + (f" ({counted(rows[sensitive[0]], 'row')})" if len(sensitive) == 1 else "")
     sizes = f"{sum(rows.values()):,} rows, {len(rows):,} classes, {counted(features, 'feature')}"
     return f"{name}: {sizes}; sensitive: {which}"
+
+
+def feature_warnings(features: np.ndarray, encoder: Encoder | None) -> list[str]:
+    plain = features[:, : features.shape[1] - sum(encoder.blocks if encoder else ())]
+    return constant_warnings(features) + row_number_warnings(plain, encoder.column_names if encoder else None)
 
 
 def constant_warnings(features: np.ndarray) -> list[str]:
