@@ -17,7 +17,7 @@ from cllbench.data.numbers import read_numbers
 from cllbench.data.pictures import read_headers
 from cllbench.data.pretrained import Medium, Pretrained
 from cllbench.data.reading import AS_WRITTEN, Reading, flag
-from cllbench.data.spelling import class_name, composed, near_duplicates, some, value_key
+from cllbench.data.spelling import NOT_A_NUMBER, class_name, composed, near_duplicates, some, value_key
 from cllbench.data.stored import Stored
 from cllbench.data.tables import Table
 from cllbench.data.tables import is_identifier as is_identifier
@@ -29,7 +29,7 @@ Note = Callable[[str], None]
 _LEFT_OUT = {
     Kind.IDS: "names the rows, so it is not a feature",
     Kind.FREE_TEXT: "is free text, which is not a feature without --text",
-    Kind.PICTURES: "names pictures, which are not features without --image-size or --encoder",
+    Kind.PICTURES: "names pictures, which are not features without --image-size or an --encoder for them",
 }
 
 
@@ -37,9 +37,8 @@ class Feature(Stored):
     name: str
     categories: tuple[str, ...] | None = None  # None for a column of numbers or dates
     dates: bool = False
-    seen_once: frozenset[str] = Field(
-        default=frozenset(), exclude=True
-    )  # categories that one person may have typed
+    # The categories of one row alone, which that person may have typed.
+    seen_once: frozenset[str] = Field(default=frozenset(), exclude=True)
 
     @property
     def width(self) -> int:
@@ -221,6 +220,8 @@ def choose_encoder(
     if not (features or texts or pictures):
         raise InputError("; ".join([f"{table.source} has no column of features", *left_out[-3:]]))
     media = _media(table, [name for name in headings if name in texts], pictures, reading, device)
+    if not media.get("pictures"):
+        left_out += [f"column {heading!r} {_LEFT_OUT[Kind.PICTURES]}" for heading in pictures]
     for line in left_out:
         note(f"{table.source}: {line}")
     _note_missing(table, headings, reading, note)
@@ -246,14 +247,13 @@ def _media(
     held: dict[Medium, list[str]] = {"pictures": pictures, "texts": texts}
     models = models_for([medium for medium in held if held[medium]], reading, table.source)
     media: dict[str, Any] = {"texts": Texts.chosen(texts, models.get("texts"), device) if texts else None}
+    if not (reading.image_size or "pictures" in models):
+        return media
     if len(pictures) > 1:
         raise InputError(f"{table.source} names pictures in {some(pictures)}: --ignore all but one of them")
-    if pictures:
-        headers = read_headers(list(filter(None, picture_paths(table, pictures[0]))))
-        media["pictures"] = Pictures.chosen(
-            pictures[0], headers, reading.image_size, models.get("pictures"), device
-        )
-    return media
+    headers = read_headers(list(filter(None, picture_paths(table, pictures[0]))))
+    model = models.get("pictures")
+    return media | {"pictures": Pictures.chosen(pictures[0], headers, reading.image_size, model, device)}
 
 
 def _note_missing(table: Table, headings: Sequence[str], reading: Reading, note: Note) -> None:
@@ -303,7 +303,9 @@ def _days(table: Table, heading: str) -> np.ndarray:
     """Since 1970. Only the year-first spelling is read, as 01/02/2024 is two dates."""
     cells = table.text(heading)
     dates = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
-    bad = ((dates.isna() | ~cells.str.fullmatch(ISO_DATE.pattern)) & (cells != "")).to_numpy(bool)
+    bad = (
+        (dates.isna() | ~cells.str.fullmatch(ISO_DATE.pattern)) & ~cells.str.lower().isin(NOT_A_NUMBER)
+    ).to_numpy(bool)
     if bad.any():
         cell = cells.iloc[row := int(bad.argmax())][:80]
         raise InputError(

@@ -8,7 +8,7 @@ import pandas as pd
 
 from cllbench.data.numbers import holds_numbers, plain_numbers
 from cllbench.data.pictures import PICTURE_SUFFIXES
-from cllbench.data.spelling import folded
+from cllbench.data.spelling import NOT_A_NUMBER, folded
 from cllbench.data.tables import Table, is_identifier
 
 ISO_DATE = re.compile(r"[0-9]{4}-[01][0-9]-[0-3][0-9]([ T][0-9]{2}:[0-9]{2}[0-9:.]*(Z|[+-][0-9:]+)?)?")
@@ -66,7 +66,8 @@ def column_kind(table: Table, heading: str, *, alone: bool = False) -> Kind:
         return Kind.FREE_TEXT
     if distinct:
         return Kind.FREE_TEXT if 2 * sum(1 for c in counts if _PHRASE.search(c)) > len(counts) else Kind.IDS
-    return Kind.DATES if counts and all(map(ISO_DATE.fullmatch, counts)) else Kind.CATEGORIES
+    present = [cell for cell in counts if cell.lower() not in NOT_A_NUMBER]
+    return Kind.DATES if present and all(map(ISO_DATE.fullmatch, present)) else Kind.CATEGORIES
 
 
 def counts_rows(values: np.ndarray) -> bool:

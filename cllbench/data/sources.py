@@ -51,13 +51,15 @@ class Finite:
         self.population_digest = content_key(self.raw_digest, media) if media else self.raw_digest
 
         # A column's kind, like its being numbers or categories, is settled for all splits at once.
-        plain = 0 if self.image_shape else self.feature_count(0) - sum(self.blocks)
-        self._plain = self._features[:, :plain]
-        self._sparse = sparse_columns(self._plain if is_test is None else self._plain[~is_test])
+        plain = self._plain()
+        self._sparse = sparse_columns(plain if is_test is None else plain[~is_test])
         # Splits scale such columns in their own way. A population is not scaled, so its hash ignores that.
-        self.digest = (
-            content_key(self.population_digest, "sparse") if len(self._sparse) else self.population_digest
-        )
+        sparse_digest = content_key(self.population_digest, "sparse")
+        self.digest = sparse_digest if len(self._sparse) else self.population_digest
+
+    def _plain(self) -> np.ndarray:
+        """The columns that are neither pixels nor an encoder's."""
+        return self._features[:, : 0 if self.image_shape else self.feature_count(0) - sum(self.blocks)]
 
     def describe(self, sensitive: Sequence[str]) -> None:
         """Say what was read, and warn of what could not be learned from."""
@@ -66,9 +68,8 @@ class Finite:
         for note in self._notes:
             say(f"  {note}")
         names = self._encoder.column_names if self._encoder else None
-        warnings = row_number_warnings(self._plain, names) + rare_class_warnings(
-            {name: rows[name] for name in sensitive}
-        )
+        warnings = row_number_warnings(self._plain(), names)
+        warnings += rare_class_warnings({name: rows[name] for name in sensitive})
         if self._term_counts is None or not (self._term_counts.max(0) - self._term_counts.min(0)).nnz:
             warnings += constant_warnings(self._features)
         for warning in warnings:

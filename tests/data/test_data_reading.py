@@ -159,7 +159,7 @@ def test_a_category_of_one_row_is_not_named_for_a_model(load):
 
 
 def test_dates_that_repeat_are_one_number(load):
-    data = load(SORTED.assign(day=["1970-01-03", "1970-01-01 12:00", "", "2024-01-01"] * 10))
+    data = load(SORTED.assign(day=["1970-01-03", "1970-01-01 12:00", "NA", "2024-01-01"] * 10))
     np.testing.assert_array_equal(data.features[:4, 1], [2, 0.5, np.nan, 19723])
     assert "holds dates" in load(SORTED.assign(day=["01/02/2024", "3 Feb 2024"] * 20)).notes[-1]
 
