@@ -12,7 +12,7 @@ from pydantic import Field
 from cllbench import limits
 from cllbench.data.arrays import feature_array
 from cllbench.data.kinds import ANY_DATE, ISO_DATE, MANY_ROWS, Kind, cell_counts, column_kind
-from cllbench.data.media import Pictures, Texts, models_for, picture_paths
+from cllbench.data.media import PICTURE_COLUMN, Pictures, Texts, models_for, picture_paths
 from cllbench.data.numbers import read_numbers
 from cllbench.data.pictures import read_headers
 from cllbench.data.pretrained import Medium, Pretrained
@@ -103,7 +103,9 @@ class Encoder(Stored):
         lines = [f"read as {kind.value}: {some(found)}" for kind, found in names.items() if found]
         if pictures := self.pictures:
             how = pictures.label if pictures.model else " x ".join(map(str, pictures.shape)) + " pixels"
-            lines.append(f"read as pictures ({how}): {pictures.column!r}")
+            lines.append(
+                f"read as pictures ({how})" + f": {pictures.column!r}" * (pictures.column != PICTURE_COLUMN)
+            )
         if self.texts:
             lines.append(f"read as text ({self.texts.label}): {some(self.texts.columns)}")
         return lines

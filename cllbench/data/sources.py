@@ -65,7 +65,7 @@ class Finite:
         """Say what was read, and warn of what could not be learned from."""
         rows = dict(zip(self.classes, np.sum(self._counts, axis=0).tolist(), strict=True))
         say(summary_line(self.name, rows, self.feature_count(0), sensitive))
-        for note in self._notes:
+        for note in self._notes or (self._encoder.fates() if self._encoder else ()):
             say(f"  {note}")
         names = self._encoder.column_names if self._encoder else None
         warnings = row_number_warnings(self._plain(), names)
