@@ -36,7 +36,7 @@ def quick(K=3, L=2, **options):
 
 
 # At L = K every answer is the true class, so the checks' ordinary labels are valid answers.
-@parametrize_with_checks([quick(9, 9)], expected_failed_checks=lambda _: CANNOT_APPLY)
+@parametrize_with_checks([quick(9, 9, epochs=8, lr=0.1)], expected_failed_checks=lambda _: CANNOT_APPLY)
 @pytest.mark.filterwarnings("ignore:no row answers")
 def test_scikit_learns_estimator_checks(estimator, check):
     check(estimator)

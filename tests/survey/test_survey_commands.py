@@ -56,7 +56,7 @@ def test_the_certificates_rows_reach_neither_training_nor_selection(command):
     results = []
     for frame in (sheet, changed):
         frame.to_csv("sheet.csv", index=False)
-        trained, certificate, _ = command.ok(FIT).out.split("\n\n")
+        trained, certificate, _ = command.ok(f"{FIT} --epochs 10").out.split("\n\n")
         with np.load("model.npz") as model:
             results.append(
                 (trained, [model[name].tolist() for name in model if name != "header"], certificate)
