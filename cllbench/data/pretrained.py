@@ -130,9 +130,10 @@ def _downloaded(name: str, revision: str | None) -> Path:
                 say(f"downloading {name}")
             return Path(snapshot_download(name, revision=folder.name, allow_patterns=list(_FILES)))
         except Exception as error:  # its errors, and those of its HTTP library, share no other base
+            cause = describe(error).partition(". ")[0]
             raise InputError(
                 f"cannot get the encoder {name!r} from the Hugging Face hub: check the name and the network, "
-                f"or give --encoder a folder ({describe(error)})"
+                f"or give --encoder a folder ({cause})"
             ) from None
 
 
