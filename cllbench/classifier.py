@@ -13,7 +13,13 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from cllbench.data.encoding import fit_encoder
+from cllbench.data.arrays import dense, feature_array
+from cllbench.data.choosing import fit_encoder
+from cllbench.data.encoding import Encoder, is_listing
+from cllbench.data.kinds import Kind, column_kind
+from cllbench.data.media import PICTURE_COLUMN, Pictures, models_for
+from cllbench.data.reading import AS_WRITTEN, Reading
+from cllbench.data.summary import feature_warnings
 from cllbench.data.tables import Table, as_text
 from cllbench.design import Design, stated_design
 from cllbench.devices import as_array
@@ -22,7 +28,7 @@ from cllbench.labels import ConcealedLabels, class_codes, error_terms
 from cllbench.survey.assumptions import broken_assumptions
 from cllbench.survey.classes import Classes
 from cllbench.survey.columns import is_response
-from cllbench.survey.features import harmless_inputs
+from cllbench.survey.features import harmless_inputs, sound_encoder
 from cllbench.survey.fitting import FitOptions, fit_predictor
 from cllbench.survey.responses import NO_RESPONSE, Responses, answer_codes, shown_matrix, usable_responses
 
@@ -45,6 +51,7 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         scaling: "columns" standardises each feature, and "shared" divides all by one number. "auto" takes
             "shared" where most features span the same range, as pixels do.
         validation_fraction: the share of rows held out to choose the rate, the epoch and the temperature.
+        ignore, categorical, missing, text, encoder, image_size: as the flags of `cllbench fit`.
 
     Attributes:
         classes_: the insensitive classes in the order given, then the sensitive one.
@@ -57,6 +64,7 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
 
     # Also class attributes, for a classifier that was pickled without them.
     design: Design | None = None
+    ignore = categorical = missing = text = encoder = image_size = None
     _fitted_design: Design | None = None
     _inputs: np.ndarray | slice = slice(None)
 
@@ -79,16 +87,25 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         validation_fraction: float = FitOptions.validation_fraction,
         device: str = FitOptions.device,
         random_state: Any = 0,
+        ignore: Any = None,
+        categorical: Any = None,
+        missing: Any = None,
+        text: Any = None,
+        encoder: Any = None,
+        image_size: Any = None,
     ) -> None:
         self.K, self.L, self.design, self.sensitive = K, L, design, sensitive
         self.method, self.phi, self.model, self.width = method, phi, model, width
         self.epochs, self.lr, self.batch_size, self.weight_decay = epochs, lr, batch_size, weight_decay
         self.scaling, self.validation_fraction = scaling, validation_fraction
         self.device, self.random_state = device, random_state
+        self.ignore, self.categorical, self.missing = ignore, categorical, missing
+        self.text, self.encoder, self.image_size = text, encoder, image_size
 
     def fit(self, X: Any, answers: Any, shown: Any = None) -> Self:
-        """Train on features X, an array or a data frame, and on (n,) answers or `ConcealedLabels`.
+        """Train on features X, and on (n,) answers or `ConcealedLabels`.
 
+        X is an array, a sparse matrix, a data frame, or a list of texts or of pictures' files.
         `shown` is (n, K) booleans, or each row's shown names. A missing answer is a non-response. A
         column that is found to give the shown set or the answer away is named in a warning, and not used.
         """
@@ -103,7 +120,12 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         inputs = harmless_inputs(features, self._encoder, responses.labels, _warn)
         if not inputs.any():
             raise InputError("every feature gives the responses away, so there is nothing to train on")
-        fitted = fit_predictor(features.compress(inputs, axis=1), responses.labels, options, seed)
+        for warning in feature_warnings(features, self._encoder):
+            _warn(warning)
+        blocks = sound_encoder(self._encoder, inputs).blocks if self._encoder else ()
+        fitted = fit_predictor(
+            features.compress(inputs, axis=1), responses.labels, options, seed, blocks=blocks
+        )
         self._inputs = inputs
         self.classes_ = self._class_values()
         self.method_, self.lr_, self.epoch_ = fitted.method, fitted.lr, fitted.epoch
@@ -134,7 +156,7 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
     def _scores(self, X: Any) -> np.ndarray:
@@ -167,10 +189,22 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         return np.array(values, dtype=None if all(isinstance(v, Integral) for v in values) else object)
 
     def _features(self, X: Any, *, reset: bool) -> np.ndarray:
+        X, reading = dense("X", X), Reading.of(vars(self))
         if reset:
-            self._encoder = None
+            self._encoder = _image_encoder(X, reading, self.device)
+            if self._encoder is None and not isinstance(X, pd.DataFrame):
+                X, reading = _as_frame(X, reading)
+        if self._encoder and not isinstance(X, pd.DataFrame):
+            features = self._encoder.encode_values(X, _warn, self.device)
+            if features is not None:
+                return features
         if not (isinstance(X, pd.DataFrame) if reset else self._encoder):
-            return validate_data(self, X, reset=reset, dtype=np.float32, ensure_all_finite="allow-nan")
+            X = validate_data(
+                self, X, reset=reset, dtype=(np.float64, np.float32), ensure_all_finite="allow-nan"
+            )
+            if (np.abs(X) > np.finfo(np.float32).max).any():
+                raise InputError("X holds a value that is too large for float32")
+            return X
         if not isinstance(X, pd.DataFrame) and np.ndim(X) != 2:
             raise InputError(f"X must have shape (n, d), got {np.shape(X)}")
         validate_data(self, X, reset=reset, skip_check_array=True)
@@ -181,8 +215,9 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         if self._encoder is None:
             for name in filter(is_response, table.names):
                 _warn(f"X: column {name!r} holds answers or shown labels, so it is not a feature")
-            self._encoder = fit_encoder(table, [name for name in table.names if not is_response(name)], _warn)
-        return self._encoder.encode(table, _warn)
+            headings = [name for name in table.names if not is_response(name)]
+            self._encoder = fit_encoder(table, headings, _warn, reading, self.device).anonymous()
+        return self._encoder.encode(table, _warn, self.device)
 
     def _responses(self, answers: Any, shown: Any, n: int, fitted: Design | None) -> Responses:
         """Bare answers go by the `fitted` design, if there is one yet."""
@@ -205,6 +240,25 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         sets = None if shown is None else _one_a_row(_sets(shown, classes), "shown sets", n)
         binding = isinstance(answers, ConcealedLabels) or bool(fitted or self.design)
         return usable_responses(codes, sets, classes, design, _row, _warn, binding=binding)
+
+
+def _image_encoder(X: Any, reading: Reading, device: str) -> Encoder | None:
+    """For an array of images that is to be resized or encoded."""
+    if not (reading.encoder or reading.image_size) or is_listing(X) or np.ndim(X) < 3:
+        return None
+    model = models_for(["pictures"], reading, "X").get("pictures")
+    return Encoder(pictures=Pictures.of_arrays(feature_array("X", X), reading.image_size, model, device))
+
+
+def _as_frame(X: Any, reading: Reading) -> tuple[Any, Reading]:
+    """A list of texts or files is a frame of one column. An array's columns go by their numbers."""
+    if not is_listing(X):
+        return X if reading == AS_WRITTEN else pd.DataFrame(X), reading
+    frame = pd.DataFrame({PICTURE_COLUMN: list(X)})
+    if not reading.text and column_kind(Table(frame, "X"), PICTURE_COLUMN) is Kind.PICTURES:
+        return frame, reading
+    name = reading.text[0] if reading.text else "text"
+    return frame.set_axis([name], axis=1), reading.model_copy(update={"text": (name,)})
 
 
 def _is_list(K: Any) -> bool:

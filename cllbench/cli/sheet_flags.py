@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from cllbench import limits
-from cllbench.cli.flags import Categorical, Encoding, Ignore, Missing
+from cllbench.cli.flags import Categorical, EncoderName, Encoding, Ignore, ImageSize, Missing, TextColumns
 from cllbench.errors import InputError
 
 _MOST_RATES = 25
@@ -57,6 +57,14 @@ def reading_flags(
     from cllbench.data.reading import Reading
 
     return Reading.of(flags)
+
+
+def media_flags(text: TextColumns = None, encoder: EncoderName = None, image_size: ImageSize = None) -> Any:
+    """Gives a function that adds them to a `Reading`."""
+    flags = dict(locals())
+    from cllbench.data.reading import Reading
+
+    return lambda reading: Reading.of(dict(reading) | flags)
 
 
 @with_flags(reading=reading_flags)

@@ -1,11 +1,13 @@
 """The commands of a real survey."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
+from cllbench.cli.flags import EncoderName, ImageSize
 from cllbench.cli.run import Plugins
 from cllbench.cli.sheet_flags import (
     Careless,
@@ -19,6 +21,7 @@ from cllbench.cli.sheet_flags import (
     SheetPath,
     analysis_flags,
     layout_flags,
+    media_flags,
     numbers,
     reading_flags,
     with_flags,
@@ -112,6 +115,8 @@ def conceal(
     careless: Careless = 0.0,
     out: Out = Path("concealed.csv"),
     key: Annotated[Path | None, Option(metavar="FILE", help="Write the true labels here, by id.")] = None,
+    encoder: EncoderName = None,
+    image_size: ImageSize = None,
     *,
     reading: Any,
 ) -> None:
@@ -122,7 +127,7 @@ def conceal(
         data,
         label,
         sensitive,
-        reading,
+        media_flags(None, encoder, image_size)(reading),
         L=L,
         rates=(evasive, careless),
         seed=seed,
@@ -162,10 +167,11 @@ def regress(
     report_odds_ratios(sheet, layout, options, listed(on))
 
 
-@with_flags(layout=layout_flags)
+@with_flags(layout=layout_flags, with_media=media_flags)
 def fit(
     sheet: SheetPath,
     layout: Any,
+    with_media: Any,
     evasive: Evasive = 0.0,
     careless: Careless = 0.0,
     features: Features = "",
@@ -207,7 +213,7 @@ def fit(
     warn_of_idle_options([options.model], ["width"] * (width is not None))
     fit_sheet(
         sheet,
-        layout,
+        replace(layout, reading=with_media(layout.reading)),
         options,
         rates=(evasive, careless),
         listed=listed(features),
@@ -219,15 +225,19 @@ def fit(
     )
 
 
-@with_flags(reading=reading_flags)
+@with_flags(reading=reading_flags, with_media=media_flags)
 def predict(
     model: Annotated[Path, Argument(help="A model from `fit` or `run --save weights`.")],
-    table: Annotated[Path, Argument(help="New rows. Columns are matched by name.")],
+    table: Annotated[
+        Path, Argument(help="New rows, whose columns are matched by name; or a folder of pictures.")
+    ],
     id_column: Id = None,
     plugin: Plugins = None,
+    device: Annotated[str, Option(help="Where an encoder runs: auto, cpu or cuda.")] = "auto",
     out: Out = Path("predictions.csv"),
     *,
     reading: Any,
+    with_media: Any,
 ) -> None:
     """Survey: write a saved model's classes and probabilities for new rows."""
     from cllbench.survey.modelling import predict_table
@@ -236,7 +246,7 @@ def predict(
         from cllbench.plugins import load_plugins
 
         load_plugins(plugin)
-    predict_table(model, table, reading, id_column=id_column, out=out)
+    predict_table(model, table, with_media(reading), id_column=id_column, device=device.casefold(), out=out)
 
 
 @with_flags(layout=layout_flags)

@@ -15,8 +15,7 @@ from scipy.sparse import issparse
 from cllbench import limits
 from cllbench.data.dataset import Dataset
 from cllbench.data.scaling import narrowed
-from cllbench.data.spelling import NOT_A_NUMBER, NUMBER, some
-from cllbench.data.spelling import class_name as class_name
+from cllbench.data.spelling import NOT_A_NUMBER, NUMBER, class_name, some
 from cllbench.data.tables import as_text
 from cllbench.errors import InputError
 from cllbench.files import ARCHIVE_ERRORS

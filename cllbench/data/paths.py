@@ -12,7 +12,6 @@ from cllbench.data.reading import Reading
 from cllbench.data.spelling import some
 from cllbench.data.tables import TABLE_SUFFIXES
 from cllbench.data.tabular import LABEL_HEADINGS, from_tables
-from cllbench.data.tabular import labelled_table as labelled_table
 from cllbench.errors import InputError
 from cllbench.messages import say
 

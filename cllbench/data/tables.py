@@ -20,7 +20,6 @@ from cllbench import limits
 from cllbench.data.formats import Record, check_size, read_parquet, read_statistics, workbook_records
 from cllbench.data.reading import AS_WRITTEN, Reading
 from cllbench.data.spelling import TRUTH_VALUES, folded, value_key
-from cllbench.data.spelling import some as some
 from cllbench.errors import InputError, unknown
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq", ".xlsx", ".sav", ".dta")

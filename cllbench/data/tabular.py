@@ -7,8 +7,9 @@ import numpy as np
 
 from cllbench import limits
 from cllbench.data.arrays import absent_labels, labelled_parts
+from cllbench.data.choosing import choose_encoder
 from cllbench.data.dataset import Dataset
-from cllbench.data.encoding import choose_encoder, side_by_side
+from cllbench.data.encoding import side_by_side
 from cllbench.data.pictures import picture_hash
 from cllbench.data.pretrained import text_hash
 from cllbench.data.raw import RawMatrix, hash_matrix

@@ -9,7 +9,7 @@ from decimal import Decimal
 from functools import cached_property
 
 from cllbench import limits
-from cllbench.data.tables import folded
+from cllbench.data.spelling import folded
 from cllbench.errors import InputError
 
 NONE = "none"

@@ -12,9 +12,10 @@ from cllbench import limits
 from cllbench.data.arrays import coded_labels
 from cllbench.data.loading import dataset_path, load_dataset
 from cllbench.data.numbers import with_decimal_points
-from cllbench.data.paths import labelled_table
-from cllbench.data.reading import AS_WRITTEN, Reading
-from cllbench.data.tables import Table, as_text, some
+from cllbench.data.reading import Reading
+from cllbench.data.spelling import some
+from cllbench.data.tables import Table, as_text
+from cllbench.data.tabular import labelled_table
 from cllbench.design import Design
 from cllbench.errors import InputError, unknown
 from cllbench.labels import simulate
@@ -113,6 +114,10 @@ def _labelled_rows(
     """The columns other than the label, each row's class, and the classes' names."""
     path = Path(data).expanduser()
     if path == dataset_path(data) and path.is_file() and path.suffix.lower() != ".npz":
+        if reading.encoder or reading.image_size:
+            raise InputError(
+                "a sheet keeps a table's texts and paths: give --encoder and --image-size to fit"
+            )
         table, column = labelled_table(path, label, reading=reading)
         labels, names = coded_labels(table.text(column), data)
         table = _as_asked(table, reading)
@@ -122,11 +127,13 @@ def _labelled_rows(
             labels,
             names,
         )
-    if reading != AS_WRITTEN:
+    if reading != Reading(encoder=reading.encoder, image_size=reading.image_size):
         raise InputError(
             f"--ignore, --categorical, --missing and --encoding are for a table's file, not {data}"
         )
-    dataset = load_dataset(data, label)
+    dataset = load_dataset(data, label, reading)
+    for note in dataset.notes:
+        say(f"{data}: {note}")
     limits.require_at_most("cells in the sheet", dataset.features.size, _MOST_SHEET_CELLS)
     return pd.DataFrame(dataset.features).add_prefix("x"), dataset.labels, dataset.classes
 

@@ -5,7 +5,9 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from cllbench.data.encoding import Encoder, Note, fit_encoder
+from cllbench.data.choosing import fit_encoder
+from cllbench.data.encoding import Encoder, Feature, Note
+from cllbench.data.media import Pictures, Texts
 from cllbench.data.spelling import some
 from cllbench.errors import InputError
 from cllbench.labels import ConcealedLabels
@@ -36,16 +38,25 @@ def other_headings(sheet: Sheet, flag: str, names: Sequence[str]) -> list[str]:
     return headings
 
 
-def encoded(sheet: Sheet, headings: Sequence[str], rows: np.ndarray) -> tuple[Encoder | None, np.ndarray]:
+def encoded(
+    sheet: Sheet, headings: Sequence[str], rows: np.ndarray, device: str = "auto"
+) -> tuple[Encoder | None, np.ndarray]:
     """The features of every response, as learnt from and tested on `rows`. None if every column leaks."""
     table = sheet.responses
-    encoder = fit_encoder(table.rows(rows), headings, warn, sheet.reading).anonymous()
-    features = encoder.encode(table, warn)
+    encoder = fit_encoder(table.rows(rows), headings, warn, sheet.reading, device).anonymous()
+    features = encoder.encode(table, warn, device)
     kept = harmless_inputs(features[rows], encoder, sheet.labels[rows], warn)
-    sound = [own for own, span in zip(encoder.features, _spans(encoder), strict=True) if kept[span].all()]
-    return encoder.model_copy(update={"features": tuple(sound)}) if sound else None, features.compress(
-        kept, axis=1
-    )
+    return sound_encoder(encoder, kept) if kept.any() else None, features.compress(kept, axis=1)
+
+
+def sound_encoder(encoder: Encoder, kept: np.ndarray) -> Encoder:
+    """Without the columns that `harmless_inputs` did not keep."""
+    sound = [own for own, span in _spans(encoder) if kept[span].all()]
+    media = {
+        name: medium if (medium := getattr(encoder, name)) in sound else None
+        for name in ("pictures", "texts")
+    }
+    return encoder.model_copy(update={"features": tuple(f for f in sound if isinstance(f, Feature)), **media})
 
 
 def harmless_inputs(
@@ -56,8 +67,10 @@ def harmless_inputs(
     if encoder is None:
         columns = [(str(j), slice(j, j + 1), False) for j in range(width)]
     else:
-        pairs = zip(encoder.features, _spans(encoder), strict=True)
-        columns = [(repr(own.name), span, own.categories is not None) for own, span in pairs]
+        columns = [
+            (some(own.columns), span, isinstance(own, Feature) and own.categories is not None)
+            for own, span in _spans(encoder)
+        ]
     tests, kept = LeakTests(labels), np.ones(width, bool)
     count = sum(1 if is_category else span.stop - span.start for _, span, is_category in columns)
     for name, span, is_category in columns:
@@ -69,5 +82,6 @@ def harmless_inputs(
     return kept
 
 
-def _spans(encoder: Encoder) -> list[slice]:
-    return [slice(*ends) for ends in pairwise(accumulate((own.width for own in encoder.features), initial=0))]
+def _spans(encoder: Encoder) -> list[tuple[Feature | Pictures | Texts, slice]]:
+    ends = pairwise(accumulate((own.width for own in encoder.parts), initial=0))
+    return [(own, slice(*span)) for own, span in zip(encoder.parts, ends, strict=True)]

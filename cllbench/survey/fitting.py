@@ -1,6 +1,6 @@
 """From features and concealed labels to a predictor, through the benchmark's trainer and selection."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, product
 from numbers import Real
@@ -8,8 +8,8 @@ from numbers import Real
 import numpy as np
 import torch
 
-from cllbench.data.scaling import Scaling
-from cllbench.devices import resolve_device
+from cllbench.data.scaling import Scaling, narrowed
+from cllbench.devices import resolve_device, usual_settings
 from cllbench.errors import InputError, unknown
 from cllbench.identity import derived_seed
 from cllbench.labels import ConcealedLabels
@@ -78,25 +78,27 @@ def held_out(n: int, fraction: float, seed: int, purpose: str) -> tuple[np.ndarr
     return np.sort(order[size:]), np.sort(order[:size])
 
 
+@usual_settings()
 def fit_predictor(
     features: np.ndarray,
     labels: ConcealedLabels,
     options: FitOptions,
     seed: int,
     progress: Callable[[float], None] = lambda share_done: None,
+    blocks: Sequence[int] = (),
 ) -> Fitted:
     """Search the rates and the method's parameters; keep what makes the held-out answers likeliest.
 
-    The same rows then set the temperature that calibrates the probabilities.
+    The same rows then set the temperature that calibrates the probabilities. `blocks` are an encoder's.
     """
     method, phi = _chosen_method(options, labels)
     device = resolve_device(options.device)
     if len(labels) < 2:
         raise InputError("1 sample is too few: training and selection each need rows of their own")
     training, validation = held_out(len(labels), options.validation_fraction, seed, "validation")
-    rows = features[training]
-    shared = share_a_range(rows) if options.scaling == "auto" else options.scaling == "shared"
-    scaling = Scaling.fit(rows, pixels=shared)
+    rows = narrowed(features[training])
+    shared = options.scaling == "shared" or (options.scaling == "auto" and not blocks and share_a_range(rows))
+    scaling = Scaling.judged(rows, pixels=shared, blocks=blocks)
 
     def scaled(part: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(np.ascontiguousarray(scaling.apply(part))).to(device)

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from cllbench.data.arrays import class_name
-from cllbench.data.encoding import is_identifier
-from cllbench.data.tables import Table, folded
+from cllbench.data.spelling import class_name, folded
+from cllbench.data.tables import Table, is_identifier
 
 _PEOPLE = re.compile(r"(respondent|participant)([ _]?(id|no\.?|number))?")
 

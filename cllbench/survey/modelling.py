@@ -7,13 +7,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from cllbench.data.encoding import Encoder
+from cllbench.data.imagery import picture_table
 from cllbench.data.reading import Reading
 from cllbench.data.spelling import some
+from cllbench.data.summary import FEWEST_SENSITIVE_ROWS, feature_warnings
+from cllbench.data.tables import Table
 from cllbench.errors import InputError
 from cllbench.files import write_atomically
 from cllbench.intervals import require_fraction
 from cllbench.labels import recorded_arrays
-from cllbench.messages import say, warn
+from cllbench.messages import counted, say, warn
 from cllbench.survey import printing
 from cllbench.survey.certifying import assess
 from cllbench.survey.columns import PREDICTION
@@ -21,8 +25,9 @@ from cllbench.survey.features import encoded, feature_headings
 from cllbench.survey.files import check_outputs, read_unguarded, write_sheet
 from cllbench.survey.fitting import FitOptions, fit_predictor, held_out
 from cllbench.survey.ids import id_headings
+from cllbench.survey.sampling import Estimate
 from cllbench.survey.shares import ShareEstimator
-from cllbench.survey.sheets import SheetLayout, read_sheet
+from cllbench.survey.sheets import Sheet, SheetLayout, read_sheet
 from cllbench.trained import TrainedModel, load_model, model_bytes
 from cllbench.version import VERSION
 
@@ -52,14 +57,13 @@ def fit_sheet(
     seen, unseen = held_out(len(labels), holdout, seed, "certificate")
     if not (headings := feature_headings(sheet, listed)):
         raise InputError(f"{path} has no column of features to train on. `cllbench shares` needs none")
-    encoder, features = encoded(sheet, headings, seen)
+    encoder, features = encoded(sheet, headings, seen, options.device)
     if encoder is None:
         raise InputError(f"{path}: every feature gives the responses away, so there is nothing to train on")
-    say(f"{len(labels):,} responses; {len(encoder.names):,} features: {some(encoder.names)}")
-    if encoder.categorical:
-        say(f"read as categories: {some(encoder.categorical)}")
+    shares = ShareEstimator(labels).of(np.ones(len(labels), bool), delta)
+    _describe(sheet, encoder, features, shares)
     with printing.training_bar("training") as progress:
-        fitted = fit_predictor(features[seen], labels[seen], options, seed, progress)
+        fitted = fit_predictor(features[seen], labels[seen], options, seed, progress, encoder.blocks)
 
     predictor = fitted.predictor
     scores = predictor.scores(features)
@@ -86,26 +90,40 @@ def fit_sheet(
             *assessed,
             "",
             f"Estimated shares, from all {len(labels):,} responses:",
-            *printing.share_lines(
-                ShareEstimator(labels).of(np.ones(len(labels), bool), delta), sheet.classes, delta
-            ),
+            *printing.share_lines(shares, sheet.classes, delta),
             printing.exposure_line(posteriors, sheet.classes),
         ]
     )
     say(f"wrote {out}")
 
 
+def _describe(sheet: Sheet, encoder: Encoder, features: np.ndarray, shares: Estimate) -> None:
+    n, classes = len(sheet.labels), sheet.classes
+    sizes = f"{n:,} responses, {classes.K + 1:,} classes, {counted(encoder.width, 'feature')}"
+    say(f"{sizes}; sensitive: {classes.sensitive!r}")
+    for fate in encoder.fates():
+        say(f"  {fate}")
+    for warning in feature_warnings(features, encoder):
+        warn(warning)
+    if (rows := max(0, round(n * shares.value[-1]))) < FEWEST_SENSITIVE_ROWS:
+        warn(f"the sensitive class may have too few rows to learn: its estimated share makes {rows}")
+
+
 def predict_table(
-    model_path: Path, path: Path, reading: Reading, *, id_column: str | None, out: Path
+    model_path: Path, path: Path, reading: Reading, *, id_column: str | None, device: str, out: Path
 ) -> None:
     check_outputs({"--out": out}, model_path, path)
-    model = load_model(model_path)
+    model = load_model(model_path, encoder=reading.encoder)
     names, encoder, predictor = model.classes, model._encoder, model._predictor
     if encoder is None:
         raise InputError(
             f"{model_path} was trained on arrays, not on a table: open it with cllbench.load_model"
         )
-    table = read_unguarded(path, encoder.names, reading)
+    is_folder = path.is_dir() and encoder.pictures and len(encoder.names) == 1
+    table = (
+        picture_table(path, encoder.names[0]) if is_folder else read_unguarded(path, encoder.names, reading)
+    )
+    _check_media(table, encoder, reading)
     used, ignored = ({*map(table.require, own)} for own in (encoder.names, reading.ignore))
     if needed := sorted(used & ignored):
         raise InputError(f"--ignore names {some(needed)}, which the model needs")
@@ -113,11 +131,23 @@ def predict_table(
         {*map(table.require, reading.categorical)} & used - {*map(table.require, encoder.categorical)}
     ):
         raise InputError(f"--categorical names {name!r}, which the model does not read as categories")
-    scores = predictor.scores(encoder.encode(table.without(reading.missing), warn))
+    scores = predictor.scores(encoder.encode(table.without(reading.missing), warn, device))
     result = pd.DataFrame(predictor.probabilities(scores).round(6), columns=[f"p_{n}" for n in names])
     result.insert(0, PREDICTION, np.array(names, dtype=object)[scores.argmax(1)])
     spare = [name for name in table.names if name not in used | ignored and name not in result.columns]
-    ids = table.frame[id_headings(table, spare, id_column)].reset_index(drop=True)
+    files = [table.require(encoder.pictures.column)] if encoder.pictures else []
+    ids = table.frame[list(dict.fromkeys(id_headings(table, spare, id_column) + files))].reset_index(
+        drop=True
+    )
     write_sheet(out, pd.concat([ids, result], axis=1))
     say(f"wrote {out}: {len(result):,} predictions")
     say("Averages of these are biased. For a share or an odds ratio, use `cllbench shares` or `regress`.")
+
+
+def _check_media(table: Table, encoder: Encoder, reading: Reading) -> None:
+    """The model knows its own, so these flags can only repeat them."""
+    texts = encoder.texts.columns if encoder.texts else ()
+    for name in {*map(table.require, reading.text)} - {*map(table.require, texts)}:
+        raise InputError(f"--text names {name!r}, which the model does not read as text")
+    if reading.image_size not in (None, encoder.pictures and encoder.pictures.side):
+        raise InputError(f"--image-size {reading.image_size} is not what the model was trained with")

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from openpyxl import Workbook
 
-from cllbench.data.encoding import fit_encoder
+from cllbench.data.choosing import fit_encoder
 from cllbench.data.loading import load_dataset
 from cllbench.data.reading import Reading
 from cllbench.data.scaling import Scaling, narrowed, sparse_columns

@@ -27,7 +27,10 @@ CANNOT_APPLY = {
     "check_fit_score_takes_y": "the second argument is called answers, since it is not the true label",
     "check_n_features_in_after_fitting": "it passes the answers to score as y=",
     "check_classifiers_classes": "the classes come from K, since the answers never name the sensitive one",
-    "check_classifiers_train": "it expects one column of probabilities for each distinct answer",
+    **dict.fromkeys(
+        ("check_classifiers_train", "check_estimator_sparse_array", "check_estimator_sparse_matrix"),
+        "it expects one column of probabilities for each distinct answer",
+    ),
 }
 
 

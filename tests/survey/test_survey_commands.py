@@ -32,7 +32,7 @@ def test_from_an_empty_sheet_to_a_certificate(command, recorded):
     sheet["answer"] = np.where((sheet.shown_1 == NAMES[y]) | (sheet.shown_2 == NAMES[y]), NAMES[y], "none")
     sheet.drop(columns=[] if recorded else ["shown_1", "shown_2"]).to_csv("sheet.csv", index=False)
     fitted = command.ok(f"{FIT} {CLASSES} --L 2")
-    assert "3 features: 'sleep', 'pain', 'region'" in fitted.err
+    assert "read as numbers: 'sleep', 'pain'\n  read as categories: 'region'" in fitted.err
     assert "warning" not in fitted.err
 
     new, truth = people(1000, seed=1)
@@ -258,7 +258,7 @@ def test_the_flags_for_reading_work_in_each_command_that_reads_a_table(command):
             "secret" not in made and "northé" in set(made.region) and ((made.sleep == "") == (y == 0)).all()
         )
     made.assign(sleep=frame.sleep, secret=1).to_csv("sheet.csv", index=False, encoding="cp1252")
-    assert "3 features" in command.ok(f"{FIT} --epochs 1 {flags}").err
+    assert "4 features" in command.ok(f"{FIT} --epochs 1 {flags}").err
     command.ok(f"predict model.npz sheet.csv {flags}")
     assert "120 rows" in command.ok(f"certify sheet.csv predictions.csv --sensitive {SENSITIVE} {flags}").out
     assert "which the model needs" in command.error("predict model.npz made.csv --ignore pain")

@@ -53,7 +53,7 @@ def test_a_saved_model_predicts_the_same_in_a_new_process(command, monkeypatch):
     monkeypatch.setattr(modelling, "model_bytes", lambda model: kept.append(model) or save(model))
     filled_sheet()[0].to_csv("sheet.csv", index=False)
     command.ok("fit sheet.csv --epochs 5")
-    monkeypatch.setattr(modelling, "load_model", lambda path: kept[0])
+    monkeypatch.setattr(modelling, "load_model", lambda path, encoder: kept[0])
     command.ok("predict model.npz sheet.csv --out from-memory.csv")
     subprocess.run([sys.executable, "-m", "cllbench", "predict", "model.npz", "sheet.csv"], check=True)
     assert Path("predictions.csv").read_bytes() == Path("from-memory.csv").read_bytes()
