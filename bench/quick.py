@@ -45,9 +45,9 @@ def command_lines(arguments: Sequence[str]) -> list[list[str]]:
 
 
 def _for_run_alone(setting: str) -> bool:
-    """The theory experiment has sizes and φ of its own, and takes one sensitive class."""
+    """The theory experiment has sizes, methods and φ of its own, and takes one sensitive class."""
     flag, _, value = setting.partition("=")
-    return flag in ("--n", "--phi") or (
+    return flag in ("--n", "--method", "--phi") or (
         flag == "--sensitive" and ("," in value or value.casefold() == "each")
     )
 

@@ -1,10 +1,11 @@
 """Exact minima of quadratics over a ball: the trust-region subproblem."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from theory.population import positive_eigenpairs
+from theory.population import gram, positive_eigenpairs
 
 _MOST_STEPS = 200
 _TOLERANCE = 1e-15
@@ -37,6 +38,12 @@ def minimise_diagonal(spectrum: np.ndarray, b: np.ndarray, B: float) -> tuple[np
     return w, extra + least_multiplier
 
 
+class Minimum(NamedTuple):
+    w: np.ndarray
+    # One for each column: positive where the norm limit binds.
+    multipliers: np.ndarray
+
+
 @dataclass(frozen=True)
 class Quadratic:
     """The mean over columns j of w_jᵀ·A·w_j − 2·b_jᵀw_j + c."""
@@ -51,11 +58,20 @@ class Quadratic:
     def value(self, w: np.ndarray) -> float:
         return float((w * (self.A @ w - 2 * self.b)).sum(0).mean() + self.c)
 
-    def minimiser(self, B: float) -> tuple[np.ndarray, np.ndarray]:
-        """The least-norm minimiser and its multipliers, for least squares: A ⪰ 0 with b in its range."""
-        spectrum, basis = positive_eigenpairs(self.A)
+    def minimiser(self, B: float, *, least_squares: bool = True) -> Minimum:
+        """For least squares, where A ⪰ 0 has b in its range, that of least norm. Else for any symmetric A."""
+        spectrum, basis = (positive_eigenpairs if least_squares else np.linalg.eigh)(self.A)
+        if not len(spectrum):
+            return Minimum(np.zeros_like(self.b), np.zeros(self.b.shape[1]))
         w, multipliers = minimise_diagonal(spectrum, basis.T @ self.b, B)
-        return basis @ w, multipliers
+        return Minimum(basis @ w, multipliers)
+
+    def excess(self, other: Minimum, least: Minimum, B: float) -> float:
+        """The value at another quadratic's minimum less that at its own, in a form that does not cancel."""
+        step = other.w - least.w
+        unused = np.where(other.multipliers > 0, 0.0, np.maximum(B**2 - (other.w * other.w).sum(0), 0))
+        along_sphere = least.multipliers * ((step * step).sum(0) + unused)
+        return max(float(((step * (self.A @ step)).sum(0) + along_sphere).mean()), 0.0)
 
     def extremes(self, B: float) -> tuple[float, float]:
         """The least and the greatest value, for any symmetric A."""
@@ -63,3 +79,9 @@ class Quadratic:
         b = basis.T @ self.b
         least, greatest = (basis @ minimise_diagonal(sign * spectrum, sign * b, B)[0] for sign in (1, -1))
         return self.value(least), self.value(greatest)
+
+
+def square_loss(x: np.ndarray, by_class: np.ndarray) -> Quadratic:
+    """Σ_ij by_class[i, j]·ℓ(wᵀx_i, j) with square φ, for weights of either sign."""
+    mass = by_class.sum(1)
+    return Quadratic(gram(x, mass) - gram(x, -mass), x.T @ (2 * by_class - mass[:, None]), float(mass.sum()))

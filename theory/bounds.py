@@ -56,9 +56,18 @@ class Bounds:
     def theorem5(self, complexity: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         return self.theorem5_terms(complexity, sizes).sum(-1)
 
+    def uniform_deviation(self, weighted_complexity: Any, n: Any) -> np.ndarray:
+        """What sup_f R − (P + N) stays under, but for two of the repaired theorem's three events."""
+        return 2 * self.lipschitz * weighted_complexity + 3 * self._width * self._deviation(n, 3)
+
     def theorem5_repaired(self, weighted_complexity: Any, n: Any, optimisation_gap: Any = 0.0) -> np.ndarray:
-        width = self.largest * (1 + 4 * self.rho / (self.K + 1))
-        return 2 * self.lipschitz * weighted_complexity + 4 * width * self._deviation(n, 3) + optimisation_gap
+        at_the_best = self._width * self._deviation(n, 3)
+        return self.uniform_deviation(weighted_complexity, n) + at_the_best + optimisation_gap
+
+    @property
+    def _width(self) -> float:
+        """Of the interval that holds one row's term of P + N."""
+        return self.largest * (1 + 4 * self.rho / (self.K + 1))
 
     def _deviation(self, sizes: Any, events: int) -> np.ndarray:
         return np.sqrt(math.log(events / self.delta) / (2 * np.maximum(sizes, 1)))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy.special import bdtrc
+from scipy.special import bdtrc, stdtr
 
 from theory.names import ESTIMATE, EXACT
 
@@ -25,7 +25,7 @@ def evidence(
     """Set each repeat's measurement beside its bound.
 
     `bound` is fed proved upper bounds on the complexity, so only it can refute a claim. `estimated` is fed
-    the estimates, so only it can support one. `ceiling` is the most that `measured` could be.
+    the estimates, so only it can support one. A bound that reaches `ceiling` is vacuous.
     """
     bound = np.broadcast_to(bound, measured.shape)
     estimated = bound if estimated is None else np.broadcast_to(estimated, measured.shape)
@@ -43,19 +43,36 @@ def evidence(
     }
 
 
+def mean_evidence(measured: np.ndarray, bound: float, bound_se: float, **more: Any) -> dict[str, Any]:
+    """For a bound on the expectation: the mean of the repeats is one trial, judged by a t-test."""
+    chance, mean = 1.0, measured.mean(keepdims=True)
+    if len(measured) > 1 and mean[0] > bound:
+        spread = math.hypot(standard_error(measured), bound_se)
+        chance = float(stdtr(len(measured) - 1, (bound - mean[0]) / spread)) if spread else 0.0
+    return evidence(mean, bound, **more) | {"chance": chance}
+
+
+def standard_error(values: np.ndarray) -> float:
+    """Of the mean; NaN for one value."""
+    return float(values.std(ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else math.nan
+
+
 def chance_of_so_many(check: Mapping[str, Any]) -> float:
-    """The one-sided binomial test that the bound is exceeded at a rate of δ at most."""
+    """The one-sided binomial test that the bound is exceeded at a rate of δ at most.
+
+    A check that needs another test brings its own `chance`.
+    """
+    if (own := finite(check.get("chance"))) is not None:
+        return own
     return float(bdtrc(check["exceeded"] - 1, int(check["trials"]), check["delta"]))
 
 
 def verdict(check: Mapping[str, Any], level: float = LEVEL) -> str:
     if check["kind"] != ESTIMATE and chance_of_so_many(check) <= level:
         return FAILS
-    if check["vacuous"]:
-        return VACUOUS
-    if check["kind"] == EXACT and check["exceeded_estimated"] <= check["delta"] * check["trials"]:
-        return HOLDS
-    return UNDECIDED
+    if check["exceeded_estimated"] > check["delta"] * check["trials"]:
+        return UNDECIDED
+    return VACUOUS if check["vacuous"] else HOLDS if check["kind"] == EXACT else UNDECIDED
 
 
 def overall(verdicts: list[str]) -> str:

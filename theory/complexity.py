@@ -109,15 +109,15 @@ def _signs(population: Population, sample: Sample, generator: np.random.Generato
 
     The five are the three groups, then all rows weighted for output cl and for another chosen at random.
     """
-    counts, heavy = (sample.answered, sample.none), 2 * sample.rho - 1
-    signs = [2.0 * generator.binomial(count, 0.5) - count for count in counts]
+    signs, heavy = sample.signed(generator), 2 * sample.rho - 1
     other = population.y == generator.integers(population.K)
 
     def forms(answered: np.ndarray, none: np.ndarray, weight: float) -> list[np.ndarray]:
         weighted = (none + answered * np.where(rows, weight, 1) for rows in (True, other))
         return [answered, none, answered + none, *weighted]
 
-    return np.array([forms(signs[0], signs[1], heavy), forms(*counts, heavy**2)], dtype=float)
+    variances = forms(sample.answered, sample.none, heavy**2)
+    return np.array([forms(signs.answered, signs.none, heavy), variances], dtype=float)
 
 
 def _per_row(totals: np.ndarray, sample: Sample) -> np.ndarray:

@@ -17,7 +17,7 @@ from cllbench.settings import (
     Word,
     one_of,
 )
-from theory.names import CLASSES, PHIS
+from theory.names import CLASSES, METHODS, OTHER_METHODS, PHIS
 
 POINTS = 10_000
 REPEATS = 100_000
@@ -48,8 +48,9 @@ class TheoryConfig(Settings):
     K: Listed[CountOrAll] = (None,)
     L: Listed[Annotated[Whole, _between(1, limits.CLASSES - 1)]] = (1, 3)
     n: Listed[Annotated[CountOrAll, _between(1, ROWS_DRAWN)]] = tuple(
-        10**e for e in (3, 4, 5, 6, 8, 10, 12, 14)
+        10**e for e in (2, 3, 4, 5, 6, 8, 10, 12, 14)
     )
+    method: Listed[Annotated[Word, one_of("method", (*METHODS, *OTHER_METHODS))]] = METHODS
     # None leaves it to each class, since their repeats differ in cost a hundredfold.
     repeats: Annotated[Whole, _between(1, REPEATS)] | None = None
     delta: Annotated[Number, _between(LEAST_DELTA, 0.5)] = 0.05

@@ -40,7 +40,8 @@ class Bench:
     def measure(self, point: Record, tick: Callable[[], None] = lambda: None) -> Record:
         name, B, phi, L, n = itemgetter("class", "B", "phi", "L", "n")(point)
         parts = self.problem(name, B, phi), self.sampler(L, n), self.complexity(name, B, L, n)
-        return Point(*parts, point["repeats"], point["delta"], tick).record()
+        asked = point.get("others", ()), list(point.get("own_bounds", ()))
+        return Point(*parts, point["repeats"], point["delta"], *asked, tick).record()
 
     def _complexity(self, name: str, B: float, L: int, n: int) -> Complexity:
         return measure_complexity(self.family(name, B), self.sampler(L, n))

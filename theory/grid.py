@@ -9,14 +9,19 @@ from cllbench.study.planning import Planner, class_counts, obstacle
 from cllbench.study.store import Record
 from theory.classes import problem_type
 from theory.config import TheoryConfig, check_population
+from theory.names import OTHER_METHODS
+from theory.own_bounds import OWN_BOUNDS
 
 # Raise this when a change alters any measured figure, so that stored points are computed again.
-VERSION = 1
+VERSION = 2
 
 
 def plan_points(config: TheoryConfig, sources: Iterable[Source]) -> Planner:
     """The points to measure, in an order that lets them share work."""
     planner = Planner(config)
+    listed = list(dict.fromkeys([*config.method, *(bound.method for bound in OWN_BOUNDS.values())]))
+    # A price in rows is against true labels.
+    wanted = {*listed, "supervised"} if set(listed) & set(OTHER_METHODS) else set()
     for source in sources:
         for point in _candidates(config, source):
             kind = problem_type(point["class"], point["phi"])
@@ -29,8 +34,10 @@ def plan_points(config: TheoryConfig, sources: Iterable[Source]) -> Planner:
                     "repeats": config.repeats or kind.default_repeats,
                     "delta": config.delta,
                     "seed": config.seed,
+                    "others": [method for method in OTHER_METHODS if method in wanted],
+                    "own_bounds": {name: bound.version for name, bound in OWN_BOUNDS.items()},
                 }
-                planner.add(content_key("theory", VERSION, point | {"data": None}), point)
+                planner.add(content_key("theory", VERSION, point | {"data": None}), point | {"listed": listed})
     planner.finish()
     return planner
 

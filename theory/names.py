@@ -2,7 +2,9 @@
 
 CLASSES = ("linear", "table", "mlp")
 PHIS = ("square", "logistic", "hinge", "sigmoid")
+# The paper's claims are about these two, so they are always measured. The others are measured on request.
 METHODS = ("cl", "cl-released")
+OTHER_METHODS = ("cl-relu", "cl-guided", "supervised")
 GROUPS = ("answered", "none", "all")
 # The complexity is measured on each group, and on all rows with the repaired theorem's weights.
 FORMS = (*GROUPS, "weighted")
@@ -18,7 +20,23 @@ CLAIMS = {
     "theorem5_sum": "Theorem 5 printed, sum",
     "theorem5_repaired": "Theorem 5 repaired",
     "fast_rate": "Fast-rate bound",
+    "offset_mean": "Offset bound, mean",
+    "offset_tail": "Offset bound, tail",
 }
+
+# The levels between the mean error of cl and Theorem 5, each named for the step of the proof that reaches it.
+PROOF_STEPS = {
+    "uniform": "uniform convergence",
+    "groups": "splitting into groups",
+    "symmetrised": "symmetrisation",
+    "contracted": "contraction",
+    "unweighted": "groups' weights left out",
+    "norm": "the norm bound",
+    "deviation": "the deviation terms",
+}
+
+MODELS = ("linear", "mlp")
+NET_BOUNDS = ("paper", "pac-bayes", "pac-bayes-learned", "held-out")
 
 # How a measured quantity relates to the true one.
 EXACT, LOWER_ESTIMATE, ESTIMATE = "exact", "lower estimate", "estimate"

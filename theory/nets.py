@@ -12,6 +12,7 @@ from theory.ascent import FLOATS_AT_ONCE, Parameters, Schedule, ValueAndGradient
 
 # The hidden layers of the class `mlp`.
 HIDDEN = (16,)
+_FLOATS_IN_CACHE = 1 << 19
 
 
 class Nets:
@@ -53,11 +54,12 @@ class Nets:
     def raise_risk(
         self, start: Parameters, weights: np.ndarray, y: np.ndarray, margin: Margin, schedule: Schedule
     ) -> tuple[np.ndarray, Parameters]:
-        """Ascend each member's Σ weights·(ℓ(f, y), ℓ(f, cl)), with `weights` as (members, 2, rows)."""
+        """Ascend each member's objective, given as row weights."""
         outputs = start[-1].shape[1]
         scale = np.abs(weights).sum((1, 2)).clip(min=np.finfo(float).tiny)
         scaled = self._tensor(weights / scale[:, None, None] / outputs)
-        targets = torch.as_tensor(np.stack([y, np.full_like(y, outputs - 1)]), device=self.x.device)
+        labels = np.broadcast_arrays(y, outputs - 1, *range(weights.shape[1] - 2))
+        targets = torch.as_tensor(np.stack(labels), device=self.x.device)
         values, layers = [], []
         for part in self._parts(len(weights), outputs):
             objective = _weighted_risk(targets.expand_as(scaled[part]), scaled[part], margin)
@@ -68,7 +70,8 @@ class Nets:
         return torch.cat(values).double().cpu().numpy() * scale, joined
 
     def _parts(self, members: int, outputs: int) -> list[slice]:
-        step = max(1, FLOATS_AT_ONCE // (len(self.x) * max((*self.hidden, outputs))))
+        floats = FLOATS_AT_ONCE if self.x.is_cuda else _FLOATS_IN_CACHE
+        step = max(1, floats // (len(self.x) * max((*self.hidden, outputs))))
         return [slice(start, start + step) for start in range(0, members, step)]
 
     def _tensor(self, values: np.ndarray) -> Tensor:

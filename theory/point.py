@@ -1,6 +1,6 @@
 """Everything that is measured at one grid point, as one record of the store."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,11 +8,15 @@ import numpy as np
 from cllbench.study.store import Record
 from theory import identities
 from theory.bounds import Bounds, margin_constants
-from theory.checks import evidence, finite
+from theory.checks import evidence, finite, standard_error
 from theory.classes.base import Problem
 from theory.classes.linear_square import LinearSquare
 from theory.complexity import Complexity, upper_bounds
-from theory.names import ESTIMATE, FORMS, GROUPS, METHODS, TERMS
+from theory.estimators import fit_other
+from theory.names import ESTIMATE, EXACT, FORMS, GROUPS, METHODS, TERMS
+from theory.offset import measure_offset
+from theory.own_bounds import OWN_BOUNDS, BoundInputs
+from theory.proof_steps import measure_steps
 from theory.sampling import Sampler, group_weights
 
 
@@ -26,20 +30,25 @@ class Point:
         complexity: Complexity,
         repeats: int,
         delta: float,
+        others: Sequence[str] = (),
+        own_bounds: Sequence[str] = (),
         tick: Callable[[], None] = lambda: None,
     ) -> None:
         self.problem, self.sampler, self.complexity, self.delta = problem, sampler, complexity, delta
         population = problem.population
         self.bounds = Bounds(population.K, sampler.rho, *margin_constants(problem.phi, problem.B), delta)
         self.rate = problem.rate(sampler.rho) if isinstance(problem, LinearSquare) else None
-        self.largest_error = problem.largest_error()
+        self.trivial_error, self.own_bounds = problem.trivial_error(), own_bounds
+        self.methods = (*METHODS, *others)
         measured = []
         for index in range(repeats):
             sample = sampler.sample(index)
             uppers = upper_bounds(problem.family, population, sample)
-            measured.append((*problem.measure(sampler, index), sample.sizes, uppers))
+            found, fits = problem.measure(sampler, index), [fit_other(problem, sampler, index, m) for m in others]
+            errors, gaps = [*found.errors, *(f.error for f in fits)], [*found.gaps, *(f.gap for f in fits)]
+            measured.append((errors, found.deviations, gaps, found.refit, sample.sizes, uppers))
             tick()
-        self.errors, self.deviations, self.gaps, self.sizes, self.uppers = map(
+        self.errors, self.deviations, self.gaps, self.refits, self.sizes, self.uppers = map(
             np.array, zip(*measured, strict=True)
         )
         if not (np.isfinite(self.errors).all() and np.isfinite(self.deviations).all()):
@@ -47,30 +56,40 @@ class Point:
         # A group that no draw of signs met: its complexity has a proved bound only in the repeats.
         self.upper = np.where(np.isnan(complexity.upper), np.nan_to_num(self.uppers).max(0), complexity.upper)
         self.estimate = np.nan_to_num(complexity.estimate)
+        self.offset = measure_offset(problem, sampler, repeats, delta)
 
     def record(self) -> Record:
         problem = self.problem
         cells, share = identities.lemma2(self.sampler, self.delta)
         checks = [{"claim": "lemma2", **evidence(cells.distance, cells.half_width)}]
         checks += self._lemma4()
-        methods = {}
+        methods = {method: self._errors(index) for index, method in enumerate(self.methods)}
         for index, method in enumerate(METHODS):
             risk = identities.theorem3(self.sampler, problem.best_losses, method, self.delta)
             bounds = self._error_bounds(index)
             checks.append({"claim": "theorem3", "method": method, **evidence(risk.distance, risk.half_width)})
             checks += [{"claim": claim, "method": method, **found} for claim, found in bounds.items()]
-            methods[method] = self._errors(index) | _first_interval("risk", risk)
+            methods[method] |= _first_interval("risk", risk)
+        checks += self.offset.checks(self.errors[:, 0], self.gaps[:, 0], problem)
+        checks += filter(None, map(self._own_check, self.own_bounds))
+        methods["cl"] |= self.offset.columns() | {
+            "refit_estimate": finite(self.refits.mean()),
+            "refit_se": finite(standard_error(self.refits)),
+            "proof_steps": self._proof_steps(),
+        }
         terms = self.bounds.theorem5_terms(self.upper[:3], self.sizes).mean(0)
         return {
             "population_rows": problem.population.rows,
             "rank": len(problem.population.spectrum),
             "best_risk": problem.best_risk,
-            "largest_error": self.largest_error,
+            "largest_error": problem.largest_error(),
+            "trivial_error": self.trivial_error,
             "resolution": problem.resolution,
             **self._complexities(),
             **dict(zip(TERMS, map(finite, terms), strict=True)),
             "sensitive_share": share.truth[0],
             **_first_interval("sensitive_share", share),
+            "n_answered": self.sizes[:, 0].astype(int).tolist(),
             "methods": methods,
             "checks": checks,
         }
@@ -105,7 +124,7 @@ class Point:
                         bound[:, g],
                         estimated=estimated[:, g],
                         ceiling=weight * bounds.largest,
-                        kind=self.problem.deviation_kind,
+                        kind=self.problem.supremum_kind,
                     )
                     checks.append({"claim": claim, "group": GROUPS[g], **found})
         return checks
@@ -127,18 +146,53 @@ class Point:
             pairs["fast_rate"] = [fast_rate + self.problem.resolution, None]
         errors, kind = self.errors[:, index], self.problem.error_kind
         return {
-            claim: evidence(errors, bound, estimated=estimated, ceiling=self.largest_error, kind=kind)
+            claim: evidence(errors, bound, estimated=estimated, ceiling=self.trivial_error, kind=kind)
             for claim, (bound, estimated) in pairs.items()
         }
+
+    def _own_check(self, name: str) -> Record | None:
+        """None where the bound does not apply."""
+        own, problem, bounds = OWN_BOUNDS[name], self.problem, self.bounds
+        population, values = problem.population, []
+        for sizes, uppers in zip(self.sizes, self.uppers, strict=True):
+            inputs = BoundInputs(
+                model=problem.family.name, B=problem.B, phi=problem.phi,
+                C_phi=bounds.largest, L_phi=bounds.lipschitz,
+                K=population.K, L=int(self.sampler.design.L), rho=bounds.rho,
+                n=self.sampler.n, n_answered=int(sizes[0]), delta=self.delta,
+                rank=len(population.spectrum), population_rows=population.rows, best_risk=problem.best_risk,
+                rademacher=float(self.estimate[2]), rademacher_upper=float(uppers[2]),
+            )  # fmt: skip
+            values.append(own.evaluate(inputs))
+        if all(value is None for value in values):
+            return None
+        index = self.methods.index(own.method)
+        bound = [np.inf if value is None else value for value in values]
+        found = evidence(self.errors[:, index], bound, ceiling=self.trivial_error, kind=self._kind(index))
+        return {"claim": name, "method": own.method, **found}
+
+    def _proof_steps(self) -> dict[str, float] | None:
+        if self.problem.supremum_kind != EXACT or not self.sizes.all():
+            return None
+        complexities = self.estimate[:3], self.upper[:3]
+        return measure_steps(self.problem, self.sampler, self.bounds, self.deviations, self.sizes, *complexities)
+
+    def _kind(self, index: int) -> str:
+        """A corrected risk that is not convex may be left far from its minimum."""
+        return ESTIMATE if self.methods[index] == "cl-relu" and self._stopped_short(index) else self.problem.error_kind
+
+    def _stopped_short(self, index: int) -> bool:
+        return bool(self.gaps[:, index].max() > 0.01 * self.errors[:, index].mean() > 0)
 
     def _errors(self, index: int) -> Record:
         errors, rate, n = self.errors[:, index], self.rate if index == 0 else None, self.sampler.n
         costs_rows = rate and rate.scaled_error_supervised > 1e-12
         return {
             "error_mean": float(errors.mean()),
-            "error_se": float(errors.std(ddof=1) / np.sqrt(len(errors))) if len(errors) > 1 else None,
+            "error_se": finite(standard_error(errors)),
             "error_q95": float(np.quantile(errors, 0.95)),
-            "error_kind": self.problem.error_kind,
+            "error_kind": self._kind(index),
+            "errors": errors.tolist(),
             "optimisation_gap": finite(self.gaps[:, index].max()),
             "predicted": rate.scaled_error / n if rate else None,
             "rows_factor": rate.scaled_error / rate.scaled_error_supervised if rate and costs_rows else None,
@@ -160,12 +214,13 @@ class Point:
             )
         if error < self.problem.resolution:
             notes.append(f"the error is under the solver's resolution of {self.problem.resolution:.0e}")
-        elif self.gaps[:, index].max() > 0.01 * error > 0:
+        elif self._stopped_short(index):
             notes.append("the solver stopped with a duality gap over 1% of the error")
         if index > 0:
-            notes.append("predicted, fast_rate and theorem5_repaired are derived for cl alone")
-        elif self.rate is None:
-            notes.append("predicted and fast_rate need linear with square phi")
+            return [*notes, "predicted, fast_rate, theorem5_repaired, offset and refit are derived for cl alone"]
+        notes += self.offset.notes()
+        if self.rate is None:
+            notes.append("predicted, fast_rate and refit_estimate need linear with square phi")
         elif self.sampler.n <= (least := self.rate.least_n(self.delta)):
             notes.append(f"fast_rate needs n over {least:,.0f}")
         return notes

@@ -27,6 +27,13 @@ class Population:
         """(rows, K+1): +1 at a row's true class and −1 elsewhere."""
         return np.where(self.y[:, None] == np.arange(self.K + 1), 1.0, -1.0)
 
+    def by_class(self, weights: np.ndarray) -> np.ndarray:
+        """(rows, K+1): the weight on each ℓ(f, j), from row weights."""
+        spread = np.zeros((self.rows, self.K + 1))
+        spread[:, : len(weights) - 2], spread[:, -1] = weights[2:].T, weights[1]
+        spread[np.arange(self.rows), self.y] += weights[0]
+        return spread
+
 
 def build_population(features: np.ndarray, y: np.ndarray, K: int) -> Population:
     """Centre, scale to unit total variance, append a 1, and divide by the largest row norm."""
@@ -48,7 +55,7 @@ def squared_norms(x: np.ndarray) -> np.ndarray:
 
 
 def gram(x: np.ndarray, mass: np.ndarray) -> np.ndarray:
-    """Σ_i mass_i·x_i x_iᵀ for mass ≥ 0, with no temporary of the size of `x`."""
+    """Σ_i mass_i·x_i x_iᵀ over the rows of positive mass, with no temporary of the size of `x`."""
     total = np.zeros((x.shape[1], x.shape[1]))
     rows, step = np.flatnonzero(mass > 0), max(1, _VALUES_AT_ONCE // x.shape[1])
     for start in range(0, len(rows), step):

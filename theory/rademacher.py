@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from cllbench import limits
-from cllbench.devices import as_array, resolve_device
+from cllbench.devices import resolve_device
 from cllbench.errors import InputError, unknown
+from theory.arguments import finite_array, require_whole
 from theory.ascent import FLOATS_AT_ONCE, Parameters, Schedule, ascend, correlation_with
 from theory.complexity import Family
 from theory.names import CLASSES
@@ -63,11 +64,9 @@ def estimate_rademacher(
         draws: how many sign vectors to average over.
         steps: of projected ascent, for "mlp" and for a module.
     """
-    for name, value, least in (("draws", draws, 2), ("steps", steps, 1), ("seed", seed, 0)):
-        if not isinstance(value, Integral) or value < least:
-            raise InputError(f"{name} must be a whole number of {least} or more, got {value!r}")
-    rows = _finite(x, "x")
-    factors = np.ones(len(rows)) if weights is None else _finite(weights, "weights")
+    require_whole(draws=(draws, 2), steps=(steps, 1), seed=(seed, 0))
+    rows = finite_array(x, "x")
+    factors = np.ones(len(rows)) if weights is None else finite_array(weights, "weights")
     if len(factors) != len(rows) or factors.ndim > 2:
         raise InputError(f"weights must be ({len(rows)},) or ({len(rows)}, outputs), got {factors.shape}")
     factors = factors.reshape(len(rows), -1).T.astype(float)
@@ -96,13 +95,6 @@ def estimate_rademacher(
         raise InputError("the supremum is not finite: the class must be bounded on these rows")
     error = float(values.std(ddof=1)) / math.sqrt(draws)
     return RademacherEstimate(float(values.mean()), error, upper, exact=model in ("linear", "table"))
-
-
-def _finite(values: Any, name: str) -> np.ndarray:
-    array = as_array(values)
-    if array.ndim == 0 or array.size == 0 or array.dtype.kind not in "iufb" or not np.isfinite(array).all():
-        raise InputError(f"{name} must hold finite numbers, in at least one row")
-    return array
 
 
 def _check_named(name: object, rows: np.ndarray, B: object, project: object) -> None:

@@ -1,4 +1,8 @@
-"""Samples as two counts for each row of the population, and the estimators as weights on those counts."""
+"""Samples as two counts for each row of the population, and the estimators as weights on those counts.
+
+An objective is held as row weights (2, rows): the weight of each row's ℓ(f, y), and of its ℓ(f, cl). Label
+vectors with a pilot add K more lines, for ℓ(f, 0) to ℓ(f, K−1).
+"""
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -53,9 +57,17 @@ class Sample:
         return (Charge(each, 0, 0), Charge(0, 0, each), Charge(0, each, each))[index]
 
     def row_weights(self, charge: Charge) -> np.ndarray:
-        """(2, rows): the weight of each row's ℓ(f, y), and of its ℓ(f, cl)."""
         on_cl = charge.answered_cl * self.answered + charge.none_cl * self.none
         return np.stack([charge.answered_own * self.answered, on_cl])
+
+    def unbiased(self) -> np.ndarray:
+        """The row weights of P + N."""
+        return self.row_weights(self.estimator("cl"))
+
+    def signed(self, generator: np.random.Generator) -> "Sample":
+        """In place of each count, the sum of as many random signs."""
+        answered, none = (2.0 * generator.binomial(count, 0.5) - count for count in (self.answered, self.none))
+        return Sample(answered, none, self.rho)
 
     def deviations(self, limit: "Sample") -> np.ndarray:
         """(3, 2, rows): the row weights of R_g − R̂_g for each group."""
@@ -87,20 +99,22 @@ class Sampler:
         self.rho = self.design.rho
         self.limit = expected_sample(population, self.rho)
         self._seed = derived_seed(seed, population.K, L, n)
-        self.sample = lru_cache(maxsize=_COUNTS_KEPT // population.rows)(self._draw)
+        self.sample = lru_cache(maxsize=_COUNTS_KEPT // population.rows)(self._sample)
 
     def generator(self, purpose: str, index: int) -> np.random.Generator:
         return np.random.default_rng(derived_seed(self._seed, purpose, index))
 
-    def _draw(self, index: int) -> Sample:
-        generator = self.generator("sample", index)
+    def _sample(self, index: int) -> Sample:
+        return self.draw(self.n, self.generator("sample", index))
+
+    def draw(self, n: int, generator: np.random.Generator) -> Sample:
         y, K, rows = self.population.y, self.population.K, self.population.rows
-        if self.n * K <= _SHOWN_ONE_BY_ONE:
-            drawn = generator.integers(rows, size=self.n)
+        if n * K <= _SHOWN_ONE_BY_ONE:
+            drawn = generator.integers(rows, size=n)
             seed = int(generator.integers(1 << 60))
-            answers = self.design.draw_answers(y[drawn], self.design.draw_shown(self.n, seed), seed)
+            answers = self.design.draw_answers(y[drawn], self.design.draw_shown(n, seed), seed)
             copies, answered = (np.bincount(part, minlength=rows) for part in (drawn, drawn[answers < K]))
         else:
-            copies = generator.multinomial(self.n, np.full(rows, 1 / rows))
+            copies = generator.multinomial(n, np.full(rows, 1 / rows))
             answered = generator.binomial(copies * (y < K), self.design.shown_share)
         return Sample(answered, copies - answered, self.rho)

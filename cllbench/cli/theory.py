@@ -20,7 +20,10 @@ def theory(
     phi: Annotated[str | None, _flag("phi", "A,B", "square, logistic, hinge or sigmoid.", "square")] = None,
     K: Annotated[str | None, _flag("K", "4,9", "Insensitive classes to keep.", "all")] = None,
     L: Annotated[str | None, _flag("L", "1,3", "Labels shown to each row.", "1,3")] = None,
-    n: Annotated[str | None, _flag("n", "1e4,1e6", "Sample sizes.", "eight from 1e3 to 1e14")] = None,
+    n: Annotated[str | None, _flag("n", "1e4,1e6", "Sample sizes.", "nine from 1e2 to 1e14")] = None,
+    method: Annotated[
+        str | None, _flag("method", "A,B", "Also cl-relu, cl-guided or supervised.", "cl,cl-released")
+    ] = None,
     repeats: Annotated[
         str | None, _flag("repeats", "N", "Samples a point.", "100; logistic 10; mlp 5")
     ] = None,
@@ -36,7 +39,7 @@ def theory(
 
     flags = {
         "data": data, "label": label, "sensitive": sensitive, "class": classes, "B": B, "phi": phi, "K": K,
-        "L": L, "n": n, "repeats": repeats, "delta": delta, "seed": seed, "device": device,
+        "L": L, "n": n, "method": method, "repeats": repeats, "delta": delta, "seed": seed, "device": device,
         "plugin": plugin or None, "out": out,
     }  # fmt: skip
     settings = load_settings(TheoryConfig, "theory", config, flags)

@@ -1,5 +1,6 @@
 """What every learning problem measures on a sample."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +10,9 @@ from cllbench.losses.margins import margin_named
 from cllbench.losses.plain import risk_terms
 from theory.ascent import Schedule
 from theory.complexity import Family
-from theory.names import EXACT
+from theory.names import EXACT, METHODS
 from theory.population import Population
-from theory.sampling import Sample, Sampler
+from theory.sampling import Sampler
 
 _DEVIATION_SEARCH = Schedule(steps=15, first=2.0, last=0.2)
 
@@ -23,10 +24,22 @@ class Outcome(NamedTuple):
     deviations: np.ndarray
     # How far each f̂ may be from minimising its objective.
     gaps: tuple[float, ...] = (0.0, 0.0)
+    # The estimate of cl's error from this sample alone, with one draw of signs.
+    refit: float = np.nan
+
+
+class Fit(NamedTuple):
+    """The function that minimises an objective."""
+
+    error: float
+    # How far it may be from doing so.
+    gap: float
+    # Gives its (rows, K+1) outputs, which few callers need.
+    outputs: Callable[[], np.ndarray]
 
 
 class Problem:
-    error_kind = deviation_kind = EXACT
+    error_kind = supremum_kind = EXACT
     default_repeats = 100
     # Errors under this size say more about the optimiser than about the sample.
     resolution = 0.0
@@ -43,8 +56,30 @@ class Problem:
     def solve_population(self) -> np.ndarray:
         raise NotImplementedError
 
-    def measure(self, sampler: Sampler, index: int) -> Outcome:
+    def fit(self, weights: np.ndarray, n: int) -> Fit:
+        """For the row weights of n draws. No row's sum of weights may be negative."""
         raise NotImplementedError
+
+    def gains(self, weights: np.ndarray) -> np.ndarray:
+        """For each of several row weights of any sign, the objective at the best function less its least."""
+        raise NotImplementedError
+
+    def extremes(self, weights: np.ndarray) -> tuple[float, float]:
+        """An objective's least and greatest value. Only for a class whose suprema are exact."""
+        raise NotImplementedError
+
+    def measure(self, sampler: Sampler, index: int) -> Outcome:
+        sample = sampler.sample(index)
+        fits = [self.fit(sample.row_weights(sample.estimator(method)), sampler.n) for method in METHODS]
+        errors, gaps, _ = zip(*fits, strict=True)
+        return Outcome(np.array(errors), self.deviations(sampler, index), gaps)
+
+    def error_of(self, outputs: np.ndarray) -> float:
+        return max(float((self.losses(outputs)[0] - self.best_losses[0]).mean()), 0.0)
+
+    def trivial_error(self) -> float:
+        """That of the function 0, which needs no data. A bound above it says nothing."""
+        return self.error_of(np.zeros_like(self.best_outputs))
 
     def largest_error(self) -> float:
         """No function of the class has a greater error. This uses |f(x)| ≤ B·‖x‖."""
@@ -64,10 +99,10 @@ class Problem:
             :, 0
         ].numpy()
 
-    def search_deviations(self, sample: Sample, limit: Sample, generator: np.random.Generator) -> np.ndarray:
+    def deviations(self, sampler: Sampler, index: int) -> np.ndarray:
         """Lower estimates of the three suprema, by ascent on R_g − R̂_g and on its negative."""
-        weights, nets = sample.deviations(limit), self.family.nets
+        weights, nets = sampler.sample(index).deviations(sampler.limit), self.family.nets
         both = np.concatenate([weights, -weights])
-        start = nets.random(len(both), self.population.K + 1, generator)
+        start = nets.random(len(both), self.population.K + 1, sampler.generator("deviations", index))
         found, _ = nets.raise_risk(start, both, self.population.y, self.margin, _DEVIATION_SEARCH)
         return np.abs(found).reshape(2, -1).max(0)

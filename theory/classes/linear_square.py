@@ -4,8 +4,8 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from theory.ball import Quadratic
-from theory.classes.base import Outcome, Problem
+from theory.ball import Quadratic, square_loss
+from theory.classes.base import Fit, Outcome, Problem
 from theory.fast_rate import Rate, least_squares_rate
 from theory.names import GROUPS, METHODS
 from theory.population import Population, gram
@@ -43,30 +43,44 @@ class LinearSquare(Problem):
         x, rows = self.population.x, self.population.rows
         self.signs = self.population.signs()
         self.risk = Quadratic(x.T @ x / rows, x.T @ self.signs / rows, 1.0)
-        self.best, self.multipliers = self.risk.minimiser(self.B)
+        self.best = self.risk.minimiser(self.B)
         self.rate = cache(self._rate)
         self._limits: dict[float, Moments] = {}
-        return x @ self.best
+        return x @ self.best.w
+
+    def fit(self, weights: np.ndarray, n: int) -> Fit:
+        found = self._objective(weights).minimiser(self.B)
+        return Fit(self.risk.excess(found, self.best, self.B), 0.0, lambda: self.population.x @ found.w)
+
+    def gains(self, weights: np.ndarray) -> np.ndarray:
+        objectives = map(self._objective, weights)
+        return np.array([q.excess(self.best, q.minimiser(self.B, least_squares=False), self.B) for q in objectives])
+
+    def extremes(self, weights: np.ndarray) -> tuple[float, float]:
+        return self._objective(weights).extremes(self.B)
 
     def measure(self, sampler: Sampler, index: int) -> Outcome:
+        """The two fits and the three suprema share one pass over the rows."""
         if sampler.rho not in self._limits:
             self._limits = {sampler.rho: Moments(self.population, self.signs, sampler.limit)}
         sample = sampler.sample(index)
         moments = Moments(self.population, self.signs, sample)
-        errors = [self.error(*moments.objective(sample.estimator(m)).minimiser(self.B)) for m in METHODS]
+        objectives = [moments.objective(sample.estimator(method)) for method in METHODS]
+        fits = [objective.minimiser(self.B) for objective in objectives]
+        errors = [self.risk.excess(fit, self.best, self.B) for fit in fits]
         pairs = zip(self._limits[sampler.rho].group_means, moments.group_means, strict=True)
         deviations = [np.abs((true - seen).extremes(self.B)).max() for true, seen in pairs]
-        return Outcome(np.array(errors), np.array(deviations))
-
-    def error(self, w: np.ndarray, multipliers: np.ndarray) -> float:
-        """R(w) − min R as a sum of terms that are never negative, so that nothing cancels."""
-        step = w - self.best
-        unused = np.where(multipliers > 0, 0.0, np.maximum(self.B**2 - (w * w).sum(0), 0))
-        along_sphere = self.multipliers * ((step * step).sum(0) + unused)
-        return float(((step * (self.risk.A @ step)).sum(0) + along_sphere).mean())
+        signs = sample.signed(sampler.generator("refit", index))
+        # Weights of 1 + σ, from whole counts, so that a row left out has a weight of exactly 0.
+        half = Sample(sample.answered + signs.answered, sample.none + signs.none, sample.rho)
+        refit = self._objective(half.row_weights(sample.estimator("cl"))).minimiser(self.B)
+        return Outcome(np.array(errors), np.array(deviations), refit=objectives[0].excess(refit, fits[0], self.B))
 
     def largest_error(self) -> float:
         return self.risk.extremes(self.B)[1] - self.best_risk
 
+    def _objective(self, weights: np.ndarray) -> Quadratic:
+        return square_loss(self.population.x, self.population.by_class(weights))
+
     def _rate(self, rho: float) -> Rate:
-        return least_squares_rate(self.population, self.best, self.multipliers, rho)
+        return least_squares_rate(self.population, *self.best, rho)

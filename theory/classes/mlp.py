@@ -3,7 +3,7 @@
 import numpy as np
 
 from theory.ascent import Parameters, Schedule
-from theory.classes.base import Outcome, Problem
+from theory.classes.base import Fit, Outcome, Problem
 from theory.names import ESTIMATE, LOWER_ESTIMATE, METHODS
 from theory.sampling import Sampler, true_weights
 
@@ -11,12 +11,13 @@ _RESTARTS = 2
 _SEARCH = Schedule(steps=800, first=0.3, last=0.1, momentum=0.5)
 _POLISH = Schedule(steps=300, first=0.1, last=1e-3, momentum=0.8)
 _FIT = Schedule(steps=80, first=0.3, last=2e-3, momentum=0.5)
+_GAIN = Schedule(steps=20, first=0.6, last=5e-3, momentum=0.5)
 # With a kinked φ, a fit from the best net can miss errors under this size that a longer one finds.
 _FINEST_ERROR = 3e-4
 
 
 class Mlp(Problem):
-    error_kind, deviation_kind = ESTIMATE, LOWER_ESTIMATE
+    error_kind, supremum_kind = ESTIMATE, LOWER_ESTIMATE
     default_repeats = 5
 
     def solve_population(self) -> np.ndarray:
@@ -29,16 +30,24 @@ class Mlp(Problem):
         self.resolution = max(_FINEST_ERROR, 5 * float(risk[0] - control[0]))
         return self.outputs(self.best)[0]
 
+    def fit(self, weights: np.ndarray, n: int) -> Fit:
+        (outputs,) = self.outputs(self._from_best(weights[None], _FIT)[1])
+        return Fit(self.error_of(outputs), np.nan, lambda: outputs)
+
+    def gains(self, weights: np.ndarray) -> np.ndarray:
+        reached, _ = self._from_best(weights, _GAIN)
+        return np.maximum((weights * self.best_losses).sum((1, 2)) - reached, 0)
+
     def measure(self, sampler: Sampler, index: int) -> Outcome:
+        """Both fits run as one stack."""
         sample = sampler.sample(index)
-        weights = np.stack([sample.row_weights(sample.estimator(method)) for method in METHODS])
-        # From the best net, so that the error is the sample's doing and not that of a poor local minimum.
-        _, layers = self.descend([layer.expand(len(METHODS), -1, -1) for layer in self.best], weights, _FIT)
-        errors = [
-            max(self.losses(outputs)[0].mean() - self.best_risk, 0.0) for outputs in self.outputs(layers)
-        ]
-        deviations = self.search_deviations(sample, sampler.limit, sampler.generator("deviations", index))
-        return Outcome(np.array(errors), deviations, (np.nan, np.nan))
+        _, layers = self._from_best(np.stack([sample.row_weights(sample.estimator(m)) for m in METHODS]), _FIT)
+        errors = [self.error_of(outputs) for outputs in self.outputs(layers)]
+        return Outcome(np.array(errors), self.deviations(sampler, index), (np.nan, np.nan))
+
+    def _from_best(self, weights: np.ndarray, schedule: Schedule) -> tuple[np.ndarray, Parameters]:
+        """From the best net, so that an error is the sample's doing and not that of a poor local minimum."""
+        return self.descend([layer.expand(len(weights), -1, -1) for layer in self.best], weights, schedule)
 
     def descend(
         self, start: Parameters, weights: np.ndarray, schedule: Schedule

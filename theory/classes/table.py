@@ -3,71 +3,95 @@
 import numpy as np
 
 from theory.bounds import margin_constants
-from theory.classes.base import Outcome, Problem
-from theory.names import METHODS
-from theory.sampling import Sampler, true_weights
+from theory.classes.base import Fit, Problem
+from theory.sampling import Sampler
 
 _TIE = 1e-12
 
 
 class LookupTable(Problem):
-    """A row has three kinds of output, kept along axis 0: its own class, cl, and the rest."""
+    """In terms of an output's margin z, its value times +1 at the row's class and −1 elsewhere.
+
+    An objective charges each output α·φ(z) + β·φ(−z). Without a pilot a row has only two kinds of output,
+    which are solved once each: the two on which its class and cl disagree, and the rest.
+    """
 
     def solve_population(self) -> np.ndarray:
         y, K = self.population.y, self.population.K
-        self.insensitive = y < K
-        # How many outputs are of each kind. A sensitive row's own class is cl.
-        self.shares = np.stack([np.ones(len(y)), self.insensitive, K - self.insensitive]) / (K + 1)
-        self.signs = np.array([[1.0], [-1.0], [-1.0]])
+        self.signs, self.insensitive = self.population.signs(), y < K
+        # How many of a row's outputs are of each kind.
+        self.shares = np.stack([2 * self.insensitive, K + 1 - 2 * self.insensitive]) / (K + 1)
         corners = np.array([0.0, min(1.0, self.B), -min(1.0, self.B), self.B, -self.B])
         self.corners = list(zip(corners, self.phi_of(corners), self.phi_of(-corners), strict=True))
-        best = self.minimise(true_weights(self.population))
-        self.best_charges = self.phi_of(self.signs * best)
-        return np.where(self.population.signs() > 0, best[0][:, None], best[2][:, None])
+        best = self.minimise(np.ones(1), np.zeros(1))
+        self.best_up, self.best_down = self.phi_of(best), self.phi_of(-best)
+        return best * self.signs
 
-    def measure(self, sampler: Sampler, index: int) -> Outcome:
-        sample = sampler.sample(index)
-        errors = [self.error(self.minimise(sample.row_weights(sample.estimator(m)))) for m in METHODS]
-        deviations = [self.largest_size(weights) for weights in sample.deviations(sampler.limit)]
-        return Outcome(np.array(errors), np.array(deviations))
+    def fit(self, weights: np.ndarray, n: int) -> Fit:
+        shares, alpha, beta = self._charges(weights)
+        z = self.minimise(alpha, beta)
 
-    def error(self, f: np.ndarray) -> float:
-        excess = np.maximum(self.phi_of(self.signs * f) - self.best_charges, 0)
-        return float((self.shares * excess).sum(0).mean())
+        def outputs() -> np.ndarray:
+            if len(weights) > 2:
+                return self.signs * z.T
+            disagree = (self.signs > 0) != (np.arange(self.population.K + 1) == self.population.K)
+            return self.signs * np.where(disagree, z[0, :, None], z[1, :, None])
+
+        return Fit(float((shares * np.maximum(self.phi_of(z) - self.best_up, 0)).sum(0).mean()), 0.0, outputs)
+
+    def gains(self, weights: np.ndarray) -> np.ndarray:
+        return np.maximum([-self._least(each, self.best_up, self.best_down) for each in weights], 0)
+
+    def extremes(self, weights: np.ndarray) -> tuple[float, float]:
+        return self._least(weights), -self._least(-weights)
+
+    def deviations(self, sampler: Sampler, index: int) -> np.ndarray:
+        """In a group each row has weight on one label only, so each output goes to an extreme of φ."""
+        mass = sampler.sample(index).deviations(sampler.limit).sum(1)
+        values = [value for _, value, _ in self.corners]
+        above, below = mass.clip(min=0).sum(1), -mass.clip(max=0).sum(1)
+        return np.maximum(above * max(values) - below * min(values), below * max(values) - above * min(values))
 
     def largest_error(self) -> float:
         return margin_constants(self.phi, self.B)[0] - self.best_risk
 
-    def largest_size(self, weights: np.ndarray) -> float:
-        """sup |Σ weights·ℓ|, where each row has weight on one label only, so each output on one of φ(±f)."""
-        mass = weights.sum(0)
-        values = [value for _, value, _ in self.corners]
-        above, below = mass.clip(min=0).sum(), -mass.clip(max=0).sum()
-        return float(
-            max(above * max(values) - below * min(values), below * max(values) - above * min(values))
-        )
+    def minimise(self, alpha: np.ndarray, beta: np.ndarray) -> np.ndarray:
+        """The z that minimises α·φ(z) + β·φ(−z) on |z| ≤ B. Ties go to small |z|."""
+        if self.phi not in ("square", "logistic"):
+            return self._best_corner(alpha, beta)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            if self.phi == "square":
+                stationary = (alpha - beta) / (alpha + beta)
+            else:
+                stationary = np.log(alpha.clip(min=0)) - np.log(beta.clip(min=0))
+        convex = alpha + beta > 0
+        z = np.where(convex, stationary, 0.0).clip(-self.B, self.B)
+        if (concave := ~convex & (alpha != beta) | (alpha + beta < 0)).any():
+            z[concave] = self._best_corner(alpha[concave], beta[concave])
+        return z
 
-    def minimise(self, weights: np.ndarray) -> np.ndarray:
-        """The f that minimises α·φ(f) + β·φ(−f) on |f| ≤ B for α + β ≥ 0. Ties go to small |f|."""
-        own, sensitive = weights
-        own, sensitive = np.where(self.insensitive, own, own + sensitive), sensitive * self.insensitive
-        alpha, beta = np.stack([own, sensitive, 0 * own]), np.stack([sensitive, own, own + sensitive])
-        if self.phi in ("square", "logistic"):
-            return self._stationary(alpha, beta).clip(-self.B, self.B)
-        # The hinge is linear between its corners, and the sigmoid's sum is monotone.
+    def _best_corner(self, alpha: np.ndarray, beta: np.ndarray) -> np.ndarray:
+        """The hinge is linear between its corners, and the sigmoid's sum is monotone."""
         tie = _TIE * (np.abs(alpha) + np.abs(beta))
-        f, least = np.zeros_like(alpha), np.full_like(alpha, np.inf)
+        z, least = np.zeros_like(alpha), np.full_like(alpha, np.inf)
         for corner, up, down in self.corners:
             value = alpha * up + beta * down
             better = value < least - tie
-            f, least = np.where(better, corner, f), np.where(better, value, least)
-        return f
+            z, least = np.where(better, corner, z), np.where(better, value, least)
+        return z
 
-    def _stationary(self, alpha: np.ndarray, beta: np.ndarray) -> np.ndarray:
-        """Infinite where the objective is monotone, and 0 for a row that was not drawn."""
-        with np.errstate(divide="ignore", invalid="ignore"):
-            if self.phi == "square":
-                f = (alpha - beta) / (alpha + beta)
-            else:
-                f = np.log(alpha.clip(min=0)) - np.log(beta.clip(min=0))
-        return np.where(alpha + beta > 0, f, 0.0)
+    def _least(self, weights: np.ndarray, up: np.ndarray | float = 0.0, down: np.ndarray | float = 0.0) -> float:
+        """The objective's least value, with φ(z) counted from `up` and φ(−z) from `down`."""
+        shares, alpha, beta = self._charges(weights)
+        z = self.minimise(alpha, beta)
+        return float((shares * (alpha * (self.phi_of(z) - up) + beta * (self.phi_of(-z) - down))).sum())
+
+    def _charges(self, weights: np.ndarray) -> tuple[np.ndarray | float, np.ndarray, np.ndarray]:
+        """Each kind's share of the outputs, then α and β as (kinds, rows). With a pilot no two are alike."""
+        mass = weights.sum(0)
+        if len(weights) == 2:
+            beta = np.stack([weights[1] * self.insensitive, np.zeros_like(mass)])
+            return self.shares, mass - beta, beta
+        by_class = self.population.by_class(weights).T
+        beta = np.where(self.signs.T > 0, mass - by_class, by_class)
+        return 1 / len(beta), mass - beta, beta

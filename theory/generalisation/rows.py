@@ -1,0 +1,75 @@
+"""What the nets see of a cell: inputs whose form owes nothing to its rows, and their concealed labels."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from sklearn.utils.extmath import randomized_svd
+from torch import Tensor
+
+from cllbench.data.scaling import Scaling
+from cllbench.data.splits import Split
+from cllbench.design import Design
+
+COMPONENTS = 64
+# The input that carries a bias, beside components whose mean squared norm is 1.
+_CONSTANT = 0.3
+
+
+class Inputs:
+    """The principal components of the validation rows, which no bound counts and whose labels are not read.
+
+    A split comes scaled by its training rows, and a prior must not depend on those. Scaling again by the
+    validation rows undoes that, but for which columns of a table were switched off as constant.
+    """
+
+    def __init__(self, split: Split, *, pixels: bool) -> None:
+        other = split.validation.features
+        self._scaling = Scaling.fit(other, pixels=pixels)
+        other = self._scaling.apply(other)
+        self._axes = randomized_svd(other, min(COMPONENTS, *other.shape), random_state=0)[2].T
+        squares = np.square(other @ self._axes).sum(1)
+        unit = math.sqrt(squares.mean()) or 1.0
+        self._axes /= unit
+        self._radius = math.sqrt(squares.max()) / unit or 1.0
+        self.largest_norm = math.hypot(self._radius, _CONSTANT)
+        # A bound takes this share of δ, so that it holds whichever columns are off.
+        off = 0 if pixels else int((~split.training.features.any(0)).sum())
+        self.log_share = -math.log((off + 1) * (off + 2) * math.comb(other.shape[1], off))
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        """A row is shortened if it lies further out than every validation row, so its norm is bounded."""
+        x = self._scaling.apply(features) @ self._axes
+        x *= self._radius / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), self._radius)
+        return np.column_stack([x, np.full(len(x), _CONSTANT)])
+
+
+@dataclass(frozen=True, eq=False)
+class Answered:
+    """Rows with their concealed labels. All but `x` are (rows, K+1)."""
+
+    x: Tensor
+    # 1 where the answer shows that predicting the class would be wrong.
+    caught: Tensor
+    # ln P(answer | class, shown set).
+    log_likelihoods: Tensor
+    # The paper's label vectors, on which the one-vs-rest loss is P + N.
+    vectors: Tensor
+
+    @classmethod
+    def of(
+        cls, x: np.ndarray, answers: np.ndarray, shown: np.ndarray, design: Design, device: torch.device
+    ) -> Self:
+        classes = np.arange(design.K + 1)[None]
+        caught = design.error_terms(classes, answers, shown) > 0
+        possible = np.where(answers[:, None] < design.K, answers[:, None] == classes, ~caught)
+        parts = x, caught, np.where(possible, 0, -np.inf), design.label_vectors(answers, None)
+        return cls(*(torch.as_tensor(part, dtype=torch.float32, device=device) for part in parts))
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, rows: slice) -> "Answered":
+        return Answered(*(part[rows] for part in vars(self).values()))
