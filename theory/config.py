@@ -29,7 +29,7 @@ POPULATION_OUTPUTS = 50_000_000  # rows x classes
 POPULATION_RANK = 10_000  # the smaller of rows and features
 
 
-def _between(least: float, most: float) -> AfterValidator:
+def between(least: float, most: float) -> AfterValidator:
     def check(value: Any) -> Any:
         if value is not None and not least <= value <= most:
             raise ValueError(f"{value:g} is outside the limits of {least:g} to {most:g}")
@@ -38,26 +38,31 @@ def _between(least: float, most: float) -> AfterValidator:
     return AfterValidator(check)
 
 
-class TheoryConfig(Settings):
+class SharedConfig(Settings):
+    """What `theory` and `bounds` both take."""
+
     data: Listed[str] = ("digits",)
     label: str | None = None
     sensitive: str | None = None
-    classes: Listed[Annotated[Word, one_of("class", CLASSES)]] = Field(("linear",), alias="class")
-    B: Listed[Annotated[Number, _between(LEAST_B, MOST_B)]] = (5.0,)
-    phi: Listed[Annotated[Word, one_of("phi", PHIS)]] = ("square",)
     K: Listed[CountOrAll] = (None,)
-    L: Listed[Annotated[Whole, _between(1, limits.CLASSES - 1)]] = (1, 3)
-    n: Listed[Annotated[CountOrAll, _between(1, ROWS_DRAWN)]] = tuple(
+    delta: Annotated[Number, between(LEAST_DELTA, 0.5)] = 0.05
+    device: Word = "auto"
+    plugin: Listed[str] | None = None
+    out: OutputFolder = DEFAULT_OUT
+
+
+class TheoryConfig(SharedConfig):
+    classes: Listed[Annotated[Word, one_of("class", CLASSES)]] = Field(("linear",), alias="class")
+    B: Listed[Annotated[Number, between(LEAST_B, MOST_B)]] = (5.0,)
+    phi: Listed[Annotated[Word, one_of("phi", PHIS)]] = ("square",)
+    L: Listed[Annotated[Whole, between(1, limits.CLASSES - 1)]] = (1, 3)
+    n: Listed[Annotated[CountOrAll, between(1, ROWS_DRAWN)]] = tuple(
         10**e for e in (2, 3, 4, 5, 6, 8, 10, 12, 14)
     )
     method: Listed[Annotated[Word, one_of("method", (*METHODS, *OTHER_METHODS))]] = METHODS
     # None leaves it to each class, since their repeats differ in cost a hundredfold.
-    repeats: Annotated[Whole, _between(1, REPEATS)] | None = None
-    delta: Annotated[Number, _between(LEAST_DELTA, 0.5)] = 0.05
-    seed: Annotated[Whole, _between(0, 10**18)] = 0
-    device: Word = "auto"
-    plugin: Listed[str] | None = None
-    out: OutputFolder = DEFAULT_OUT
+    repeats: Annotated[Whole, between(1, REPEATS)] | None = None
+    seed: Annotated[Whole, between(0, 10**18)] = 0
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
-from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 
@@ -11,14 +10,17 @@ import torch
 
 from cllbench.data.sources import Source, open_source
 from cllbench.devices import hardware_name, resolve_device
-from cllbench.errors import describe
+from cllbench.errors import InputError, describe
 from cllbench.identity import derived_seed
 from cllbench.messages import progress_bar, say, say_reasons
 from cllbench.study.store import Record, Store
 from theory.classes import Problem, problem_type
 from theory.complexity import Complexity, Family, measure_complexity
 from theory.config import TheoryConfig
+from theory.generalisation.config import BoundsConfig
+from theory.generalisation.experiment import NetBench, plan_cells
 from theory.grid import plan_points
+from theory.names import NET_BOUNDS
 from theory.point import Point
 from theory.population import Population, build_population
 from theory.sampling import Sampler
@@ -52,18 +54,38 @@ class Bench:
         return kind(self.population, self.family(name, B), phi, derived_seed(self.seed, self.population.K))
 
 
+class Populations:
+    """Points that follow one another share their `Bench`."""
+
+    def __init__(self, sources: dict[str, Source], device: torch.device) -> None:
+        self.sources, self.device = sources, device
+        self._bench = lru_cache(maxsize=1)(self._build)
+
+    def measure(self, point: Record, tick: Callable[[], None]) -> Record:
+        return self._bench(*itemgetter("data_hash", "sensitive", "K", "seed")(point)).measure(point, tick)
+
+    def _build(self, digest: str, sensitive: str, K: int, seed: int) -> Bench:
+        population = build_population(*self.sources[digest].population(K, sensitive), K)
+        return Bench(population, derived_seed(digest, sensitive, seed), self.device)
+
+
 @contextmanager
-def finished_experiment(config: TheoryConfig, folder: Path) -> Iterator[int]:
+def finished_experiment(config: TheoryConfig | BoundsConfig, folder: Path) -> Iterator[int]:
     """Complete the grid, and yield how many points failed while the output folder is still held."""
     device = resolve_device(config.device)
     sources = {source.digest: source for source in (open_source(spec, config.label) for spec in config.data)}
-    planner = plan_points(config, sources.values())
-    with Store(folder, "theory").writing() as store:
+    if isinstance(config, TheoryConfig):
+        planner, store = plan_points(config, sources.values()), Store(folder, "theory")
+        measure = Populations(sources, device).measure
+    else:
+        planner, store = plan_cells(config, sources.values()), Store(folder, "bounds")
+        measure = NetBench(sources, device).measure
+    with store.writing():
         missing, planned = planner.missing(store.keys().finished), len(planner.cells)
         planner.save(store, hardware_name(device) if missing else None)
-        say(f"theory: {planned - len(missing):,} of {planned:,} grid points are already stored")
+        say(f"{store.client}: {planned - len(missing):,} of {planned:,} grid points are already stored")
         failures = []
-        for record in _measured(missing, sources, config.seed, device):
+        for record in _measured(missing, measure, store.client):
             store.add([record])
             if record["status"] != "ok":
                 failures.append(record["status"])
@@ -72,24 +94,17 @@ def finished_experiment(config: TheoryConfig, folder: Path) -> Iterator[int]:
 
 
 def _measured(
-    points: list[Record], sources: dict[str, Source], seed: int, device: torch.device
+    points: list[Record], measure: Callable[[Record, Callable[[], None]], Record], name: str
 ) -> Iterator[Record]:
     if not points:
         return
     with progress_bar() as progress:
-        task = progress.add_task("theory", total=len(points))
-        for (digest, sensitive, K), group in groupby(enumerate(points), lambda item: _population_of(item[1])):
-            population = build_population(*sources[digest].population(K, sensitive), K)
-            bench = Bench(population, derived_seed(digest, sensitive, seed), device)
-            for done, point in group:
-                tick = partial(progress.advance, task, 1 / point["repeats"])
-                try:
-                    found = {"status": "ok"} | bench.measure(point, tick)
-                except Exception as error:  # one point must not cost the grid its others
-                    found = {"status": f"failed: {describe(error)}"}
-                progress.update(task, completed=done + 1)
-                yield point | found
-
-
-def _population_of(point: Record) -> tuple[str, str, int]:
-    return point["data_hash"], point["sensitive"], point["K"]
+        task = progress.add_task(name, total=len(points))
+        for done, point in enumerate(points, 1):
+            tick = partial(progress.advance, task, 1 / point.get("repeats", len(NET_BOUNDS)))
+            try:
+                found = {"status": "ok"} | measure(point, tick)
+            except Exception as error:  # one point must not cost the grid its others
+                found = {"status": f"failed: {error if isinstance(error, InputError) else describe(error)}"}
+            progress.update(task, completed=done)
+            yield point | found

@@ -37,7 +37,9 @@ def plan_points(config: TheoryConfig, sources: Iterable[Source]) -> Planner:
                     "others": [method for method in OTHER_METHODS if method in wanted],
                     "own_bounds": {name: bound.version for name, bound in OWN_BOUNDS.items()},
                 }
-                planner.add(content_key("theory", VERSION, point | {"data": None}), point | {"listed": listed})
+                planner.add(
+                    content_key("theory", VERSION, point | {"data": None}), point | {"listed": listed}
+                )
     planner.finish()
     return planner
 

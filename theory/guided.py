@@ -21,7 +21,9 @@ def pilot_rows(n: int) -> int:
 
 def guided_weights(sampler: Sampler, index: int) -> np.ndarray:
     generator, population, L = sampler.generator("guided", index), sampler.population, int(sampler.design.L)
-    first, rest = (sampler.draw(n, generator) for n in (pilot_rows(sampler.n), sampler.n - pilot_rows(sampler.n)))
+    first, rest = (
+        sampler.draw(n, generator) for n in (pilot_rows(sampler.n), sampler.n - pilot_rows(sampler.n))
+    )
     pilot = fit_pilot(population, first, shown_counts(population, first, L, generator))
     return vector_weights(rest, shown_counts(population, rest, L, generator), pilot)
 
@@ -33,7 +35,9 @@ def vector_weights(sample: Sample, shown: np.ndarray, pilot: np.ndarray) -> np.n
     return np.vstack([own, sensitive - added.sum(0), added])
 
 
-def shown_counts(population: Population, sample: Sample, L: int, generator: np.random.Generator) -> np.ndarray:
+def shown_counts(
+    population: Population, sample: Sample, L: int, generator: np.random.Generator
+) -> np.ndarray:
     """(K, rows): how many of a row's draws were shown each label, given which of them were answered.
 
     The answers settle whether the row's own label was shown. The other labels are then offered in turn, and a

@@ -73,7 +73,8 @@ def measure_offset(problem: Problem, sampler: Sampler, repeats: int, delta: floa
     draws = max(repeats, DRAWS, _needed(delta) if _needed(delta) <= _MOST_UNASKED else 0)
     step = max(1, _WEIGHTS_AT_ONCE // (2 * problem.population.rows))
     parts = (range(start, min(start + step, draws)) for start in range(0, draws, step))
-    values = np.concatenate([problem.gains(np.stack([offset_weights(sampler, i) for i in p])) for p in parts])
+    batches = (np.stack([offset_weights(sampler, index) for index in part]) for part in parts)
+    values = np.concatenate([problem.gains(weights, sampler.n) for weights in batches])
     if not np.isfinite(values).all():
         raise FloatingPointError("an offset supremum is not finite")
     return OffsetDraws(values, problem.supremum_kind, delta)

@@ -7,6 +7,7 @@ from numbers import Real
 from typing import TypeVar
 
 from cllbench.errors import InputError, describe, unknown
+
 claim_name = source_version = None  # WIP
 from theory.names import CLAIMS, METHODS, OTHER_METHODS
 
@@ -49,7 +50,9 @@ class OwnBound:
         except Exception as error:
             raise InputError(f"the bound {self.name!r} raised {describe(error)}") from None
         if value is not None and (not isinstance(value, Real) or math.isnan(value) or value < 0):
-            raise InputError(f"the bound {self.name!r} must give a number of 0 or more, or None; got {value!r}")
+            raise InputError(
+                f"the bound {self.name!r} must give a number of 0 or more, or None; got {value!r}"
+            )
         return None if value is None else float(value)
 
 

@@ -29,7 +29,9 @@ class ErrorEstimate:
     standard_error: float
 
 
-def estimate_error(x: Any, labels: ConcealedLabels, *, B: float, draws: int = 32, seed: int = 0) -> ErrorEstimate:
+def estimate_error(
+    x: Any, labels: ConcealedLabels, *, B: float, draws: int = 32, seed: int = 0
+) -> ErrorEstimate:
     """Estimate the estimation error of `cl` for the class `linear` with square φ, from no true label.
 
     It is a bootstrap: refit with row weights 1 + σ for random signs σ, and see how much worse the refit does

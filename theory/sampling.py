@@ -66,7 +66,9 @@ class Sample:
 
     def signed(self, generator: np.random.Generator) -> "Sample":
         """In place of each count, the sum of as many random signs."""
-        answered, none = (2.0 * generator.binomial(count, 0.5) - count for count in (self.answered, self.none))
+        answered, none = (
+            2.0 * generator.binomial(count, 0.5) - count for count in (self.answered, self.none)
+        )
         return Sample(answered, none, self.rho)
 
     def deviations(self, limit: "Sample") -> np.ndarray:

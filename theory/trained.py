@@ -17,7 +17,7 @@ _NEEDED = ("layer_norms", "input_norm_max", "input_norm_rms", "n_answered", "tra
 
 
 class Trained(NamedTuple):
-    # One for each model of the paper's design that has a finite bound and a gap.
+    # One for each one-vs-rest model of the paper's design that has a finite bound and a gap.
     rows: pd.DataFrame
     cells: int
     delta: float
@@ -44,7 +44,7 @@ def measure_trained(run: Study, delta: float) -> Trained:
         for record in run.records
         if record["status"] == "ok"
         and not departures(record)
-        and record.get("risk_phi") in PHIS
+        and record.get("phi") in PHIS
         and all(record.get(name) is not None for name in _NEEDED)
     ]
     frame = pd.DataFrame(rows, columns=["data", "model", "method", "risk_phi", "bound", "gap", "scarcity"])

@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import torch
+from scipy.optimize import minimize
 
 from cllbench.data.sources import open_source
 from theory.experiment import Bench
@@ -18,6 +19,7 @@ PHI = {
 }
 
 
+@cache
 def small_bench(rows=12, features=2, K=2):
     y = np.arange(rows) % (K + 1)
     x = np.random.default_rng(0).normal(size=(rows, features)) + y[:, None]
@@ -40,10 +42,24 @@ def check_of(record, claim, **which):
     return found | {"delta": 0.05}
 
 
+def least_on_balls(function, B):
+    """The 3 x 3 weights that minimise `function`, with each column's norm at most B."""
+    inside = {"type": "ineq", "fun": lambda w: B**2 - (w.reshape(3, 3) ** 2).sum(0)}
+    options = {"ftol": 1e-15, "maxiter": 1000}
+    found = minimize(lambda w: function(w.reshape(3, 3)), np.zeros(9), constraints=inside, options=options)
+    return found.x.reshape(3, 3)
+
+
 def loss(outputs, labels, phi):
     """The one-vs-rest loss of each row, from its definition."""
     signs = np.where(np.arange(outputs.shape[-1]) == np.asarray(labels)[..., None], 1, -1)
     return PHI[phi](signs * outputs).mean(-1)
+
+
+def charged(outputs, y, weights, phi):
+    """Σ weights·(ℓ(f, y), ℓ(f, cl), ℓ(f, 0), ...), where `outputs` is (..., rows, K+1)."""
+    labels = [y, outputs.shape[-1] - 1, *range(len(weights) - 2)]
+    return sum(loss(outputs, label, phi) @ line for label, line in zip(labels, weights, strict=True))
 
 
 def objective(outputs, y, sample, method, phi):

@@ -86,8 +86,8 @@ def test_margin_constants(phi, M):
 @pytest.mark.parametrize("rho", [1, 2])
 def test_rate_constants_by_enumeration(B, rho):
     problem = small_bench().problem("linear", B, "square")
-    x, y, w = problem.population.x, problem.population.y, problem.best
-    assert (problem.multipliers > 0).any() == (B < 1)
+    x, y, w = problem.population.x, problem.population.y, problem.best.w
+    assert (problem.best.multipliers > 0).any() == (B < 1)
     code = 2 * np.eye(3) - 1
     outcomes = [(i, a, (y[i] < 2) / rho if a else 1 - (y[i] < 2) / rho) for i in range(12) for a in (0, 1)]
     outcomes = [outcome for outcome in outcomes if outcome[2] > 0]
@@ -98,7 +98,7 @@ def test_rate_constants_by_enumeration(B, rho):
     covariance = x.T @ x / 12
     z = (np.linalg.inv(np.linalg.cholesky(covariance)) @ g).reshape(len(g), -1)
     predicted = 0
-    for j, multiplier in enumerate(problem.multipliers):
+    for j, multiplier in enumerate(problem.best.multipliers):
         G = np.linalg.inv(covariance + multiplier * np.eye(3))
         if multiplier > 0:
             u = G @ w[:, j]

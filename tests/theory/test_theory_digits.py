@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
-from small_problems import check_of, digits_point
+from small_problems import check_of, digits_bench, digits_point
 
-from theory.checks import FAILS, HOLDS, verdict
+from theory.checks import FAILS, HOLDS, VACUOUS, verdict
+from theory.estimators import fit_other
+from theory.names import PROOF_STEPS, TERMS
 
 LARGE = [10**6, 10**8, 10**12]
 
@@ -71,3 +73,49 @@ def test_a_table_breaks_lemma4_under_the_mean_reading_alone():
     assert checks[0]["mean"] == pytest.approx(5.8, rel=0.02)
     assert [check["bound_estimated"] for check in checks] == pytest.approx([3.5, 26, 24], rel=0.02)
     assert [verdict(check) for check in checks] == [FAILS, HOLDS, HOLDS]
+
+
+@pytest.mark.parametrize("point", [(1, 100), (1, 10**4), (3, 10**6), (3, 10**12), (1, 10**5, "table", 1.0)])
+def test_the_offset_bound_follows_the_error(point):
+    record = digits_point(*point)
+    tail, mean = (check_of(record, claim) for claim in ("offset_tail", "offset_mean"))
+    assert 1 < tail["bound"] / tail["q95"] < 20
+    assert tail["exceeded"] == mean["exceeded"] == 0
+    # At 100 rows it is above the error of predicting 0.
+    assert verdict(tail) == verdict(mean) == (VACUOUS if point[1] == 100 else HOLDS)
+
+
+def test_the_mean_form_tends_to_its_limit():
+    # To first order E Z is ((2 + c)² + c²)/c times the mean error.
+    record = digits_point(3, 10**12)
+    ratio = check_of(record, "offset_mean")["bound"] / record["methods"]["cl"]["predicted"]
+    assert ratio == pytest.approx(4 + 4 * np.sqrt(2), rel=0.06)
+
+
+def test_a_bound_above_the_error_of_predicting_0_is_vacuous():
+    record = digits_point(1, 10**6)
+    check = check_of(record, "theorem5", method="cl")
+    assert record["trivial_error"] == pytest.approx(1 - 0.126324)
+    assert check["bound"] < record["largest_error"] and verdict(check) == VACUOUS
+
+
+@pytest.mark.parametrize("point", [(1, 10**4), (3, 10**6), (3, 10**12)])
+def test_the_estimate_from_one_sample_is_near_the_mean_error(point):
+    cl = digits_point(*point)["methods"]["cl"]
+    assert cl["refit_estimate"] / cl["error_mean"] == pytest.approx(1, abs=0.2)
+
+
+@pytest.mark.parametrize("L", [1, 3])
+def test_a_pilot_cuts_the_error_sixfold(L):
+    problem, sampler = digits_bench().problem("linear", 5.0, "square"), digits_bench().sampler(L, 10**5)
+    guided = np.mean([fit_other(problem, sampler, index, "cl-guided").error for index in range(4)])
+    assert digits_point(L, 10**5)["methods"]["cl"]["error_mean"] > 6 * guided
+
+
+def test_each_line_of_the_proof_lies_above_the_last_but_where_weights_are_dropped():
+    record = digits_point(1, 10**6)
+    cl = record["methods"]["cl"]
+    levels = [cl["error_mean"], *map(cl["proof_steps"].get, PROOF_STEPS)]
+    assert (np.diff(levels) > 0).tolist() == [step != "unweighted" for step in PROOF_STEPS]
+    assert levels[-1] == pytest.approx(check_of(record, "theorem5", method="cl")["bound"])
+    assert levels[-2] == pytest.approx(sum(record[term] for term in TERMS[:3]))

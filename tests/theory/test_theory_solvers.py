@@ -2,21 +2,12 @@
 
 import numpy as np
 import pytest
-from scipy.optimize import minimize
-from small_problems import PHI, loss, objective, small_bench
+from small_problems import PHI, least_on_balls, loss, objective, small_bench
 
 from theory.ball import Quadratic
 from theory.names import METHODS
 from theory.population import build_population
 from theory.sampling import Sampler
-
-
-def least_on_balls(function, B):
-    """The 3 x 3 weights that minimise `function`, with each column's norm at most B."""
-    inside = {"type": "ineq", "fun": lambda w: B**2 - (w.reshape(3, 3) ** 2).sum(0)}
-    options = {"ftol": 1e-15, "maxiter": 1000}
-    found = minimize(lambda w: function(w.reshape(3, 3)), np.zeros(9), constraints=inside, options=options)
-    return found.x.reshape(3, 3)
 
 
 def deviations(outputs, y, sample, phi):
@@ -85,7 +76,7 @@ def test_linear_suprema_of_lemma4():
     expected = np.maximum(each.max(-1).sum(0), -each.min(-1).sum(0))
     problem = bench.problem("linear", 2, "square")
     assert problem.measure(sampler, 0).deviations == pytest.approx(expected, rel=1e-3)
-    searched = problem.search_deviations(sampler.sample(0), sampler.limit, np.random.default_rng(0))
+    searched = problem.deviations(sampler, 0)
     assert (searched <= expected * 1.001).all()
     assert (searched >= expected * 0.5).all()
 

@@ -8,7 +8,7 @@ from small_problems import check_of, small_bench
 from cllbench.study.loading import Study
 from theory import identities, report
 from theory.bounds import Bounds
-from theory.checks import FAILS, HOLDS, UNDECIDED, VACUOUS, chance_of_so_many, evidence, overall, verdict
+from theory.checks import FAILS, HOLDS, UNDECIDED, VACUOUS, chance_of_so_many, evidence, mean_evidence, overall, verdict
 from theory.names import ESTIMATE, LOWER_ESTIMATE
 from theory.report.rates import exponents, slope
 from theory.sampling import Sampler
@@ -25,6 +25,8 @@ MEASURED = np.arange(1, 101)
         (88, {}, FAILS),
         (200, {"ceiling": 150}, VACUOUS),
         (np.inf, {}, VACUOUS),
+        (90, {"ceiling": 50}, UNDECIDED),  # vacuous, but not seen to hold
+        (50, {"ceiling": 20}, FAILS),
         (200, {"estimated": 50}, UNDECIDED),
         (200, {"estimated": 120, "ceiling": 150}, HOLDS),
         (50, {"kind": LOWER_ESTIMATE}, FAILS),
@@ -35,6 +37,14 @@ MEASURED = np.arange(1, 101)
 )
 def test_verdicts(bound, more, expected):
     assert verdict(evidence(MEASURED, bound, **more) | {"delta": 0.05}) == expected
+
+
+@pytest.mark.parametrize(
+    ("bound", "error", "expected"), [(51, 0, HOLDS), (45, 0, UNDECIDED), (40, 0, FAILS), (40, 5, UNDECIDED)]
+)
+def test_verdicts_on_a_mean(bound, error, expected):
+    # The mean is 50.5, and its standard error 2.9.
+    assert verdict(mean_evidence(MEASURED, bound, error) | {"delta": 0.05}) == expected
 
 
 def test_the_binomial_test():
@@ -59,7 +69,7 @@ def measured(n):
         "phi": "square",
     }
     point |= {"K": 2, "L": 1, "n": n, "repeats": 20, "delta": 0.05, "seed": 0, "status": "ok"}
-    return point | small_bench().measure(point)
+    return point | small_bench.__wrapped__().measure(point)
 
 
 def table_row(sizes, claim):
@@ -80,8 +90,8 @@ def test_a_false_bound_fails_in_the_table(monkeypatch):
 
 
 def test_lemma2_fails_under_another_mechanism(monkeypatch):
-    draw = Sampler._draw
-    monkeypatch.setattr(Sampler, "_draw", lambda self, i: draw(Sampler(self.population, 2, self.n, 0), i))
+    draw = Sampler.draw
+    monkeypatch.setattr(Sampler, "draw", lambda self, *rest: draw(Sampler(self.population, 2, 1, 0), *rest))
     assert verdict(check_of(measured(10**4), "lemma2")) == FAILS
 
 

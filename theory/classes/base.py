@@ -60,7 +60,7 @@ class Problem:
         """For the row weights of n draws. No row's sum of weights may be negative."""
         raise NotImplementedError
 
-    def gains(self, weights: np.ndarray) -> np.ndarray:
+    def gains(self, weights: np.ndarray, n: int) -> np.ndarray:
         """For each of several row weights of any sign, the objective at the best function less its least."""
         raise NotImplementedError
 

@@ -13,7 +13,7 @@ from theory.population import gram, positive_eigenpairs
 from theory.sampling import true_weights
 
 _MOST_STEPS = 1000
-_GAIN_STEPS = 8
+_GAIN_STEPS = 5
 _FINEST_GAP = 1e-15
 
 
@@ -34,7 +34,7 @@ class LinearLogistic(Problem):
         outputs = self.population.x @ w
         return Fit(self.error_of(outputs), gap, lambda: outputs)
 
-    def gains(self, weights: np.ndarray) -> np.ndarray:
+    def gains(self, weights: np.ndarray, n: int) -> np.ndarray:
         """With weights of both signs the objective is not convex, so these are what a descent reached."""
         found = []
         for each in weights:
@@ -68,7 +68,10 @@ class LinearLogistic(Problem):
         while True:
             current = basis @ ahead
             gradient = basis.T @ (x.T @ (mass * expit(x @ current)) - pull)
-            yield current, float(((gradient * ahead).sum(0) + self.B * np.linalg.norm(gradient, axis=0)).mean())
+            yield (
+                current,
+                float(((gradient * ahead).sum(0) + self.B * np.linalg.norm(gradient, axis=0)).mean()),
+            )
             new, _ = minimise_diagonal(spectrum, spectrum[:, None] * ahead - 4 * gradient, self.B)
             uphill = (spectrum[:, None] * (ahead - new) * (new - w)).sum() > 0
             run = 0 if uphill else run + 1

@@ -52,9 +52,11 @@ class LinearSquare(Problem):
         found = self._objective(weights).minimiser(self.B)
         return Fit(self.risk.excess(found, self.best, self.B), 0.0, lambda: self.population.x @ found.w)
 
-    def gains(self, weights: np.ndarray) -> np.ndarray:
+    def gains(self, weights: np.ndarray, n: int) -> np.ndarray:
         objectives = map(self._objective, weights)
-        return np.array([q.excess(self.best, q.minimiser(self.B, least_squares=False), self.B) for q in objectives])
+        return np.array(
+            [q.excess(self.best, q.minimiser(self.B, least_squares=False), self.B) for q in objectives]
+        )
 
     def extremes(self, weights: np.ndarray) -> tuple[float, float]:
         return self._objective(weights).extremes(self.B)
@@ -74,7 +76,9 @@ class LinearSquare(Problem):
         # Weights of 1 + σ, from whole counts, so that a row left out has a weight of exactly 0.
         half = Sample(sample.answered + signs.answered, sample.none + signs.none, sample.rho)
         refit = self._objective(half.row_weights(sample.estimator("cl"))).minimiser(self.B)
-        return Outcome(np.array(errors), np.array(deviations), refit=objectives[0].excess(refit, fits[0], self.B))
+        return Outcome(
+            np.array(errors), np.array(deviations), refit=objectives[0].excess(refit, fits[0], self.B)
+        )
 
     def largest_error(self) -> float:
         return self.risk.extremes(self.B)[1] - self.best_risk

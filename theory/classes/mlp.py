@@ -11,7 +11,7 @@ _RESTARTS = 2
 _SEARCH = Schedule(steps=800, first=0.3, last=0.1, momentum=0.5)
 _POLISH = Schedule(steps=300, first=0.1, last=1e-3, momentum=0.8)
 _FIT = Schedule(steps=80, first=0.3, last=2e-3, momentum=0.5)
-_GAIN = Schedule(steps=20, first=0.6, last=5e-3, momentum=0.5)
+_GAIN_STEPS = 20
 # With a kinked φ, a fit from the best net can miss errors under this size that a longer one finds.
 _FINEST_ERROR = 3e-4
 
@@ -34,14 +34,18 @@ class Mlp(Problem):
         (outputs,) = self.outputs(self._from_best(weights[None], _FIT)[1])
         return Fit(self.error_of(outputs), np.nan, lambda: outputs)
 
-    def gains(self, weights: np.ndarray) -> np.ndarray:
-        reached, _ = self._from_best(weights, _GAIN)
+    def gains(self, weights: np.ndarray, n: int) -> np.ndarray:
+        # The signs move the minimum by a distance that falls as 1/√n.
+        first = float(np.clip(20 / np.sqrt(n), 1e-3, 1))
+        reached, _ = self._from_best(weights, Schedule(_GAIN_STEPS, first, first / 15, momentum=0.4))
         return np.maximum((weights * self.best_losses).sum((1, 2)) - reached, 0)
 
     def measure(self, sampler: Sampler, index: int) -> Outcome:
         """Both fits run as one stack."""
         sample = sampler.sample(index)
-        _, layers = self._from_best(np.stack([sample.row_weights(sample.estimator(m)) for m in METHODS]), _FIT)
+        _, layers = self._from_best(
+            np.stack([sample.row_weights(sample.estimator(m)) for m in METHODS]), _FIT
+        )
         errors = [self.error_of(outputs) for outputs in self.outputs(layers)]
         return Outcome(np.array(errors), self.deviations(sampler, index), (np.nan, np.nan))
 

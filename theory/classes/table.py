@@ -39,7 +39,7 @@ class LookupTable(Problem):
 
         return Fit(float((shares * np.maximum(self.phi_of(z) - self.best_up, 0)).sum(0).mean()), 0.0, outputs)
 
-    def gains(self, weights: np.ndarray) -> np.ndarray:
+    def gains(self, weights: np.ndarray, n: int) -> np.ndarray:
         return np.maximum([-self._least(each, self.best_up, self.best_down) for each in weights], 0)
 
     def extremes(self, weights: np.ndarray) -> tuple[float, float]:
@@ -50,7 +50,9 @@ class LookupTable(Problem):
         mass = sampler.sample(index).deviations(sampler.limit).sum(1)
         values = [value for _, value, _ in self.corners]
         above, below = mass.clip(min=0).sum(1), -mass.clip(max=0).sum(1)
-        return np.maximum(above * max(values) - below * min(values), below * max(values) - above * min(values))
+        return np.maximum(
+            above * max(values) - below * min(values), below * max(values) - above * min(values)
+        )
 
     def largest_error(self) -> float:
         return margin_constants(self.phi, self.B)[0] - self.best_risk
@@ -80,7 +82,9 @@ class LookupTable(Problem):
             z, least = np.where(better, corner, z), np.where(better, value, least)
         return z
 
-    def _least(self, weights: np.ndarray, up: np.ndarray | float = 0.0, down: np.ndarray | float = 0.0) -> float:
+    def _least(
+        self, weights: np.ndarray, up: np.ndarray | float = 0.0, down: np.ndarray | float = 0.0
+    ) -> float:
         """The objective's least value, with φ(z) counted from `up` and φ(−z) from `down`."""
         shares, alpha, beta = self._charges(weights)
         z = self.minimise(alpha, beta)

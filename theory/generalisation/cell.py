@@ -1,6 +1,7 @@
 """One cell of `cllbench bounds`: four nets of one shape on the same n rows, each with its bound."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from cllbench.study.store import Record
 from theory.checks import finite
 from theory.generalisation import formulas, nets
 from theory.generalisation.rows import Answered, Inputs
+from theory.names import NET_BOUNDS
 
 # The priors' settings were picked from at most this many, on rows that the reference bounds use too.
 PRIORS_TRIED = 8
@@ -38,15 +40,20 @@ class NetBounds:
         self.log_delta = math.log(delta) + inputs.log_share
         self.generator = torch.Generator(rows.x.device).manual_seed(seed)
 
-    def record(self) -> Record:
+    def record(self, tick: Callable[[], None] = lambda: None) -> Record:
+        found, ways = {}, (self._paper, self._blank_prior, self._learned_prior, self._held_out)
+        for name, way in zip(NET_BOUNDS, ways, strict=True):
+            found[name] = way()
+            tick()
+        return found
+
+    def _blank_prior(self) -> Record:
+        return self._pac_bayes(nets.blank_prior(self.widths, self.rows.x.device), self.rows)
+
+    def _learned_prior(self) -> Record:
         half = len(self.rows) // 2
-        learned = nets.prior_around(nets.train_on_likelihood(self.widths, self.rows[:half], self.generator))
-        return {
-            "paper": self._paper(),
-            "pac-bayes": self._pac_bayes(nets.blank_prior(self.widths, self.rows.x.device), self.rows),
-            "pac-bayes-learned": self._pac_bayes(learned, self.rows[half:]),
-            "held-out": self._held_out(),
-        }
+        layers = nets.train_on_likelihood(self.widths, self.rows[:half], self.generator)
+        return self._pac_bayes(nets.prior_around(layers), self.rows[half:])
 
     def _paper(self) -> Record:
         rows = self.rows

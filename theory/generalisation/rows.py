@@ -6,12 +6,11 @@ from typing import Self
 
 import numpy as np
 import torch
-from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
 from cllbench.data.scaling import Scaling
 from cllbench.data.splits import Split
-from cllbench.design import Design
+from cllbench.labels import ConcealedLabels
 
 COMPONENTS = 64
 # The input that carries a bias, beside components whose mean squared norm is 1.
@@ -26,6 +25,9 @@ class Inputs:
     """
 
     def __init__(self, split: Split, *, pixels: bool) -> None:
+        # Imported here, so that `cllbench theory` need not wait for it.
+        from sklearn.utils.extmath import randomized_svd
+
         other = split.validation.features
         self._scaling = Scaling.fit(other, pixels=pixels)
         other = self._scaling.apply(other)
@@ -59,9 +61,8 @@ class Answered:
     vectors: Tensor
 
     @classmethod
-    def of(
-        cls, x: np.ndarray, answers: np.ndarray, shown: np.ndarray, design: Design, device: torch.device
-    ) -> Self:
+    def of(cls, x: np.ndarray, labels: ConcealedLabels, device: torch.device) -> Self:
+        design, answers, shown = labels.design, labels.answers, labels.shown
         classes = np.arange(design.K + 1)[None]
         caught = design.error_terms(classes, answers, shown) > 0
         possible = np.where(answers[:, None] < design.K, answers[:, None] == classes, ~caught)

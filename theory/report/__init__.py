@@ -4,7 +4,7 @@ import pandas as pd
 
 from cllbench.document.blocks import Section
 from cllbench.study.loading import Study
-from theory.report.frames import Measured, check_rows, rounded, theory_rows
+from theory.report.frames import Measured, bound_rows, check_rows, repeat_rows, rounded, theory_rows
 from theory.report.verdicts import point_verdicts, verdict_rows
 from theory.trained import Trained
 
@@ -15,8 +15,20 @@ def tables(study: Study) -> dict[str, pd.DataFrame]:
     return {
         "theory.csv": rounded(theory_rows(study.records)),
         "theory_checks.csv": rounded(check_rows(checks.assign(verdict=point_verdicts(checks)))),
+        "theory_repeats.csv": rounded(repeat_rows(study.records)),
         "verdicts.csv": rounded(verdict_rows(checks)),
     }
+
+
+def net_tables(study: Study) -> dict[str, pd.DataFrame]:
+    """The same for `cllbench bounds`."""
+    return {"bounds.csv": rounded(bound_rows(study.records))}
+
+
+def net_sections(study: Study) -> list[Section]:
+    from theory.report.net_bounds import bound_sections
+
+    return bound_sections(study)
 
 
 def sections(study: Study, trained: Trained | None) -> list[Section]:

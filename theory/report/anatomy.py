@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from cllbench.document.style import COLUMN_WIDTH, column_figure, legend_below, panel_figure, write_cells
-from theory.names import EXACT, GROUPS, TERMS
+from theory.names import EXACT, GROUPS, LOWER_ESTIMATE, TERMS
 from theory.report import marks
 from theory.report.frames import Measured, hardest_design, resolved
 from theory.report.rates import LARGE_N, slope
@@ -15,7 +15,7 @@ from theory.report.rates import LARGE_N, slope
 MOST_VALUES = 8  # of K or of L, in a heat map
 MOST_BARS = 16
 _SLACKS = {"theorem5": "Theorem 5 printed, mean", "theorem5_repaired": "Theorem 5 repaired"}
-_SLACKS |= {"fast_rate": "Fast-rate bound"}
+_SLACKS |= {"offset_tail": "Offset bound, tail", "fast_rate": "Fast-rate bound"}
 _CLASS_STYLES = {
     "linear": ("#0072b2", "o", "-"),
     "table": ("#d55e00", "s", "--"),
@@ -40,7 +40,9 @@ def slack(measured: Measured, setting: int) -> Figure:
     for column, name in _SLACKS.items():
         ratios = rows.assign(slack=rows[column] / resolved(rows, "error_q95"))
         grid = ratios.pivot(index="K", columns="L", values="slack")
-        if column != "fast_rate" or grid.notna().any(axis=None):
+        if column == "offset_tail" and (rows["offset_kind"] == LOWER_ESTIMATE).any():
+            name += " (lower estimate)"
+        if column.startswith("theorem5") or grid.notna().any(axis=None):
             grids[name] = grid.iloc[_spread(len(grid)), _spread(grid.shape[1])]
     height = 0.55 + 0.24 * len(next(iter(grids.values())))
     figure, panels = panel_figure(len(grids), columns=1, panel_height=height, sharex=True)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from cllbench.study.loading import Study
 from cllbench.study.store import Record
-from theory.names import FORMS, METHODS, TERMS
+from theory.names import CLAIMS, FORMS, METHODS, NET_BOUNDS, TERMS
 
 AXES = ("data", "class", "B", "phi", "K", "L", "n")
 # Points that differ in any of these never share a curve.
@@ -31,10 +31,21 @@ _MEASURES = (
     *("largest_error", "resolution", "optimisation_gap", "rows_factor"),
 )
 _DETAILS = ("error_kind", "repeats", "delta", "seed", "sensitive", "population_rows", "rank", "note")
-COLUMNS = (*AXES, "method", "status", *_MEASURES, *_DETAILS)
+# After the others, which so keep their places.
+_LATER_MEASURES = (
+    *("offset_mean", "offset_se", "offset_tail", "offset_tail_se"),
+    *("refit_estimate", "refit_se", "trivial_error"),
+)
+COLUMNS = (*AXES, "method", "status", *_MEASURES, *_DETAILS, *_LATER_MEASURES, "offset_kind")
+# Starts the column of a plug-in's bound.
+OWN = "bound_"
 _CHECK_MEASURES = ("mean", "q95", "bound", "bound_estimated")
 _CHECK_COLUMNS = ("claim", "method", "group", "kind", *_CHECK_MEASURES, "trials", "exceeded")
-_CHECK_FLAGS = ("exceeded_estimated", "vacuous")
+_CHECK_FLAGS = ("exceeded_estimated", "vacuous", "chance")
+_BOUND_COLUMNS = (
+    *("data", "K", "L", "n", "model", "seed", "bound", "value", "test_error"),
+    *("status", "rows", "caught_rate", "kl", "delta", "sensitive", "data_hash"),
+)
 _DIGITS = 7
 
 
@@ -51,10 +62,15 @@ class Measured:
             record | {"setting": numbers[identity], "name": self.names[numbers[identity]]}
             for record, identity in zip(done, identities, strict=True)
         ]
-        self.rows = theory_rows(done, "setting").sort_values(["setting", "K", "L", "n"], kind="stable")
+        # Merged folders may hold a point twice, measured with different methods or bounds.
+        point = ["setting", "K", "L", "n"]
+        rows = _rows([(r, method) for r in done for method in r["methods"]], "setting", "proof_steps")
+        self.rows = rows.drop_duplicates([*point, "method"], keep="last").sort_values(point, kind="stable")
         columns = dict.fromkeys((*AXES, *SETTING, "setting", "name", "resolution", *_CHECK_COLUMNS))
         checks = [{"method": "", "group": ""} | r | check for r in done for check in r["checks"]]
-        self.checks = _frame(checks, [*columns, *_CHECK_FLAGS], _CHECK_MEASURES)
+        self.checks = _frame(checks, [*columns, *_CHECK_FLAGS], _CHECK_MEASURES).drop_duplicates(
+            [*point, "claim", "method", "group"], keep="last"
+        )
 
     def of(self, setting: int, method: str = "cl") -> pd.DataFrame:
         return self.rows[(self.rows["setting"] == setting) & (self.rows["method"] == method)]
@@ -67,9 +83,34 @@ class Measured:
         return list(firsts.values())
 
 
-def theory_rows(records: Sequence[Record], *extra: str) -> pd.DataFrame:
-    rows = [_method_row(record, method) for record in records for method in METHODS]
-    return _frame(rows, [*COLUMNS, *extra], _MEASURES)
+def theory_rows(records: Sequence[Record]) -> pd.DataFrame:
+    return _rows([(record, method) for record in records for method in record.get("listed", METHODS)])
+
+
+def repeat_rows(records: Sequence[Record]) -> pd.DataFrame:
+    """One row for each repeat of each point and method."""
+    point = (*AXES, "seed", "sensitive")
+    rows = [
+        (*(record[name] for name in point), method, repeat, record["n_answered"][repeat], error)
+        for record in records
+        if "n_answered" in record
+        for method in record.get("listed", METHODS)
+        for repeat, error in enumerate(record["methods"][method]["errors"])
+    ]
+    return pd.DataFrame(rows, columns=[*point, "method", "repeat", "n_answered", "error"])
+
+
+def bound_rows(records: Sequence[Record]) -> pd.DataFrame:
+    """Of `cllbench bounds`: one row for each cell and bound."""
+    rows = [r | {"bound": name} | r.get("bounds", {}).get(name, {}) for r in records for name in NET_BOUNDS]
+    return _frame(rows, _BOUND_COLUMNS, ("value", "test_error", "caught_rate", "kl")).astype(
+        {"rows": "Int64"}
+    )
+
+
+def own_columns(rows: pd.DataFrame) -> list[str]:
+    """Those of the plug-ins' bounds that have a value in these rows."""
+    return [name for name in rows if name.startswith(OWN) and rows[name].notna().any()]
 
 
 def check_rows(checks: pd.DataFrame) -> pd.DataFrame:
@@ -93,11 +134,20 @@ def resolved(rows: pd.DataFrame, column: str) -> pd.Series:
     return rows[column].where(rows[column] > rows["resolution"])
 
 
+def _rows(pairs: Sequence[tuple[Record, str]], *extra: str) -> pd.DataFrame:
+    own = list({OWN + name: None for record, _ in pairs for name in record.get("own_bounds", ())})
+    rows = [_method_row(record, method) for record, method in pairs]
+    return _frame(rows, [*COLUMNS, *own, *extra], [*_MEASURES, *_LATER_MEASURES, *own])
+
+
 def _method_row(record: Record, method: str) -> Record:
     row = record | {"method": method} | record.get("methods", {}).get(method, {})
     for check in record.get("checks", []):
-        if check.get("method") == method:
-            claim = check["claim"]
+        if check.get("method") != method:
+            continue
+        if (claim := check["claim"]) not in CLAIMS:
+            row[OWN + claim] = check["bound"]
+        else:
             row[claim], row[f"{claim}_estimated"] = check["bound"], check["bound_estimated"]
             row[f"{claim}_exceeded"] = check["exceeded"] / check["trials"]
     return row

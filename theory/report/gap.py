@@ -1,5 +1,7 @@
 """The bounds beside the measured estimation error, over n."""
 
+from collections.abc import Callable
+from itertools import chain, cycle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,18 +10,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.optimize import isotonic_regression
 
-from cllbench.document.style import COLUMN_WIDTH, legend_below, panel_figure, series_style
-from theory.names import ESTIMATE, METHODS
+from cllbench.document.style import COLUMN_WIDTH, figure_text, legend_below, panel_figure, series_style
+from theory.names import ESTIMATE, LOWER_ESTIMATE, METHODS
 from theory.report import marks
-from theory.report.frames import Measured, hardest_design, resolved
-from theory.report.rates import slope
+from theory.report.frames import OWN, Measured, hardest_design, own_columns, resolved
+from theory.report.rates import LARGE_N, slope
 
 MOST_PANELS = 9
-_HEIGHT = 3.3
-# In shares of the figure. The labels stand to the right of it.
-_PLOT = (0.155, 0.115, 0.535, 0.795)
+MOST_OWN = 8  # of the plug-ins' bounds on one method
+# In inches: the plot, the margins below and above it, and a label of two lines beside it.
+_LEAST_HEIGHT, _BELOW, _ABOVE, _LABEL_HEIGHT = 2.4, 0.38, 0.3, 0.235
 _LABEL_SIZE = 6.3
-_LABEL_HEIGHT = 0.088  # two lines, as a share of the plot
+_LONGEST_LABEL = 18
 # Text needs darker ink than these lines have.
 _INKS = {marks.PREDICTED["color"]: "#2a7fb5", marks.PRINTED_ESTIMATED["color"]: "0.4"}
 
@@ -30,19 +32,37 @@ class Curve(NamedTuple):
     values: pd.Series
     style: dict[str, Any]
     reaches_zero: bool = False
+    sloped: bool = True
+
+
+def at_real_sizes(measured: Measured) -> Figure:
+    """Few curves, on the sizes that people have."""
+    rows = hardest_design(measured.rows[measured.rows["setting"] == 0])
+    real = rows[rows["n"] <= LARGE_N]
+    return _labelled(measured.names[0], real if real["n"].nunique() > 1 else rows, _few_curves)
 
 
 def bound_vs_gap(measured: Measured, setting: int) -> Figure:
     rows = hardest_design(measured.rows[measured.rows["setting"] == setting])
-    figure = Figure(figsize=(COLUMN_WIDTH, _HEIGHT))
-    axes = figure.add_axes(_PLOT)
-    curves = _draw(axes, rows)
-    design = f"{measured.names[setting]}, K = {rows['K'].iloc[0]}, L = {rows['L'].iloc[0]}"
-    figure.text(0.5, 0.955, marks.title(design), ha="center", va="center")
+    return _labelled(measured.names[setting], rows, _all_curves)
+
+
+def _labelled(name: str, rows: pd.DataFrame, curves_of: Callable[[pd.DataFrame], list[Curve]]) -> Figure:
+    cl, curves = rows[rows["method"] == "cl"], curves_of(rows)
+    height = max(_LEAST_HEIGHT, _LABEL_HEIGHT * len(curves) + 0.15) + _BELOW + _ABOVE
+    figure = Figure(figsize=(COLUMN_WIDTH, height))
+    axes = figure.add_axes((0.155, _BELOW / height, 0.535, 1 - (_BELOW + _ABOVE) / height))
+    _draw(axes, curves, curves, rows)
+    design = f"{name}, K = {rows['K'].iloc[0]}, L = {rows['L'].iloc[0]}"
+    figure.text(0.5, 1 - _ABOVE / 2 / height, marks.title(design), ha="center", va="center")
     axes.set(xlabel="training rows n", ylabel=_error_label(rows))
-    _name_the_shade(axes, rows["largest_error"].iloc[0])
-    _mark_the_ratio(axes, rows[rows["method"] == "cl"])
-    _label_ends(axes, curves)
+    _name_the_shade(axes, rows["trivial_error"].iloc[0])
+    if curves_of is _few_curves:
+        _mark_the_ratio(axes, cl, "error_q95", "offset_tail", 0.5)
+        _mark_the_ratio(axes, cl, "error_q95", "theorem5", 0.8)
+    else:
+        _mark_the_ratio(axes, cl, "error_mean", "theorem5", 0.5)
+    _label_ends(axes, curves, _LABEL_HEIGHT / (height - _BELOW - _ABOVE))
     return figure
 
 
@@ -50,8 +70,9 @@ def bound_vs_gap_grid(measured: Measured, setting: int) -> Figure:
     designs = list(measured.rows[measured.rows["setting"] == setting].groupby(["K", "L"]))[-MOST_PANELS:]
     columns = 2 if len(designs) == 4 else 3
     figure, panels = panel_figure(len(designs), columns=columns, sharex=True, sharey=True)
-    for axes, ((K, L), rows) in zip(panels, designs, strict=True):
-        _draw(axes, rows, pd.concat([rows for _, rows in designs]))
+    curves = [_all_curves(rows) for _, rows in designs]
+    for axes, ((K, L), rows), own in zip(panels, designs, curves, strict=True):
+        _draw(axes, own, list(chain(*curves)), rows)
         axes.set_title(f"K = {K}, L = {L}")
     for axes in panels[::columns]:
         axes.set_ylabel(_error_label(rows))
@@ -62,8 +83,20 @@ def bound_vs_gap_grid(measured: Measured, setting: int) -> Figure:
     return figure
 
 
-def _curves(rows: pd.DataFrame) -> list[Curve]:
-    cl, released = (rows[rows["method"] == method] for method in METHODS)
+def _few_curves(rows: pd.DataFrame) -> list[Curve]:
+    cl = rows[rows["method"] == "cl"]
+    error = _error_curve(cl, "error of cl,\n95% quantile", "error_q95")
+    curves = [
+        _bound_curve(cl, "Theorem 5", "theorem5", marks.PRINTED),
+        _offset_curve(cl),
+        *_own_curves(cl),
+        error,
+    ]
+    return [curve._replace(sloped=False) for curve in curves if curve.values.notna().any()]
+
+
+def _all_curves(rows: pd.DataFrame) -> list[Curve]:
+    cl = rows[rows["method"] == "cl"]
     bounds = [
         ("Thm 5 printed, sum", "theorem5_sum", marks.PRINTED_SUM),
         ("Thm 5 printed, mean", "theorem5", marks.PRINTED),
@@ -72,30 +105,59 @@ def _curves(rows: pd.DataFrame) -> list[Curve]:
         ("fast-rate bound", "fast_rate", marks.FAST_RATE),
         ("prediction for cl", "predicted", marks.PREDICTED),
     ]
-    curves = [
-        Curve(label, cl["n"], cl[column].where(cl[column] > 0), style) for label, column, style in bounds
-    ]
-    for method, own in (("cl-released", released), ("cl", cl)):
-        style = series_style(method) | {"linestyle": "-", "linewidth": 0.8, "markersize": 3.4}
-        zero = own["error_mean"].iloc[-1] == own["resolution"].iloc[-1] == 0
-        curves.append(Curve(f"error of {method}", own["n"], resolved(own, "error_mean"), style, zero))
+    curves = [*(_bound_curve(cl, *bound) for bound in bounds), _offset_curve(cl)]
+    for method, own in reversed(list(rows.groupby("method", sort=False))):
+        if method in METHODS or own_columns(own):
+            curves += [*_own_curves(own), _error_curve(own, f"error of {method}", "error_mean")]
     return [curve for curve in curves if curve.values.notna().any()]
 
 
-def _draw(axes: Axes, rows: pd.DataFrame, every: pd.DataFrame | None = None) -> list[Curve]:
-    """`every` holds the rows of all panels that share these axes."""
-    every = rows if every is None else every
-    marks.log_axes(axes, every["n"])
-    curves = _curves(rows)
+def _bound_curve(rows: pd.DataFrame, label: str, column: str, style: dict[str, Any]) -> Curve:
+    return Curve(label, rows["n"], rows[column].where(rows[column] > 0), style)
+
+
+def _offset_curve(cl: pd.DataFrame) -> Curve:
+    # Each form carries the solver's resolution as an allowance, so one that small is in fact 0.
+    values = cl["offset_tail"].where(cl["offset_tail"] > 2 * cl["resolution"])
+    label = "offset, lower estimate" if (cl["offset_kind"] == LOWER_ESTIMATE).any() else "offset bound"
+    return Curve(label, cl["n"], values, marks.OFFSET)
+
+
+def _own_curves(rows: pd.DataFrame) -> list[Curve]:
+    return [
+        _bound_curve(
+            rows,
+            figure_text(_shortened(column.removeprefix(OWN))),
+            column,
+            {"color": colour, "linestyle": (0, (4, 1)), "linewidth": 1.2},
+        )
+        for column, colour in zip(own_columns(rows)[:MOST_OWN], cycle(marks.OWN_COLOURS))
+    ]
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= _LONGEST_LABEL else name[: _LONGEST_LABEL - 1] + "…"
+
+
+def _error_curve(rows: pd.DataFrame, label: str, column: str) -> Curve:
+    style = series_style(rows["method"].iloc[0]) | {"linestyle": "-", "linewidth": 0.8, "markersize": 3.4}
+    zero = rows[column].iloc[-1] == rows["resolution"].iloc[-1] == 0
+    return Curve(label, rows["n"], resolved(rows, column), style, zero)
+
+
+def _draw(axes: Axes, curves: list[Curve], every: list[Curve], rows: pd.DataFrame) -> None:
+    """`every` holds the curves of all panels that share these axes."""
+    marks.log_axes(axes, pd.concat([rows["n"], *(curve.n for curve in every)]))
     for curve in curves:
         alone: dict[str, Any] = {"marker": "_", "markersize": 9} if curve.values.count() == 1 else {}
         axes.plot(curve.n, curve.values, label=curve.label, **(alone | curve.style))
-    heights = np.log10(pd.concat([curve.values for curve in _curves(every)]))
+    heights = np.log10(pd.concat([curve.values for curve in every]) if every else np.ones(1))
     margin = 0.04 * max(heights.max() - heights.min(), 3)
     axes.set_ylim(10 ** (heights.min() - margin), 10 ** (heights.max() + margin))
-    axes.axhspan(rows["largest_error"].iloc[0], 10 * axes.get_ylim()[1], color="0.92", linewidth=0, zorder=0)
+    if (trivial := rows["trivial_error"].iloc[0]) > 0:
+        axes.axhspan(trivial, max(trivial, axes.get_ylim()[1]), color="0.93", linewidth=0, zorder=0)
+        axes.axhline(trivial, label="error of predicting 0", **marks.TRIVIAL)
     marks.decade_ticks(axes)
-    return curves
 
 
 def _error_label(rows: pd.DataFrame) -> str:
@@ -103,34 +165,38 @@ def _error_label(rows: pd.DataFrame) -> str:
 
 
 def _name_the_shade(axes: Axes, ceiling: float) -> None:
-    if ceiling > 0 and _share_of_height(axes, ceiling) < 0.93:
+    if ceiling > 0 and _share_of_height(axes, ceiling) < 0.9:
         place: dict[str, Any] = {"ha": "right", "va": "top", "transform": axes.transAxes}
-        axes.text(0.985, 0.985, "vacuous: no error is so large", size=6, style="italic", color="0.3", **place)
+        axes.text(
+            0.985, 0.985, "vacuous: worse than\npredicting 0", size=6, style="italic", color="0.3", **place
+        )
 
 
-def _mark_the_ratio(axes: Axes, cl: pd.DataFrame) -> None:
-    """An arrow from cl's error up to the printed bound, at the middle n, where there is room for one."""
-    known = cl[resolved(cl, "error_mean").notna() & cl["theorem5"].notna()]
+def _mark_the_ratio(axes: Axes, cl: pd.DataFrame, lower: str, upper: str, along: float) -> None:
+    """An arrow from cl's error up to a bound, that far along the sizes, where there is room for one."""
+    known = cl[resolved(cl, lower).notna() & (cl[upper] > 0)]
     if known.empty:
         return
-    n, error, bound = known.iloc[len(known) // 2][["n", "error_mean", "theorem5"]]
-    if _share_of_height(axes, bound) - _share_of_height(axes, error) > 0.25:
+    n, error, bound = known.iloc[int(along * (len(known) - 0.5))][["n", lower, upper]]
+    if _share_of_height(axes, bound) - _share_of_height(axes, error) > 0.1:
         arrow = {"arrowstyle": "<->", "color": "0.2", "linewidth": 0.6, "mutation_scale": 6, "shrinkB": 1}
         axes.annotate("", (n, bound), (n, error), arrowprops=arrow)
-        text, height = f"× {marks.number(bound / error)}", error**0.65 * bound**0.35
+        text, height = f"× {marks.number(bound / error)}", error**0.58 * bound**0.42
         axes.annotate(text, (n, height), (2.5, 0), textcoords="offset points", va="center", size=_LABEL_SIZE)
 
 
-def _label_ends(axes: Axes, curves: list[Curve]) -> None:
+def _label_ends(axes: Axes, curves: list[Curve], spacing: float) -> None:
     """Name each curve beside its right end, with the labels pushed apart as little as will do."""
     ends = [(c.n[c.values.notna()].iloc[-1], c.values.dropna().iloc[-1], c) for c in curves]
+    if not ends:
+        return
     ends.sort(key=lambda end: end[1])
-    steps = _LABEL_HEIGHT * np.arange(len(ends))
+    steps = spacing * np.arange(len(ends))
     wanted = np.array([_share_of_height(axes, value) for _, value, _ in ends])
     places = isotonic_regression(wanted - steps).x.clip(0.01, 0.99 - steps[-1]) + steps
     for (n, value, curve), place in zip(ends, places, strict=True):
         rate, colour = slope(curve.n, curve.values), _INKS.get(curve.style["color"], curve.style["color"])
-        trend = "" if np.isnan(rate) else f"\nslope {marks.signed(rate)}"
+        trend = "" if np.isnan(rate) or not curve.sloped else f"\nslope {marks.signed(rate)}"
         text = curve.label + ("\nfalls to 0" if curve.reaches_zero else trend)
         leader = {"arrowstyle": "-", "color": colour, "linewidth": 0.4, "shrinkA": 1, "shrinkB": 2.5}
         if n < curve.n.max():  # a long solid leader would pass for more of the curve

@@ -5,7 +5,7 @@ from functools import partial
 
 from cllbench.document.blocks import FigureBlock, Section, TableBlock, numbered
 from cllbench.study.loading import Study
-from theory.report import anatomy, gap, text_tables
+from theory.report import anatomy, estimators, gap, steps, text_tables
 from theory.report.frames import Measured, hardest_design
 from theory.report.marks import size
 from theory.report.rates import LARGE_N
@@ -28,12 +28,23 @@ def theory_sections(study: Study, trained: Trained | None) -> list[Section]:
         verdicts = Section(
             "The paper's claims", [_READING, table, text_tables.identity_table(measured, 0)], summary
         )
-        sections += [_errors(measured), verdicts, _anatomy(measured)]
+        sections += [_summary(measured), _errors(measured), verdicts, _anatomy(measured)]
+        sections += estimators.price_sections(measured)
     if trained:
         sections.append(trained_section(trained))
-    if len((absent := text_tables.absence_table(study)).cells):
+    if len((absent := text_tables.absence_table(study, "theory")).cells):
         sections.append(Section("Theory points without a result", [absent]))
     return sections
+
+
+def _summary(measured: Measured) -> Section:
+    first = measured.settings[0]
+    caption = (
+        f"The estimation error of cl over {first['repeats']:,} repeats, beside bounds on it at δ = "
+        f"{first['delta']:g}: the paper's Theorem 5 as printed, and the tail form of the offset Rademacher "
+        f"bound, which is {text_tables.offset_words(measured.of(0))}."
+    )
+    return Section("Summary", [FigureBlock("bound_vs_gap", caption, partial(gap.at_real_sizes, measured))])
 
 
 def _errors(measured: Measured) -> Section:
@@ -44,7 +55,9 @@ def _errors(measured: Measured) -> Section:
     tables = [text_tables.error_tables(measured, s, f"errors{suffixes[s]}") for s in settings]
     figures = [
         FigureBlock(
-            f"bound_vs_gap{suffixes[s]}", _gap_caption(measured, s), partial(gap.bound_vs_gap, measured, s)
+            f"bound_vs_gap{suffixes[s] or '_long_range'}",
+            _gap_caption(measured, s),
+            partial(gap.bound_vs_gap, measured, s),
         )
         for s in settings
     ]
@@ -59,7 +72,7 @@ def _errors(measured: Measured) -> Section:
         which = "each pair" if designs <= gap.MOST_PANELS else f"{gap.MOST_PANELS} of {designs:,} pairs"
         caption = f"The same for {which} of K and L."
         blocks.append(FigureBlock("bound_vs_gap_grid", caption, partial(gap.bound_vs_gap_grid, measured, 0)))
-    blocks += [table for table, _ in tables]
+    blocks += [*estimators.one_sample_blocks(measured), *(table for table, _ in tables)]
     blocks += [text_tables.exponent_table(measured, measured.leading()), *figures[1:]]
     if len(settings) < len(measured.names):
         blocks.append(f"{len(settings)} of {len(measured.names):,} settings are shown; theory.csv holds all.")
@@ -71,7 +84,8 @@ def _gap_caption(measured: Measured, setting: int) -> str:
     explained = (
         " Mean and sum are two readings of a vector class's complexity, over its outputs. Every bound is "
         "fed the proved upper bound on the complexity, but for the grey band, which is fed estimates and "
-        f"so is no bound. Slopes are fitted from n = {size(LARGE_N)} on where the grid allows."
+        "so is no bound. The offset bound is its tail form. The shade lies above the error of predicting 0. "
+        f"Slopes are fitted from n = {size(LARGE_N)} on where the grid allows."
     )
     return (
         f"{measured.names[setting]}. Marks are mean errors over {first['repeats']:,} repeats; one that the "
@@ -81,9 +95,11 @@ def _gap_caption(measured: Measured, setting: int) -> str:
 
 
 def _anatomy(measured: Measured) -> Section:
-    blocks: list[str | TableBlock | FigureBlock] = []
     leading = measured.leading()
     suffixes = {s: f"_{measured.settings[s]['class']}" * (s > 0) for s in leading}
+    blocks: list[str | TableBlock | FigureBlock] = []
+    for s in leading:
+        blocks += steps.step_blocks(measured, s, f"proof_steps{suffixes[s]}")
     for s in leading:
         caption = "How many times each bound exceeds the 95% quantile of cl's error. A dash has no figure."
         blocks.append(FigureBlock(f"slack{suffixes[s]}", caption, partial(anatomy.slack, measured, s)))

@@ -7,14 +7,15 @@ import pandas as pd
 from cllbench.document.blocks import ABSENT, TableBlock
 from cllbench.study.loading import MISSING, Study
 from theory.checks import FAILS, LEVEL
-from theory.names import CLAIMS, ESTIMATE, EXACT
+from theory.names import CLAIMS, ESTIMATE, EXACT, LOWER_ESTIMATE
 from theory.report.frames import Measured, resolved
 from theory.report.marks import number, signed, size
 from theory.report.rates import LARGE_N, exponents
 
-_MOST_ROWS = 80
+MOST_ROWS = 80
 _MOST_IN_TERMINAL = 32
 _LONGEST_REASON = 300
+_TRACKED = ("offset_tail", "theorem5", "theorem5_repaired", "fast_rate")
 
 
 def verdict_tables(verdicts: pd.DataFrame) -> tuple[TableBlock, TableBlock]:
@@ -22,7 +23,7 @@ def verdict_tables(verdicts: pd.DataFrame) -> tuple[TableBlock, TableBlock]:
     split = verdicts.duplicated(["claim", "class", "method"], keep=False)
     cells = pd.DataFrame(
         {
-            "Claim": verdicts["claim"].map(CLAIMS),
+            "Claim": verdicts["claim"].map(lambda claim: CLAIMS.get(claim, claim)),
             "Class": verdicts["class"].where(~split, verdicts["class"] + ", " + verdicts["phi"]),
             "Estimator": verdicts["method"].replace("", ABSENT),
             "Verdict": verdicts["verdict"] + verdicts["claimed"].map({"yes": "", "no": " (not claimed)"}),
@@ -41,8 +42,10 @@ def verdict_tables(verdicts: pd.DataFrame) -> tuple[TableBlock, TableBlock]:
     slack = "Slack is the bound over the 95% quantile of what it bounds."
     caption = (
         "A claim fails if at some grid point it is exceeded more often than δ allows, by a binomial test "
-        f"at level {LEVEL:g} for the whole row. It is vacuous if it is above every possible value at every "
-        f"point, and undecided if estimates or too few repeats leave it open. {slack} Slopes are in log n, "
+        f"at level {LEVEL:g} for the whole row. A bound on the error is vacuous if at every point it is above "
+        "the error of predicting 0, and Lemma 4 if it is above every possible value. A claim is undecided if "
+        f"estimates or too few repeats leave it open. {slack} The offset bound's mean form is set against the "
+        "mean error, by a t-test. Slopes are in log n, "
         f"fitted from n = {size(LARGE_N)} on where the grid allows, and are medians over the other axes."
     )
     claimed = (verdicts["claimed"] == "yes").to_numpy()
@@ -53,12 +56,15 @@ def verdict_tables(verdicts: pd.DataFrame) -> tuple[TableBlock, TableBlock]:
 
 def error_tables(measured: Measured, setting: int, name: str) -> tuple[TableBlock, TableBlock]:
     """For the page, and in short for the terminal."""
-    cl, released = (measured.of(setting, method).tail(_MOST_ROWS) for method in ("cl", "cl-released"))
+    cl, released = (measured.of(setting, method).tail(MOST_ROWS) for method in ("cl", "cl-released"))
     columns = {
         "Error of\ncl-released": released["error_mean"],
         "Error of\ncl": cl["error_mean"],
         "Its 95%\nquantile": cl["error_q95"],
+        "From one\nsample": cl["refit_estimate"],
         "Predicted": cl["predicted"],
+        "Offset,\nmean": cl["offset_mean"],
+        "Offset,\ntail": cl["offset_tail"],
         "Fast-rate\nbound": cl["fast_rate"],
         "Thm 5\nrepaired": cl["theorem5_repaired"],
         "Thm 5\nprinted": cl["theorem5"],
@@ -68,17 +74,25 @@ def error_tables(measured: Measured, setting: int, name: str) -> tuple[TableBloc
     figures = {
         label: values.map(number).to_numpy() for label, values in columns.items() if values.notna().any()
     }
-    cells = _keys(cl).assign(**figures)
+    cells = point_keys(cl).assign(**figures)
     kind = "Estimates of the mean" if cl["error_kind"].iloc[0] == ESTIMATE else "The mean"
     heading = f"{measured.names[setting]}. {kind} estimation error over {cl['repeats'].iloc[0]:,} repeats."
     caption = (
         f"{heading} Bounds are at δ = {cl['delta'].iloc[0]:g}, and are fed the proved upper bounds on the "
-        f"complexity. theory.csv holds every point, and its note says why a figure is missing."
+        f"complexity. The offset bound is {offset_words(cl)}. From one sample and Predicted are estimates of "
+        "the mean error. theory.csv holds every point, and its note says why a figure is missing."
     )
-    minor = ["Its 95%\nquantile", "Printed,\nsum", "Rows needed,\n× supervised"]
+    minor = ["Its 95%\nquantile", "Predicted", "Offset,\nmean", "Printed,\nsum", "Rows needed,\n× supervised"]
     short = cells.drop(columns=minor, errors="ignore").tail(_MOST_IN_TERMINAL)
     folded = measured.names[setting] if setting else ""
     return TableBlock(name, caption, cells, keys=3, folded=folded), TableBlock(name, heading, short, keys=3)
+
+
+def offset_words(rows: pd.DataFrame) -> str:
+    how = "estimated from fresh samples and signs"
+    return (
+        f"a lower estimate: it is {how}, by ascent" if (rows["offset_kind"] == LOWER_ESTIMATE).any() else how
+    )
 
 
 def exponent_table(measured: Measured, settings: list[int]) -> TableBlock:
@@ -89,7 +103,7 @@ def exponent_table(measured: Measured, settings: list[int]) -> TableBlock:
         quantities = {
             f"Error of {m['method'].iloc[0]}{estimate}": resolved(m, "error_mean") for m in (cl, released)
         }
-        quantities |= {CLAIMS[claim]: cl[claim] for claim in ("theorem5", "theorem5_repaired", "fast_rate")}
+        quantities |= {CLAIMS[claim]: cl[claim] for claim in _TRACKED}
         rows += [
             {"Setting": measured.names[setting], "Quantity": quantity}
             | {axis: signed(power) for axis, power in exponents(cl, values).items()}
@@ -104,7 +118,7 @@ def exponent_table(measured: Measured, settings: list[int]) -> TableBlock:
 
 
 def identity_table(measured: Measured, setting: int) -> TableBlock:
-    cl, released = (measured.of(setting, method).tail(_MOST_ROWS) for method in ("cl", "cl-released"))
+    cl, released = (measured.of(setting, method).tail(MOST_ROWS) for method in ("cl", "cl-released"))
 
     def intervals(rows: pd.DataFrame, name: str) -> list[str]:
         pairs = zip(rows[f"{name}_estimate"], rows[f"{name}_half_width"], strict=True)
@@ -123,10 +137,10 @@ def identity_table(measured: Measured, setting: int) -> TableBlock:
         f"{1 - cl['delta'].iloc[0]:g} or more."
     )
     folded = "Lemma 2 and Theorem 3 on one sample of each point"
-    return TableBlock("identities", caption, _keys(cl).assign(**columns), keys=3, folded=folded)
+    return TableBlock("identities", caption, point_keys(cl).assign(**columns), keys=3, folded=folded)
 
 
-def absence_table(study: Study) -> TableBlock:
+def absence_table(study: Study, client: str) -> TableBlock:
     reasons = Counter(
         ("missing", "not computed yet") if status == MISSING else ("failed", status.removeprefix("failed: "))
         for status in (record["status"] for record in study.records)
@@ -136,12 +150,12 @@ def absence_table(study: Study) -> TableBlock:
     rows = [(state, f"{count:,}", why[:_LONGEST_REASON]) for (state, why), count in reasons.items()]
     caption = (
         "Grid points without a result. The same command tries the failed and missing ones again, and "
-        "theory.csv names them. Skipped points cannot exist."
+        f"{client}.csv names them. Skipped points cannot exist."
     )
     return TableBlock(
-        "theory_absent", caption, pd.DataFrame(rows[:_MOST_ROWS], columns=["State", "Points", "Reason"])
+        f"{client}_absent", caption, pd.DataFrame(rows[:MOST_ROWS], columns=["State", "Points", "Reason"])
     )
 
 
-def _keys(rows: pd.DataFrame) -> pd.DataFrame:
+def point_keys(rows: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({"K": rows["K"].tolist(), "L": rows["L"].tolist(), "n": rows["n"].map(size).tolist()})

@@ -29,13 +29,17 @@ def trained_section(trained: Trained) -> Section:
     if rows.empty:
         return Section(
             _TITLE,
-            ["No run has a finite bound: it needs linear or mlp, the paper's design and no empty group."],
+            [
+                "No run has a finite bound: it needs a one-vs-rest method, linear or mlp, the paper's design "
+                "and no empty group."
+            ],
         )
     caption = (
         f"A diagnostic, not a bound: the norms are read after training. Each mark is one selected model. Its "
         f"gap is the distance between P + N on its training rows and the one-vs-rest risk on the test rows. "
         f"Theorem 5 is as printed, under the mean reading, at δ = {delta:g}. {len(rows):,} of "
-        f"{cells:,} cells have both. The legend gives each method's rank correlation."
+        f"{cells:,} cells have both; a softmax method has no such risk. The legend gives each method's rank "
+        "correlation."
     )
     return Section(_TITLE, [FigureBlock("trained_nets", caption, lambda: _picture(rows)), _table(rows)])
 
@@ -50,7 +54,7 @@ def _table(rows: pd.DataFrame) -> TableBlock:
             "Rank correlation\nwith K/(L·n)": marks.signed(rank_correlation(own, "scarcity")),
             "Median\nbound ÷ gap": marks.number((own["bound"] / own["gap"]).median()),
         }
-        for key, own in [*alike, (("all",) * 4, rows)]
+        for key, own in alike
     ]
     caption = (
         "Does the bound order the runs as their gaps do? Spearman's correlation across K, L, n and seeds. "
@@ -78,7 +82,6 @@ def _picture(rows: pd.DataFrame) -> Figure:
     # Out to whole powers of ten, so that even a narrow range has labelled ticks.
     low, high = map(math.log10, axes.get_xlim())
     axes.set_xlim(10.0 ** math.floor(low), 10.0 ** math.ceil(high))
-    correlation = marks.signed(rank_correlation(rows, "bound"))
-    axes.set_title(f"A diagnostic, not a bound\nrank correlation {correlation} over {len(rows):,} runs")
+    axes.set_title("A diagnostic, not a bound")
     legend_below(figure)
     return figure

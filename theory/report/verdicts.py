@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from theory.checks import FAILS, LEVEL, overall, verdict
-from theory.names import CLAIMS, CLASSES, METHODS
+from theory.names import CLAIMS, CLASSES, METHODS, OTHER_METHODS
 from theory.report.rates import slope
 
 ANY_CLASS = "any"
@@ -19,6 +19,7 @@ COLUMNS = (
 _SAMPLES = ["data_hash", "sensitive", "K", "L", "n", "delta", "seed"]
 # Stated for P + N. They are tried on the group means too, to show what the difference does.
 _FOR_CL_ALONE = ("theorem5_repaired", "fast_rate")
+_NOT_ON_ERRORS = ("lemma2", "theorem3", "lemma4", "lemma4_sum", "lemma4_repaired")
 
 
 def point_verdicts(checks: pd.DataFrame) -> pd.Series:
@@ -33,8 +34,11 @@ def point_verdicts(checks: pd.DataFrame) -> pd.Series:
 def verdict_rows(checks: pd.DataFrame) -> pd.DataFrame:
     judged = checks.assign(verdict=point_verdicts(checks), slack=slack(checks))
     rows = [_summary(key, _distinct(row)) for key, row in _table_rows(judged)]
-    order = {name: place for place, name in enumerate((*CLAIMS, ANY_CLASS, *CLASSES, "", *METHODS))}
-    rows.sort(key=lambda row: [order[row[name]] for name in ("claim", "class", "method")])
+    claims = list(dict.fromkeys([*CLAIMS, *checks["claim"]]))
+    order = ANY_CLASS, *CLASSES, "", *METHODS, *OTHER_METHODS
+    rows.sort(
+        key=lambda row: (claims.index(row["claim"]), order.index(row["class"]), order.index(row["method"]))
+    )
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
@@ -45,7 +49,7 @@ def slack(checks: pd.DataFrame) -> pd.Series:
 
 def _measured(checks: pd.DataFrame, column: str) -> pd.Series:
     # The solver's resolution concerns estimation errors alone.
-    of_errors = checks["claim"].map(lambda claim: claim.startswith(("theorem5", "fast_rate"))).astype(bool)
+    of_errors = checks["claim"].map(lambda claim: claim not in _NOT_ON_ERRORS).astype(bool)
     return checks[column].where(checks[column] > checks["resolution"].where(of_errors, 0))
 
 

@@ -1,0 +1,104 @@
+"""The report on `cllbench bounds`: each bound beside the test error of its own net."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from cllbench.document.blocks import FigureBlock, Section, TableBlock, numbered
+from cllbench.document.style import legend_below, panel_figure
+from cllbench.study.loading import Study
+from theory.names import NET_BOUNDS
+from theory.report import marks
+from theory.report.frames import bound_rows
+from theory.report.text_tables import MOST_ROWS, absence_table, point_keys
+
+_SETTING = ["data", "data_hash", "sensitive", "delta"]
+_MOST_SETTINGS = 6
+_MOST_DESIGNS = 4
+_MOST_IN_TERMINAL = 32
+_LOOKS = {
+    "paper": ("the paper's route", "black", "s"),
+    "pac-bayes": ("PAC-Bayes", "#d55e00", "^"),
+    "pac-bayes-learned": ("PAC-Bayes, learned prior", "#7b3fa0", "D"),
+    "held-out": ("held-out rows", "#0072b2", "o"),
+}
+# The axis is linear up to an error of 1. Above that, each decade takes this much room.
+_DECADE = 0.07
+_WORDS = (
+    "Each bound is on the misclassification rate, uses n rows of concealed labels in all, and is for a net of "
+    "its own. The paper's route is for a net trained on P + N. PAC-Bayes is for a net with noisy weights; its "
+    "prior sees none of the n rows, or is learned on half of them. The last holds a fifth of the rows out of "
+    "training. Every net reads principal components of other, unlabelled rows. The test error is an estimate."
+)
+
+
+def bound_sections(study: Study) -> list[Section]:
+    rows = bound_rows(study.records)
+    done, sections = rows[rows["status"] == "ok"], []
+    blocks: list[str | TableBlock | FigureBlock] = [_WORDS]
+    settings, summary = list(done.groupby(_SETTING, sort=False)), None
+    for index, ((data, _, sensitive, delta), own) in enumerate(settings[:_MOST_SETTINGS]):
+        name, block = f"{data}, class {sensitive} sensitive, δ = {delta:g}", numbered("net_bounds", index)
+        # An infinite bound is stored as empty, and must not drop out of a mean.
+        points = own.fillna({"value": np.inf}).groupby(["model", "K", "L", "n", "bound"])
+        means = points[["value", "test_error"]].mean().reset_index()
+        caption = (
+            f"{name}. Solid lines are bounds, and dotted ones the test errors of the same nets, as means over "
+            "seeds. The shade lies above the error of a random guess, and is logarithmic from 1 on."
+        )
+        blocks += [FigureBlock(block, caption, partial(_picture, means, name)), _table(means, name, block)]
+        summary = summary or _table(means, name, block, _MOST_IN_TERMINAL)
+    if len(settings) > _MOST_SETTINGS:
+        blocks.append(f"{_MOST_SETTINGS} of {len(settings):,} settings are shown; bounds.csv holds all.")
+    if settings:
+        sections.append(Section("Bounds for trained nets", blocks, summary))
+    if len((absent := absence_table(study, "bounds")).cells):
+        sections.append(Section("Nets without a bound", [absent]))
+    return sections
+
+
+def _table(means: pd.DataFrame, name: str, block: str, most: int = MOST_ROWS) -> TableBlock:
+    wide = means.pivot(index=["model", "K", "L", "n"], columns="bound").tail(most)
+    keys = wide.index.to_frame()
+    cells = point_keys(keys)
+    cells.insert(0, "Model", keys["model"].tolist())
+    for bound in NET_BOUNDS:
+        pairs = zip(wide["value", bound], wide["test_error", bound], strict=True)
+        texts = [f"{marks.number(value) if value < np.inf else '∞'} ({error:.3f})" for value, error in pairs]
+        cells[bound.replace("-learned", "-\nlearned")] = texts
+    caption = f"{name}. Each bound, with its net's test error in brackets; means over seeds."
+    return TableBlock(block, caption, cells, keys=4)
+
+
+def _height(values: pd.Series) -> pd.Series:
+    return values.clip(upper=1) + _DECADE * np.log10(values.clip(lower=1))
+
+
+def _picture(means: pd.DataFrame, name: str) -> Figure:
+    designs = means[["K", "L"]].drop_duplicates().sort_values(["K", "L"], ascending=[False, True])
+    designs, models = designs.to_numpy()[:_MOST_DESIGNS], means["model"].unique()
+    columns = len(designs) if len(designs) > 1 else len(models)
+    figure, panels = panel_figure(len(models) * len(designs), columns=columns, panel_height=2.4, sharey=True)
+    decades = int(np.ceil(np.log10(means["value"][means["value"] < np.inf].to_numpy().max(initial=10))))
+    ticks = pd.Series([0, 0.25, 0.5, 0.75, 1, *10.0 ** np.arange(2, decades + 1, 2)])
+    top = 1 + _DECADE * (decades + 0.3)
+    for axes, (model, K, L) in zip(panels, [(m, *design) for m in models for design in designs], strict=True):
+        own = means[(means["model"] == model) & (means["K"] == K) & (means["L"] == L)]
+        marks.log_axes(axes, own["n"] if len(own) else means["n"], ticks=3)
+        axes.set(yscale="linear", ylim=(0, top), title=f"{model}, K = {K}, L = {L}", xlabel="rows n")
+        axes.set_yticks(_height(ticks), [f"{tick:g}" if tick <= 1 else marks.size(tick) for tick in ticks])
+        axes.axhspan(K / (K + 1), top, color="0.93", linewidth=0, zorder=0)
+        for bound, (label, colour, marker) in _LOOKS.items():
+            curve, look = own[own["bound"] == bound], {"color": colour, "marker": marker, "markersize": 3}
+            axes.plot(curve["n"], _height(curve["value"]), label=label, **look)
+            axes.plot(curve["n"], curve["test_error"], linestyle=":", markerfacecolor="white", **look)
+    panels[-1].plot(
+        [], [], "o:", color="0.4", markerfacecolor="white", markersize=3, label="its net's test error"
+    )
+    for axes in panels[::columns]:
+        axes.set_ylabel("misclassification rate")
+    figure.suptitle(marks.title(name), size=7.5)
+    legend_below(figure)
+    return figure
