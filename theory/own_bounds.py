@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from cllbench.errors import InputError, describe, unknown
 
-claim_name = source_version = None  # WIP
+
 from theory.names import CLAIMS, METHODS, OTHER_METHODS
 
 
