@@ -3,7 +3,7 @@
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
@@ -67,7 +67,7 @@ def register_method(
         evaluate_average: whether that average is what is selected, scored and saved.
         stages: how often a model is trained afresh. The last is scored; `batch.previous` is the one before.
     """
-    key = _claim("method", name)
+    key = claim_name("method", name, _RESERVED["method"])
     hooks = {"prepare": prepare, "inputs": inputs, "on_epoch": on_epoch}
     averaging = {"average": average, "evaluate_average": evaluate_average}
 
@@ -75,7 +75,7 @@ def register_method(
         method = defined_method(
             key, loss, citation=citation, needs=needs, params=params, stages=stages, **hooks, **averaging
         )
-        METHODS[key] = replace(method, version=_version())
+        METHODS[key] = replace(method, version=source_version())
         return loss
 
     return register
@@ -87,10 +87,10 @@ def register_model(name: str) -> Callable[[Builder], Builder]:
     `input_shape` is (d,), or (channels, height, width) for images. The module maps a batch of such rows to
     (rows, outputs) scores.
     """
-    key = _claim("model", name)
+    key = claim_name("model", name, _RESERVED["model"])
 
     def register(build: Builder) -> Builder:
-        MODELS[key] = Model(summary_of(build), build, is_plug_in=True, version=_version())
+        MODELS[key] = Model(summary_of(build), build, is_plug_in=True, version=source_version())
         return build
 
     return register
@@ -136,18 +136,19 @@ def _run(file: PluginFile) -> None:
         ) from None
 
 
-def _claim(kind: str, name: object) -> str:
+def claim_name(kind: str, name: object, reserved: Collection[str]) -> str:
+    """The key of a name that is free to register."""
     if not isinstance(name, str) or not re.fullmatch(r"[^,]*[^,\s][^,]*", name):
         raise InputError(f'register_{kind} needs a name without a comma, as in @register_{kind}("mine")')
     key = name.strip().casefold()
-    if key in _RESERVED[kind] or (kind, key) in _taken:
+    if key in reserved or (kind, key) in _taken:
         raise InputError(f"there is already a {kind} called {key!r}; choose another name")
     if _running:
         _taken.add((kind, key))
     return key
 
 
-def _version() -> str:
+def source_version() -> str:
     """A hash of the file that defines it, so that an edit is never served an old result."""
     return content_key(repr(_running[-1].source.splitlines()))[:12] if _running else _IN_MEMORY
 

@@ -15,7 +15,14 @@ from cllbench.report.view import View
 from cllbench.study.loading import Studies, load_studies
 from cllbench.text import csv_text
 
-_TABLES = ("results.csv", "theory.csv", "theory_checks.csv", "verdicts.csv")
+_TABLES = (
+    "results.csv",
+    "theory.csv",
+    "theory_checks.csv",
+    "theory_repeats.csv",
+    "verdicts.csv",
+    "bounds.csv",
+)
 _MOST_NAMES = 6
 
 
@@ -49,7 +56,7 @@ def announce(summary: str, out: Path) -> None:
 
 
 def _publish(studies: Studies, out: Path, view: View) -> str:
-    run, experiment = studies.get("run"), studies.get("theory")
+    run, experiment, nets = studies.get("run"), studies.get("theory"), studies.get("bounds")
     if not run and view != View():
         raise InputError("the flags choose among the results of cllbench run, and there are none")
     folder = ReportFolder(out)
@@ -58,11 +65,14 @@ def _publish(studies: Studies, out: Path, view: View) -> str:
         results = results_frame(run, out)
         chosen = view.select(results)
         folder.write({"results.csv": csv_text(results.drop(columns="key"))})
-    if experiment:
+    if experiment or nets:
         import theory.report
 
-        folder.write({name: csv_text(frame) for name, frame in theory.report.tables(experiment).items()})
+        tables = theory.report.tables(experiment) if experiment else {}
+        tables |= theory.report.net_tables(nets) if nets else {}
+        folder.write({name: csv_text(frame) for name, frame in tables.items()})
 
+    from cllbench.document.blocks import joined
     from cllbench.document.page import report_files
     from cllbench.document.terminal import terminal_text
     from cllbench.report.origin import origin, origin_section
@@ -75,7 +85,9 @@ def _publish(studies: Studies, out: Path, view: View) -> str:
 
         trained = measure_trained(run, experiment.records[0]["delta"]) if run else None
         sections += theory.report.sections(experiment, trained)
-    sections = sorted([*sections, origin_section(facts)], key=lambda section: section.appendix)
+    if nets:
+        sections += theory.report.net_sections(nets)
+    sections = sorted(joined([*sections, origin_section(facts)]), key=lambda section: section.appendix)
     provenance = json.dumps(facts, indent=2, ensure_ascii=False) + "\n"
     folder.write({"provenance.json": provenance} | report_files(_title(studies), sections))
     folder.remove_stale()

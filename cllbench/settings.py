@@ -14,7 +14,7 @@ from cllbench import limits
 from cllbench.errors import InputError, unknown
 
 DEFAULT_OUT = "results/local/latest"
-_SECTIONS = ("run", "theory")
+_SECTIONS = ("run", "theory", "bounds")
 _PRESETS = files("cllbench") / "presets"
 
 

@@ -42,7 +42,12 @@ class OwnBound:
     name: str
     formula: Callable[[BoundInputs], float | None]
     method: str
-    version: str
+    source: str
+
+    @property
+    def version(self) -> str:
+        """Its file's hash, or else that of its code and of the values that it reads now."""
+        return fingerprint((self.formula, self.method)) if is_in_memory(self.source) else self.source
 
     def evaluate(self, inputs: BoundInputs) -> float | None:
         try:
@@ -74,7 +79,7 @@ def register_bound(name: str, *, method: str = "cl") -> Callable[[Formula], Form
         raise unknown("method", method, (*METHODS, *OTHER_METHODS))
 
     def register(formula: Formula) -> Formula:
-        OWN_BOUNDS[key] = OwnBound(key, formula, method, source_version(formula))
+        OWN_BOUNDS[key] = OwnBound(key, formula, method, source_version())
         return formula
 
     return register

@@ -11,7 +11,9 @@ _MOST_REASONS = 5
 
 
 def report(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Output folders of run or theory.")],
+    folders: Annotated[
+        list[Path], typer.Argument(metavar="DIR...", help="Output folders of run, theory or bounds.")
+    ],
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where to write. Needed with several folders.")
     ] = None,
@@ -47,7 +49,7 @@ def report(
 
 
 def status(folder: Annotated[Path, typer.Argument(metavar="DIR", help="An output folder.")]) -> None:
-    """Count the done, failed and missing cells of the last run and theory commands."""
+    """Count the done, failed and missing cells of the last run, theory and bounds commands."""
     from collections import Counter
 
     from cllbench.messages import one_line, show

@@ -1,8 +1,8 @@
 """What a report is made of. All text is plain: each renderer escapes it for its own format."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 
 import matplotlib.figure
 import pandas as pd
@@ -60,6 +60,15 @@ class Section:
     summary: TableBlock | None = None
     # For look-up, and so placed after every other section.
     appendix: bool = False
+
+
+def joined(sections: Iterable[Section]) -> list[Section]:
+    """A section's blocks go to the end of an earlier section with the same title."""
+    found: dict[str, Section] = {}
+    for section in sections:
+        first = found.get(section.title)
+        found[section.title] = replace(first, blocks=[*first.blocks, *section.blocks]) if first else section
+    return list(found.values())
 
 
 def numbered(name: str, index: int) -> str:

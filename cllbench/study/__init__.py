@@ -1,1 +1,1 @@
-"""What `run` and `theory` share: planning a grid, the store of its results, and reading them back."""
+"""What `run`, `theory` and `bounds` share: planning a grid, the store of its results, and reading them."""

@@ -32,7 +32,7 @@ Studies = dict[Client, Study]
 
 
 def load_study(folders: Sequence[Path], client: Client, everything: bool = False) -> Study | None:
-    """The folders' `run` or `theory` cells, each once; None if no folder holds any.
+    """The folders' cells of one client, each once; None if no folder holds any.
 
     With `everything`, the cells that earlier commands stored come too.
     """
@@ -61,5 +61,5 @@ def load_studies(folders: Sequence[Path], every_run: bool = False) -> Studies:
     found = {store.folder for study in studies.values() for store in study.stores}
     for folder in folders:
         if folder not in found:
-            raise InputError(f"{folder} holds no results: give the --out of cllbench run or cllbench theory")
+            raise InputError(f"{folder} holds no results: give the --out of cllbench run, theory or bounds")
     return studies

@@ -28,7 +28,7 @@ _LONGEST_HEADER = 4096
 
 Record = dict[str, Any]
 # The commands that keep records here. Each has shards and a plan of its own.
-Client = Literal["run", "theory"]
+Client = Literal["run", "theory", "bounds"]
 CLIENTS: tuple[Client, ...] = get_args(Client)
 # The folder may hold a user's files too, which are never read or moved.
 _OWN_NAME = re.compile(rf"({'|'.join(CLIENTS)})(-\d+-\w+\.jsonl|\.plan)")

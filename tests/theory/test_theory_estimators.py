@@ -55,7 +55,9 @@ def test_weights_on_counts_are_the_mean_of_the_public_label_vectors():
     labels, copies = cllbench.conceal(population.y[rows], K=3, L=2, seed=0), np.eye(12)[rows].T
     sample = Sample(copies @ (labels.answers < 3), copies @ (labels.answers == 3), 1.5)
     weights = guided.vector_weights(sample, (copies @ labels.shown).T, pilot.T[:3])
-    assert population.by_class(weights) == pytest.approx(copies @ cllbench.label_vectors(labels, pilot[rows]) / 90)
+    assert population.by_class(weights) == pytest.approx(
+        copies @ cllbench.label_vectors(labels, pilot[rows]) / 90
+    )
 
 
 @pytest.mark.parametrize(("y", "answered"), [(1, 1), (1, 0), (4, 0)])
@@ -80,9 +82,17 @@ def test_the_pilots_rows_count_in_n(monkeypatch):
 @pytest.mark.parametrize("phi", ["square", "logistic"])
 def test_linear_fits_of_label_vectors_and_of_true_labels(phi):
     bench = small_bench()
-    x, y, sampler, problem = bench.population.x, bench.population.y, bench.sampler(1, 60), bench.problem("linear", 3, phi)
+    x, y, sampler, problem = (
+        bench.population.x,
+        bench.population.y,
+        bench.sampler(1, 60),
+        bench.problem("linear", 3, phi),
+    )
     copies = sampler.sample(0).answered + sampler.sample(0).none
-    for method, weights in (("cl-guided", guided.guided_weights(sampler, 0)), ("supervised", [copies / 60, 0 * y])):
+    for method, weights in (
+        ("cl-guided", guided.guided_weights(sampler, 0)),
+        ("supervised", [copies / 60, 0 * y]),
+    ):
         w = least_on_balls(lambda w, weights=weights: charged(x @ w, y, weights, phi), 3)
         expected = loss(x @ w, y, phi).mean() - problem.best_risk
         assert fit_other(problem, sampler, 0, method).error == pytest.approx(expected, rel=1e-3)
@@ -91,7 +101,11 @@ def test_linear_fits_of_label_vectors_and_of_true_labels(phi):
 @pytest.mark.parametrize("phi", PHI)
 def test_the_tables_fit_of_label_vectors(phi):
     bench = small_bench(rows=6)
-    y, problem, weights = bench.population.y, bench.problem("table", 2, phi), guided.guided_weights(bench.sampler(1, 40), 0)
+    y, problem, weights = (
+        bench.population.y,
+        bench.problem("table", 2, phi),
+        guided.guided_weights(bench.sampler(1, 40), 0),
+    )
     grid = np.array(sorted(np.linspace(-2, 2, 401), key=abs))
     values = charged(np.eye(18).reshape(18, 1, 6, 3) * grid[:, None, None], y, weights, phi)
     expected = grid[(values <= values.min(1, keepdims=True) + 1e-12).argmax(1)].reshape(6, 3)
@@ -104,7 +118,9 @@ def test_a_net_charges_label_vectors_as_they_are_defined():
     bench = small_bench()
     problem, weights = bench.problem("mlp", 4, "square"), guided.guided_weights(bench.sampler(1, 40), 0)
     (value,), layers = problem.descend(problem.best, weights[None], Schedule(steps=2, first=0.1))
-    assert value == pytest.approx(charged(problem.outputs(layers)[0], bench.population.y, weights, "square"), rel=1e-4)
+    assert value == pytest.approx(
+        charged(problem.outputs(layers)[0], bench.population.y, weights, "square"), rel=1e-4
+    )
 
 
 @pytest.mark.parametrize(("name", "phi"), [("linear", "square"), ("linear", "logistic"), ("table", "square")])
@@ -125,7 +141,9 @@ def test_the_corrected_risk_against_a_search(name, phi):
         return np.append(flat[-1] - parts(x @ w).cumsum(), 36 - sizes)
 
     start, inside = np.append(np.zeros(3 * x.shape[1]), 2), {"type": "ineq", "fun": room}
-    least = minimize(lambda flat: flat[-1], start, constraints=inside, options={"ftol": 1e-12, "maxiter": 500}).fun
+    least = minimize(
+        lambda flat: flat[-1], start, constraints=inside, options={"ftol": 1e-12, "maxiter": 500}
+    ).fun
     fit = fit_corrected(problem, weights, 21)
     assert parts(problem.fit(weights, 21).outputs())[1] < 0
     assert parts(fit.outputs()).cumsum().max() == pytest.approx(least, abs=1e-5) and fit.gap < 1e-5

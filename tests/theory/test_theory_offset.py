@@ -29,11 +29,15 @@ def searched(problem, weights):
     """An objective's least and greatest value. The outputs add up, so each is searched with the rest at 0."""
     y, values = problem.population.y, candidates(problem)
     at_zero = charged(np.zeros((len(y), 3)), y, weights, problem.phi)
-    each = np.array([charged(values[..., None] * unit, y, weights, problem.phi) for unit in np.eye(3)]) - at_zero
+    each = (
+        np.array([charged(values[..., None] * unit, y, weights, problem.phi) for unit in np.eye(3)]) - at_zero
+    )
     return at_zero + each.min(-1).sum(), at_zero + each.max(-1).sum()
 
 
-@pytest.mark.parametrize(("name", "phi"), [("linear", "square"), ("linear", "logistic"), *(("table", p) for p in PHI)])
+@pytest.mark.parametrize(
+    ("name", "phi"), [("linear", "square"), ("linear", "logistic"), *(("table", p) for p in PHI)]
+)
 @pytest.mark.parametrize("n", [8, 200])
 def test_the_supremum_against_a_search(name, phi, n):
     bench = small_bench(rows=6, features=1)
@@ -96,7 +100,9 @@ def test_over_repeated_samples_the_tail_form_is_exceeded_rarely_enough(name, phi
 def test_the_tail_mean_and_its_standard_error():
     assert OffsetDraws(np.arange(1.0, 101), EXACT, 0.05).tail()[0] == pytest.approx(98)
     assert OffsetDraws(np.arange(1.0, 101), EXACT, 0.055).tail()[0] == pytest.approx((490 + 95 / 2) / 5.5)
-    tails = [OffsetDraws(z, EXACT, 0.05).tail() for z in np.random.default_rng(0).exponential(size=(200, 400))]
+    tails = [
+        OffsetDraws(z, EXACT, 0.05).tail() for z in np.random.default_rng(0).exponential(size=(200, 400))
+    ]
     values, errors = np.array(tails).T
     assert values.mean() == pytest.approx(1 + math.log(20), rel=0.02)
     assert values.std() == pytest.approx(errors.mean(), rel=0.15)
@@ -124,10 +130,14 @@ def test_the_proofs_suprema_against_a_search(name):
         [0 * y, (signs.answered + signs.none) / 60],
     ]
     bounds, complexity = Bounds(2, 2, 9, 6, 0.05), np.array([0.3, 0.2, 0.1])
-    levels = proof_steps.measure_steps(problem, sampler, bounds, np.ones((1, 3)), sizes[None], complexity, complexity)
+    levels = proof_steps.measure_steps(
+        problem, sampler, bounds, np.ones((1, 3)), sizes[None], complexity, complexity
+    )
     uniform = np.abs(searched(problem, true_weights(bench.population) - unbiased)).max()
     assert levels["uniform"] == pytest.approx(2 * uniform, rel=0.01)
-    assert levels["symmetrised"] == pytest.approx(2 * sum(np.ptp(searched(problem, g)) for g in groups), rel=0.01)
+    assert levels["symmetrised"] == pytest.approx(
+        2 * sum(np.ptp(searched(problem, g)) for g in groups), rel=0.01
+    )
     assert [levels[step] for step in ("groups", "contracted", "unweighted")] == pytest.approx([6, 26.4, 14.4])
 
 

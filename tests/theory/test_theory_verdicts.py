@@ -8,7 +8,17 @@ from small_problems import check_of, small_bench
 from cllbench.study.loading import Study
 from theory import identities, report
 from theory.bounds import Bounds
-from theory.checks import FAILS, HOLDS, UNDECIDED, VACUOUS, chance_of_so_many, evidence, mean_evidence, overall, verdict
+from theory.checks import (
+    FAILS,
+    HOLDS,
+    UNDECIDED,
+    VACUOUS,
+    chance_of_so_many,
+    evidence,
+    mean_evidence,
+    overall,
+    verdict,
+)
 from theory.names import ESTIMATE, LOWER_ESTIMATE
 from theory.report.rates import exponents, slope
 from theory.sampling import Sampler

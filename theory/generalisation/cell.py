@@ -8,9 +8,8 @@ from torch import Tensor
 
 from cllbench.design import Design
 from cllbench.study.store import Record
-from theory.checks import finite
 from theory.generalisation import formulas, nets
-from theory.generalisation.rows import Answered, Inputs
+from theory.generalisation.rows import Answered
 from theory.names import NET_BOUNDS
 
 # The priors' settings were picked from at most this many, on rows that the reference bounds use too.
@@ -28,16 +27,15 @@ class NetBounds:
         self,
         model: str,
         design: Design,
-        inputs: Inputs,
+        largest_norm: float,
         rows: Answered,
         test: tuple[Tensor, Tensor],
         delta: float,
         seed: int,
     ) -> None:
-        self.design, self.inputs, self.rows, self.delta = design, inputs, rows, delta
+        self.design, self.largest_norm, self.rows, self.delta = design, largest_norm, rows, delta
         self.widths = nets.widths_of(model, rows.x.shape[1], design.K)
         self.test_x, self.test_y = test
-        self.log_delta = math.log(delta) + inputs.log_share
         self.generator = torch.Generator(rows.x.device).manual_seed(seed)
 
     def record(self, tick: Callable[[], None] = lambda: None) -> Record:
@@ -64,18 +62,18 @@ class NetBounds:
         weights = rows.vectors.abs() + (1 - rows.vectors).abs()
         weighted = (rows.x.square().sum(1) @ weights.square()).sqrt().double().cpu().numpy()
         value = formulas.paper_bound(
-            self.design, risk, norms, weighted, self.inputs.largest_norm, len(rows), self.log_delta
+            self.design, risk, norms, weighted, self.largest_norm, len(rows), self.delta
         )
-        return {"value": finite(value), "test_error": self._test_error(layers), "rows": len(rows)}
+        return {"value": value, "test_error": self._test_error(layers), "rows": len(rows)}
 
     def _pac_bayes(self, prior: nets.NoisyNet, rows: Answered) -> Record:
-        n, log_delta = len(rows), self.log_delta - math.log(PRIORS_TRIED)
-        net = nets.train_posterior(prior, rows, log_delta, self.generator)
+        n, delta = len(rows), self.delta / PRIORS_TRIED
+        net = nets.train_posterior(prior, rows, delta, self.generator)
         kl, draws = max(float(net.divergence_from(prior)), 0.0), _draws(NETS_DRAWN, n)
         rate = net.mean_cost(rows.x, rows.caught, draws, self.generator)
         wrong = self.test_y[:, None] != torch.arange(self.design.K + 1, device=rows.x.device)
         return {
-            "value": formulas.pac_bayes_bound(self.design, rate, draws, kl, n, log_delta),
+            "value": formulas.pac_bayes_bound(self.design, rate, draws, kl, n, delta),
             "test_error": net.mean_cost(
                 self.test_x, wrong, _draws(NETS_DRAWN // 10, len(wrong)), self.generator
             ),
@@ -89,7 +87,7 @@ class NetBounds:
         layers, held = nets.train_on_likelihood(self.widths, self.rows[:-n], self.generator), self.rows[-n:]
         caught = int(held.caught.T.gather(0, nets.outputs_of(layers, held.x).argmax(0)[None]).sum())
         return {
-            "value": formulas.held_out_bound(self.design, caught, n, math.exp(self.log_delta)),
+            "value": formulas.held_out_bound(self.design, caught, n, self.delta),
             "test_error": self._test_error(layers),
             "rows": n,
             "caught_rate": caught / n,

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from cllbench import limits
-from cllbench.data.sources import Source
-from cllbench.data.splits import Split, Task
+from cllbench.data.sources import Finite, Source
+from cllbench.data.splits import Part, Split, Task
 from cllbench.design import Design
 from cllbench.devices import computing_on
 from cllbench.identity import content_key, derived_seed
@@ -53,8 +53,6 @@ def _unusable(source: Source, task: Task) -> str | None:
     limits.require_at_most("classes", task.K + 1, CLASSES)
     if source.all_rows(task) < LEAST_ROWS:
         return f"{source.name} has fewer than {LEAST_ROWS} training rows at K = {task.K}"
-    if np.isnan(source.population(task.K, task.sensitive)[0]).any():
-        return f"{source.name} has empty cells, and filling them from the training rows would void the bounds"
     return None
 
 
@@ -75,7 +73,9 @@ class NetBench:
         with computing_on(self.device, deterministic=False, one_thread=True):
             rows = Answered.of(x, labels, self.device)
             test = torch.as_tensor(test_x).to(rows.x), torch.as_tensor(split.test.y, device=self.device)
-            nets = NetBounds(cell["model"], labels.design, inputs, rows, test, cell["delta"], seed)
+            nets = NetBounds(
+                cell["model"], labels.design, inputs.largest_norm, rows, test, cell["delta"], seed
+            )
             return {"bounds": nets.record(tick)}
 
     def _prepare(
@@ -83,5 +83,14 @@ class NetBench:
     ) -> tuple[Split, Inputs, np.ndarray, np.ndarray]:
         source = self.sources[digest]
         split = source.split(Task(K, sensitive), n, seed)
-        inputs = Inputs(split, pixels=source.image_shape is not None)
-        return split, inputs, inputs(split.training.features), inputs(split.test.features)
+        training, other, test = (_as_read(source, part) for part in split)
+        inputs = Inputs(other, pixels=source.image_shape is not None)
+        return split, inputs, inputs(training), inputs(test)
+
+
+def _as_read(source: Source, part: Part) -> np.ndarray:
+    """A split is scaled, and its empty cells filled, by its training rows. A prior must not depend on those.
+
+    The Gaussian's columns are only shifted and stretched, which `Inputs` undoes.
+    """
+    return source._features[part.rows] if isinstance(source, Finite) else part.features

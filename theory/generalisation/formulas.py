@@ -24,17 +24,17 @@ def kl_upper(rate: float, budget: float) -> float:
     return high
 
 
-def pac_bayes_budget(kl: float, n: int, log_delta: float) -> float:
+def pac_bayes_budget(kl: float, n: int, delta: float) -> float:
     """What kl(caught rate ‖ its mean) stays under (Maurer 2004)."""
     # Maurer's constant 2√n is proved from 8 rows on, and n + 1 holds for any number.
     constant = 2 * math.sqrt(n) if n >= 8 else n + 1
-    return (kl + math.log(constant / (1 - _SAMPLING_SHARE)) - log_delta) / n
+    return (kl + math.log(constant / ((1 - _SAMPLING_SHARE) * delta))) / n
 
 
-def pac_bayes_bound(design: Design, rate: float, draws: int, kl: float, n: int, log_delta: float) -> float:
+def pac_bayes_bound(design: Design, rate: float, draws: int, kl: float, n: int, delta: float) -> float:
     """For a noisy net that was caught at `rate` in `draws` nets for each of n rows."""
-    on_rows = kl_upper(rate, -(log_delta + math.log(_SAMPLING_SHARE)) / (n * draws))
-    return design.rho * kl_upper(on_rows, pac_bayes_budget(kl, n, log_delta))
+    on_rows = kl_upper(rate, -math.log(_SAMPLING_SHARE * delta) / (n * draws))
+    return design.rho * kl_upper(on_rows, pac_bayes_budget(kl, n, delta))
 
 
 def held_out_bound(design: Design, caught: int, n: int, delta: float) -> float:
@@ -49,7 +49,7 @@ def paper_bound(
     weighted_norms: np.ndarray,
     largest_norm: float,
     n: int,
-    log_delta: float,
+    delta: float,
 ) -> float:
     """For a net whose P + N with square φ is `risk`, and whose layers have these norms.
 
@@ -57,12 +57,9 @@ def paper_bound(
     """
     powers = [math.ceil(math.log2(max(norm, 1))) for norm in norms]
     # The shares 1/((k+1)(k+2)) sum to 1, so the bound holds for all powers of 2 at once.
-    log_delta -= sum(math.log((power + 1) * (power + 2)) for power in powers)
+    delta /= math.prod((power + 1) * (power + 2) for power in powers)
     product = 2.0 ** sum(powers)
     complexity = depth_factor(len(norms)) * product * float(weighted_norms.mean()) / n
     constants = margin_constants("square", product * largest_norm)
-    # Past the range of a float, δ rounds to 0 and nothing is left of the bound.
-    if (delta := math.exp(log_delta)) < 1e-300:
-        return math.inf
     deviation = Bounds(design.K, design.rho, *constants, delta).uniform_deviation(complexity, n)
     return (design.K + 1) / 2 * (risk + float(deviation))

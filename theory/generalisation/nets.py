@@ -109,7 +109,7 @@ def prior_around(layers: Layers) -> NoisyNet:
     return NoisyNet(layers, [_NOISE * layer.square().mean().sqrt().expand_as(layer) for layer in layers])
 
 
-def train_posterior(prior: NoisyNet, rows: Answered, log_delta: float, generator: Generator) -> NoisyNet:
+def train_posterior(prior: NoisyNet, rows: Answered, delta: float, generator: Generator) -> NoisyNet:
     """Descend the PAC-Bayes bound itself, with a softmax in place of the largest output."""
     shifts, log_ratios = ([torch.zeros_like(mean) for mean in prior.means] for _ in range(2))
     n, rate = len(rows), float(rows.caught.mean())
@@ -124,8 +124,8 @@ def train_posterior(prior: NoisyNet, rows: Answered, log_delta: float, generator
         chances = (_SHARPNESS * net.sample_outputs(rows.x[batch], generator)).softmax(0)
         caught, kl = (chances * rows.caught[batch].T).sum(0).mean(), net.divergence_from(prior)
         rate = min(max(0.95 * rate + 0.05 * caught.item(), 1e-9), 1 - 1e-6)
-        # Along kl(rate ‖ bound) = budget, the bound rises this much faster with the rate than with the budget.
-        bound = min(kl_upper(rate, pac_bayes_budget(kl.item(), n, log_delta)), 1 - 1e-9)
+        # Along kl(rate ‖ bound) = budget, the logarithm is the bound's slope in rate over that in budget.
+        bound = min(kl_upper(rate, pac_bayes_budget(kl.item(), n, delta)), 1 - 1e-9)
         return caught + kl / n / math.log(bound * (1 - rate) / (rate * (1 - bound)))
 
     _descend([(shifts, 0.1), (log_ratios, 0.01)], loss, n, generator)

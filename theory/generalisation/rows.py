@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from cllbench.data.scaling import Scaling
-from cllbench.data.splits import Split
 from cllbench.labels import ConcealedLabels
 
 COMPONENTS = 64
@@ -18,17 +17,12 @@ _CONSTANT = 0.3
 
 
 class Inputs:
-    """The principal components of the validation rows, which no bound counts and whose labels are not read.
+    """Principal components of `other`: unlabelled rows that no bound counts, so a prior may depend on them."""
 
-    A split comes scaled by its training rows, and a prior must not depend on those. Scaling again by the
-    validation rows undoes that, but for which columns of a table were switched off as constant.
-    """
-
-    def __init__(self, split: Split, *, pixels: bool) -> None:
+    def __init__(self, other: np.ndarray, *, pixels: bool) -> None:
         # Imported here, so that `cllbench theory` need not wait for it.
         from sklearn.utils.extmath import randomized_svd
 
-        other = split.validation.features
         self._scaling = Scaling.fit(other, pixels=pixels)
         other = self._scaling.apply(other)
         self._axes = randomized_svd(other, min(COMPONENTS, *other.shape), random_state=0)[2].T
@@ -37,12 +31,9 @@ class Inputs:
         self._axes /= unit
         self._radius = math.sqrt(squares.max()) / unit or 1.0
         self.largest_norm = math.hypot(self._radius, _CONSTANT)
-        # A bound takes this share of δ, so that it holds whichever columns are off.
-        off = 0 if pixels else int((~split.training.features.any(0)).sum())
-        self.log_share = -math.log((off + 1) * (off + 2) * math.comb(other.shape[1], off))
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
-        """A row is shortened if it lies further out than every validation row, so its norm is bounded."""
+        """A row is shortened if it lies further out than all of `other`, so its norm is bounded."""
         x = self._scaling.apply(features) @ self._axes
         x *= self._radius / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), self._radius)
         return np.column_stack([x, np.full(len(x), _CONSTANT)])

@@ -15,9 +15,9 @@ from theory.report.text_tables import MOST_ROWS, point_keys
 
 _MOST_DESIGNS = 3
 _FAIRNESS = (
-    "From answers alone, the paper's P + N is the only unbiased estimate of the risk. cl-guided gains because "
-    "it also reads the shown sets: it fits label vectors whose pilot was trained on some of the n rows. "
-    "cl-relu minimises P + max(0, N), and supervised sees the true labels."
+    "From answers alone, the paper's P + N is the only unbiased estimate of the risk. cl-guided gains "
+    "because it also reads the shown sets: it fits label vectors whose pilot was trained on some of the n "
+    "rows. cl-relu minimises P + max(0, N), and supervised sees the true labels."
 )
 
 
@@ -37,7 +37,7 @@ def price_sections(measured: Measured) -> list[Section]:
         rows, name = _priced(measured, setting), measured.names[setting]
         caption = (
             f"{name}. Above, each estimator's mean error. Below, its price: n over the rows with which "
-            "supervised has the same error. That is read between the grid's sizes, and is left out beyond them."
+            "supervised has the same error. It is read between the grid's sizes, and never beyond."
         )
         block = numbered("estimators", index)
         blocks += [FigureBlock(block, caption, partial(_price_figure, rows, name)), _table(rows, name, block)]
@@ -50,7 +50,7 @@ def one_sample_blocks(measured: Measured) -> list[FigureBlock]:
         cl = cl[cl["refit_estimate"].notna() & resolved(cl, "error_mean").notna()]
         if len(cl):
             caption = (
-                "The estimate of cl's error from one sample, with no true label, over the measured mean error. "
+                "The estimate of cl's error from one sample, with no true label, over the mean error. "
                 "It is a bootstrap, not a bound. Marks are means over the repeats, ± two standard errors of "
                 "the estimate."
             )

@@ -27,10 +27,11 @@ _LOOKS = {
 # The axis is linear up to an error of 1. Above that, each decade takes this much room.
 _DECADE = 0.07
 _WORDS = (
-    "Each bound is on the misclassification rate, uses n rows of concealed labels in all, and is for a net of "
-    "its own. The paper's route is for a net trained on P + N. PAC-Bayes is for a net with noisy weights; its "
-    "prior sees none of the n rows, or is learned on half of them. The last holds a fifth of the rows out of "
-    "training. Every net reads principal components of other, unlabelled rows. The test error is an estimate."
+    "Each bound is on the misclassification rate, uses n rows of concealed labels in all, and is for a net "
+    "of its own. The paper's route is for a net trained on P + N. PAC-Bayes is for a net with noisy weights; "
+    "its prior sees none of the n rows, or is learned on half of them. The last holds a fifth of the rows "
+    "out of training. Every net reads principal components of other, unlabelled rows. The test error is an "
+    "estimate."
 )
 
 
@@ -41,12 +42,10 @@ def bound_sections(study: Study) -> list[Section]:
     settings, summary = list(done.groupby(_SETTING, sort=False)), None
     for index, ((data, _, sensitive, delta), own) in enumerate(settings[:_MOST_SETTINGS]):
         name, block = f"{data}, class {sensitive} sensitive, δ = {delta:g}", numbered("net_bounds", index)
-        # An infinite bound is stored as empty, and must not drop out of a mean.
-        points = own.fillna({"value": np.inf}).groupby(["model", "K", "L", "n", "bound"])
-        means = points[["value", "test_error"]].mean().reset_index()
+        means = own.groupby(["model", "K", "L", "n", "bound"])[["value", "test_error"]].mean().reset_index()
         caption = (
-            f"{name}. Solid lines are bounds, and dotted ones the test errors of the same nets, as means over "
-            "seeds. The shade lies above the error of a random guess, and is logarithmic from 1 on."
+            f"{name}. Solid lines are bounds, and dotted ones the test errors of the same nets, as means "
+            "over seeds. The shade lies above the error of a random guess. The axis is logarithmic above 1."
         )
         blocks += [FigureBlock(block, caption, partial(_picture, means, name)), _table(means, name, block)]
         summary = summary or _table(means, name, block, _MOST_IN_TERMINAL)
@@ -66,7 +65,7 @@ def _table(means: pd.DataFrame, name: str, block: str, most: int = MOST_ROWS) ->
     cells.insert(0, "Model", keys["model"].tolist())
     for bound in NET_BOUNDS:
         pairs = zip(wide["value", bound], wide["test_error", bound], strict=True)
-        texts = [f"{marks.number(value) if value < np.inf else '∞'} ({error:.3f})" for value, error in pairs]
+        texts = [f"{marks.number(value)} ({error:.3f})" for value, error in pairs]
         cells[bound.replace("-learned", "-\nlearned")] = texts
     caption = f"{name}. Each bound, with its net's test error in brackets; means over seeds."
     return TableBlock(block, caption, cells, keys=4)
@@ -81,7 +80,7 @@ def _picture(means: pd.DataFrame, name: str) -> Figure:
     designs, models = designs.to_numpy()[:_MOST_DESIGNS], means["model"].unique()
     columns = len(designs) if len(designs) > 1 else len(models)
     figure, panels = panel_figure(len(models) * len(designs), columns=columns, panel_height=2.4, sharey=True)
-    decades = int(np.ceil(np.log10(means["value"][means["value"] < np.inf].to_numpy().max(initial=10))))
+    decades = int(np.ceil(np.log10(max(means["value"].max(), 10))))
     ticks = pd.Series([0, 0.25, 0.5, 0.75, 1, *10.0 ** np.arange(2, decades + 1, 2)])
     top = 1 + _DECADE * (decades + 0.3)
     for axes, (model, K, L) in zip(panels, [(m, *design) for m in models for design in designs], strict=True):

@@ -29,9 +29,9 @@ def step_blocks(measured: Measured, setting: int, name: str) -> list[FigureBlock
     point = typical_size(hardest_design(rows)).iloc[0]
     heading = f"{measured.names[setting]}, K = {point['K']}, L = {point['L']}, n = {marks.size(point['n'])}"
     caption = (
-        "Where the slack goes. Each bar ends at the measured mean of one line of the printed proof, and gives "
-        "its ratio to the line before. The factors multiply to Theorem 5 over the mean error. The printed "
-        "contraction leaves out the groups' weights, which wrongly gives some back."
+        "Where the slack goes. Each bar ends at the measured mean of one line of the printed proof, and "
+        "gives its ratio to the line before. The factors multiply to Theorem 5 over the mean error. The "
+        "printed contraction leaves out the groups' weights, which wrongly gives some back."
     )
     shown = rows.tail(MOST_ROWS)
     factors = np.exp(np.diff(np.log([_levels(row) for _, row in shown.iterrows()])))

@@ -42,11 +42,11 @@ def verdict_tables(verdicts: pd.DataFrame) -> tuple[TableBlock, TableBlock]:
     slack = "Slack is the bound over the 95% quantile of what it bounds."
     caption = (
         "A claim fails if at some grid point it is exceeded more often than δ allows, by a binomial test "
-        f"at level {LEVEL:g} for the whole row. A bound on the error is vacuous if at every point it is above "
-        "the error of predicting 0, and Lemma 4 if it is above every possible value. A claim is undecided if "
-        f"estimates or too few repeats leave it open. {slack} The offset bound's mean form is set against the "
-        "mean error, by a t-test. Slopes are in log n, "
-        f"fitted from n = {size(LARGE_N)} on where the grid allows, and are medians over the other axes."
+        f"at level {LEVEL:g} for the whole row. A bound on the error is vacuous if at every point it is "
+        "above the error of predicting 0, and Lemma 4 if it is above every possible value. A claim is "
+        f"undecided if estimates or too few repeats leave it open. {slack} The offset bound's mean form is "
+        "set against the mean error, by a t-test. Slopes are in log n, fitted from "
+        f"n = {size(LARGE_N)} on where the grid allows, and are medians over the other axes."
     )
     claimed = (verdicts["claimed"] == "yes").to_numpy()
     bold = frozenset((int(row), 3) for row in verdicts.index[(verdicts["verdict"] == FAILS) & claimed])
