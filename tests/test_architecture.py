@@ -44,7 +44,9 @@ def test_what_is_shared_imports_none_of_its_clients():
 
 def test_no_report_computes_a_bound():
     assert not [
-        name for name in imports("theory/report") if re.match(r"theory\.(bounds|fast_rate|complexity)", name)
+        name
+        for name in imports("theory/report")
+        if re.match(r"theory\.(bounds|fast_rate|complexity|offset|generalisation)", name)
     ]
 
 

@@ -22,6 +22,7 @@ ROOT = Path(__file__).parents[1]
         ("--B 3 --data=a --label -x", "quick --data=a --label -x", "quick --B 3 --data=a --label -x"),
         ("--n 9 --phi=hinge --sensitive each", "quick --n 9 --phi=hinge --sensitive each", "quick"),
         ("--sensitive 3", "quick --sensitive 3", "quick --sensitive 3"),
+        ("--method nnpu,cl", "quick --method nnpu,cl", "quick"),
         ("--compile my.toml", "my.toml --compile", "my.toml"),
     ],
 )  # fmt: skip

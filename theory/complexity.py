@@ -16,6 +16,7 @@ from theory.population import Population, squared_norms
 from theory.sampling import Sample, Sampler
 
 STEPS = 40
+DRAWS, _NET_DRAWS = 100, 16
 _SIGNS_AT_ONCE = 1 << 22
 
 
@@ -24,7 +25,7 @@ class Family:
 
     def __init__(self, name: str, x: np.ndarray, B: float, device: torch.device, steps: int = STEPS) -> None:
         self.name, self.x, self.B, self.device, self.steps = name, x, B, device, steps
-        self.draws = 16 if name == "mlp" else 100
+        self.draws = min(DRAWS, _NET_DRAWS) if name == "mlp" else DRAWS
         self.squared_norms = squared_norms(x)
 
     @cached_property

@@ -7,8 +7,8 @@ from numbers import Real
 from typing import TypeVar
 
 from cllbench.errors import InputError, describe, unknown
-
-
+from cllbench.fingerprint import fingerprint
+from cllbench.plugins import claim_name, is_in_memory, source_version
 from theory.names import CLAIMS, METHODS, OTHER_METHODS
 
 

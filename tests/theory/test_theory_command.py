@@ -2,27 +2,57 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from cllbench.cli import main
-from cllbench.document.blocks import FigureBlock
+from cllbench.document.blocks import FigureBlock, Section
 from cllbench.document.page import report_files
+from cllbench.report.sections import run_sections
 from cllbench.settings import load_settings
 from cllbench.study.loading import load_study
 from cllbench.study.store import Store
-from theory import config, report
+from theory import complexity, config, identities, offset, own_bounds, report
+from theory.ascent import Schedule
+from theory.classes import mlp
 from theory.experiment import Bench
 from theory.names import TERMS
+from theory.report import gap
+from theory.report.frames import Measured
 from theory.report.trained_nets import rank_correlation
 from theory.trained import measure_trained
 
 PROMISED = (
     "data class B phi K L n method error_mean error_q95 rademacher rademacher_se rademacher_upper theorem5 "
-    "theorem5_sum theorem5_repaired predicted fast_rate"
+    "theorem5_sum theorem5_repaired predicted fast_rate offset_mean offset_se offset_tail refit_estimate trivial_error"
 )
+EVERY_METHOD = "cl,cl-released,cl-relu,cl-guided,supervised"
+OWN_BOUNDS = """
+import theory
+
+@theory.register_bound("<b>$1/n^$")
+def loose(point):
+    return 100 * point.rho * point.rank / point.n
+
+@theory.register_bound("n", method="supervised")
+def false(point):
+    return None if point.n < 1e4 else 1 / point.n_answered**2
+"""
+
+
+@pytest.fixture(autouse=True)
+def few_draws(monkeypatch):
+    """Other files test the figures. These tests need only that they are stored and shown."""
+    for module, name in ((identities, "SAMPLES"), (complexity, "DRAWS"), (offset, "DRAWS")):
+        monkeypatch.setattr(module, name, 4)
+    monkeypatch.setattr(offset, "TAIL_DRAWS", 0.2)
+    for name in ("_SEARCH", "_POLISH", "_FIT"):
+        monkeypatch.setattr(mlp, name, Schedule(steps=8, first=0.3))
+    yield
+    own_bounds.OWN_BOUNDS.clear()
 
 
 def write_table(path, features, labels):
@@ -60,9 +90,11 @@ def rows_of(out):
     return pd.read_csv(out / "theory.csv", dtype={"note": str}).fillna({"note": ""})
 
 
-def test_every_class_end_to_end_beside_a_run(tmp_path, table, capsys):
+def test_every_class_end_to_end_beside_a_run(tmp_path, table, sketched, monkeypatch, capsys):
+    # Of the run's own sections, only the summary matters here.
+    monkeypatch.setattr("cllbench.report.sections.run_sections", lambda *given: run_sections(*given)[:1])
     out = tmp_path / "out"
-    grid = ["--L", "1,2", "--n", "12,19", "--method", "cl", "--seeds", "2", "--epochs", "2"]
+    grid = ["--L", "1,2", "--n", "12,19", "--method", "cl,likelihood", "--seeds", "2", "--epochs", "2"]
     assert main(["run", *table, *grid, "--device", "cpu", "--out", str(out)]) == 0
     assert theory(out, *table, "--class", "linear,table,mlp", "--L", "1,2,3", "--n", "1e3,1e12") == 0
     printed = capsys.readouterr()
@@ -77,12 +109,23 @@ def test_every_class_end_to_end_beside_a_run(tmp_path, table, capsys):
     assert ((rows["error_kind"] == "estimate") == (rows["class"] == "mlp")).all()
     assert (rows["note"] != "")[rows["fast_rate"].isna()].all()
     names = "bound_vs_gap bound_vs_gap_grid bound_vs_gap_mlp_square slack bound_terms rademacher lemma4_table"
-    for name in [*names.split(), "trained_nets"]:
+    assert ((rows["offset_kind"] == "lower estimate") == (rows["class"] == "mlp"))[::2].all()
+    assert rows["offset_tail"].notna().tolist() == (rows["method"] == "cl").tolist()
+    for name in [*names.split(), "bound_vs_gap_long_range", "proof_steps", "one_sample", "trained_nets"]:
         assert {path.suffix for path in out.glob(f"figures/{name}.*")} == {".png", ".pdf"}
-    assert "A diagnostic, not a bound" in (out / "report.html").read_text()
+    page = (out / "report.html").read_text()
+    assert "A diagnostic, not a bound" in page and page.count("Summary</h2>") == 1
+    assert page.index('id="figure-bound_vs_gap"') < page.index('id="section-2"')
+    by_method = (out / "tables" / "trained_nets.md").read_text()
+    assert "| cl |" in by_method and "| all |" not in by_method and "likelihood" not in by_method
+
+    repeats = pd.read_csv(out / "theory_repeats.csv").groupby(["class", "L", "n", "method"])["error"]
+    assert set(repeats.size()) == {4}
+    means = rows.set_index(["class", "L", "n", "method"])["error_mean"].sort_index()
+    assert repeats.mean().tolist() == pytest.approx(means.tolist(), rel=1e-5, abs=0)
 
     trained = measure_trained(load_study([out], "run"), 0.05).rows
-    results = pd.read_csv(out / "results.csv")
+    results = pd.read_csv(out / "results.csv").query("method == 'cl'")
     assert trained["gap"].tolist() == pytest.approx(
         (results["test_risk"] - results["train_risk"]).abs().tolist()
     )
@@ -94,6 +137,63 @@ def test_every_class_end_to_end_beside_a_run(tmp_path, table, capsys):
         "r.tables(t); r.sections(t, measure_trained(run, 0.05)); sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script, out], check=False).returncode == 0
+
+
+def test_other_methods_and_a_plug_ins_bounds(tmp_path, table, sketched, capsys):
+    out, plugin = tmp_path / "out", tmp_path / "mine.py"
+    plugin.write_text(OWN_BOUNDS)
+    words = [
+        *table,
+        "--L",
+        "1",
+        "--n",
+        "1e3,1e5",
+        "--method",
+        "cl-guided,cl-relu,cl",
+        "--plugin",
+        str(plugin),
+    ]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("theory.report.outline._anatomy", lambda measured: Section("Left out"))
+        assert theory(out, *words) == 0
+    assert "could not draw" not in capsys.readouterr().err and (out / "figures" / "estimators.png").exists()
+    rows = rows_of(out).set_index("method")
+    assert rows.index.tolist() == ["cl-guided", "cl-relu", "cl", "supervised"] * 2
+    assert rows.loc["cl", "bound_<b>$1/n^$"].tolist() == pytest.approx([0.6, 0.006])
+    assert rows.loc["supervised", "bound_n"].isna().tolist() == [True, False]
+    verdicts = pd.read_csv(out / "verdicts.csv").set_index("claim")["verdict"]
+    assert verdicts[["<b>$1/n^$", "n", "offset_tail"]].tolist() == ["holds", "fails", "holds"]
+    assert "<b>" not in (page := (out / "report.html").read_text()) and "&lt;b&gt;$1/n^$" in page
+    labels = [
+        text.get_text() for text in gap.at_real_sizes(Measured(load_study([out], "theory"))).axes[0].texts
+    ]
+    assert r"<b>\$1/n^\$" in labels
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "status", "said"),
+    [
+        ("100 *", "200 *", 0, "0 of 1 grid points are already stored"),
+        ("point.rank", "point.depth", 1, "raised AttributeError"),
+        ("100 *", "-1 *", 1, "must give a number of 0 or more"),
+        ('"n"', '"Theorem5"', 2, "already a bound called 'theorem5'"),
+        ("supervised", "supervized", 2, "Did you mean 'supervised'"),
+    ],
+)
+def test_an_edited_or_faulty_bound(tmp_path, table, undrawn, capsys, old, new, status, said):
+    plugin = tmp_path / "mine.py"
+    for text, expected in ((OWN_BOUNDS, 0), (OWN_BOUNDS.replace(old, new), status)):
+        plugin.write_text(text)
+        capsys.readouterr()
+        assert theory(tmp_path, *table, "--L", "1", "--n", "10", "--plugin", str(plugin)) == expected
+    assert said in capsys.readouterr().err
+
+
+def test_a_store_of_format_1_reports_with_the_new_columns_empty():
+    study = load_study([Path(__file__).parents[1] / "grid" / "format-1"], "theory")
+    tables = report.tables(study)
+    assert tables["theory.csv"][PROMISED.split()[-5:]].isna().all(axis=None)
+    assert tables["theory.csv"]["theorem5"].notna().all() and tables["theory_repeats.csv"].empty
 
 
 def test_rank_correlation():
@@ -109,20 +209,18 @@ def test_rank_correlation():
 )
 def test_awkward_populations_and_designs(tmp_path, undrawn, features):
     table = write_table(tmp_path / "t.csv", features, list("abc") * 2)
-    grid = ["--class", "linear,table", "--K", "1,2", "--L", "1,2", "--n", "1,1e15"]
+    grid = ["--class", "linear,table", "--K", "1,2", "--L", "1,2", "--n", "1,1e15", "--method", EVERY_METHOD]
     assert theory(tmp_path / "out", *table, *grid) == 0
     rows = rows_of(tmp_path / "out")
     one, many = rows[rows["n"] == 1], rows[(rows["n"] > 1) & (rows["method"] == "cl")]
     assert one["theorem5"].isna().all() and one["note"].str.contains("is empty in 4 of 4 repeats").all()
-    assert (rows["error_mean"] >= 0).all() and rows["theorem5_repaired"].notna().all()
+    assert (rows["error_mean"] >= 0).all() and rows.query("method == 'cl'")["theorem5_repaired"].notna().all()
     assert len(many) == 6 and (many["error_mean"] < 1e-12).all() and many["theorem5"].notna().all()
 
 
-def test_figures_of_one_point_with_an_empty_group_and_no_error(tmp_path, table, capsys):
-    assert (
-        theory(tmp_path, *table, "--class", "table", "--K", "1", "--L", "1", "--n", "1", "--repeats", "1")
-        == 0
-    )
+def test_figures_of_one_point_with_an_empty_group_and_no_error(tmp_path, table, sketched, capsys):
+    one = ["--K", "1", "--L", "1", "--n", "1", "--repeats", "1", "--method", "cl-guided"]
+    assert theory(tmp_path, *table, "--class", "table", *one) == 0
     assert theory(tmp_path, *table, "--class", "table", "--phi", "hinge", "--L", "2", "--n", "1e9") == 0
     assert "could not draw" not in capsys.readouterr().err
     assert rows_of(tmp_path)["error_mean"].tolist() == [0, 0]
@@ -138,7 +236,9 @@ def test_only_missing_points_are_computed_and_order_does_not_matter(tmp_path, ta
     assert (grown / "theory.csv").read_bytes() == (fresh / "theory.csv").read_bytes()
 
 
-@pytest.mark.parametrize("change", ["--B 2", "--delta 0.1", "--seed 1", "--repeats 5", "--sensitive a"])
+@pytest.mark.parametrize(
+    "change", ["--B 2", "--delta 0.1", "--seed 1", "--repeats 5", "--sensitive a", "--method cl,cl-relu"]
+)
 def test_a_changed_setting_is_not_served_from_the_store(tmp_path, table, undrawn, measured, change):
     for words in ([], change.split()):
         assert theory(tmp_path, *table, "--L", "1", "--n", "1e6", *words) == 0
@@ -190,10 +290,10 @@ def test_merged_studies_that_differ_in_a_setting_get_curves_of_their_own(tmp_pat
         patch.setattr(report, "sections", lambda study, run: [])
         for seed in "01":
             assert theory(tmp_path / seed, *table, "--L", "1", "--n", "1e6", "--seed", seed) == 0
-    section = report.sections(load_study([tmp_path / "0", tmp_path / "1"], "theory"), None)[0]
-    first, second = (block.caption for block in section.blocks if isinstance(block, FigureBlock))
-    assert "seed 0" in first and "seed 1" in second
-    assert "figures/bound_vs_gap_linear_square.png" in report_files("", [section])
+    section = report.sections(load_study([tmp_path / "0", tmp_path / "1"], "theory"), None)[1]
+    first, _, second = (block for block in section.blocks if isinstance(block, FigureBlock))
+    assert "seed 0" in first.caption and "seed 1" in second.caption
+    assert "figures/bound_vs_gap_linear_square.png" in report_files("", [Section("", [second])])
 
 
 @pytest.mark.parametrize(
@@ -202,6 +302,7 @@ def test_merged_studies_that_differ_in_a_setting_get_curves_of_their_own(tmp_pat
         ("--class liner", "Did you mean 'linear'"),
         ("--phi sqare", "Did you mean 'square'"),
         ("--phi hinge", "no exact solver"),
+        ("--method likelihood", "Choices: cl, cl-released, cl-relu"),
         ("--L 0", "--L"),
         ("--L 10", "L = 10 is outside"),
         ("--K 1e12", "only 9"),

@@ -17,7 +17,7 @@ _CONSTANT = 0.3
 
 
 class Inputs:
-    """Principal components of `other`: unlabelled rows that no bound counts, so a prior may depend on them."""
+    """Principal components of `other`: unlabelled rows that no bound counts, so a prior may use them."""
 
     def __init__(self, other: np.ndarray, *, pixels: bool) -> None:
         # Imported here, so that `cllbench theory` need not wait for it.
