@@ -44,10 +44,8 @@ class Point:
         for index in range(repeats):
             sample = sampler.sample(index)
             uppers = upper_bounds(problem.family, population, sample)
-            found, fits = (
-                problem.measure(sampler, index),
-                [fit_other(problem, sampler, index, m) for m in others],
-            )
+            found = problem.measure(sampler, index)
+            fits = [fit_other(problem, sampler, index, method) for method in others]
             errors, gaps = [*found.errors, *(f.error for f in fits)], [*found.gaps, *(f.gap for f in fits)]
             measured.append((errors, found.deviations, gaps, found.refit, sample.sizes, uppers))
             tick()
@@ -184,11 +182,9 @@ class Point:
 
     def _kind(self, index: int) -> str:
         """A corrected risk that is not convex may be left far from its minimum."""
-        return (
-            ESTIMATE
-            if self.methods[index] == "cl-relu" and self._stopped_short(index)
-            else self.problem.error_kind
-        )
+        if self.methods[index] == "cl-relu" and self._stopped_short(index):
+            return ESTIMATE
+        return self.problem.error_kind
 
     def _stopped_short(self, index: int) -> bool:
         return bool(self.gaps[:, index].max() > 0.01 * self.errors[:, index].mean() > 0)
@@ -226,10 +222,8 @@ class Point:
         elif self._stopped_short(index):
             notes.append("the solver stopped with a duality gap over 1% of the error")
         if index > 0:
-            return [
-                *notes,
-                "predicted, fast_rate, theorem5_repaired, offset and refit are derived for cl alone",
-            ]
+            alone = "predicted, fast_rate, theorem5_repaired, offset and refit are derived for cl alone"
+            return [*notes, alone]
         notes += self.offset.notes()
         if self.rate is None:
             notes.append("predicted, fast_rate and refit_estimate need linear with square phi")

@@ -63,9 +63,7 @@ def test_what_the_paper_route_is_fed(monkeypatch):
     monkeypatch.setattr(formulas, "paper_bound", lambda *given: given)
     bounds = cell.NetBounds("linear", DESIGN, inputs.largest_norm, rows, (rows.x, torch.tensor(Y)), 0.05, 0)
     _, risk, norms, weighted, largest, *_ = bounds.record()["paper"]["value"]
-    assert risk == pytest.approx(
-        float(cllbench.concealed_risk(rows.x @ layers[0].T, labels.answers, L=1))
-    )
+    assert risk == pytest.approx(float(cllbench.concealed_risk(rows.x @ layers[0].T, labels.answers, L=1)))
     assert norms == pytest.approx([np.linalg.norm(layers[0][0])])
     heavy = (labels.answers < 4)[:, None] & ((labels.answers[:, None] == np.arange(5)) | (np.arange(5) == 4))
     assert weighted**2 == pytest.approx(rows.x.square().sum(1).numpy() @ np.where(heavy, 7, 1) ** 2, rel=1e-5)

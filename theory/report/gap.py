@@ -58,10 +58,10 @@ def _labelled(name: str, rows: pd.DataFrame, curves_of: Callable[[pd.DataFrame],
     axes.set(xlabel="training rows n", ylabel=_error_label(rows))
     _name_the_shade(axes, rows["trivial_error"].iloc[0])
     if curves_of is _few_curves:
-        _mark_the_ratio(axes, cl, "error_q95", "offset_tail", 0.5)
-        _mark_the_ratio(axes, cl, "error_q95", "theorem5", 0.8)
+        _mark_the_ratio(axes, cl, "error_q95", "offset_tail", 0.5, 0.3)
+        _mark_the_ratio(axes, cl, "error_q95", "theorem5", 0.8, 0.5)
     else:
-        _mark_the_ratio(axes, cl, "error_mean", "theorem5", 0.5)
+        _mark_the_ratio(axes, cl, "error_mean", "theorem5", 0.7, 0.42)
     _label_ends(axes, curves, _LABEL_HEIGHT / (height - _BELOW - _ABOVE))
     return figure
 
@@ -172,8 +172,8 @@ def _name_the_shade(axes: Axes, ceiling: float) -> None:
         )
 
 
-def _mark_the_ratio(axes: Axes, cl: pd.DataFrame, lower: str, upper: str, along: float) -> None:
-    """An arrow from cl's error up to a bound, that far along the sizes, where there is room for one."""
+def _mark_the_ratio(axes: Axes, cl: pd.DataFrame, lower: str, upper: str, along: float, up: float) -> None:
+    """An arrow from cl's error to a bound, if there is room: so far `along` n, with its text so far `up`."""
     known = cl[resolved(cl, lower).notna() & (cl[upper] > 0)]
     if known.empty:
         return
@@ -181,7 +181,7 @@ def _mark_the_ratio(axes: Axes, cl: pd.DataFrame, lower: str, upper: str, along:
     if _share_of_height(axes, bound) - _share_of_height(axes, error) > 0.1:
         arrow = {"arrowstyle": "<->", "color": "0.2", "linewidth": 0.6, "mutation_scale": 6, "shrinkB": 1}
         axes.annotate("", (n, bound), (n, error), arrowprops=arrow)
-        text, height = f"× {marks.number(bound / error)}", error**0.58 * bound**0.42
+        text, height = "× " + marks.number(float(f"{bound / error:.2g}")), error * (bound / error) ** up
         axes.annotate(text, (n, height), (2.5, 0), textcoords="offset points", va="center", size=_LABEL_SIZE)
 
 
