@@ -35,7 +35,8 @@ def fit_corrected(problem: Problem, weights: np.ndarray, n: int) -> Fit:
     def slope(share: float) -> float:
         if share not in tried:
             fit = problem.fit(weights * np.array([[1], [share]]), n)
-            tried[share] = fit, *(weights * problem.losses(fit.outputs())).sum(1)
+            P, N = (weights * problem.losses(fit.outputs())).sum(1)
+            tried[share] = fit, P, N
         return tried[share][2]
 
     if slope(1.0) < 0 < slope(_LEAST_SHARE):

@@ -1,4 +1,4 @@
-"""The experiment: plan the grid, measure the points that the store lacks, and store each as it ends."""
+"""The experiments `theory` and `bounds`: plan the grid, measure what the store lacks, and store each point."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,6 +26,9 @@ from theory.population import Population, build_population
 from theory.sampling import Sampler
 
 _VALUES_KEPT = 50_000_000
+
+# From a planned point, and a function that shows progress, to what was found.
+Measure = Callable[[Record, Callable[[], None]], Record]
 
 
 class Bench:
@@ -74,6 +77,7 @@ def finished_experiment(config: TheoryConfig | BoundsConfig, folder: Path) -> It
     """Complete the grid, and yield how many points failed while the output folder is still held."""
     device = resolve_device(config.device)
     sources = {source.digest: source for source in (open_source(spec, config.label) for spec in config.data)}
+    measure: Measure
     if isinstance(config, TheoryConfig):
         planner, store = plan_points(config, sources.values()), Store(folder, "theory")
         measure = Populations(sources, device).measure
@@ -93,9 +97,7 @@ def finished_experiment(config: TheoryConfig | BoundsConfig, folder: Path) -> It
         yield len(failures)
 
 
-def _measured(
-    points: list[Record], measure: Callable[[Record, Callable[[], None]], Record], name: str
-) -> Iterator[Record]:
+def _measured(points: list[Record], measure: Measure, name: str) -> Iterator[Record]:
     if not points:
         return
     with progress_bar() as progress:

@@ -27,7 +27,8 @@ from theory.trained import measure_trained
 
 PROMISED = (
     "data class B phi K L n method error_mean error_q95 rademacher rademacher_se rademacher_upper theorem5 "
-    "theorem5_sum theorem5_repaired predicted fast_rate offset_mean offset_se offset_tail refit_estimate trivial_error"
+    "theorem5_sum theorem5_repaired predicted fast_rate "
+    "offset_mean offset_se offset_tail refit_estimate trivial_error"
 )
 EVERY_METHOD = "cl,cl-released,cl-relu,cl-guided,supervised"
 OWN_BOUNDS = """

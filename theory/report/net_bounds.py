@@ -1,6 +1,7 @@
 """The report on `cllbench bounds`: each bound beside the test error of its own net."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -90,7 +91,8 @@ def _picture(means: pd.DataFrame, name: str) -> Figure:
         axes.set_yticks(_height(ticks), [f"{tick:g}" if tick <= 1 else marks.size(tick) for tick in ticks])
         axes.axhspan(K / (K + 1), top, color="0.93", linewidth=0, zorder=0)
         for bound, (label, colour, marker) in _LOOKS.items():
-            curve, look = own[own["bound"] == bound], {"color": colour, "marker": marker, "markersize": 3}
+            curve = own[own["bound"] == bound]
+            look: dict[str, Any] = {"color": colour, "marker": marker, "markersize": 3}
             axes.plot(curve["n"], _height(curve["value"]), label=label, **look)
             axes.plot(curve["n"], curve["test_error"], linestyle=":", markerfacecolor="white", **look)
     panels[-1].plot(
