@@ -14,6 +14,10 @@ from theory.report.rates import LARGE_N, exponents
 
 MOST_ROWS = 80
 _MOST_IN_TERMINAL = 32
+_NOT_IN_TERMINAL = [
+    *("Its 95%\nquantile", "Predicted", "Offset,\nmean", "Fast-rate\nbound"),
+    *("Printed,\nsum", "Rows needed,\n× supervised"),
+]
 _LONGEST_REASON = 300
 _TRACKED = ("offset_tail", "theorem5", "theorem5_repaired", "fast_rate")
 
@@ -82,8 +86,7 @@ def error_tables(measured: Measured, setting: int, name: str) -> tuple[TableBloc
         f"complexity. The offset bound is {offset_words(cl)}. From one sample and Predicted are estimates of "
         "the mean error. theory.csv holds every point, and its note says why a figure is missing."
     )
-    minor = ["Its 95%\nquantile", "Predicted", "Offset,\nmean", "Printed,\nsum", "Rows needed,\n× supervised"]
-    short = cells.drop(columns=minor, errors="ignore").tail(_MOST_IN_TERMINAL)
+    short = cells.drop(columns=_NOT_IN_TERMINAL, errors="ignore").tail(_MOST_IN_TERMINAL)
     folded = measured.names[setting] if setting else ""
     return TableBlock(name, caption, cells, keys=3, folded=folded), TableBlock(name, heading, short, keys=3)
 
