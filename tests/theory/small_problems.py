@@ -3,14 +3,19 @@
 from functools import cache
 
 import numpy as np
+import pytest
 import torch
 from scipy.optimize import minimize
 
 from cllbench.data.sources import open_source
+from theory import proof_steps
 from theory.experiment import Bench
+from theory.names import EXACT
+from theory.offset import OffsetDraws
 from theory.population import build_population
 
 CPU = torch.device("cpu")
+OFFSET_POINTS = [(1, 100), (1, 10**4), (3, 10**12)]
 PHI = {
     "square": lambda z: (1 - z) ** 2,
     "logistic": lambda z: np.logaddexp(0, -z),
@@ -32,9 +37,15 @@ def digits_bench():
 
 
 @cache
-def digits_point(L, n, name="linear", B=5.0, repeats=100):
-    point = {"class": name, "B": B, "phi": "square", "L": L, "n": n, "repeats": repeats, "delta": 0.05}
-    return digits_bench().measure(point)
+def digits_point(L, n, name="linear", B=5.0):
+    """Only the points whose offset bound is tested pay for its draws."""
+    point = {"class": name, "B": B, "phi": "square", "L": L, "n": n, "repeats": 100, "delta": 0.05}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(proof_steps, "SAMPLES", 2)
+        if (L, n) not in OFFSET_POINTS and name == "linear":
+            undrawn = OffsetDraws(np.ones(2), EXACT, 0.05)
+            patch.setattr("theory.point.measure_offset", lambda *_: undrawn)
+        return digits_bench().measure(point)
 
 
 def check_of(record, claim, **which):

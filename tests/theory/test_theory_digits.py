@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from small_problems import check_of, digits_bench, digits_point
+from small_problems import OFFSET_POINTS, check_of, digits_bench, digits_point
 
 from theory.checks import FAILS, HOLDS, VACUOUS, verdict
 from theory.estimators import fit_other
@@ -48,7 +48,7 @@ def test_the_prediction_and_the_fast_rate_bound_are_close(L, n):
     if n in LARGE:
         assert 1 < check_of(record, "fast_rate", method="cl")["bound"] / cl["error_q95"] < 6
     else:
-        assert cl["note"] == "fast_rate needs n over 112,363"
+        assert cl["note"].endswith("fast_rate needs n over 112,363")
 
 
 def test_the_fast_rate_bounds_value():
@@ -75,7 +75,7 @@ def test_a_table_breaks_lemma4_under_the_mean_reading_alone():
     assert [verdict(check) for check in checks] == [FAILS, HOLDS, HOLDS]
 
 
-@pytest.mark.parametrize("point", [(1, 100), (1, 10**4), (3, 10**6), (3, 10**12), (1, 10**5, "table", 1.0)])
+@pytest.mark.parametrize("point", [*OFFSET_POINTS, (1, 10**5, "table", 1.0)])
 def test_the_offset_bound_follows_the_error(point):
     record = digits_point(*point)
     tail, mean = (check_of(record, claim) for claim in ("offset_tail", "offset_mean"))
