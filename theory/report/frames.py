@@ -134,6 +134,11 @@ def resolved(rows: pd.DataFrame, column: str) -> pd.Series:
     return rows[column].where(rows[column] > rows["resolution"])
 
 
+def resolved_offset(rows: pd.DataFrame) -> pd.Series:
+    """The same for the tail form, which may carry the resolution once as an allowance."""
+    return rows["offset_tail"].where(rows["offset_tail"] > 2 * rows["resolution"])
+
+
 def _rows(pairs: Sequence[tuple[Record, str]], *extra: str) -> pd.DataFrame:
     own = list({OWN + name: None for record, _ in pairs for name in record.get("own_bounds", ())})
     rows = [_method_row(record, method) for record, method in pairs]

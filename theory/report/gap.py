@@ -13,7 +13,7 @@ from scipy.optimize import isotonic_regression
 from cllbench.document.style import COLUMN_WIDTH, figure_text, legend_below, panel_figure, series_style
 from theory.names import ESTIMATE, LOWER_ESTIMATE, METHODS
 from theory.report import marks
-from theory.report.frames import OWN, Measured, hardest_design, own_columns, resolved
+from theory.report.frames import OWN, Measured, hardest_design, own_columns, resolved, resolved_offset
 from theory.report.rates import LARGE_N, slope
 
 MOST_PANELS = 9
@@ -117,10 +117,8 @@ def _bound_curve(rows: pd.DataFrame, label: str, column: str, style: dict[str, A
 
 
 def _offset_curve(cl: pd.DataFrame) -> Curve:
-    # Each form carries the solver's resolution as an allowance, so one that small is in fact 0.
-    values = cl["offset_tail"].where(cl["offset_tail"] > 2 * cl["resolution"])
     label = "offset, lower estimate" if (cl["offset_kind"] == LOWER_ESTIMATE).any() else "offset bound"
-    return Curve(label, cl["n"], values, marks.OFFSET)
+    return Curve(label, cl["n"], resolved_offset(cl), marks.OFFSET)
 
 
 def _own_curves(rows: pd.DataFrame) -> list[Curve]:

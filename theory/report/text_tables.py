@@ -8,7 +8,7 @@ from cllbench.document.blocks import ABSENT, TableBlock
 from cllbench.study.loading import MISSING, Study
 from theory.checks import FAILS, LEVEL
 from theory.names import CLAIMS, ESTIMATE, EXACT, LOWER_ESTIMATE
-from theory.report.frames import Measured, resolved
+from theory.report.frames import Measured, resolved, resolved_offset
 from theory.report.marks import number, signed, size
 from theory.report.rates import LARGE_N, exponents
 
@@ -19,7 +19,6 @@ _NOT_IN_TERMINAL = [
     *("Printed,\nsum", "Rows needed,\n× supervised"),
 ]
 _LONGEST_REASON = 300
-_TRACKED = ("offset_tail", "theorem5", "theorem5_repaired", "fast_rate")
 
 
 def verdict_tables(verdicts: pd.DataFrame) -> tuple[TableBlock, TableBlock]:
@@ -106,7 +105,9 @@ def exponent_table(measured: Measured, settings: list[int]) -> TableBlock:
         quantities = {
             f"Error of {m['method'].iloc[0]}{estimate}": resolved(m, "error_mean") for m in (cl, released)
         }
-        quantities |= {CLAIMS[claim]: cl[claim] for claim in _TRACKED}
+        lower = " (lower estimate)" * bool((cl["offset_kind"] == LOWER_ESTIMATE).any())
+        quantities[CLAIMS["offset_tail"] + lower] = resolved_offset(cl)
+        quantities |= {CLAIMS[claim]: cl[claim] for claim in ("theorem5", "theorem5_repaired", "fast_rate")}
         rows += [
             {"Setting": measured.names[setting], "Quantity": quantity}
             | {axis: signed(power) for axis, power in exponents(cl, values).items()}
