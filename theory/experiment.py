@@ -1,4 +1,4 @@
-"""The experiments `theory` and `bounds`: plan the grid, measure what the store lacks, and store each point."""
+"""The experiments `theory` and `bounds`: plan the grid, then measure and store what is missing."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

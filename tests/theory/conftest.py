@@ -2,6 +2,25 @@ import pytest
 
 from cllbench.document import page
 from cllbench.document.style import paper_style
+from theory import complexity, identities, offset
+from theory.ascent import Schedule
+from theory.classes import mlp
+
+
+@pytest.fixture
+def few_draws(monkeypatch):
+    """For tests that need only that the figures are stored and shown."""
+    for module, name in ((identities, "SAMPLES"), (complexity, "DRAWS"), (offset, "DRAWS")):
+        monkeypatch.setattr(module, name, 4)
+    monkeypatch.setattr(offset, "TAIL_DRAWS", 0.2)
+    for name in ("_SEARCH", "_POLISH", "_FIT"):
+        monkeypatch.setattr(mlp, name, Schedule(steps=8, first=0.3))
+
+
+@pytest.fixture
+def unstamped(monkeypatch):
+    """Spares each command its calls to git and its search for versions."""
+    monkeypatch.setattr("cllbench.study.planning.provenance", lambda hardware: {"hardware": hardware})
 
 
 @pytest.fixture

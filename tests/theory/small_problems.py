@@ -8,7 +8,7 @@ import torch
 from scipy.optimize import minimize
 
 from cllbench.data.sources import open_source
-from theory import proof_steps
+from theory import identities, proof_steps
 from theory.experiment import Bench
 from theory.names import EXACT
 from theory.offset import OffsetDraws
@@ -16,6 +16,7 @@ from theory.population import build_population
 
 CPU = torch.device("cpu")
 OFFSET_POINTS = [(1, 100), (1, 10**4), (3, 10**12)]
+_CLOSE_POINTS = [*OFFSET_POINTS, (1, 10**6), (3, 10**6)]
 PHI = {
     "square": lambda z: (1 - z) ** 2,
     "logistic": lambda z: np.logaddexp(0, -z),
@@ -38,11 +39,13 @@ def digits_bench():
 
 @cache
 def digits_point(L, n, name="linear", B=5.0):
-    """Only the points whose offset bound is tested pay for its draws."""
-    point = {"class": name, "B": B, "phi": "square", "L": L, "n": n, "repeats": 100, "delta": 0.05}
+    """A point pays only for the repeats and the draws that some test reads closely."""
+    repeats = 100 if (L, n) in _CLOSE_POINTS or name == "table" else 25
+    point = {"class": name, "B": B, "phi": "square", "L": L, "n": n, "repeats": repeats, "delta": 0.05}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(proof_steps, "SAMPLES", 2)
         if (L, n) not in OFFSET_POINTS and name == "linear":
+            patch.setattr(identities, "SAMPLES", 2)
             undrawn = OffsetDraws(np.ones(2), EXACT, 0.05)
             patch.setattr("theory.point.measure_offset", lambda *_: undrawn)
         return digits_bench().measure(point)
@@ -74,12 +77,12 @@ def charged(outputs, y, weights, phi):
 
 
 def objective(outputs, y, sample, method, phi):
-    """P + N or the group means, written out on the drawn rows. `outputs` has a row for each of `y`."""
-    K, rho = outputs.shape[1] - 1, sample.rho
+    """P + N or the group means, written out on the drawn rows. `outputs` is (..., rows, K+1)."""
+    K, rho = outputs.shape[-1] - 1, sample.rho
     answered, none = (np.repeat(np.arange(len(y)), counts) for counts in (sample.answered, sample.none))
-    own, as_cl = loss(outputs, y, phi), loss(outputs, K, phi)
+    own, as_cl = loss(outputs, y, phi).T, loss(outputs, K, phi).T
     if method == "cl":
-        total = (rho * own + (1 - rho) * as_cl)[answered].sum() + as_cl[none].sum()
-        return total / (len(answered) + len(none))
+        total = (rho * own + (1 - rho) * as_cl)[answered].sum(0) + as_cl[none].sum(0)
+        return total.T / (len(answered) + len(none))
     every = np.concatenate([answered, none])
-    return rho * own[answered].mean() + rho * as_cl[none].mean() - (rho - 1) * as_cl[every].mean()
+    return (rho * own[answered].mean(0) + rho * as_cl[none].mean(0) - (rho - 1) * as_cl[every].mean(0)).T

@@ -15,9 +15,7 @@ from cllbench.report.sections import run_sections
 from cllbench.settings import load_settings
 from cllbench.study.loading import load_study
 from cllbench.study.store import Store
-from theory import complexity, config, identities, offset, own_bounds, report
-from theory.ascent import Schedule
-from theory.classes import mlp
+from theory import config, own_bounds, report
 from theory.experiment import Bench
 from theory.names import TERMS
 from theory.report import gap
@@ -45,13 +43,7 @@ def false(point):
 
 
 @pytest.fixture(autouse=True)
-def few_draws(monkeypatch):
-    """Other files test the figures. These tests need only that they are stored and shown."""
-    for module, name in ((identities, "SAMPLES"), (complexity, "DRAWS"), (offset, "DRAWS")):
-        monkeypatch.setattr(module, name, 4)
-    monkeypatch.setattr(offset, "TAIL_DRAWS", 0.2)
-    for name in ("_SEARCH", "_POLISH", "_FIT"):
-        monkeypatch.setattr(mlp, name, Schedule(steps=8, first=0.3))
+def quick_and_clean(few_draws, unstamped):
     yield
     own_bounds.OWN_BOUNDS.clear()
 
@@ -183,7 +175,8 @@ def test_other_methods_and_a_plug_ins_bounds(tmp_path, table, sketched, capsys):
 )
 def test_an_edited_or_faulty_bound(tmp_path, table, undrawn, capsys, old, new, status, said):
     plugin = tmp_path / "mine.py"
-    for text, expected in ((OWN_BOUNDS, 0), (OWN_BOUNDS.replace(old, new), status)):
+    before = [(OWN_BOUNDS, 0)] * (status == 0)
+    for text, expected in (*before, (OWN_BOUNDS.replace(old, new), status)):
         plugin.write_text(text)
         capsys.readouterr()
         assert theory(tmp_path, *table, "--L", "1", "--n", "10", "--plugin", str(plugin)) == expected

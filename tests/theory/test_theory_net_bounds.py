@@ -23,7 +23,7 @@ FEATURES = np.random.default_rng(0).normal(size=(200, 5)) + 2 * np.eye(5)[Y]
 
 
 @pytest.fixture(autouse=True)
-def short_training(monkeypatch):
+def short_training(unstamped, monkeypatch):
     """A bound holds however badly its net was trained."""
     monkeypatch.setattr(nets, "STEPS", 10)
     monkeypatch.setattr(cell, "NETS_DRAWN", 20_000)

@@ -94,7 +94,7 @@ def test_table_by_search_over_each_value(phi, B, n):
     assert problem.best_risk == pytest.approx(least)
 
     for method, error in zip(METHODS, outcome.errors, strict=True):
-        values = np.array([[objective(unit * f, y, sample, method, phi) for f in grid] for unit in units])
+        values = objective(units[:, None] * grid[:, None, None], y, sample, method, phi)
         # Ties go to the value nearest 0, which the grid has first.
         fit = grid[(values <= values.min(1, keepdims=True) + 1e-12).argmax(1)].reshape(6, 3)
         assert error == pytest.approx(loss(fit, y, phi).mean() - least, abs=0.01)

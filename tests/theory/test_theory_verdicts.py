@@ -87,7 +87,7 @@ def table_row(sizes, claim):
     return verdicts.set_index(["claim", "method"]).loc[claim, "cl"]
 
 
-def test_a_false_bound_fails_in_the_table(monkeypatch):
+def test_a_false_bound_fails_in_the_table(few_draws, monkeypatch):
     sizes = [20, 10**6, 10**10]
     row = table_row(sizes, "theorem5_repaired")
     assert (row["verdict"], row["informative_from_n"], row["checks"]) == (HOLDS, 10**6, 3)
