@@ -67,7 +67,8 @@ def undrawn(monkeypatch):
 
 @pytest.fixture
 def measured(monkeypatch):
-    """The n of each point that is computed."""
+    """The n of each point that is computed. Such tests read no verdict, so none is pooled."""
+    monkeypatch.setattr(report, "verdict_rows", lambda checks: pd.DataFrame({"claim": []}))
     sizes, measure = [], Bench.measure
     monkeypatch.setattr(
         Bench, "measure", lambda self, p, tick: sizes.append(p["n"]) or measure(self, p, tick)

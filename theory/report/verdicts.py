@@ -24,11 +24,11 @@ _NOT_ON_ERRORS = ("lemma2", "theorem3", "lemma4", "lemma4_sum", "lemma4_repaired
 
 def point_verdicts(checks: pd.DataFrame) -> pd.Series:
     """Each check's verdict. The checks of one row of the table share the test's level."""
-    found = pd.Series("", index=checks.index, dtype=object)
+    levels: dict[int, float] = {}
     for _, row in _table_rows(checks):
-        level = LEVEL / len(_distinct(row))
-        found[row.index] = [verdict(check, level) for check in row.to_dict("records")]
-    return found
+        levels |= dict.fromkeys(row.index, LEVEL / len(_distinct(row)))
+    found = {index: verdict(check, levels[index]) for index, check in checks.to_dict("index").items()}
+    return pd.Series(found, index=checks.index, dtype=object)
 
 
 def verdict_rows(checks: pd.DataFrame) -> pd.DataFrame:
