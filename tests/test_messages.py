@@ -3,6 +3,7 @@ import sys
 import threading
 
 from cllbench import messages
+from cllbench.cli import main
 
 
 def test_a_log_sees_progress_before_the_end(monkeypatch):
@@ -18,3 +19,11 @@ def test_a_log_sees_progress_before_the_end(monkeypatch):
     with messages.progress_bar() as bar:
         bar.add_task("training", total=4, completed=1)
         assert written.wait(60)
+
+
+def test_a_dry_run_spells_out_what_stdout_cannot_encode(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "t.csv").write_text("x,label\n" + "1,a\n2,猫\n" * 10, "utf-8")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(printed := io.BytesIO(), "cp1252"))
+    assert main(["run", "--data", "t.csv", "--method", "cl", "--seeds", "1", "--dry-run"]) == 0
+    assert rb"\u732b" in printed.getvalue()

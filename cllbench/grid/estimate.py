@@ -17,7 +17,7 @@ from cllbench.grid.jobs import Job, make_jobs
 from cllbench.grid.rows import LoadedSplit, train_learners
 from cllbench.grid.runner import Grid
 from cllbench.grid.sizing import capacity_of
-from cllbench.messages import one_line, say
+from cllbench.messages import one_line, say, show
 from cllbench.methods.custom import NotBatchableError
 from cllbench.methods.registry import METHODS
 from cllbench.study.columns import AXES, DESIGN, departures
@@ -33,7 +33,7 @@ def dry_run(grid: Grid, store: Store) -> None:
     is_ideal = not any(map(departures, cells))
     table = pd.DataFrame(cells, columns=list(AXES if is_ideal else AXES + DESIGN))
     table["status"] = ["stored" if cell["key"] in done else "to do" for cell in cells]
-    print("\n".join(map(one_line, csv_text(table).splitlines())), flush=True)
+    show("".join(one_line(line) + "\n" for line in csv_text(table).splitlines()))
 
     device = resolve_device("auto" if grid.config.scheduler else grid.config.device)
     missing = grid.planner.missing(done)

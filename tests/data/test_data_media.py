@@ -70,7 +70,9 @@ def draws(found):
 
 
 def test_tfidf_learns_and_its_saved_model_predicts_and_holds_no_text(notes):
-    (row,) = cllbench.run(data="notes.csv", text="note", save="weights", out="o", **QUICK).to_dict("records")
+    with torch.autocast("cpu"):  # which must not reach the training
+        results = cllbench.run(data="notes.csv", text="note", save="weights", out="o", **QUICK)
+    (row,) = results.to_dict("records")
     assert (row["encoder"], row["accuracy"]) == ("tfidf", 1)
     model = cllbench.load_model(path := Path("o", row["weights"]))
     assert model.predict(["my CARD was stolen", "salary this month"]).tolist() == ["cards", "pay"]
