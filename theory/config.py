@@ -6,13 +6,13 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from cllbench import limits
+from cllbench.data.reading import Reading
 from cllbench.settings import (
     DEFAULT_OUT,
     CountOrAll,
     Listed,
     Number,
     OutputFolder,
-    Settings,
     Whole,
     Word,
     one_of,
@@ -38,7 +38,7 @@ def between(least: float, most: float) -> AfterValidator:
     return AfterValidator(check)
 
 
-class SharedConfig(Settings):
+class SharedConfig(Reading):
     """What `theory` and `bounds` both take."""
 
     data: Listed[str] = ("digits",)

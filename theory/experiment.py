@@ -68,22 +68,26 @@ class Populations:
         return self._bench(*itemgetter("data_hash", "sensitive", "K", "seed")(point)).measure(point, tick)
 
     def _build(self, digest: str, sensitive: str, K: int, seed: int) -> Bench:
-        population = build_population(*self.sources[digest].population(K, sensitive), K)
-        return Bench(population, derived_seed(digest, sensitive, seed), self.device)
+        source = self.sources[digest]
+        population = build_population(*source.population(K, sensitive), K)
+        # From the raw rows, so that encoders meet the same samples.
+        return Bench(population, derived_seed(source.raw_digest, sensitive, seed), self.device)
 
 
 @contextmanager
 def finished_experiment(config: TheoryConfig | BoundsConfig, folder: Path) -> Iterator[int]:
     """Complete the grid, and yield how many points failed while the output folder is still held."""
     device = resolve_device(config.device)
-    sources = {source.digest: source for source in (open_source(spec, config.label) for spec in config.data)}
+    sources = [open_source(spec, config.label, config, config.device) for spec in dict.fromkeys(config.data)]
     measure: Measure
     if isinstance(config, TheoryConfig):
-        planner, store = plan_points(config, sources.values()), Store(folder, "theory")
-        measure = Populations(sources, device).measure
+        planner, store = plan_points(config, sources), Store(folder, "theory")
+        measure = Populations({source.population_digest: source for source in sources}, device).measure
     else:
-        planner, store = plan_cells(config, sources.values()), Store(folder, "bounds")
-        measure = NetBench(sources, device).measure
+        planner, store = plan_cells(config, sources), Store(folder, "bounds")
+        measure = NetBench({source.digest: source for source in sources}, device).measure
+    for source in sources:
+        source.describe([source.sensitive_named(config.sensitive)])
     with store.writing():
         missing, planned = planner.missing(store.keys().finished), len(planner.cells)
         planner.save(store, hardware_name(device) if missing else None)

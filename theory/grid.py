@@ -38,7 +38,8 @@ def plan_points(config: TheoryConfig, sources: Iterable[Source]) -> Planner:
                     "own_bounds": {name: bound.version for name, bound in OWN_BOUNDS.items()},
                 }
                 planner.add(
-                    content_key("theory", VERSION, point | {"data": None}), point | {"listed": listed}
+                    content_key("theory", VERSION, point | {"data": None}),
+                    point | {"listed": listed, "encoder": source.encoder_label},
                 )
     planner.finish()
     return planner
@@ -46,7 +47,7 @@ def plan_points(config: TheoryConfig, sources: Iterable[Source]) -> Planner:
 
 def _candidates(config: TheoryConfig, source: Source) -> Iterator[Record]:
     sensitive = source.sensitive_named(config.sensitive)
-    origin = {"data": source.name, "data_hash": source.digest, "sensitive": sensitive}
+    origin = {"data": source.name, "data_hash": source.population_digest, "sensitive": sensitive}
     Ks = class_counts(config.K, source)
     possible = [K for K in Ks if source.most_K >= K]
     rows = {}

@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from cllbench.cli.flags import Categorical, EncoderName, Encoding, Ignore, ImageSize, Missing, TextColumns
+
 
 def flag(name: str, metavar: str, meaning: str, default: str = "") -> Any:
     """Flags arrive as text, and are checked together with a config's keys."""
@@ -14,6 +16,13 @@ def theory(
     config: Annotated[str | None, Argument(help="A TOML file or a preset's name. Flags override it.")] = None,
     data: Annotated[str | None, flag("data", "NAME|PATH", "The populations.", "digits")] = None,
     label: Annotated[str | None, flag("label", "COLUMN", "A table's column of classes.")] = None,
+    ignore: Ignore = None,
+    categorical: Categorical = None,
+    missing: Missing = None,
+    encoding: Encoding = None,
+    text: TextColumns = None,
+    encoder: EncoderName = None,
+    image_size: ImageSize = None,
     sensitive: Annotated[str | None, flag("sensitive", "CLASS", "The sensitive class.", "the last")] = None,
     classes: Annotated[str | None, flag("class", "A,B", "linear, table or mlp.", "linear")] = None,
     B: Annotated[str | None, flag("B", "1,5", "The class's norm limit.", "5")] = None,
@@ -34,14 +43,11 @@ def theory(
     out: Annotated[str | None, flag("out", "DIR", "Where to write.", "results/local/latest")] = None,
 ) -> int:
     """Measure the estimation error, and test the paper's bounds against it."""
+    flags = {name: value for name, value in locals().items() if name != "config"} | {"plugin": plugin or None}
+    flags["class"] = flags.pop("classes")
     from cllbench.settings import load_settings
     from theory.config import TheoryConfig
 
-    flags = {
-        "data": data, "label": label, "sensitive": sensitive, "class": classes, "B": B, "phi": phi, "K": K,
-        "L": L, "n": n, "method": method, "repeats": repeats, "delta": delta, "seed": seed, "device": device,
-        "plugin": plugin or None, "out": out,
-    }  # fmt: skip
     return run_study(load_settings(TheoryConfig, "theory", config, flags))
 
 

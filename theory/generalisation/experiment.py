@@ -44,7 +44,10 @@ def plan_cells(config: BoundsConfig, sources: Iterable[Source]) -> Planner:
                     planner.skip(cell, reason)
                 else:
                     check_population(n, source.feature_count(K), K)
-                    planner.add(content_key("bounds", VERSION, cell | {"data": None}), cell)
+                    planner.add(
+                        content_key("bounds", VERSION, cell | {"data": None}),
+                        cell | {"encoder": source.encoder_label},
+                    )
     planner.finish()
     return planner
 
@@ -83,14 +86,17 @@ class NetBench:
     ) -> tuple[Split, Inputs, np.ndarray, np.ndarray]:
         source = self.sources[digest]
         split = source.split(Task(K, sensitive), n, seed)
-        training, other, test = (_as_read(source, part) for part in split)
-        inputs = Inputs(other, pixels=source.image_shape is not None)
+        other, training, test = _as_read(source, [split.validation, split.training, split.test])
+        inputs = Inputs(other, pixels=source.image_shape is not None, blocks=source.blocks)
         return split, inputs, inputs(training), inputs(test)
 
 
-def _as_read(source: Source, part: Part) -> np.ndarray:
+def _as_read(source: Source, parts: list[Part]) -> list[np.ndarray]:
     """A split is scaled, and its empty cells filled, by its training rows. A prior must not depend on those.
 
-    The Gaussian's columns are only shifted and stretched, which `Inputs` undoes.
+    So only the first part fits TF-IDF. The Gaussian's columns are only shifted and stretched, which `Inputs`
+    undoes.
     """
-    return source._features[part.rows] if isinstance(source, Finite) else part.features
+    if isinstance(source, Finite):
+        return source.unscaled([part.rows for part in parts])[0]
+    return [part.features for part in parts]

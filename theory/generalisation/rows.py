@@ -19,11 +19,11 @@ _CONSTANT = 0.3
 class Inputs:
     """Principal components of `other`: unlabelled rows that no bound counts, so a prior may use them."""
 
-    def __init__(self, other: np.ndarray, *, pixels: bool) -> None:
+    def __init__(self, other: np.ndarray, *, pixels: bool, blocks: tuple[int, ...] = ()) -> None:
         # Imported here, so that `cllbench theory` need not wait for it.
         from sklearn.utils.extmath import randomized_svd
 
-        self._scaling = Scaling.fit(other, pixels=pixels)
+        self._scaling = Scaling.judged(other, pixels=pixels, blocks=blocks)
         other = self._scaling.apply(other)
         self._axes = randomized_svd(other, min(COMPONENTS, *other.shape), random_state=0)[2].T
         squares = np.square(other @ self._axes).sum(1)

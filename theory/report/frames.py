@@ -13,7 +13,7 @@ from theory.names import CLAIMS, FORMS, METHODS, NET_BOUNDS, TERMS
 
 AXES = ("data", "class", "B", "phi", "K", "L", "n")
 # Points that differ in any of these never share a curve.
-SETTING = ("data", "data_hash", "sensitive", "class", "B", "phi", "delta", "repeats", "seed")
+SETTING = ("data", "encoder", "data_hash", "sensitive", "class", "B", "phi", "delta", "repeats", "seed")
 ERROR_BOUNDS = ("theorem5", "theorem5_sum", "theorem5_repaired")
 _COMPLEXITIES = [
     f"rademacher{'' if form == 'all' else '_' + form}{suffix}"
@@ -36,7 +36,7 @@ _LATER_MEASURES = (
     *("offset_mean", "offset_se", "offset_tail", "offset_tail_se"),
     *("refit_estimate", "refit_se", "trivial_error"),
 )
-COLUMNS = (*AXES, "method", "status", *_MEASURES, *_DETAILS, *_LATER_MEASURES, "offset_kind")
+COLUMNS = (*AXES, "method", "status", *_MEASURES, *_DETAILS, *_LATER_MEASURES, "offset_kind", "encoder")
 # Starts the column of a plug-in's bound.
 OWN = "bound_"
 _CHECK_MEASURES = ("mean", "q95", "bound", "bound_estimated")
@@ -44,7 +44,7 @@ _CHECK_COLUMNS = ("claim", "method", "group", "kind", *_CHECK_MEASURES, "trials"
 _CHECK_FLAGS = ("exceeded_estimated", "vacuous", "chance")
 _BOUND_COLUMNS = (
     *("data", "K", "L", "n", "model", "seed", "bound", "value", "test_error"),
-    *("status", "rows", "caught_rate", "kl", "delta", "sensitive", "data_hash"),
+    *("status", "rows", "caught_rate", "kl", "delta", "sensitive", "data_hash", "encoder"),
 )
 _DIGITS = 7
 
@@ -54,9 +54,9 @@ class Measured:
 
     def __init__(self, study: Study) -> None:
         done = [record for record in study.records if record["status"] == "ok"]
-        identities = [tuple(record[name] for name in SETTING) for record in done]
+        identities = [tuple(record.get(name) for name in SETTING) for record in done]
         numbers = {identity: number for number, identity in enumerate(dict.fromkeys(identities))}
-        self.settings = [dict(zip(SETTING, identity, strict=True)) for identity in numbers]
+        self.settings: list[Record] = [dict(zip(SETTING, identity, strict=True)) for identity in numbers]
         self.names = _setting_names(self.settings)
         done = [
             record | {"setting": numbers[identity], "name": self.names[numbers[identity]]}
@@ -163,8 +163,13 @@ def _frame(rows: Sequence[Record], columns: Sequence[str], measures: Sequence[st
     return pd.DataFrame(values | {name: np.array(values[name], dtype=float) for name in measures})
 
 
+def data_name(setting: Any) -> str:
+    encoder = setting["encoder"]
+    return f"{setting['data']}, {encoder}" if isinstance(encoder, str) else setting["data"]
+
+
 def _setting_names(settings: list[dict[str, Any]]) -> list[str]:
-    plain = [f"{s['data']}, {s['class']}, B = {s['B']:g}, {s['phi']} φ" for s in settings]
+    plain = [f"{data_name(s)}, {s['class']}, B = {s['B']:g}, {s['phi']} φ" for s in settings]
     counts, names = Counter(plain), []
     for name, setting in zip(plain, settings, strict=True):
         alike = (

@@ -12,7 +12,7 @@ from cllbench.document.style import legend_below, panel_figure
 from cllbench.study.loading import Study
 from theory.names import NET_BOUNDS
 from theory.report import marks
-from theory.report.frames import bound_rows
+from theory.report.frames import bound_rows, data_name
 from theory.report.text_tables import MOST_ROWS, absence_table, point_keys
 
 _SETTING = ["data", "data_hash", "sensitive", "delta"]
@@ -41,8 +41,9 @@ def bound_sections(study: Study) -> list[Section]:
     done, sections = rows[rows["status"] == "ok"], []
     blocks: list[str | TableBlock | FigureBlock] = [_WORDS]
     settings, summary = list(done.groupby(_SETTING, sort=False)), None
-    for index, ((data, _, sensitive, delta), own) in enumerate(settings[:_MOST_SETTINGS]):
-        name, block = f"{data}, class {sensitive} sensitive, δ = {delta:g}", numbered("net_bounds", index)
+    for index, ((_, _, sensitive, delta), own) in enumerate(settings[:_MOST_SETTINGS]):
+        name = f"{data_name(own.iloc[0])}, class {sensitive} sensitive, δ = {delta:g}"
+        block = numbered("net_bounds", index)
         means = own.groupby(["model", "K", "L", "n", "bound"])[["value", "test_error"]].mean().reset_index()
         caption = (
             f"{name}. Solid lines are bounds, and dotted ones the test errors of the same nets, as means "
