@@ -26,6 +26,7 @@ Builder = TypeVar("Builder", bound=Callable[..., Any])
 MODULE_PREFIX = "cllbench_plugin_"
 # A plug-in may take the name of a method that does not run by default, and then stands in for it.
 _RESERVED = {"method": {"all", *(n for n, m in METHODS.items() if m.runs_by_default)}, "model": set(MODELS)}
+_BUILT_IN_METHODS = dict(METHODS)
 # While plug-ins run: the files, the last being the current one, and the names that they have taken.
 _running: list["PluginFile"] = []
 _taken: set[tuple[str, str]] = set()
@@ -116,6 +117,10 @@ def run_plugins(files: Sequence[PluginFile]) -> None:
     finally:
         _running.clear()
         _taken.clear()
+
+
+def restore_built_in_methods() -> None:
+    METHODS.update(_BUILT_IN_METHODS)
 
 
 def _run(file: PluginFile) -> None:

@@ -36,7 +36,7 @@ from cllbench.grid.jobs import Job
 from cllbench.grid.sizing import Capacity, capacity_of
 from cllbench.grid.worker import BrokenDeviceError, JobResult, Progress, Worker
 from cllbench.messages import say
-from cllbench.plugins import PluginFile, run_plugins
+from cllbench.plugins import PluginFile, restore_built_in_methods, run_plugins
 from cllbench.version import VERSION
 
 _CONNECT_SECONDS = 5
@@ -93,6 +93,7 @@ def _run_job(name: str, job: Job) -> JobResult:
     with _ONE_JOB:
         try:
             # Again for each job: another command on this cluster may use the same names.
+            restore_built_in_methods()
             run_plugins(study.plugins)
             worker = study.worker(host)
         except InputError as error:

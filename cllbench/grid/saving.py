@@ -46,6 +46,7 @@ def saved_files(
             outputs=scores.astype(np.float32),
             probabilities=predictor.probabilities(scores),
             predicted=scores.argmax(1),
+            **{f"curve.{name}": np.array(curve, dtype=float) for name, curve in record["curves"].items()},
         )
         files["predictions"] = file.getvalue()
     return files

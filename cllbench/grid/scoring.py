@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cllbench.certificate import certify
+from cllbench.certificate import error_certificate
 from cllbench.data.sources import Source
 from cllbench.data.splits import Split
 from cllbench.grid.jobs import Job
@@ -90,7 +90,7 @@ def _outputs(
 def _scores(cell: Record, rows: LoadedSplit, outputs: _Outputs, probabilities: np.ndarray) -> Record:
     K, concealment, y = cell["K"], Concealment.of_cell(cell), rows.split.test.y
     predicted, labels = outputs.test.numpy().argmax(1), rows.training_labels(concealment)
-    certificate = certify(predicted, rows.test_labels(concealment))
+    certificate = error_certificate(predicted, rows.test_labels(concealment))
     phi = cell["phi"] if cell["phi"] in MARGINS else "square"
     return classification_scores(predicted, probabilities, y) | {
         "temperature": outputs.temperature,

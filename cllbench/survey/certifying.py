@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cllbench.certificate import Certificate, error_certificate, objection_to
-from cllbench.data.reading import AS_WRITTEN, Reading
+from cllbench.data.reading import AS_WRITTEN
 from cllbench.data.tables import Table
 from cllbench.errors import InputError, unknown
 from cllbench.intervals import require_fraction
@@ -38,7 +38,8 @@ def certify_sheet(
         if table.find(column) is None:
             raise InputError(f"{path} has no column {column!r}: give a table of predictions, or --column")
     else:
-        table = _matched(sheet, _read_predictions(predictions, column, layout.reading))
+        # `predict` writes UTF-8, whatever the sheet's encoding.
+        table = _matched(sheet, read_unguarded(predictions, [column], AS_WRITTEN))
     predicted = _predicted_codes(table, table.require(column), sheet.classes, layout.sensitive is None)
     _, lines = assess(sheet, np.arange(len(predicted)), predicted, delta, "rows", confusion)
     printing.show_lines(
@@ -63,14 +64,6 @@ def assess(
         *printing.certificate_lines(certificate, labels, delta, noun),
         *printing.quality_lines(found, shares, sheet.classes),
     ]
-
-
-def _read_predictions(path: Path, column: str, reading: Reading) -> Table:
-    """`predict` writes UTF-8 whatever the sheet's encoding, and other encodings seldom pass for it."""
-    try:
-        return read_unguarded(path, [column], AS_WRITTEN)
-    except InputError:
-        return read_unguarded(path, [column], reading)
 
 
 def _matched(sheet: Sheet, predictions: Table) -> Table:

@@ -13,6 +13,7 @@ from distributed import Client
 
 from cllbench.grid import cluster
 from cllbench.grid.config import RunConfig
+from cllbench.plugins import PluginFile, run_plugins
 from tests.grid.running import HELD, held_worker, rows, start, stored_keys
 from tests.grid.test_plugins import plugin
 
@@ -50,12 +51,14 @@ def test_local_workers_listen_on_loopback_and_survive_a_kill(run):
 def test_a_user_s_scheduler_needs_no_shared_disk_and_is_left_as_found(run, tmp_path, monkeypatch):
     Path("table.csv").write_text("x,y\n" + "".join(f"{i % 4 + i / 999},{i % 4}\n" for i in range(200)))
     Path("held.py").write_text(HELD)
-    flags = {"data": "table.csv", "label": "y", "plugin": "held.py", "method": "held,likelihood"}
+    flags = {"data": "table.csv", "label": "y", "plugin": "held.py", "method": "held,exp"}
     run(out="clean", **flags)
     with cluster._local_cluster(1) as local, Client(local, set_as_default=False) as client:
         elsewhere = tmp_path / "elsewhere"
         elsewhere.mkdir()
         client.run(os.chdir, elsewhere)
+        # An earlier command's plug-in may have taken the name of a built-in method.
+        client.run(run_plugins, [PluginFile("earlier.py", HELD.replace('"held"', '"exp"').encode())])
         assert run(scheduler=local.scheduler_address, **flags) == 0
         assert run(scheduler=local.scheduler_address, out="bad", **flags | {"device": "cuda:99"}) == 2
         (plugins,) = client.run(lambda dask_worker: list(dask_worker.plugins)).values()

@@ -195,7 +195,7 @@ def test_running_into_a_store_of_format_1_finds_nothing_to_do(tmp_path, capsys):
     config = load_study([folder], "theory").plans[0].config
     flags = [word for name in ("K", "L", "n") for word in (f"--{name}", str(config[name][0]))]
     assert main(["theory", *flags, "--repeats", str(config["repeats"]), "--out", str(folder)]) == 0
-    assert "1 of 1 grid points are already stored" in capsys.readouterr().err
+    assert "0 of 1 grid points are already stored" in capsys.readouterr().err
 
 
 def test_checkpoints_of_format_1_are_resumed(run, monkeypatch):

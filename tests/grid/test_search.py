@@ -142,6 +142,7 @@ def test_saved_files_give_the_row_s_scores_again(run, model):
         )
     )
     assert row.calibration_error == calibration_error(p.max(1), predicted == truth)
+    assert saved["curve.test_accuracy"][row.epoch - 1] == pytest.approx(row.accuracy, abs=1e-5)
 
 
 def test_the_calibration_error_weighs_each_bin_by_its_rows():
