@@ -66,6 +66,7 @@ def execute(settings: RunConfig, dry_run: bool = False, *, may_spawn: bool = Tru
     if receipt is None:
         from cllbench.grid import estimate
 
+        grid.describe()
         estimate.dry_run(grid, Store(folder, "run"))
         return 0
     with Store(folder, "run").writing() as store:

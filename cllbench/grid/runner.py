@@ -35,6 +35,13 @@ class Grid:
             done &= {key for key, files in store.saved().items() if wanted <= files.keys()}
         return Keys(done, failed)
 
+    def describe(self) -> None:
+        """Say what was read."""
+        for digest, source in self.sources.items():
+            own = (cell["sensitive"] for cell in self.planner.cells if cell["data_hash"] == digest)
+            if sensitive := list(dict.fromkeys(own)):
+                source.describe(sensitive)
+
     @property
     def nothing_to_do(self) -> str:
         return f"nothing to do: all {len(self.planner.cells):,} cells are stored"
@@ -49,9 +56,6 @@ def plan_grid(config: RunConfig, *, may_spawn: bool = True) -> Grid:
     device = "auto" if config.scheduler else config.device  # encoders run here, and not on the cluster
     sources = [open_source(spec, config.label, config, device) for spec in dict.fromkeys(config.data)]
     planner = plan_cells(config, sources)
-    for source in sources:
-        own = (cell["sensitive"] for cell in planner.cells if cell["data_hash"] == source.digest)
-        source.describe(list(dict.fromkeys(own)))
     warn_of_idle_options(config.model, config.model_fields_set)
     if config.workers or config.scheduler:
         for cell, kind in product(planner.cells, ("method", "model")):
@@ -74,6 +78,7 @@ def run_grid(grid: Grid, store: Store) -> int:
     with open_executor(
         grid.config, grid.sources, grid.plugins, store.checkpoints, grid.may_spawn
     ) as executor:
+        grid.describe()
         grid.planner.save(store, executor.hardware)
         options = {"compile": grid.config.compile, "graphs": grid.config.graphs}
         # What failed before comes last, in case it takes the device down again.

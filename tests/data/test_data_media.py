@@ -69,11 +69,12 @@ def draws(found):
     return [(part.rows.tolist(), part.concealed(Design(2, 1)).shown.tolist()) for part in split_of(found)]
 
 
-def test_tfidf_learns_and_its_saved_model_predicts_and_holds_no_text(notes):
+def test_tfidf_learns_and_its_saved_model_predicts_and_holds_no_text(notes, capsys):
     with torch.autocast("cpu"):  # which must not reach the training
         results = cllbench.run(data="notes.csv", text="note", save="weights", out="o", **QUICK)
     (row,) = results.to_dict("records")
     assert (row["encoder"], row["accuracy"]) == ("tfidf", 1)
+    assert "read as text (tfidf): 'note'\ntraining" in capsys.readouterr().err
     model = cllbench.load_model(path := Path("o", row["weights"]))
     assert model.predict(["my CARD was stolen", "salary this month"]).tolist() == ["cards", "pay"]
     assert model.predict(notes).tolist() == notes["label"].tolist()
