@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from torch import Tensor
 
 from cllbench import limits
-from cllbench.errors import InputError, describe
+from cllbench.errors import InputError, describe, unknown
 from cllbench.fingerprint import fingerprint
 from cllbench.identity import content_key
 from cllbench.methods.definition import OWN_LOSS, defined_method, summary_of
@@ -69,6 +69,8 @@ def register_method(
         stages: how often a model is trained afresh. The last is scored; `batch.previous` is the one before.
     """
     key = claim_name("method", name, _RESERVED["method"])
+    if needs not in ("answers", "shown"):
+        raise unknown("needs", needs, ["answers", "shown"])
     hooks = {"prepare": prepare, "inputs": inputs, "on_epoch": on_epoch}
     averaging = {"average": average, "evaluate_average": evaluate_average}
 

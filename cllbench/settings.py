@@ -176,4 +176,5 @@ def _with_paths_beside(config: Path, layer: dict[str, Any]) -> dict[str, Any]:
         beside = config.parent / str(name)
         return str(beside) if isinstance(name, str) and name and beside.exists() else name
 
-    return {k: located(v) if k.casefold() in ("data", "plugin") else v for k, v in layer.items()}
+    paths = ("data", "plugin", "encoder")
+    return {k: located(v) if k.casefold() in paths else v for k, v in layer.items()}

@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any, Literal
 
 from cllbench import limits
-from cllbench.errors import InputError, unknown
+from cllbench.errors import InputError
 from cllbench.methods.custom import Custom
 from cllbench.methods.interface import UserFunctions, UserLoss
 from cllbench.methods.objective import Loss, Method
@@ -32,8 +32,6 @@ def defined_method(
 ) -> Method:
     """`others` are the rest of `UserFunctions`."""
     functions, grid = UserFunctions(loss, **others), checked_grid({} if params is None else params)
-    if needs not in ("answers", "shown"):
-        raise unknown("needs", needs, ["answers", "shown"])
     if not isinstance(stages, Integral) or not 1 <= stages <= limits.STAGES:
         raise InputError(f"stages must be a whole number from 1 to {limits.STAGES}, got {stages!r}")
     for parameter in grid:

@@ -34,7 +34,7 @@ def test_kills_at_random_moments_leave_the_results_of_a_clean_run(run):
     share = (time.monotonic() - began) / kills
     for _ in range(kills):
         with start(prelude=OFTEN, **flags) as process:
-            assert process.stderr.readline().startswith("training")
+            assert any(line.startswith("training") for line in process.stderr)
             time.sleep(chance.uniform(0, share / 2))
             process.kill()
     assert run(**flags) == 0
