@@ -76,7 +76,7 @@ def test_a_scheduler_that_cannot_be_reached_is_named(run, listens, monkeypatch, 
             own.listen()
         address = f"tcp://127.0.0.1:{own.getsockname()[1]}"
         assert run(scheduler=address) == 2
-    _summary_of_the_data, line = capsys.readouterr().err.splitlines()
+    (line,) = capsys.readouterr().err.splitlines()
     assert f"cannot reach the scheduler at {address}" in line
 
 
