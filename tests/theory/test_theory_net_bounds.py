@@ -143,7 +143,7 @@ def test_test_labels_move_no_bound_and_training_rows_move_no_input(tmp_path, mon
     monkeypatch.setattr(report, "net_sections", lambda study: [])
     others, fit = [], Inputs.__init__
     monkeypatch.setattr(
-        Inputs, "__init__", lambda self, x, pixels: others.append(x) or fit(self, x, pixels=pixels)
+        Inputs, "__init__", lambda self, x, **options: others.append(x) or fit(self, x, **options)
     )
     features, words = np.where(np.eye(5)[Y] > 0, np.nan, FEATURES), ["--model", "linear", "--n", "20,all"]
     assert bounds(tmp_path / "a", *words, features=features) == 0
