@@ -2,7 +2,7 @@
 
 import typer
 
-from cllbench.cli import bounds, catalogue, report, run, survey, theory
+from cllbench.cli import catalogue, report, run, survey, theory
 
 
 def build_app() -> typer.Typer:
@@ -14,7 +14,7 @@ def build_app() -> typer.Typer:
 
     app.command()(run.run)
     app.command()(theory.theory)
-    app.command()(bounds.bounds)
+    app.command()(theory.bounds)
     app.command("list")(catalogue.list_names)
     app.command()(catalogue.check)
     app.command()(report.report)

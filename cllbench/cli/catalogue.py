@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from cllbench.cli.run import Plugins
+from cllbench.cli.flags import Plugins
 
 
 def list_names(plugin: Plugins = None) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cllbench.cli.flags import Categorical, EncoderName, Encoding, Ignore, ImageSize, Missing, TextColumns
+from cllbench.cli.flags import Flags, Label, Plugins, reading_flags, with_flags
 
 
 def _option(metavar: str, text: str, *names: str) -> Any:
@@ -13,22 +13,15 @@ def _option(metavar: str, text: str, *names: str) -> Any:
 
 Text = str | None
 Switch = bool | None
-Plugins = Annotated[
-    list[str] | None, _option("FILE", "A Python file that registers methods, models or data.")
-]
 
 
+@with_flags(reading=reading_flags)
 def run(
     config: Annotated[Text, typer.Argument(help="A TOML file or a preset; flags override it.")] = None,
     data: Annotated[Text, _option("LIST", "Names or paths. Default: digits.")] = None,
-    label: Annotated[Text, _option("COLUMN", "A table's column of classes.")] = None,
-    ignore: Ignore = None,
-    categorical: Categorical = None,
-    missing: Missing = None,
-    encoding: Encoding = None,
-    text: TextColumns = None,
-    encoder: EncoderName = None,
-    image_size: ImageSize = None,
+    label: Label = None,
+    *,
+    reading: Flags,
     sensitive: Annotated[Text, _option("LIST", "Sensitive classes, or `each`. Default: the last.")] = None,
     prior: Annotated[
         Text, _option("LIST", "Shares of the sensitive class. Default: `data`, its own.")
@@ -82,10 +75,9 @@ def run(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the cells and a time estimate.")] = False,
 ) -> int:
     """Train a grid of methods over (K, L, n), and write the report."""
-    flags = {name: value for name, value in locals().items() if name not in ("config", "dry_run")}
+    flags = {name: value for name, value in locals().items() if name not in ("config", "reading", "dry_run")}
     from cllbench.experiments import execute, run_settings
 
-    failures = execute(
-        run_settings(config, flags | {"plugin": plugin or None, "param": param or None}), dry_run
-    )
+    flags |= reading | {"plugin": plugin or None, "param": param or None}
+    failures = execute(run_settings(config, flags), dry_run)
     return 1 if failures else 0

@@ -1,8 +1,5 @@
 """The flags that several of the survey's commands share."""
 
-import inspect
-from collections.abc import Callable
-from functools import wraps
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from cllbench import limits
-from cllbench.cli.flags import Categorical, EncoderName, Encoding, Ignore, ImageSize, Missing, TextColumns
+from cllbench.cli.flags import Flags, table_flags, with_flags
 from cllbench.errors import InputError
 
 _MOST_RATES = 25
@@ -21,53 +18,17 @@ LabelCount = Annotated[int | None, Option("--K", min=1, help="Instead of --class
 Sensitive = Annotated[str | None, Option(metavar="CLASS", help="The sensitive class's name.")]
 Id = Annotated[str | None, Option("--id", metavar="COLUMN", help="An id column that is not found by itself.")]
 Delta = Annotated[float, Option(help="The chance that an interval misses.")]
-Evasive = Annotated[float, Option(help="The share who say none although their label is shown.")]
-Careless = Annotated[float, Option(help="The share who answer at random.")]
 Features = Annotated[str, Option(metavar="A,B", help="The columns to learn from. [default: all that can be]")]
 
 
-def with_flags(**groups: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Puts a group's flags in place of the parameter of its name, which then gets what the group returns."""
-
-    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
-        flags = {name: inspect.signature(group).parameters for name, group in groups.items()}
-
-        @wraps(command)
-        def expanded(**values: Any) -> Any:
-            for name, group in groups.items():
-                values[name] = group(**{flag: values.pop(flag) for flag in flags[name]})
-            return command(**values)
-
-        parameters = [
-            flag.replace(kind=flag.KEYWORD_ONLY)
-            for name, own in inspect.signature(command).parameters.items()
-            for flag in (flags[name].values() if name in groups else [own])
-        ]
-        expanded.__annotations__ = {flag.name: flag.annotation for flag in parameters}
-        vars(expanded)["__signature__"] = inspect.Signature(parameters)
-        return expanded
-
-    return decorate
+def rate_flags(
+    evasive: Annotated[float, Option(help="The share who say none although their label is shown.")] = 0.0,
+    careless: Annotated[float, Option(help="The share who answer at random.")] = 0.0,
+) -> tuple[float, float]:
+    return evasive, careless
 
 
-def reading_flags(
-    ignore: Ignore = None, categorical: Categorical = None, missing: Missing = None, encoding: Encoding = None
-) -> Any:
-    flags = dict(locals())
-    from cllbench.data.reading import Reading
-
-    return Reading.of(flags)
-
-
-def media_flags(text: TextColumns = None, encoder: EncoderName = None, image_size: ImageSize = None) -> Any:
-    """Gives a function that adds them to a `Reading`."""
-    flags = dict(locals())
-    from cllbench.data.reading import Reading
-
-    return lambda reading: Reading.of(dict(reading) | flags)
-
-
-@with_flags(reading=reading_flags)
+@with_flags(table=table_flags)
 def layout_flags(
     *,
     classes: Names = None,
@@ -83,11 +44,12 @@ def layout_flags(
     ] = None,
     none: Annotated[str, Option(metavar="TEXT", help="The answer that means none.")] = "none",
     id_column: Id = None,
-    reading: Any,
+    table: Flags,
 ) -> Any:
+    from cllbench.data.reading import Reading
     from cllbench.survey.sheets import SheetLayout
 
-    return SheetLayout(classes, K, sensitive, L, answer, shown, id_column, none, reading)
+    return SheetLayout(classes, K, sensitive, L, answer, shown, id_column, none, Reading.of(table))
 
 
 def analysis_flags(
@@ -117,9 +79,9 @@ def analysis_flags(
         Path | None, Option(metavar="FILE", help="Draw the results: .png, .pdf or .svg.")
     ] = None,
 ) -> Any:
+    from cllbench.data.reading import listed
     from cllbench.design import checked_rate
     from cllbench.survey.analysis import AnalysisOptions
-    from cllbench.survey.classes import listed
 
     evasives, carelesses = (
         dict.fromkeys(checked_rate(flag, rate) for rate in numbers(flag, text, float))

@@ -7,12 +7,18 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from cllbench.cli.flags import EncoderName, ImageSize
-from cllbench.cli.run import Plugins
+from cllbench.cli.flags import (
+    EncoderName,
+    Flags,
+    ImageSize,
+    Plugins,
+    media_flags,
+    reading_flags,
+    table_flags,
+    with_flags,
+)
 from cllbench.cli.sheet_flags import (
-    Careless,
     Delta,
-    Evasive,
     Features,
     Id,
     LabelCount,
@@ -21,10 +27,8 @@ from cllbench.cli.sheet_flags import (
     SheetPath,
     analysis_flags,
     layout_flags,
-    media_flags,
     numbers,
-    reading_flags,
-    with_flags,
+    rate_flags,
 )
 from cllbench.errors import InputError
 
@@ -43,6 +47,7 @@ def register(app: typer.Typer) -> None:
         app.command()(command)
 
 
+@with_flags(rates=rate_flags)
 def plan(
     K: Annotated[
         int | None, Option("--K", help="The number of classes besides the sensitive one. [default: 9]")
@@ -56,8 +61,8 @@ def plan(
     precision: Annotated[float, Option(help="How far an interval may reach from its estimate.")] = 0.05,
     error: Annotated[float, Option(help="The highest misclassification rate to plan for.")] = 0.2,
     L: Annotated[str | None, Option("--L", metavar="1,2", help="[default: 1..K; 30 of them if more]")] = None,
-    evasive: Evasive = 0.0,
-    careless: Careless = 0.0,
+    *,
+    rates: tuple[float, float],
     delta: Delta = 0.05,
 ) -> None:
     """Survey: for each L, the privacy it gives and the rows it needs."""
@@ -72,12 +77,12 @@ def plan(
     if L is None and K > _MOST_PLANNED:
         sizes = sorted({round(K ** (step / (_MOST_PLANNED - 1))) for step in range(_MOST_PLANNED)})
     wishes = {"precision": precision, "error": error, "delta": delta}
-    designs = [Design(K, size, evasive=evasive, careless=careless) for size in sizes]
+    designs = [Design(K, size, evasive=rates[0], careless=rates[1]) for size in sizes]
     plans = [planning.plan(design, expected, **wishes) for design in designs]
-    printing.show_lines(printing.plan_lines(plans, expected, (evasive, careless), **wishes))
+    printing.show_lines(printing.plan_lines(plans, expected, rates, **wishes))
 
 
-@with_flags(reading=reading_flags)
+@with_flags(table=table_flags)
 def assign(
     respondents: Annotated[
         Path | None, Argument(help="A table of respondents; its columns are kept.")
@@ -91,19 +96,20 @@ def assign(
     out: Out = Path("sheet.csv"),
     force: Annotated[bool, Option("--force", help="Replace an existing sheet.")] = False,
     *,
-    reading: Any,
+    table: Flags,
 ) -> None:
     """Survey: draw each respondent's shown labels, as a sheet to fill in."""
+    from cllbench.data.reading import Reading
     from cllbench.survey import collecting
     from cllbench.survey.classes import stated_classes
 
     stated = stated_classes(classes, K, sensitive)
     if stated is None:
         raise InputError("name the labels that can be shown with --classes A,B,C, or number them with --K")
-    collecting.assign(respondents, n, stated, reading, L=L, seed=seed, out=out, force=force)
+    collecting.assign(respondents, n, stated, Reading.of(table), L=L, seed=seed, out=out, force=force)
 
 
-@with_flags(reading=reading_flags)
+@with_flags(rates=rate_flags, table=table_flags)
 def conceal(
     data: Annotated[str, Argument(help="A labelled table, or a data set's name.")],
     label: Annotated[str | None, Option(metavar="COLUMN", help="The column of true classes.")] = None,
@@ -111,25 +117,25 @@ def conceal(
     L: Size = 1,
     shown: Annotated[bool, Option("--shown/--no-shown", help="Whether to record the shown labels.")] = True,
     seed: FreshSeed = None,
-    evasive: Evasive = 0.0,
-    careless: Careless = 0.0,
+    *,
+    rates: tuple[float, float],
     out: Out = Path("concealed.csv"),
     key: Annotated[Path | None, Option(metavar="FILE", help="Write the true labels here, by id.")] = None,
     encoder: EncoderName = None,
     image_size: ImageSize = None,
-    *,
-    reading: Any,
+    table: Flags,
 ) -> None:
     """Survey: turn a labelled table into a sheet of answers, for a trial run."""
+    from cllbench.data.reading import Reading
     from cllbench.survey.collecting import conceal_table
 
     conceal_table(
         data,
         label,
         sensitive,
-        media_flags(None, encoder, image_size)(reading),
+        Reading.of(table | {"encoder": encoder, "image_size": image_size}),
         L=L,
-        rates=(evasive, careless),
+        rates=rates,
         seed=seed,
         out=out,
         key_file=key,
@@ -161,19 +167,18 @@ def regress(
     options: Any,
 ) -> None:
     """Survey: odds ratios for the sensitive class."""
-    from cllbench.survey.classes import listed
+    from cllbench.data.reading import listed
     from cllbench.survey.odds import report_odds_ratios
 
     report_odds_ratios(sheet, layout, options, listed(on))
 
 
-@with_flags(layout=layout_flags, with_media=media_flags)
+@with_flags(layout=layout_flags, media=media_flags, rates=rate_flags)
 def fit(
     sheet: SheetPath,
     layout: Any,
-    with_media: Any,
-    evasive: Evasive = 0.0,
-    careless: Careless = 0.0,
+    media: Flags,
+    rates: tuple[float, float],
     features: Features = "",
     holdout: Annotated[float, Option(help="The share of responses kept for the certificate.")] = 0.2,
     delta: Delta = 0.05,
@@ -192,9 +197,9 @@ def fit(
     confusion: Confusion = None,
 ) -> None:
     """Survey: train on a sheet, save the model, and certify its error."""
+    from cllbench.data.reading import Reading, listed
     from cllbench.models.registry import warn_of_idle_options
     from cllbench.plugins import load_plugins
-    from cllbench.survey.classes import listed
     from cllbench.survey.fitting import FitOptions
     from cllbench.survey.modelling import fit_sheet
 
@@ -213,9 +218,9 @@ def fit(
     warn_of_idle_options([options.model], ["width"] * (width is not None))
     fit_sheet(
         sheet,
-        replace(layout, reading=with_media(layout.reading)),
+        replace(layout, reading=Reading.of(dict(layout.reading) | media)),
         options,
-        rates=(evasive, careless),
+        rates=rates,
         listed=listed(features),
         holdout=holdout,
         delta=delta,
@@ -225,7 +230,7 @@ def fit(
     )
 
 
-@with_flags(reading=reading_flags, with_media=media_flags)
+@with_flags(reading=reading_flags)
 def predict(
     model: Annotated[Path, Argument(help="A model from `fit` or `run --save weights`.")],
     table: Annotated[
@@ -236,20 +241,20 @@ def predict(
     device: Annotated[str, Option(help="Where an encoder runs: auto, cpu or cuda.")] = "auto",
     out: Out = Path("predictions.csv"),
     *,
-    reading: Any,
-    with_media: Any,
+    reading: Flags,
 ) -> None:
     """Survey: write a saved model's classes and probabilities for new rows."""
+    from cllbench.data.reading import Reading
     from cllbench.survey.modelling import predict_table
 
     if plugin:
         from cllbench.plugins import load_plugins
 
         load_plugins(plugin)
-    predict_table(model, table, with_media(reading), id_column=id_column, device=device.casefold(), out=out)
+    predict_table(model, table, Reading.of(reading), id_column=id_column, device=device.casefold(), out=out)
 
 
-@with_flags(layout=layout_flags)
+@with_flags(layout=layout_flags, rates=rate_flags)
 def certify(
     sheet: SheetPath,
     predictions: Annotated[Path | None, Argument(help="A table of predictions, if SHEET has none.")] = None,
@@ -258,14 +263,11 @@ def certify(
     ] = "prediction",
     *,
     layout: Any,
-    evasive: Evasive = 0.0,
-    careless: Careless = 0.0,
+    rates: tuple[float, float],
     delta: Delta = 0.05,
     confusion: Confusion = None,
 ) -> None:
     """Survey: an interval for any model's error, from concealed answers."""
     from cllbench.survey.certifying import certify_sheet
 
-    certify_sheet(
-        sheet, predictions, layout, rates=(evasive, careless), column=column, delta=delta, confusion=confusion
-    )
+    certify_sheet(sheet, predictions, layout, rates=rates, column=column, delta=delta, confusion=confusion)

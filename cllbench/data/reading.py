@@ -3,7 +3,6 @@
 import csv
 import io
 import os
-import re
 import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -15,18 +14,28 @@ from cllbench import limits
 from cllbench.settings import Settings, Whole, validated
 
 
-def _items(value: object) -> list[str]:
-    """From a list, or from a flag's text, in which an item that holds a comma is quoted."""
-    if isinstance(value, str):
-        value = [item for row in csv.reader(value.splitlines(), skipinitialspace=True) for item in row]
-    items = (str(item).strip() for item in (value if isinstance(value, Iterable) else [value]))
-    return list(dict.fromkeys(filter(None, items)))
+def listed(text: str) -> list[str]:
+    """The items of a flag, separated by commas; quote an item that holds one."""
+    rows = csv.reader(text.splitlines(), skipinitialspace=True)
+    return [item.strip() for row in rows for item in row if item.strip()]
+
+
+def as_listed(items: Iterable[str]) -> str:
+    """The flag that `listed` reads as `items`."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="").writerow(items)
+    return text.getvalue()
 
 
 def flag(name: str, item: str) -> str:
     """A flag with one item, as it is typed."""
-    quoted = '"' + item.replace('"', '""') + '"' if re.search('[,"]', item) else item
-    return f"--{name} {shlex.quote(quoted)}"
+    return f"--{name} {shlex.quote(as_listed([item]))}"
+
+
+def _items(value: object) -> list[str]:
+    """From a list, or from a flag's text."""
+    items = listed(value) if isinstance(value, str) else value if isinstance(value, Iterable) else [value]
+    return list(dict.fromkeys(filter(None, (str(item).strip() for item in items))))
 
 
 def _known_encoding(name: str) -> str:

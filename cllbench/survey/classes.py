@@ -1,7 +1,5 @@
 """A survey's classes, and how a name that someone typed maps to one of them."""
 
-import csv
-import io
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,6 +7,7 @@ from decimal import Decimal
 from functools import cached_property
 
 from cllbench import limits
+from cllbench.data.reading import listed
 from cllbench.data.spelling import folded
 from cllbench.errors import InputError
 
@@ -75,23 +74,6 @@ class Classes:
     def code(self, name: object) -> int | None:
         """0..K, where K is the sensitive class; None if there is no such class."""
         return self._codes.get(key(name))
-
-
-def listed(text: str) -> list[str]:
-    """The items of a flag, separated by commas; quote an item that holds one."""
-    return [
-        item.strip()
-        for row in csv.reader(text.splitlines(), skipinitialspace=True)
-        for item in row
-        if item.strip()
-    ]
-
-
-def as_listed(items: Iterable[str]) -> str:
-    """The flag that `listed` reads as `items`."""
-    text = io.StringIO()
-    csv.writer(text, lineterminator="").writerow(items)
-    return text.getvalue()
 
 
 def stated_classes(names: str | None, K: int | None, sensitive: str | None) -> Classes | None:

@@ -12,7 +12,7 @@ from cllbench import limits
 from cllbench.data.arrays import coded_labels
 from cllbench.data.loading import dataset_path, load_dataset
 from cllbench.data.numbers import with_decimal_points
-from cllbench.data.reading import Reading
+from cllbench.data.reading import Reading, as_listed
 from cllbench.data.spelling import some
 from cllbench.data.tables import Table, as_text
 from cllbench.data.tabular import labelled_table
@@ -20,7 +20,7 @@ from cllbench.design import Design
 from cllbench.errors import InputError, unknown
 from cllbench.labels import simulate
 from cllbench.messages import say
-from cllbench.survey.classes import Classes, as_listed, key
+from cllbench.survey.classes import Classes, key
 from cllbench.survey.columns import is_response, response_columns
 from cllbench.survey.files import check_outputs, read_unguarded, write_sheet
 from cllbench.survey.ids import id_headings
