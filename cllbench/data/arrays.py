@@ -24,7 +24,7 @@ from cllbench.messages import say, warn
 LabelledArrays = tuple[np.ndarray, np.ndarray]  # features and labels
 
 _FEW_CLASSES = 30
-_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
+_DECIMAL = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 _CHANNELS = (1, 3, 4)
 # What the parts of a data set are called. Validation rows are drawn anew, so theirs join the training rows.
 PARTS = {"train": 0, "training": 0, "val": 0, "valid": 0, "validation": 0, "test": 1, "testing": 1}
@@ -33,7 +33,7 @@ _KEYS = ("x", "features", "images", "data"), ("y", "labels", "label", "target")
 
 def sorted_classes(names: Iterable[str]) -> tuple[str, ...]:
     """Numbers first, in order of size, and then words."""
-    return tuple(sorted(set(names), key=lambda n: (0, Decimal(n), n) if _NUMBER.fullmatch(n) else (1, 0, n)))
+    return tuple(sorted(set(names), key=lambda n: (0, Decimal(n), n) if _DECIMAL.fullmatch(n) else (1, 0, n)))
 
 
 def absent_labels(cells: Iterable[str]) -> set[str]:

@@ -72,9 +72,7 @@ def read_numbers(table: Table, heading: str) -> np.ndarray:
     values = values.astype(np.float64)  # a copy, which the caller may change
     too_large = np.abs(values) > np.finfo(np.float32).max
     if too_large.any():
-        raise _bad_cell(
-            table, heading, too_large, f"which is too large for a feature: mend it, {_or_ignore(heading)}"
-        )
+        raise _too_large(table, heading, too_large)
     return values
 
 
@@ -131,14 +129,16 @@ def _stray_cell(table: Table, heading: str) -> InputError:
     stray = np.array([not _is_plain(cell) for cell in cells])
     if not stray.any():  # a number past the range of float64
         infinite = np.isinf([float(c.replace(",", ".")) if _NUMBER.fullmatch(c) else 0 for c in cells])
-        return _bad_cell(
-            table, heading, infinite, f"which is too large for a feature: mend it, {_or_ignore(heading)}"
-        )
+        return _too_large(table, heading, infinite)
     why = (
         f"which is not a plain number. Read it as empty with {flag('missing', cells[stray.argmax()][:80])}, "
         f"read the column with {flag('categorical', heading)}, {_or_ignore(heading)}"
     )
     return _bad_cell(table, heading, stray, why)
+
+
+def _too_large(table: Table, heading: str, bad: np.ndarray) -> InputError:
+    return _bad_cell(table, heading, bad, f"which is too large for a feature: mend it, {_or_ignore(heading)}")
 
 
 def _or_ignore(heading: str) -> str:

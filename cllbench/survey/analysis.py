@@ -125,9 +125,9 @@ class Analysis:
 
 
 def categories_of(table: Table, heading: str) -> np.ndarray:
-    """Each cell's text, in which `1` and `1.0` are one value."""
+    """Each cell's text, in which `1` and `1.0` are one value, and R's `NA` is empty."""
     rows, cells = pd.factorize(table.text(heading))
-    return np.array(list(map(class_name, cells)), dtype=object)[rows]
+    return np.array(["" if cell == "NA" else class_name(cell) for cell in cells], dtype=object)[rows]
 
 
 def _is_feature(sheet: Sheet, heading: str) -> bool:
@@ -138,7 +138,7 @@ def _is_feature(sheet: Sheet, heading: str) -> bool:
 def _sampling(table: Table, headings: Mapping[str, str]) -> Sampling:
     columns = {flag: categories_of(table, heading) for flag, heading in headings.items()}
     for flag, cells in columns.items():
-        if (empty := np.isin(cells, ("", "NA"))).any():
+        if (empty := cells == "").any():
             raise InputError(f"{table.where(int(empty.argmax()))}: {flag} {headings[flag]!r} is empty")
     weights = _weights(table, headings["--weight"]) if "--weight" in headings else None
     sampling = Sampling(len(table), weights, columns.get("--stratum"), columns.get("--cluster"))

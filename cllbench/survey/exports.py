@@ -1,4 +1,4 @@
-"""What survey platforms add to a table of answers: rows of headings, and columns about the session."""
+"""What survey platforms add to a table of answers: rows of headings, and columns of metadata."""
 
 import re
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Which of a survey's columns are features: none that is about the session, or gives a response away."""
+"""Which of a survey's columns are features: none that is a platform's metadata, or gives a response away."""
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise

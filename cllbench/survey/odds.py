@@ -37,7 +37,7 @@ class Covariates:
             if kind not in (Kind.NUMBERS, Kind.CATEGORIES):
                 raise InputError(f"--on takes numbers and categories, but {heading!r} holds {kind.value}")
             cells = pd.Series((read_numbers if kind is Kind.NUMBERS else categories_of)(table, heading))
-            columns[heading] = cells.mask(cells.isin(["", "NA"]))
+            columns[heading] = cells.mask(cells == "")
         self.rows = pd.DataFrame(columns).notna().all(axis=1).to_numpy() & (analysis.sampling.weights > 0)
         if not self.rows.any():
             raise InputError(f"no response has a value in each of {some(analysis.columns)}")

@@ -70,7 +70,7 @@ def _groups(analysis: Analysis) -> dict[str, np.ndarray]:
     groups = {"": np.ones(len(analysis.table), bool)}
     for heading in analysis.columns:
         cells = categories_of(analysis.table, heading)
-        cells[np.isin(cells, ("", "NA"))] = _EMPTY
+        cells[cells == ""] = _EMPTY
         names = sorted_classes(cells[analysis.sampling.weights > 0])
         limits.require_at_most(f"groups in column {heading!r}", len(names), limits.CATEGORIES)
         for warning in near_duplicates(names, f"column {heading!r}"):
