@@ -261,6 +261,9 @@ def certify(
     column: Annotated[
         str, Option("--column", metavar="COLUMN", help="The predicted classes.")
     ] = "prediction",
+    predictions_encoding: Annotated[
+        str, Option(metavar="NAME", help="The predictions' encoding; --encoding is the sheet's.")
+    ] = "utf-8",
     *,
     layout: Any,
     rates: tuple[float, float],
@@ -270,4 +273,13 @@ def certify(
     """Survey: an interval for any model's error, from concealed answers."""
     from cllbench.survey.certifying import certify_sheet
 
-    certify_sheet(sheet, predictions, layout, rates=rates, column=column, delta=delta, confusion=confusion)
+    certify_sheet(
+        sheet,
+        predictions,
+        layout,
+        rates=rates,
+        column=column,
+        encoding=predictions_encoding,
+        delta=delta,
+        confusion=confusion,
+    )

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cllbench.certificate import Certificate, error_certificate, objection_to
-from cllbench.data.reading import AS_WRITTEN
+from cllbench.data.reading import Reading
 from cllbench.data.tables import Table
 from cllbench.errors import InputError, unknown
 from cllbench.intervals import require_fraction
@@ -27,6 +27,7 @@ def certify_sheet(
     *,
     rates: tuple[float, float],
     column: str,
+    encoding: str,
     delta: float,
     confusion: Path | None,
 ) -> None:
@@ -38,8 +39,7 @@ def certify_sheet(
         if table.find(column) is None:
             raise InputError(f"{path} has no column {column!r}: give a table of predictions, or --column")
     else:
-        # `predict` writes UTF-8, whatever the sheet's encoding.
-        table = _matched(sheet, read_unguarded(predictions, [column], AS_WRITTEN))
+        table = _matched(sheet, _read_predictions(predictions, column, encoding))
     predicted = _predicted_codes(table, table.require(column), sheet.classes, layout.sensitive is None)
     _, lines = assess(sheet, np.arange(len(predicted)), predicted, delta, "rows", confusion)
     printing.show_lines(
@@ -64,6 +64,14 @@ def assess(
         *printing.certificate_lines(certificate, labels, delta, noun),
         *printing.quality_lines(found, shares, sheet.classes),
     ]
+
+
+def _read_predictions(path: Path, column: str, encoding: str) -> Table:
+    """`predict` writes UTF-8 whatever the sheet's encoding, so this table has a flag of its own."""
+    try:
+        return read_unguarded(path, [column], Reading.of({"encoding": encoding}))
+    except InputError as error:
+        raise InputError(str(error).replace("--encoding", "--predictions-encoding")) from None
 
 
 def _matched(sheet: Sheet, predictions: Table) -> Table:

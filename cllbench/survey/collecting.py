@@ -12,6 +12,7 @@ from cllbench import limits
 from cllbench.data.arrays import coded_labels
 from cllbench.data.loading import dataset_path, load_dataset
 from cllbench.data.numbers import with_decimal_points
+from cllbench.data.pictures import PICTURE_SUFFIXES
 from cllbench.data.reading import Reading, as_listed
 from cllbench.data.spelling import some
 from cllbench.data.tables import Table, as_text
@@ -19,7 +20,7 @@ from cllbench.data.tabular import labelled_table
 from cllbench.design import Design
 from cllbench.errors import InputError, unknown
 from cllbench.labels import simulate
-from cllbench.messages import say
+from cllbench.messages import say, warn
 from cllbench.survey.classes import Classes, key
 from cllbench.survey.columns import is_response, response_columns
 from cllbench.survey.files import check_outputs, read_unguarded, write_sheet
@@ -80,11 +81,13 @@ def conceal_table(
     classes = _split_classes(names, sensitive)
     y = np.array([classes.code(name) for name in names])[labels]
     concealed = simulate(y, Design(classes.K, L).with_errors(*rates), seed)
-    ids = id_headings(Table(frame, data), list(frame), None) if frame.shape[1] else []
+    ids = id_headings(Table(frame, data), list(frame), None)
     for heading, column in list(frame.items()):
         if _reveals(column, y, classes.K) or (heading in ids and _grouped_by_class(y[_order(column)])):
             say(f"left out column {heading!r}: it gives the label away")
             del frame[heading]
+        elif _paths_reveal(column, y == classes.K):
+            warn(f"the paths in column {heading!r} give the sensitive class away: move or rename the files")
     responses = response_columns(concealed.shown if keep_shown else None, concealed.answers, classes)
     sheet = pd.concat([frame, responses], axis=1)
     if _grouped_by_class(y):
@@ -165,6 +168,24 @@ def _reveals(column: pd.Series, y: np.ndarray, K: int) -> bool:
     return any(
         len(values) == size and np.array_equal(codes, pd.factorize(target)[0])
         for size, target in ((K + 1, y), (2, y == K))
+    )
+
+
+def _paths_reveal(column: pd.Series, is_sensitive: np.ndarray) -> bool:
+    """Whether pictures' folders at one depth, or their names less numbers, set the sensitive rows apart."""
+    if pd.api.types.is_numeric_dtype(column):
+        return False
+    paths = as_text(column)
+    is_picture = paths.str.lower().str.endswith(PICTURE_SUFFIXES).to_numpy(bool)
+    sensitive = pd.Series(is_sensitive)[is_picture]
+    if sensitive.nunique() < 2:
+        return False
+    unnumbered = paths[is_picture].str.replace(r"[0-9]+(?=[^/\\]*$)", "", regex=True)
+    parts = unnumbered.str.split(r"[/\\]", regex=True, expand=True).fillna("")
+    # Names that hardly repeat set any rows apart.
+    return any(
+        2 * part.nunique() <= len(part) and sensitive.groupby(part).nunique().max() == 1
+        for _, part in parts.items()
     )
 
 

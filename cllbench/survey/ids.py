@@ -15,7 +15,7 @@ _PEOPLE = re.compile(r"(respondent|participant)([ _]?(id|no\.?|number))?")
 def id_headings(table: Table, headings: Sequence[str], stated: str | None) -> list[str]:
     """The columns that name respondents: the stated one first, then those that look the part."""
     found = [name for name in headings if is_identifier(name) or _PEOPLE.fullmatch(folded(name))]
-    if not found and table.names[0] in headings and len(table) >= 20:
+    if headings and not found and table.names[0] in headings and len(table) >= 20:
         numbers = pd.to_numeric(table.text(table.names[0]), errors="coerce").to_numpy(float, na_value=np.nan)
         if (np.diff(np.sort(numbers)) == 1).all():
             found = table.names[:1]

@@ -147,6 +147,47 @@ def test_a_concealed_table_holds_no_true_label(command):
     ).all()
 
 
+@pytest.mark.parametrize(
+    ("pattern", "reveals"),
+    [
+        ("pictures/{name}/{row}.png", True),
+        ("{split}/{y}/{row}.JPG", True),
+        ("{is_sensitive}\\person{row}\\face.png", True),
+        ("pictures/{name}.{row}.png", True),
+        ("{split}/{row}.png", False),
+        ("person{row}/face.png", False),
+    ],
+)
+def test_conceal_warns_of_paths_that_give_the_class_away(command, pattern, reveals):
+    _, y = people(60)
+    paths = [
+        pattern.format(row=row, y=own, name=NAMES[own], is_sensitive=own == 3, split="ab"[row % 2])
+        for row, own in enumerate(y)
+    ]
+    paths[0] = ""
+    pd.DataFrame({"photo": paths, "label": NAMES[y]}).to_csv("true.csv", index=False)
+    said = command.ok(f"conceal true.csv --sensitive {SENSITIVE} --seed 0").err
+    assert ("the paths in column 'photo' give the sensitive class away" in said) == reveals
+    assert read("concealed.csv").photo.tolist() == paths
+
+
+def test_assign_numbers_respondents_whose_every_column_is_ignored(command):
+    Path("people.csv").write_text("name\nAda\nBo\n")
+    command.ok("assign people.csv --K 1 --ignore name")
+    assert read("sheet.csv").to_dict("list") == {"id": ["1", "2"], "shown_1": ["0", "0"], "answer": ["", ""]}
+
+
+@pytest.mark.parametrize("sheet_encoding", ["utf-8", "cp1252"])
+def test_predictions_have_an_encoding_of_their_own(command, sheet_encoding):
+    sheet, y = filled_sheet(60)
+    sheet.to_csv("sheet.csv", index=False, encoding=sheet_encoding)
+    pd.DataFrame({"id": sheet.id, "prediction": NAMES[y]}).to_csv("p.csv", index=False, encoding="cp1252")
+    line = f"certify sheet.csv p.csv --sensitive {SENSITIVE} --encoding {sheet_encoding}"
+    assert "as in --predictions-encoding cp1252" in command.error(line)
+    assert "--predictions-encoding: 'x'" in command.error(f"{line} --predictions-encoding x")
+    assert "Misclassification rate: 0.0%" in command.ok(f"{line} --predictions-encoding cp1252").out
+
+
 @pytest.mark.parametrize("flag", ["--shown", "--no-shown"])
 def test_any_name_stays_text_from_conceal_to_certify(command, flag):
     names = np.array(["=1+1", "@a, b", "<b>;猫", "-x\x1b[2J"])
