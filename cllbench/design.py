@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from cllbench import limits
+from cllbench import limits, privacy
 from cllbench.errors import InputError
 from cllbench.intervals import binomial_outlier
 
@@ -240,6 +240,15 @@ class Design:
             attentive * self.evasive * (1 - answered) + guess,
         )
 
+    def likelihoods(self, answers: np.ndarray, shown: np.ndarray | None) -> np.ndarray:
+        """(n, K+1): P(answer | class), given the shown set if it is known."""
+        if shown is None:
+            return self.transition(answers)
+        answered = (answers < self.K)[:, None]
+        unshown = np.column_stack([~shown, np.ones(len(shown), bool)])
+        possible = np.where(answered, answers[:, None] == np.arange(self.K + 1), unshown)
+        return np.where(possible, *self.likelihood_weights(1.0 * answered, shown.sum(1, keepdims=True)))
+
     def transition(self, answers: np.ndarray) -> np.ndarray:
         """(n, K+1): P(answer | class), for when the shown set is not known."""
         named, guessed = np.append(self._named_rates(), 0), self._guess_rates()
@@ -362,54 +371,10 @@ class Design:
         none = from_sensitive - (1 - sensitive_share) * self._named_rates().mean()
         return float(min(1, sensitive_share * from_sensitive / none)) if none > _ROUNDING else 0.0
 
-    def sensitive_posteriors(
-        self, priors: np.ndarray, answers: np.ndarray, shown: np.ndarray | None
-    ) -> np.ndarray:
-        """(n,): P(cl | response), from each row's (n, K+1) class probabilities before it."""
-        if shown is None:
-            weights = self.transition(answers)
-        else:
-            answered = (answers < self.K)[:, None]
-            unshown = np.column_stack([~shown, np.ones(len(shown), bool)])
-            possible = np.where(answered, answers[:, None] == np.arange(self.K + 1), unshown)
-            weights = np.where(
-                possible, *self.likelihood_weights(1.0 * answered, shown.sum(1, keepdims=True))
-            )
-        joint = weights * np.maximum(priors, np.finfo(np.float32).tiny)
-        return joint[:, -1] / joint.sum(1)
-
-    def worst_posterior(self, shares: np.ndarray) -> float:
-        """The largest P(cl | answer, shown set), for (K+1,) class shares.
-
-        It follows "none" to a set of the largest size that holds the commonest labels.
-        """
-        size = self.sizes[-1]
-        possible, ruled_out = self.likelihood_weights(0.0, size)
-        harmless = np.sort(shares[:-1])[::-1]
-        total = possible * (shares[-1] + harmless[size:].sum()) + ruled_out * harmless[:size].sum()
-        return float(possible * shares[-1] / total) if shares[-1] else 0.0
-
-    def careless_rate_for(self, posterior: float, own_posterior: float) -> float:
-        """At L = K: the careless rate whose worst posterior is `posterior`, given this design's own."""
-        possible, ruled_out = self.likelihood_weights(0.0, self.K)
-        # Posterior odds are the prior's times the ratio of the two weights, which is 1 + (K+1)(1 − β)/β.
-        above, below = possible * posterior * (1 - own_posterior), ruled_out * own_posterior * (1 - posterior)
-        return (self.K + 1) * below / (self.K * below + above)
-
-    def forced_responses(self, shares: np.ndarray) -> tuple["Design", "Design"]:
-        """Two designs with this one's worst posterior, in which a coin forces some of the answers.
-
-        The first asks for the class, and forces a random one. The second asks only whether a respondent is in
-        the sensitive class, and forces a yes, which is its "none".
-        """
-        posterior, share, coin = (
-            self.worst_posterior(shares),
-            shares[-1],
-            Design(self.K, self.K, careless=0.5),
-        )
-        forced_yes = float(share * (1 - posterior) / (posterior * (1 - share)))
-        forced_any = coin.careless_rate_for(posterior, coin.worst_posterior(shares))
-        return coin.with_errors(0.0, forced_any), Design(1, 1, evasive=forced_yes)
+    sensitive_posteriors = privacy.sensitive_posteriors
+    worst_posterior = privacy.worst_posterior
+    careless_rate_for = privacy.careless_rate_for
+    forced_responses = privacy.forced_responses
 
 
 def stated_design(K: Any, L: Any, design: object) -> Design:

@@ -1,8 +1,6 @@
 """General designs, against the law of a response written out outcome by outcome."""
 
 import pickle
-from collections import Counter
-from itertools import combinations, permutations, product
 
 import numpy as np
 import pytest
@@ -20,58 +18,11 @@ from cllbench import (
     label_vectors,
     likelihood_loss,
 )
-from cllbench.intervals import bernstein_half_width, betting_interval
 from cllbench.labels import error_terms
 from cllbench.methods.registry import METHODS
 from tests import plain
+from tests.core.designs import BOTH, CLASSES, DESIGNS, K, chance_of_answer, every_design, outcomes
 from tests.core.stacks import objective_of
-
-K = 4
-CLASSES = np.arange(K + 1)
-BOTH = {"evasive": 0.2, "careless": 0.15}
-DESIGNS = {
-    "paper": {"L": 2},
-    "sizes": {"L": [1, 2, 2, 4]},
-    "chances": {"L": 2, "chances": [0.2, 0.3, 0.6, 0.9]},
-    "evasive": {"L": 1, "evasive": 0.2},
-    "careless": {"L": 1, "careless": 0.15},
-    "sizes, both errors": {"L": [1, 2, 2, 4], **BOTH},
-    "chances, both errors": {"L": 2, "chances": [0.1, 0.3, 0.6, 1.0], **BOTH},
-    "randomised response": {"L": K, "careless": 0.5},
-}
-every_design = pytest.mark.parametrize("stated", DESIGNS.values(), ids=DESIGNS)
-
-
-def law_of_sets(L, chances=None, **_):
-    law = Counter()
-    if chances is None:
-        sizes = np.atleast_1d(L)
-        for size in sizes:
-            sets = list(combinations(range(K), size))
-            law.update(dict.fromkeys(sets, 1 / len(sets) / len(sizes)))
-        return law
-    # Every chance is a multiple of 0.1, so ten starting points stand for all.
-    orders = list(permutations(range(K)))
-    for order, start in product(orders, np.arange(0.05, 1, 0.1)):
-        ends = np.cumsum([chances[j] for j in order])
-        law[tuple(sorted(order[np.searchsorted(ends, start + i)] for i in range(L)))] += 0.1 / len(orders)
-    return law
-
-
-def chance_of_answer(answer, y, chosen, evasive=0.0, careless=0.0, **_):
-    attentive = {y: 1 - evasive, K: evasive}.get(answer, 0) if y in chosen else answer == K
-    return (1 - careless) * attentive + careless / (len(chosen) + 1)
-
-
-def outcomes(stated):
-    """Every response as labels, the chance of its set, and by class the chance of its answer."""
-    rows = [(chosen, answer, p) for chosen, p in law_of_sets(**stated).items() for answer in (*chosen, K)]
-    shown = np.array([[j in chosen for j in range(K)] for chosen, _, _ in rows])
-    labels = ConcealedLabels([answer for _, answer, _ in rows], shown=shown, design=Design(K, **stated))
-    given_set = [
-        [chance_of_answer(answer, y, chosen, **stated) for y in CLASSES] for chosen, answer, _ in rows
-    ]
-    return labels, np.array([p for *_, p in rows]), np.array(given_set, dtype=float)
 
 
 def without_shown(labels):
@@ -99,6 +50,7 @@ def test_the_transition_is_the_likelihood_s_mean_over_sets(stated):
     labels, of_set, given_set = outcomes(stated)
     expected = (labels.answers == CLASSES[:, None]) @ (of_set[:, None] * given_set)
     assert labels.design.transition(CLASSES) == pytest.approx(expected)
+    assert labels.design.likelihoods(labels.answers, labels.shown) == pytest.approx(given_set)
 
 
 @every_design
@@ -262,70 +214,6 @@ def test_the_paper_s_design_draws_the_sets_of_store_format_1():
     keys = np.random.default_rng(7).random((50, K))
     for stated in ({"L": 2}, {"L": [2, 2]}, {"L": 2, "chances": np.full(K, 0.5)}):
         assert (conceal(np.zeros(50), K=K, seed=7, **stated).shown == (keys.argsort(1).argsort(1) < 2)).all()
-
-
-def misses(stated, *, told, with_sets, n, surveys, delta=0.2, error=0.1):
-    random, count = np.random.default_rng(0), 0
-    for survey in range(surveys):
-        y = random.integers(K + 1, size=n)
-        predicted = (y + (random.random(n) < error) * random.integers(1, K + 1, size=n)) % (K + 1)
-        labels = conceal(y, K=K, seed=survey, **stated)
-        design = labels.design if told else labels.design.without_errors()
-        kept = ConcealedLabels(labels.answers, shown=labels.shown if with_sets else None, design=design)
-        found = certify(predicted, kept, delta=delta)
-        # It is never wider than the plain Bernstein interval of the same terms.
-        terms, (low, high) = error_terms(predicted, kept), design.error_range(with_shown=with_sets)
-        assert found.upper - found.lower < 2.001 * bernstein_half_width(
-            terms.var(ddof=1), n, high - low, delta
-        )
-        count += not found.lower <= error <= found.upper
-    return count
-
-
-@every_design
-@pytest.mark.parametrize("with_sets", [True, False])
-def test_the_certificate_covers_when_told_the_rates(stated, with_sets):
-    count = misses(stated, told=True, with_sets=with_sets, n=1000, surveys=200)
-    assert stats.binomtest(count, 200, 0.2, alternative="greater").pvalue > 0.01
-
-
-@pytest.mark.parametrize("name", [name for name, stated in DESIGNS.items() if stated.keys() & BOTH.keys()])
-def test_the_certificate_misses_when_it_is_not(name):
-    assert misses(DESIGNS[name], told=False, with_sets=True, n=5000, surveys=20) >= 18
-
-
-def test_the_certificate_is_exact_for_unequal_sizes():
-    labels = conceal(np.zeros(100), K=K, L=[1, 2], seed=0)
-    assert certify(np.zeros(100), labels).upper == pytest.approx(K / 1.5 * (1 - 0.025 ** (1 / 100)))
-
-
-@pytest.mark.parametrize("n", [1, 10, 200])
-def test_the_betting_interval_covers_every_binomial_rate(n):
-    ends = np.array(
-        [betting_interval(np.where(np.arange(n) < k, 3.0, -1.0), -1, 3, 0.1) for k in range(n + 1)]
-    )
-    rates = np.linspace(0, 1, 201)[:, None]
-    chances, mean = stats.binom.pmf(np.arange(n + 1), n, rates), 4 * rates - 1
-    assert (chances * (ends[:, 0] > mean)).sum(1).max() <= 0.05
-    assert (chances * (ends[:, 1] < mean)).sum(1).max() <= 0.05
-    assert np.ptp(ends[n // 2]) < 4 * 3.2 / np.sqrt(n)
-
-
-@every_design
-def test_what_a_response_reveals(stated):
-    labels, of_set, given_set = outcomes(stated)
-    design, shares = labels.design, np.array([0.1, 0.15, 0.25, 0.3, 0.2])
-    joint = given_set * shares
-    assert design.worst_posterior(shares) == pytest.approx(np.max(joint[:, K] / joint.sum(1)))
-    none = of_set[labels.answers == K] @ given_set[labels.answers == K]
-    assert design.sensitive_given_none(0.2) == pytest.approx(none[K] / none.sum())
-
-
-def test_the_careless_rate_of_equal_privacy():
-    shares, known = np.array([0.1, 0.15, 0.25, 0.3, 0.2]), Design(K, K, careless=0.5)
-    posterior = Design(K, 2).worst_posterior(shares)
-    rate = known.careless_rate_for(posterior, known.worst_posterior(shares))
-    assert Design(K, K, careless=rate).worst_posterior(shares) == pytest.approx(posterior)
 
 
 def test_a_design_is_read_from_the_sets_and_kept_by_a_slice():

@@ -54,10 +54,9 @@ class Answered:
     @classmethod
     def of(cls, x: np.ndarray, labels: ConcealedLabels, device: torch.device) -> Self:
         design, answers, shown = labels.design, labels.answers, labels.shown
-        classes = np.arange(design.K + 1)[None]
-        caught = design.error_terms(classes, answers, shown) > 0
-        possible = np.where(answers[:, None] < design.K, answers[:, None] == classes, ~caught)
-        parts = x, caught, np.where(possible, 0, -np.inf), design.label_vectors(answers, None)
+        caught = design.error_terms(np.arange(design.K + 1)[None], answers, shown) > 0
+        log_likelihoods = torch.from_numpy(design.likelihoods(answers, shown)).log()
+        parts = x, caught, log_likelihoods, design.label_vectors(answers, None)
         return cls(*(torch.as_tensor(part, dtype=torch.float32, device=device) for part in parts))
 
     def __len__(self) -> int:
