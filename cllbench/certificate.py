@@ -9,7 +9,7 @@ import numpy as np
 
 from cllbench.errors import InputError
 from cllbench.intervals import bernstein_half_width, betting_interval, clopper_pearson, require_fraction
-from cllbench.labels import ConcealedLabels, class_codes, error_terms
+from cllbench.labels import ConcealedLabels, class_codes, error_terms, recorded_arrays
 from cllbench.leaks import LeakTests
 
 
@@ -32,10 +32,9 @@ def certify(predictions: Any, labels: ConcealedLabels, *, delta: float = 0.05) -
     Predictions must depend on a row's shown set and answer only through its true class. It warns of those
     that are found not to, and the interval then means nothing.
     """
-    if not isinstance(labels, ConcealedLabels):
-        raise InputError(f"labels must be ConcealedLabels, got {type(labels).__name__}")
+    n = len(recorded_arrays(labels)[0])
     require_fraction("delta", delta)
-    predicted, n = class_codes(predictions, labels.K, "predictions"), len(labels)
+    predicted = class_codes(predictions, labels.K, "predictions")
     if len(predicted) != n:
         raise InputError(f"there are {len(predicted)} predictions for {n} labels")
     if n == 0:

@@ -54,6 +54,7 @@ def test_tensors_stay_tensors_and_full_sets_reveal_the_labels():
         (lambda: ConcealedLabels([2], K=2, L=1, shown=[[1, 1]]), "shown 2 labels"),
         (lambda: certify([0], ConcealedLabels([0, 1], K=2, L=1)), "1 predictions for 2"),
         (lambda: certify([0], ConcealedLabels([0], K=2, L=1), delta=1), "delta"),
+        (lambda: certify([0], [0]), "labels must be ConcealedLabels, got list"),
     ],
 )
 def test_bad_input_names_its_cause(call, cause):
