@@ -46,13 +46,9 @@ def _whole_or_all(value: object) -> int | None:
 
 def _plain(value: Any) -> Any:
     """Python's callers give paths and NumPy's values too."""
-    return (
-        os.fspath(value)
-        if isinstance(value, os.PathLike)
-        else value.tolist()
-        if hasattr(value, "tolist")
-        else value
-    )
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _listed(value: object) -> list[object]:
@@ -105,27 +101,25 @@ def load_settings(
     known = {
         (field.alias or name).casefold(): field.alias or name for name, field in kind.model_fields.items()
     }
-    layers = [*_config_layers(config, section), {k: v for k, v in flags.items() if v is not None}]
-    values = {}
-    for layer in layers:
+    layers = [(config, layer) for layer in _config_layers(config, section)]
+    layers.append((None, {k: v for k, v in flags.items() if v is not None}))
+    values, origins = {}, {}
+    for origin, layer in layers:
         for key, value in layer.items():
             name = known.get(key.replace("-", "_").casefold())
             if name is None:
                 error = unknown(f"{section} setting", key, known.values())
-                if layer is layers[-1]:
+                if origin is None:
                     raise error
-                raise InputError(f"{config}: {error}. Keys for another command go under its own [section]")
-            values[name] = value
-    try:
-        return validated(kind, values)
-    except InputError as error:
-        blamed = str(error).partition(":")[0].removeprefix("--").replace("-", "_")
-        if blamed in values and blamed not in layers[-1]:
-            raise InputError(f"{config}: {str(error).removeprefix('--')}") from None
-        raise
+                raise InputError(f"{origin}: {error}. Keys for another command go under its own [section]")
+            values[name], origins[name] = value, origin
+    return validated(kind, values, origins)
 
 
-def validated(kind: type[SettingsType], values: Mapping[str, Any]) -> SettingsType:
+def validated(
+    kind: type[SettingsType], values: Mapping[str, Any], origins: Mapping[str, str | None] | None = None
+) -> SettingsType:
+    """`origins` names the config that a value came from, for an error to blame. Any other is a flag's."""
     try:
         return kind.model_validate(values)
     except ValidationError as error:
@@ -133,8 +127,11 @@ def validated(kind: type[SettingsType], values: Mapping[str, Any]) -> SettingsTy
         cause = first["msg"].removeprefix("Value error, ")
         if first["type"] != "value_error":
             cause = f"{cause.lower()}, got {first['input']!r}"
-        flag = f"--{str(first['loc'][0]).replace('_', '-')}: " if first["loc"] else ""
-        raise InputError(flag + cause) from None
+        if first["loc"]:
+            key = str(first["loc"][0])
+            origin, spelled = origins and origins.get(key), key.replace("_", "-")
+            cause = f"{origin}: {spelled}: {cause}" if origin else f"--{spelled}: {cause}"
+        raise InputError(cause) from None
 
 
 def _config_layers(config: str | None, section: str) -> list[dict[str, Any]]:
