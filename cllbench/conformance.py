@@ -86,7 +86,7 @@ def _own_line(error: Exception) -> str:
     frames = [
         f" ({frame.f_code.co_filename}, line {line})"
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if frame.f_globals["__name__"].startswith(MODULE_PREFIX)
+        if frame.f_globals.get("__name__", "").startswith(MODULE_PREFIX)
     ]
     return frames[-1] if frames else ""
 

@@ -107,6 +107,8 @@ def test_state_own_inputs_and_noise_conform(run, update):
             "return outputs[batch.y]",
             "it raises AttributeError: 'UserBatch' object has no attribute 'y' (mine.py, line 5)",
         ),
+        # Generated code has no module's name among its globals.
+        ("return eval('1 / 0', {})", "it raises ZeroDivisionError: division by zero (mine.py, line 5)"),
     ],
 )
 def test_each_conformance_check_can_fail(run, body, check, capsys):
