@@ -135,7 +135,11 @@ def computing_on(device: torch.device, *, deterministic: bool, one_thread: bool 
         if deterministic:
             # cuBLAS reads this when it first runs.
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-            undo.callback(torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled())
+            undo.callback(
+                torch.use_deterministic_algorithms,
+                torch.are_deterministic_algorithms_enabled(),
+                warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
+            )
             torch.use_deterministic_algorithms(True)
         if one_thread and (threads := torch.get_num_threads()) > 1:
             undo.callback(torch.set_num_threads, threads)

@@ -31,6 +31,17 @@ def test_fp32_rules_out_tf32_however_it_was_switched_on(switch, monkeypatch):
         assert precisions() == before
 
 
+def test_a_caller_who_only_wants_warnings_of_nondeterminism_keeps_them(monkeypatch):
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        with devices.computing_on(torch.device("cpu"), deterministic=True):
+            assert not torch.is_deterministic_algorithms_warn_only_enabled()
+        assert torch.is_deterministic_algorithms_warn_only_enabled()
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 @pytest.mark.parametrize(
     ("cuda", "driver", "capability", "reason"),
     [
