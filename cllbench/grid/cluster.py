@@ -74,6 +74,7 @@ class _Study(WorkerPlugin):
 
 
 def _describe_worker(name: str, dask_worker: Any) -> tuple[Capacity, str, str] | str:
+    """Its capacity, hardware and version of cllbench; or why it cannot work."""
     study = dask_worker.plugins[name]
     try:
         device = study.worker(dask_worker).device
@@ -115,18 +116,16 @@ class Cluster:
         if not client.nthreads():
             say("waiting for a worker to join the scheduler")
             client.wait_for_workers(1)
-        workers = list(client.run(_describe_worker, name).values())
-        for answer in workers:
-            if isinstance(answer, str):
-                raise InputError(f"on a worker, {answer}")
-            if answer[2] != VERSION:
-                raise InputError(f"a worker has cllbench {answer[2]}, but this is {VERSION}")
+        answers = list(client.run(_describe_worker, name).values())
+        if refusal := next((answer for answer in answers if isinstance(answer, str)), None):
+            raise InputError(f"on a worker, {refusal}")
+        capacities, hardware, versions = zip(*answers, strict=True)
+        if others := set(versions) - {VERSION}:
+            raise InputError(f"a worker has cllbench {min(others)}, but this is {VERSION}")
         self.capacity = Capacity(
-            min(w[0].memory for w in workers), all(w[0].is_gpu for w in workers), len(workers)
+            min(own.memory for own in capacities), all(own.is_gpu for own in capacities), len(capacities)
         )
-        self.hardware = "; ".join(
-            f"{count} x {kind}" for kind, count in Counter(w[1] for w in workers).items()
-        )
+        self.hardware = "; ".join(f"{count} x {kind}" for kind, count in Counter(hardware).items())
 
     def run(self, jobs: Sequence[Job], progress: Progress) -> Iterator[tuple[Job, JobResult]]:
         # The longest first, so that none is left running alone at the end.

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
+from operator import itemgetter
 
 from cllbench.data.sources import Source
 from cllbench.data.splits import Task
@@ -19,7 +20,7 @@ from cllbench.recipe import Recipe
 from cllbench.study.store import Record
 
 # Within one command, these fix the shape of a cell's rows, its model and its recipe.
-_SHAPE = ("data_hash", "sensitive", "prior", "K", "n", "model")
+_shape_of = itemgetter("data_hash", "sensitive", "prior", "K", "n", "model")
 # With fewer jobs than this for each worker, some would idle unless the stacks are cut to fit.
 _JOBS_A_WORKER = 4
 
@@ -87,9 +88,13 @@ class _Family:
     most_trials: int
 
     @property
+    def trains_in_turn(self) -> bool:
+        """Without vmap, a user's loss has a stack for each learner."""
+        return METHODS[next(iter(self.learners)).method].is_plug_in and not self.workload.recipe.vmap
+
+    @property
     def fewest_stacks(self) -> int:
-        alone = METHODS[next(iter(self.learners)).method].is_plug_in and not self.workload.recipe.vmap
-        most = 1 if alone else max(1, self.most_trials // len(self.workload.recipe.rates))
+        most = 1 if self.trains_in_turn else max(1, self.most_trials // len(self.workload.recipe.rates))
         return -(-len(self.learners) // most)
 
 
@@ -105,11 +110,11 @@ def make_jobs(
     """`begun` lists the keys of stacks that have a checkpoint, which is of use only to the same stack."""
     workloads = {}
     for cell in cells:
-        if (shape := tuple(cell[name] for name in _SHAPE)) not in workloads:
+        if (shape := _shape_of(cell)) not in workloads:
             workloads[shape] = _workload(cell, sources[cell["data_hash"]], compile, graphs)
 
     def kind(cell: Record) -> tuple[tuple, int | None, object]:
-        shape, method = tuple(cell[name] for name in _SHAPE), METHODS[cell["method"]]
+        shape, method = _shape_of(cell), METHODS[cell["method"]]
         seed = None if _stacks_widely(workloads[shape], capacity) else cell["seed"]
         return shape, seed, method.exclusive and method.name
 
@@ -117,13 +122,9 @@ def make_jobs(
     for keys in begun:
         if keys and pending.keys() >= set(keys):
             stack = [pending[key] for key in keys]
-            family = _family(stack, workloads[tuple(stack[0][name] for name in _SHAPE)], capacity)
+            family = _family(stack, workloads[_shape_of(stack[0])], capacity)
             # A user's loss may have shared this stack on another kind of device.
-            if (
-                family.workload.recipe.vmap
-                or not METHODS[stack[0]["method"]].is_plug_in
-                or len(family.learners) == 1
-            ):
+            if not family.trains_in_turn or len(family.learners) == 1:
                 jobs.append(_job([pending.pop(key) for key in keys], family, capacity))
     kinds = defaultdict(list)
     for cell in pending.values():

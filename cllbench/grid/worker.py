@@ -70,9 +70,8 @@ class Worker:
             parts, cause = _unbatched(part), str(error)
             note = f"{part.learners[0].method} trains one cell at a time, as {cause}"
         except (Exception, SystemExit) as error:
-            parts, cause = _halves(part), "out of memory" if is_out_of_memory(error) else describe(error)
-            note = f"a stack was split, as it failed: {cause}"
-            cause = describe(error)
+            parts, cause = _halves(part), describe(error)
+            note = f"a stack was split, as it failed: {'out of memory' if is_out_of_memory(error) else cause}"
         # Outside the handler, whose traceback holds the failed stack's tensors.
         if is_broken(self.device):
             raise BrokenDeviceError(cause)
