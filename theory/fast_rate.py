@@ -41,8 +41,7 @@ class Rate:
 
 def least_squares_rate(population: Population, best: np.ndarray, multipliers: np.ndarray, rho: float) -> Rate:
     x, spectrum, K = population.x, population.spectrum, population.K
-    fitted, signs = x @ best, population.signs()
-    sensitive = np.where(np.arange(K + 1) == K, 1.0, -1.0)
+    fitted, signs, sensitive = x @ best, population.signs(), population.sensitive_signs()
     # A draw of a row ends in one of two residuals: after "none", or after an answer.
     answered = (population.y < K) / rho
     chances = np.stack([1 - answered, answered])

@@ -9,6 +9,8 @@ GROUPS = ("answered", "none", "all")
 # The complexity is measured on each group, and on all rows with the repaired theorem's weights.
 FORMS = (*GROUPS, "weighted")
 TERMS = tuple(f"term_{kind}_{group}" for kind in ("complexity", "deviation") for group in GROUPS)
+# The column of each form's estimate. Its standard error adds `_se`, and its proved bound `_upper`.
+COMPLEXITIES = {form: "rademacher" if form == "all" else f"rademacher_{form}" for form in FORMS}
 
 CLAIMS = {
     "lemma2": "Lemma 2",

@@ -13,7 +13,7 @@ from theory.classes.base import Problem
 from theory.classes.linear_square import LinearSquare
 from theory.complexity import Complexity, upper_bounds
 from theory.estimators import fit_other
-from theory.names import ESTIMATE, EXACT, FORMS, GROUPS, METHODS, TERMS
+from theory.names import COMPLEXITIES, ESTIMATE, EXACT, GROUPS, METHODS, TERMS
 from theory.offset import measure_offset
 from theory.own_bounds import OWN_BOUNDS, BoundInputs
 from theory.proof_steps import measure_steps
@@ -102,8 +102,8 @@ class Point:
             "_upper": self.complexity.upper,
         }
         return {
-            f"rademacher{'' if form == 'all' else '_' + form}{suffix}": finite(values[index])
-            for index, form in enumerate(FORMS)
+            column + suffix: finite(values[index])
+            for index, column in enumerate(COMPLEXITIES.values())
             for suffix, values in parts.items()
         }
 

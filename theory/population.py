@@ -27,6 +27,10 @@ class Population:
         """(rows, K+1): +1 at a row's true class and −1 elsewhere."""
         return np.where(self.y[:, None] == np.arange(self.K + 1), 1.0, -1.0)
 
+    def sensitive_signs(self) -> np.ndarray:
+        """(K+1,): the signs of a row of the sensitive class."""
+        return np.where(np.arange(self.K + 1) == self.K, 1.0, -1.0)
+
     def by_class(self, weights: np.ndarray) -> np.ndarray:
         """(rows, K+1): the weight on each ℓ(f, j), from row weights."""
         spread = np.zeros((self.rows, self.K + 1))

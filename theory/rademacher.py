@@ -16,6 +16,7 @@ from cllbench.devices import resolve_device
 from cllbench.errors import InputError, unknown
 from theory.arguments import finite_array, require_whole
 from theory.ascent import FLOATS_AT_ONCE, Parameters, Schedule, ascend, correlation_with
+from theory.checks import standard_error
 from theory.complexity import Family
 from theory.names import CLASSES
 
@@ -93,8 +94,8 @@ def estimate_rademacher(
     values = suprema.mean(1) / len(rows)
     if not np.isfinite(values).all():
         raise InputError("the supremum is not finite: the class must be bounded on these rows")
-    error = float(values.std(ddof=1)) / math.sqrt(draws)
-    return RademacherEstimate(float(values.mean()), error, upper, exact=model in ("linear", "table"))
+    exact = model in ("linear", "table")
+    return RademacherEstimate(float(values.mean()), standard_error(values), upper, exact)
 
 
 def _check_named(name: object, rows: np.ndarray, B: object, project: object) -> None:

@@ -95,9 +95,9 @@ class Problem:
         targets = torch.from_numpy(np.stack([y, np.full_like(y, K)])).expand(2, -1, -1)
         # First all weight is on a row's own class, then on cl.
         weights = torch.eye(2, dtype=torch.float64)[..., None] / (K + 1)
-        return risk_terms(torch.from_numpy(outputs).T.expand(2, -1, -1), targets, weights, self.margin)[0][
-            :, 0
-        ].numpy()
+        # φ runs on both copies. One would round the last rows of a sigmoid differently, and change results.
+        terms, _ = risk_terms(torch.from_numpy(outputs).T.expand(2, -1, -1), targets, weights, self.margin)
+        return terms[:, 0].numpy()
 
     def deviations(self, sampler: Sampler, index: int) -> np.ndarray:
         """Lower estimates of the three suprema, by ascent on R_g − R̂_g and on its negative."""

@@ -17,10 +17,9 @@ class Moments:
 
     def __init__(self, population: Population, signs: np.ndarray, sample: Sample) -> None:
         x, counts = population.x, (sample.answered, sample.none)
-        sensitive = np.where(np.arange(population.K + 1) == population.K, 1.0, -1.0)
         self.grams = [gram(x, part) for part in counts]
         self.own = x.T @ (sample.answered[:, None] * signs)
-        self.as_sensitive = [np.outer(part @ x, sensitive) for part in counts]
+        self.as_sensitive = [np.outer(part @ x, population.sensitive_signs()) for part in counts]
         self.sample = sample
 
     def objective(self, charge: Charge) -> Quadratic:

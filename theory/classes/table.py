@@ -34,7 +34,7 @@ class LookupTable(Problem):
         def outputs() -> np.ndarray:
             if len(weights) > 2:
                 return self.signs * z.T
-            disagree = (self.signs > 0) != (np.arange(self.population.K + 1) == self.population.K)
+            disagree = self.signs != self.population.sensitive_signs()
             return self.signs * np.where(disagree, z[0, :, None], z[1, :, None])
 
         return Fit(float((shares * np.maximum(self.phi_of(z) - self.best_up, 0)).sum(0).mean()), 0.0, outputs)

@@ -9,16 +9,16 @@ import pandas as pd
 
 from cllbench.study.loading import Study
 from cllbench.study.store import Record
-from theory.names import CLAIMS, FORMS, METHODS, NET_BOUNDS, TERMS
+from theory.names import CLAIMS, COMPLEXITIES, METHODS, NET_BOUNDS, TERMS
 
 AXES = ("data", "class", "B", "phi", "K", "L", "n")
 # Points that differ in any of these never share a curve.
 SETTING = ("data", "encoder", "data_hash", "sensitive", "class", "B", "phi", "delta", "repeats", "seed")
 ERROR_BOUNDS = ("theorem5", "theorem5_sum", "theorem5_repaired")
 _COMPLEXITIES = [
-    f"rademacher{'' if form == 'all' else '_' + form}{suffix}"
-    for form in ("all", *(form for form in FORMS if form != "all"))
-    for suffix in ("", "_se", "_upper")
+    column + end
+    for column in dict.fromkeys([COMPLEXITIES["all"], *COMPLEXITIES.values()])
+    for end in ("", "_se", "_upper")
 ]
 _MEASURES = (
     *("error_mean", "error_se", "error_q95"),
