@@ -71,6 +71,10 @@ def joined(sections: Iterable[Section]) -> list[Section]:
     return list(found.values())
 
 
+def shortened(text: str, most: int = 300) -> str:
+    return text if len(text) <= most else text[:most] + "…"
+
+
 def numbered(name: str, index: int) -> str:
     """`name`, `name_2`, `name_3` and so on."""
     return f"{name}_{index + 1}" if index else name

@@ -1,6 +1,7 @@
 """The look that every figure shares: sizes for a paper, a fixed style for each method, and safe text."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import cache
@@ -94,6 +95,15 @@ def panel_figure(
     return figure, grid[:count]
 
 
+def label_edges(figure: Figure, panels: list[Axes], x: str, y: str) -> None:
+    """Name the axes along the left and the bottom of a grid of panels."""
+    columns = figure.axes[0].get_gridspec().ncols  # type: ignore[union-attr]
+    for axes in panels[::columns]:
+        axes.set_ylabel(y)
+    for axes in panels[-columns:]:
+        axes.set_xlabel(x)
+
+
 def legend_below(figure: Figure, order: Sequence[str] = ()) -> None:
     """One legend for the labelled series of all panels, those in `order` first. The figure grows to fit."""
     entries = {
@@ -118,9 +128,9 @@ def legend_below(figure: Figure, order: Sequence[str] = ()) -> None:
 
 
 def series_style(method: str, variant: int = 0, place: int = 0) -> dict[str, Any]:
-    """Keywords for `Axes.plot`. A built-in method keeps its colour in every report.
+    """Keywords for `Axes.plot`. A method in `_METHODS` keeps its colour in every report.
 
-    Its later variants, and users' methods, are set apart by their `place` among the report's series.
+    Its later variants, and all other methods, are set apart by their `place` among the report's series.
     """
     colour, line, marker, filled = _METHODS.get(method) or _spare(place)
     if variant:
@@ -139,6 +149,12 @@ def figure_text(text: object) -> str:
     shown = "".join(c if c.isprintable() and ord(c) in _glyphs() else f"[U+{ord(c):04X}]" for c in str(text))
     # A legend drops a label that starts with an underscore.
     return (" " if shown.startswith("_") else "") + shown.replace("$", r"\$")
+
+
+def wrapped(text: str, width: int = 36, most_lines: int = 4) -> str:
+    """`figure_text` in lines that never break inside `K = 9`."""
+    lines = textwrap.wrap(text.replace(" = ", "\0=\0"), width, max_lines=most_lines, placeholder=" …")
+    return "\n".join(figure_text(line.replace("\0", " ")) for line in lines)
 
 
 @cache

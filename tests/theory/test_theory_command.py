@@ -20,8 +20,8 @@ from theory.experiment import Bench
 from theory.names import TERMS
 from theory.report import gap
 from theory.report.frames import Measured
-from theory.report.trained_nets import rank_correlation
-from theory.trained import measure_trained
+from theory.report.trained_nets import rank_correlation, trained_section
+from theory.trained import Trained, measure_trained
 
 PROMISED = (
     "data class B phi K L n method error_mean error_q95 rademacher rademacher_se rademacher_upper theorem5 "
@@ -189,6 +189,13 @@ def test_a_store_of_format_1_reports_with_the_new_columns_empty():
     tables = report.tables(study)
     assert tables["theory.csv"][PROMISED.split()[-5:]].isna().all(axis=None)
     assert tables["theory.csv"]["theorem5"].notna().all() and tables["theory_repeats.csv"].empty
+
+
+def test_trained_nets_tells_apart_methods_with_no_style_of_their_own():
+    rows = pd.DataFrame({"method": ["cl-guided", "mine"], "bound": [10.0, 20.0], "gap": [0.1, 0.2]})
+    rows = rows.assign(data="digits", model="mlp", risk_phi="square", scarcity=0.1)
+    lines = trained_section(Trained(rows, 2, 0.05)).blocks[0].draw().axes[0].lines
+    assert len({line.get_marker() for line in lines}) == 2
 
 
 def test_rank_correlation():

@@ -105,6 +105,13 @@ def test_lemma2_fails_under_another_mechanism(monkeypatch):
     assert verdict(check_of(measured(10**4), "lemma2")) == FAILS
 
 
+def test_lemma2_counts_once_for_all_classes_but_once_for_each_encoder(few_draws):
+    point = measured(100)
+    records = [point, point | {"class": "table"}, point | {"encoder": "tfidf", "data_hash": "1"}]
+    verdicts = report.tables(Study(records, [], []))["verdicts.csv"]
+    assert list(verdicts.loc[verdicts["claim"] == "lemma2", "checks"]) == [2]
+
+
 def test_bernsteins_half_width():
     assert identities.bernstein(np.array(4.0), 3, 100, 2 / np.e**2) == pytest.approx(0.4 + 0.04)
 

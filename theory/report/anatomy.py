@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from cllbench.document.style import COLUMN_WIDTH, column_figure, legend_below, panel_figure, write_cells
 from theory.names import EXACT, GROUPS, LOWER_ESTIMATE, TERMS
 from theory.report import marks
-from theory.report.frames import Measured, hardest_design, resolved
+from theory.report.frames import Measured, data_name, hardest_design, resolved
 from theory.report.rates import LARGE_N, slope
 
 MOST_VALUES = 8  # of K or of L, in a heat map
@@ -116,7 +116,7 @@ def rademacher(measured: Measured) -> Figure:
     top.legend(loc="upper right", fontsize=6, handlelength=2.2, labelspacing=0.25, borderaxespad=0)
     bottom.set(xlabel="rows n", ylabel="estimate ÷ bound", ylim=(0, 1.08), yticks=[0, 0.5, 1])
     first = next(iter(curves.values())).iloc[0]
-    figure.suptitle(marks.title(f"{first['data']}, B = {first['B']:g}, K = {first['K']}"), size=7.5)
+    figure.suptitle(marks.title(f"{data_name(first)}, B = {first['B']:g}, K = {first['K']}"), size=7.5)
     return figure
 
 

@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 
 from cllbench.document.blocks import FigureBlock, Section, TableBlock, numbered
 from cllbench.document.style import column_figure, legend_below, panel_figure, series_style
-from theory.names import ESTIMATE
 from theory.report import marks
 from theory.report.frames import Measured, resolved
 from theory.report.text_tables import MOST_ROWS, point_keys
@@ -86,7 +85,7 @@ def _price_figure(rows: pd.DataFrame, name: str) -> Figure:
             marks.decade_ticks(axes)
         top.set_title(f"K = {K}, L = {L}")
         bottom.set_xlabel("training rows n")
-    panels[0].set_ylabel("estimation error" + " (an estimate)" * bool((rows["error_kind"] == ESTIMATE).any()))
+    panels[0].set_ylabel(marks.error_label(rows))
     panels[len(designs)].set_ylabel("rows needed ÷ supervised")
     figure.suptitle(marks.title(name), size=7.5)
     legend_below(figure)

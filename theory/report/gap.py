@@ -10,8 +10,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.optimize import isotonic_regression
 
-from cllbench.document.style import COLUMN_WIDTH, figure_text, legend_below, panel_figure, series_style
-from theory.names import ESTIMATE, LOWER_ESTIMATE, METHODS
+from cllbench.document.blocks import shortened
+from cllbench.document.style import (
+    COLUMN_WIDTH,
+    figure_text,
+    label_edges,
+    legend_below,
+    panel_figure,
+    series_style,
+)
+from theory.names import LOWER_ESTIMATE, METHODS
 from theory.report import marks
 from theory.report.frames import OWN, Measured, hardest_design, own_columns, resolved, resolved_offset
 from theory.report.rates import LARGE_N, slope
@@ -55,7 +63,7 @@ def _labelled(name: str, rows: pd.DataFrame, curves_of: Callable[[pd.DataFrame],
     _draw(axes, curves, curves, rows)
     design = f"{name}, K = {rows['K'].iloc[0]}, L = {rows['L'].iloc[0]}"
     figure.text(0.5, 1 - _ABOVE / 2 / height, marks.title(design), ha="center", va="center")
-    axes.set(xlabel="training rows n", ylabel=_error_label(rows))
+    axes.set(xlabel="training rows n", ylabel=marks.error_label(cl))
     _name_the_shade(axes, rows["trivial_error"].iloc[0])
     if curves_of is _few_curves:
         _mark_the_ratio(axes, cl, "error_q95", "offset_tail", 0.5, 0.3)
@@ -74,10 +82,7 @@ def bound_vs_gap_grid(measured: Measured, setting: int) -> Figure:
     for axes, ((K, L), rows), own in zip(panels, designs, curves, strict=True):
         _draw(axes, own, list(chain(*curves)), rows)
         axes.set_title(f"K = {K}, L = {L}")
-    for axes in panels[::columns]:
-        axes.set_ylabel(_error_label(rows))
-    for axes in panels[-columns:]:
-        axes.set_xlabel("training rows n")
+    label_edges(figure, panels, "training rows n", marks.error_label(measured.of(setting)))
     figure.suptitle(marks.title(measured.names[setting]))
     legend_below(figure)
     return figure
@@ -125,16 +130,12 @@ def _own_curves(rows: pd.DataFrame) -> list[Curve]:
     return [
         _bound_curve(
             rows,
-            figure_text(_shortened(column.removeprefix(OWN))),
+            figure_text(shortened(column.removeprefix(OWN), _LONGEST_LABEL)),
             column,
             {"color": colour, "linestyle": (0, (4, 1)), "linewidth": 1.2},
         )
         for column, colour in zip(own_columns(rows)[:MOST_OWN], cycle(marks.OWN_COLOURS))
     ]
-
-
-def _shortened(name: str) -> str:
-    return name if len(name) <= _LONGEST_LABEL else name[: _LONGEST_LABEL - 1] + "…"
 
 
 def _error_curve(rows: pd.DataFrame, label: str, column: str) -> Curve:
@@ -156,10 +157,6 @@ def _draw(axes: Axes, curves: list[Curve], every: list[Curve], rows: pd.DataFram
         axes.axhspan(trivial, max(trivial, axes.get_ylim()[1]), color="0.93", linewidth=0, zorder=0)
         axes.axhline(trivial, label="error of predicting 0", **marks.TRIVIAL)
     marks.decade_ticks(axes)
-
-
-def _error_label(rows: pd.DataFrame) -> str:
-    return "estimation error" + " (an estimate)" * (rows["error_kind"].iloc[0] == ESTIMATE)
 
 
 def _name_the_shade(axes: Axes, ceiling: float) -> None:

@@ -1,15 +1,16 @@
 """What the theory's figures and tables share: the look of each quantity, numbers as text, and axes."""
 
 import math
-import textwrap
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullLocator
 
 from cllbench.document.blocks import ABSENT
-from cllbench.document.style import figure_text
+from cllbench.document.style import wrapped
+from theory.names import ESTIMATE
 
 # Bounds are thin lines, what only resembles one is a pale band, and measurements have markers.
 PRINTED = {"color": "black", "linestyle": "-", "linewidth": 1.0}
@@ -48,8 +49,11 @@ def signed(value: float) -> str:
 
 
 def title(text: str) -> str:
-    lines = textwrap.wrap(text.replace(" = ", "\0=\0"), _TITLE_WIDTH, max_lines=3, placeholder=" …")
-    return "\n".join(figure_text(line.replace("\0", " ")) for line in lines)
+    return wrapped(text, _TITLE_WIDTH, most_lines=3)
+
+
+def error_label(rows: pd.DataFrame) -> str:
+    return "estimation error" + " (an estimate)" * bool((rows["error_kind"] == ESTIMATE).any())
 
 
 def log_axes(axes: Axes, n: Any, *, ticks: int = 6) -> None:

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pandas as pd
 
-from cllbench.document.blocks import ABSENT, TableBlock
+from cllbench.document.blocks import ABSENT, TableBlock, shortened
 from cllbench.study.loading import MISSING, Study
 from theory.checks import FAILS, LEVEL
 from theory.names import CLAIMS, ESTIMATE, EXACT, LOWER_ESTIMATE
@@ -18,7 +18,6 @@ _NOT_IN_TERMINAL = [
     *("Its 95%\nquantile", "Predicted", "Offset,\nmean", "Fast-rate\nbound"),
     *("Printed,\nsum", "Rows needed,\n× supervised"),
 ]
-_LONGEST_REASON = 300
 
 
 def verdict_tables(verdicts: pd.DataFrame) -> tuple[TableBlock, TableBlock]:
@@ -151,7 +150,7 @@ def absence_table(study: Study, client: str) -> TableBlock:
         if status != "ok"
     )
     reasons.update(("skipped", point["reason"]) for plan in study.plans for point in plan.skipped)
-    rows = [(state, f"{count:,}", why[:_LONGEST_REASON]) for (state, why), count in reasons.items()]
+    rows = [(state, f"{count:,}", shortened(why)) for (state, why), count in reasons.items()]
     caption = (
         "Grid points without a result. The same command tries the failed and missing ones again, and "
         f"{client}.csv names them. Skipped points cannot exist."

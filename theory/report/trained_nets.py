@@ -68,10 +68,10 @@ def _picture(rows: pd.DataFrame) -> Figure:
     axes.set(
         xscale="log", yscale="log", xlabel="Theorem 5 at the trained norms", ylabel="|test − training| risk"
     )
-    for method, own in list(rows.groupby("method", sort=False))[:_MOST_METHODS]:
+    for place, (method, own) in enumerate(list(rows.groupby("method", sort=False))[:_MOST_METHODS]):
         label = f"{figure_text(str(method)[:24])} ({marks.signed(rank_correlation(own, 'bound'))})"
         dots = own.iloc[:: math.ceil(len(rows) / _MOST_DOTS)]
-        style: dict[str, Any] = series_style(method) | {
+        style: dict[str, Any] = series_style(method, place=place) | {
             "linestyle": "",
             "markersize": 2.6,
             "markeredgewidth": 0.5,

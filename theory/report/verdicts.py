@@ -15,7 +15,8 @@ COLUMNS = (
     *("claim", "class", "phi", "method", "verdict", "claimed", "kind", "checks", "failed"),
     *("slack_least", "slack_median", "slope_measured", "slope_bound", "informative_from_n", "tightest_at"),
 )
-# What makes two checks of Lemma 2 the same: it involves no class.
+# What makes two checks of Lemma 2 the same: it involves no class. Two encoders meet the same samples, but
+# cut them into different regions, so each has a check of its own.
 _SAMPLES = ["data_hash", "sensitive", "K", "L", "n", "delta", "seed"]
 # Stated for P + N. They are tried on the group means too, to show what the difference does.
 _FOR_CL_ALONE = ("theorem5_repaired", "fast_rate")
