@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from cllbench.document.blocks import TableBlock
+from cllbench.document.blocks import TableBlock, shortened
 from cllbench.report.comparison import Comparison
 from cllbench.report.formatting import cut_note
 from cllbench.report.naming import described
@@ -11,7 +11,6 @@ from cllbench.study.loading import MISSING, Study
 
 _MOST_ROWS = 60
 _MOST_SEEDS = 8
-_LONGEST_REASON = 300
 
 
 def absence_tables(comparison: Comparison, study: Study) -> list[TableBlock]:
@@ -51,7 +50,7 @@ def _cells(comparison: Comparison, cells: pd.DataFrame, name: str, caption: str)
             "Method": comparison.series.at[series, "name"],
             "Seeds": ", ".join(map(str, same["seed"][:_MOST_SEEDS]))
             + f", … ({len(same):,})" * (len(same) > _MOST_SEEDS),
-            "Reason": "not computed yet" if status == MISSING else _shortened(status),
+            "Reason": "not computed yet" if status == MISSING else shortened(status),
         }
         for (point, series, status), same in shown.merge(cells).groupby(list(shown), sort=False)
     ]
@@ -60,11 +59,7 @@ def _cells(comparison: Comparison, cells: pd.DataFrame, name: str, caption: str)
 
 def _skipped(study: Study) -> TableBlock:
     points = skipped_points(study)
-    rows = [(point, _shortened(reason)) for point, reason in points[:_MOST_ROWS]]
+    rows = [(point, shortened(reason)) for point, reason in points[:_MOST_ROWS]]
     cut = f" The first {len(rows)} of {len(points):,} are shown." * (len(rows) < len(points))
     cells = pd.DataFrame(rows, columns=["Grid point", "Reason"])
     return TableBlock("skipped", f"Grid points that cannot exist, and were skipped.{cut}", cells)
-
-
-def _shortened(reason: str) -> str:
-    return reason if len(reason) <= _LONGEST_REASON else reason[:_LONGEST_REASON] + "…"

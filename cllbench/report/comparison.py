@@ -75,12 +75,8 @@ class Comparison:
         return f"{name} (ceiling)" if ceiling else name
 
     def foremost(self, points: pd.DataFrame, most: int) -> pd.DataFrame:
-        """At most `most` of `points`, in their order, taken from each setting in turn.
-
-        A setting's first has the most methods; then the largest K, the smallest L and the largest n.
-        """
-        ranked = points.sort_values(["scored", *SIZES], ascending=[False, False, True, False], kind="stable")
-        turn = ranked.groupby("setting").cumcount().sort_index()
+        """At most `most` of `points`, in their order: the foremost of each setting in turn."""
+        turn = foremost_first(points).groupby("setting").cumcount().sort_index()
         return points.loc[turn.sort_values(kind="stable").index[:most].sort_values()]
 
     def references(self, most: int) -> pd.DataFrame:
@@ -139,16 +135,25 @@ def compare(results: pd.DataFrame, view: View | None = None) -> Comparison:
     return Comparison(settings, series, points, cells, _means(cells), view)
 
 
-def half_width(deviation: pd.Series, count: pd.Series) -> pd.Series:
+def foremost_first(points: pd.DataFrame) -> pd.DataFrame:
+    """By the most methods; then the largest K, the smallest L and the largest n."""
+    return points.sort_values(["scored", *SIZES], ascending=[False, False, True, False], kind="stable")
+
+
+def _half_widths(deviation: pd.Series, count: pd.Series) -> pd.Series:
     """Of the 95% t interval of a mean. NaN from values that all agree, which say nothing of their spread."""
     quantiles = {size: stdtrit(size - 1, 0.975) if size > 1 else np.nan for size in count.unique()}
     return count.map(quantiles) * deviation.where(deviation > _ROUNDING) / np.sqrt(count)
 
 
+def t_half_width(values: pd.Series) -> float:
+    """Half the 95% t interval of the values' mean, as the report gives it."""
+    return _half_widths(pd.Series(values.std()), pd.Series(values.count())).item()
+
+
 def summary(values: pd.Series, name: str) -> dict[str, float]:
     """One value a seed, as `Comparison.means` would hold them under `name`."""
-    half = half_width(pd.Series(values.std()), pd.Series(values.count())).item()
-    return {name: values.mean(), f"{name}_half": half, f"{name}_count": values.count()}
+    return {name: values.mean(), f"{name}_half": t_half_width(values), f"{name}_count": values.count()}
 
 
 def _distinct(rows: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame]:
@@ -180,6 +185,6 @@ def _means(cells: pd.DataFrame) -> pd.DataFrame:
     columns = {"planned": groups.size(), "failed": groups["failed"].sum()}
     for score in (*_SCORES, "selection_bias", "covered", "score", "gap", "difference"):
         count = groups[score].count()
-        half = half_width(groups[score].std(), count)
+        half = _half_widths(groups[score].std(), count)
         columns |= {score: groups[score].mean(), f"{score}_half": half, f"{score}_count": count}
     return pd.DataFrame(columns)

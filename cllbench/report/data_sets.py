@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 
 from cllbench.document.blocks import ABSENT, FigureBlock, TableBlock, numbered
-from cllbench.document.style import PAGE_WIDTH
+from cllbench.document.style import PAGE_WIDTH, wrapped
 from cllbench.report.accuracy import selection_cost, winners
-from cllbench.report.comparison import Comparison
+from cllbench.report.comparison import SIZES, Comparison, foremost_first
 from cllbench.report.formatting import cut_note, mean_text, percent, seeds_note
-from cllbench.report.plotting import wrapped
 from cllbench.study.columns import DESIGN
 
 _MOST_PANELS = 4
@@ -24,22 +23,36 @@ Block = TableBlock | FigureBlock
 
 
 def data_set_blocks(comparison: Comparison) -> list[Block]:
-    """For each L, model and design that two data sets share. A data set counts once, as tests need."""
-    points, panels = comparison.described(), []
-    for _, alike in points.sort_values("L", kind="stable").groupby(["L", "model", *DESIGN], sort=False):
-        largest = alike.sort_values(["scored", "K", "n"], ascending=False, kind="stable")
-        if len(panel := largest.drop_duplicates("data").sort_index()) > 1:
-            panels.append(panel)
-    panels.sort(key=lambda panel: -len(panel))
+    panels = _panels(comparison.described())
     cut = cut_note(min(len(panels), _MOST_PANELS), len(panels), "such tables")
     return [b for i, panel in enumerate(panels[:_MOST_PANELS]) for b in _blocks(comparison, panel, i, cut)]
+
+
+def _panels(points: pd.DataFrame) -> list[pd.DataFrame]:
+    """For each L, model and design that two data sets share; and across L, where no L has all the data sets.
+
+    A data set counts once, as the tests need. The panel with the most comes first.
+    """
+    ranked, panels = foremost_first(points), []
+    for _, alike in ranked.groupby(["model", *DESIGN]):
+        by_L = [own.drop_duplicates("data") for _, own in alike.groupby("L")]
+        across_L = alike.drop_duplicates("data")
+        panels += by_L if len(across_L) in map(len, by_L) else [across_L, *by_L]
+    panels = [panel.sort_index() for panel in panels if len(panel) > 1]
+    return sorted(panels, key=lambda panel: (-len(panel), panel["L"].min(), panel["setting"].min()))
+
+
+def _varied(points: pd.DataFrame) -> list[str]:
+    """The sizes that each data set's heading gives."""
+    return SIZES if points["L"].nunique() > 1 else ["K", "n"]
 
 
 def _blocks(comparison: Comparison, points: pd.DataFrame, index: int, cut: str) -> list[Block]:
     from cllbench.report import significance  # scipy.stats takes a while to load
 
     scores = comparison.means.loc[points.index, "score"].unstack()
-    rivals = scores.loc[:, ~comparison.series.loc[scores.columns, "ceiling"].astype(bool)].dropna(axis=1)
+    entered = scores.loc[:, ~comparison.series.loc[scores.columns, "ceiling"].astype(bool)]
+    rivals = entered.dropna(axis=1)
     name, (data_sets, methods) = numbered("data_sets", index), rivals.shape
     if methods < 2:
         return [_table(comparison, points, pd.Series(), name, cut)]
@@ -52,12 +65,14 @@ def _blocks(comparison: Comparison, points: pd.DataFrame, index: int, cut: str) 
     runs = significance.alike_runs(average.to_numpy(), difference)
     if p >= significance.LEVEL:
         runs = [(0, methods - 1)]
+    where = ", each at its own L" if "L" in _varied(points) else f" at L = {points['L'].iloc[0]}"
     caption = (
-        f"Average ranks by {comparison.metric.words} over {data_sets} data sets at "
-        f"L = {points['L'].iloc[0]}; 1 is best. {test} A bar joins methods that are not shown to differ at "
-        "the 5% level: all of them unless that test rejects, and else those within Nemenyi's critical "
-        f"difference, CD = {difference:.2f}."
+        f"Average ranks by {comparison.metric.words} over {data_sets} data sets{where}; 1 is best. {test} "
+        "A bar joins methods that are not shown to differ at the 5% level: all of them unless that test "
+        f"rejects, and else those within Nemenyi's critical difference, CD = {difference:.2f}."
     )
+    if unranked := list(map(comparison.row_name, entered.columns.difference(rivals.columns))):
+        caption += f" Not ranked, for lack of a result on some data set: {', '.join(unranked)}."
     draw = partial(_draw, comparison, average, difference, runs)
     return [
         _table(comparison, points, average, name, f" {test}{cut}"),
@@ -79,9 +94,10 @@ def _table(
     if len(ranks):
         cells["Average\nrank"] = ranks.map("{:.2f}".format).reindex(cells.index, fill_value=ABSENT)
     others = [column for column in comparison.settings if column not in ("model", *DESIGN)]
+    shared, least_L = ([], ", and its least L") if "L" in _varied(points) else (["L"], "")
     caption = (
-        f"{comparison.metric.title} of {comparison.name(points.index[0], ['L'], without=others)}, at each "
-        f"data set's largest K and n. {seeds_note(means)} {selection_cost(means)} The "
+        f"{comparison.metric.title} of {comparison.name(points.index[0], shared, without=others)}, at each "
+        f"data set's largest K and n{least_L}. {seeds_note(means)} {selection_cost(means)} The "
         f"{comparison.metric.best} mean without true labels is marked, and ranks are among those with a "
         f"result on every set.{notes}"
     )
@@ -106,10 +122,9 @@ def _columns(comparison: Comparison, points: pd.DataFrame, score: str, sign: str
     seeds, listed = int(means["planned"].max()), means.index.unique("series").sort_values()
     columns = {"Method": pd.Series({series: comparison.row_name(series) for series in listed})}
     for point in points.index:
-        name, sizes = (
-            comparison.name(point, [], without=("model", *DESIGN)),
-            comparison.name(point, ["K", "n"], setting=False),
-        )
+        # An encoder's name is long, so it gets a line of its own.
+        name = comparison.name(point, [], without=("model", *DESIGN)).replace(", ", ",\n")
+        sizes = comparison.name(point, _varied(points), setting=False)
         at = comparison.at(point).to_dict("index")
         columns[f"{name}\n{sizes}"] = pd.Series(
             {s: mean_text(mean, score, seeds, sign) for s, mean in at.items()}

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from cllbench.document.blocks import FigureBlock, numbered
-from cllbench.document.style import panel_figure, write_cells
+from cllbench.document.style import label_edges, panel_figure, write_cells
 from cllbench.report.comparison import Comparison
 from cllbench.report.formatting import cut_note, figure_seeds_note
-from cllbench.report.plotting import drawn_means, label_edges, series_note, style_of
+from cllbench.report.plotting import drawn_means, series_note, style_of
 
 _MOST_FIGURES = 3
 _MOST_WRITTEN = 5  # values of K or of L; a finer map has colours alone

@@ -5,11 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from cllbench.document.blocks import Section, TableBlock
+from cllbench.document.blocks import Section, TableBlock, shortened
 from cllbench.study.loading import Studies
 
 _FORMAT = 1
-_LONGEST_VALUE = 300
 _MOST_COMMANDS = 12
 _MOST_HASHES = 40
 
@@ -51,5 +50,4 @@ def origin_section(facts: Origin) -> Section:
 
 def _text(value: Any) -> str:
     items = value if isinstance(value, list) else [value]
-    text = ", ".join(item if isinstance(item, str) else json.dumps(item) for item in items)
-    return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "…"
+    return shortened(", ".join(item if isinstance(item, str) else json.dumps(item) for item in items))

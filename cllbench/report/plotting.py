@@ -1,24 +1,17 @@
 """Marks that several of the run's figures use."""
 
-import textwrap
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from cllbench.document.style import figure_text, series_style
+from cllbench.document.style import series_style, wrapped
 from cllbench.report.comparison import Comparison
 
-MOST_SERIES = 24
+MOST_SERIES = 32  # room for every built-in method
 _MOST_TICKS = 6
-
-
-def wrapped(text: str, width: int = 36) -> str:
-    lines = textwrap.wrap(text.replace(" = ", "\0=\0"), width, max_lines=4, placeholder=" …")
-    return "\n".join(figure_text(line.replace("\0", " ")) for line in lines)
 
 
 def style_of(comparison: Comparison, series: int) -> dict[str, Any]:
@@ -35,15 +28,6 @@ def drawn_means(comparison: Comparison, points: pd.Index) -> pd.DataFrame:
 
 def series_note(comparison: Comparison) -> str:
     return f" At most {MOST_SERIES} methods are drawn." * (len(comparison.series) > MOST_SERIES)
-
-
-def label_edges(figure: Figure, panels: list[Axes], x: str, y: str) -> None:
-    """Name the axes along the left and the bottom of a grid of panels."""
-    columns = figure.axes[0].get_gridspec().ncols  # type: ignore[union-attr]
-    for axes in panels[::columns]:
-        axes.set_ylabel(y)
-    for axes in panels[-columns:]:
-        axes.set_xlabel(x)
 
 
 def tick_at(axes: Axes, values: Any, form: str = "{:,.0f}") -> None:

@@ -10,10 +10,10 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from cllbench.design import Design
 from cllbench.document.blocks import ABSENT, FigureBlock, TableBlock, numbered
-from cllbench.document.style import legend_below, panel_figure
+from cllbench.document.style import label_edges, legend_below, panel_figure, wrapped
 from cllbench.report.comparison import Comparison
 from cllbench.report.formatting import cut_note, figure_seeds_note, percent
-from cllbench.report.plotting import drawn_means, label_edges, style_of, tick_at, wrapped
+from cllbench.report.plotting import drawn_means, style_of, tick_at
 
 _MOST_GRIDS = 6
 _MOST_L = 8

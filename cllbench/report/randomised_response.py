@@ -8,10 +8,10 @@ import pandas as pd
 
 from cllbench.design import Design
 from cllbench.document.blocks import ABSENT, FigureBlock, TableBlock, numbered
-from cllbench.document.style import legend_below, panel_figure
+from cllbench.document.style import label_edges, legend_below, panel_figure
 from cllbench.report.comparison import SETTING, Comparison, summary
 from cllbench.report.formatting import cut_note, figure_seeds_note, mean_text, percent, seeds_note
-from cllbench.report.plotting import drawn_means, label_edges, series_note, style_of, tick_at
+from cllbench.report.plotting import drawn_means, series_note, style_of, tick_at
 
 _MOST_PAIRINGS = 3
 _MOST_ROWS = 80

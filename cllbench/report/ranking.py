@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from cllbench.document.blocks import ABSENT, FigureBlock, TableBlock
-from cllbench.document.style import PAGE_WIDTH, column_figure, write_cells
+from cllbench.document.style import PAGE_WIDTH, column_figure, wrapped, write_cells
 from cllbench.messages import counted
 from cllbench.report.comparison import SIZES, Comparison
 from cllbench.report.formatting import cut_note, figure_seeds_note, mean_text, percent, seeds_note
-from cllbench.report.plotting import drawn_means, series_note, style_of, wrapped
+from cllbench.report.plotting import drawn_means, series_note, style_of
 
 _MOST_ROWS = 60
 _MOST_COLUMNS = 27
@@ -117,7 +117,10 @@ def _draw_gaps(comparison: Comparison, points: pd.DataFrame, means: pd.DataFrame
     texts = gaps.map(lambda gap: "" if pd.isna(gap) else _gap_text(gap, brief=len(points) > 18)).to_numpy()
     texts = np.where(gaps.index.to_numpy()[:, None] == points["best"].to_numpy(), "★", texts)
 
-    figure, axes = column_figure(height=0.7 + 0.2 * len(gaps) + 0.4 * several)
+    spans = pd.Series(range(len(points))).groupby(points["setting"].to_numpy())
+    upright = spans.size() < len(points) / 8  # too narrow for a level name
+
+    figure, axes = column_figure(height=0.7 + 0.2 * len(gaps) + 0.4 * several + 0.7 * upright.any())
     figure.set_figwidth(min(PAGE_WIDTH, 2.2 + 0.45 * len(points)))
     axes.imshow(shades, cmap="Oranges", vmin=0, vmax=1, aspect="auto", interpolation="none")
     write_cells(axes, shades, texts, size=6 if len(points) > 12 else 6.5)
@@ -128,12 +131,10 @@ def _draw_gaps(comparison: Comparison, points: pd.DataFrame, means: pd.DataFrame
     axes.annotate(
         "K\nL\nn", (0, 0), (-4, -3.5), "axes fraction", "offset points", ha="right", va="top", size=size
     )
-    for _, columns in pd.Series(range(len(points))).groupby(points["setting"].to_numpy()):
-        name = wrapped(
-            comparison.name(points.index[columns.iloc[0]], []), max(10, 80 * len(columns) // len(points))
-        )
-        upright = len(columns) < len(points) / 8
-        axes.text(columns.mean(), -0.65, name, ha="center", va="bottom", size=6.5, rotation=90 * upright)
+    for setting, columns in spans:
+        width, rotation = (24, 90) if upright[setting] else (80 * len(columns) // len(points), 0)
+        name = wrapped(comparison.settings.at[setting, "name"], width)
+        axes.text(columns.mean(), -0.65, name, ha="center", va="bottom", size=6.5, rotation=rotation)
         if columns.iloc[0]:
             axes.axvline(columns.iloc[0] - 0.5, color="white", linewidth=2.5)
     return figure

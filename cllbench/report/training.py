@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from cllbench.document.blocks import FigureBlock, numbered
-from cllbench.document.style import figure_text, legend_below, panel_figure
+from cllbench.document.style import figure_text, legend_below, panel_figure, wrapped
 from cllbench.report.comparison import Comparison
 from cllbench.report.formatting import cut_note
-from cllbench.report.plotting import MOST_SERIES, series_note, style_of, wrapped
+from cllbench.report.plotting import MOST_SERIES, series_note, style_of
 from cllbench.study.columns import LOGGED
 from cllbench.study.loading import Study
 

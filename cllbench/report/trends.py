@@ -11,10 +11,10 @@ from matplotlib.axes import Axes
 
 from cllbench.design import Design
 from cllbench.document.blocks import FigureBlock, numbered
-from cllbench.document.style import legend_below, panel_figure
+from cllbench.document.style import label_edges, legend_below, panel_figure, wrapped
 from cllbench.report.comparison import SIZES, Comparison
 from cllbench.report.formatting import cut_note, figure_seeds_note, pages
-from cllbench.report.plotting import drawn_means, label_edges, series_note, style_of, tick_at, wrapped
+from cllbench.report.plotting import drawn_means, series_note, style_of, tick_at
 from cllbench.study.columns import DESIGN
 
 _PANELS_A_FIGURE = 9

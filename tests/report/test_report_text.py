@@ -21,9 +21,8 @@ from cllbench import text
 from cllbench.cli import main
 from cllbench.document.blocks import TableBlock
 from cllbench.document.markup import latex_text, markdown
-from cllbench.document.style import column_figure, legend_below, paper_style
+from cllbench.document.style import column_figure, legend_below, paper_style, wrapped
 from cllbench.document.terminal import terminal_text
-from cllbench.report.plotting import wrapped
 
 NAMES = ["<b>", "=1+1", "a_$b^{", "猫", '"><script>x</script>', r"\input{x}%#&~", "_a|b*c*", "$a$ [b](c) `d`"]
 CONTROL = "red\x1b[31m\r\n\u202e"

@@ -7,7 +7,8 @@ import pytest
 from scipy import stats
 
 from cllbench.cli import main
-from cllbench.document.blocks import TableBlock
+from cllbench.document.blocks import FigureBlock, TableBlock
+from cllbench.methods.registry import METHODS
 from cllbench.report import significance
 from cllbench.report.results import results_frame
 from cllbench.report.sections import run_sections
@@ -16,6 +17,12 @@ from cllbench.study.loading import load_study
 from tests.report.made_up import grid, store_cells
 
 SKILL = {"cl": 0.6, "forward": 0.7, "likelihood": 0.8, "supervised": 0.9}
+
+
+def figures(*folders):
+    study = load_study(folders, "run")
+    sections = run_sections(study, results_frame(study))
+    return {b.name: b for section in sections for b in section.blocks if isinstance(b, FigureBlock)}
 
 
 def tables(folder, methods=None, metric="accuracy", reference=None, names=(), every_run=False):
@@ -67,6 +74,35 @@ def test_data_sets_get_one_table_ranks_and_corrected_tests(study):
     assert across.cells.iloc[2, 1].startswith("80.5") and "χ²(2) = 14.00" in across.caption
     assert "Selection used 288 validation rows" in across.caption
     assert list(pairs.iloc[0]) == ["likelihood", "forward", "+10.0", "7–0–0", "0.016", "0.047", "yes"]
+
+
+def test_commands_with_settings_of_their_own_merge_into_one_diagram(tmp_path):
+    commands = [
+        {"data": ["a", "b"]},
+        {"data": "c", "epochs": 5},
+        {"data": "d", "L": [2, 4], "encoder": "tfidf"},
+    ]
+    found = figures(
+        *(store_cells(tmp_path / str(i), grid(**own, method=list(METHODS))) for i, own in enumerate(commands))
+    )
+    assert "over 4 data sets, each at its own L" in found["critical_difference"].caption
+    assert "over 3 data sets at L = 1" in found["critical_difference_2"].caption
+    names = [text.get_text().partition(" (")[0] for text in found["critical_difference"].draw().axes[0].texts]
+    assert sorted(name for name in names if name in METHODS) == sorted(METHODS.keys() - {"supervised"})
+    assert len(found["winners"].draw().axes[0].get_yticks()) == len(METHODS)
+
+
+def test_a_table_across_L_takes_each_data_set_s_least(tmp_path):
+    cells = grid(data="a", L=[1, 2], method=list(SKILL)) + grid(data="b", L=[4, 3], method=list(SKILL))
+    headings = tables(store_cells(tmp_path, cells))["data_sets"].headings()
+    assert headings[1:3] == [["a", "K = 9, L = 1, n = 500"], ["b", "K = 9, L = 3, n = 500"]]
+
+
+def test_the_diagram_names_a_method_that_it_cannot_rank(tmp_path):
+    cells = grid(data=["a", "b"], L=[1, 2], method=["cl", "forward"]) + grid(data="a", method="naive")
+    found = figures(store_cells(tmp_path, cells))
+    assert found["critical_difference"].caption.endswith("on some data set: naive.")
+    assert "at L = 2" in found["critical_difference_2"].caption and "critical_difference_3" not in found
 
 
 def test_methods_names_a_reference_and_a_metric_where_less_is_better(study):
