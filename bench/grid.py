@@ -74,8 +74,8 @@ def method_table(device: torch.device) -> str:
     """The time of `cllbench` over that of `likelihood`, each alone, at L = 1 with the default recipe."""
     rows = []
     for data, seeds in (("digits", 10), ("letter", 3), ("fashion-mnist", 1)):
-        flags = "--data", data, "--seeds", seeds, "--device", device
-        ours, other = (run_command(*flags, "--method", name).training for name in ("cllbench", "likelihood"))
+        grid = "--data", data, "--seeds", seeds, "--device", device
+        ours, other = (run_command(*grid, "--method", name).training for name in ("cllbench", "likelihood"))
         rows.append((data, f"{other / seeds:.2f}", f"{ours / seeds:.2f}", f"{ours / other:.1f}"))
     return table(("seconds a cell", "`likelihood`", "`cllbench`", "ratio"), rows)
 

@@ -8,15 +8,16 @@ Each seed draws its own 80/20 split and answers, which all methods share. The la
 import argparse
 
 import numpy as np
-from scipy import stats
+import pandas as pd
 from sklearn.model_selection import train_test_split
 
 from cllbench import ConcealedLabelClassifier, conceal
 from cllbench.data.loading import load_dataset
+from cllbench.report.comparison import t_half_width
 
 
 def mean_and_interval(values: np.ndarray) -> str:
-    return f"{values.mean():.1f} ± {stats.t.ppf(0.975, len(values) - 1) * stats.sem(values):.1f}"
+    return f"{values.mean():.1f} ± {t_half_width(pd.Series(values)):.1f}"
 
 
 def main() -> None:
