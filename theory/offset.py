@@ -1,4 +1,4 @@
-"""The offset Rademacher bound on the error of `cl`. docs/theory.md proves it."""
+"""The offset Rademacher bound on the error of `cl`. docs/proofs.md proves it."""
 
 import math
 from dataclasses import dataclass

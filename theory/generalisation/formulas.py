@@ -1,4 +1,4 @@
-"""The bounds on a net's misclassification rate. docs/theory.md proves them."""
+"""The bounds on a net's misclassification rate. docs/proofs.md proves them."""
 
 import math
 from collections.abc import Sequence
