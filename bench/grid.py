@@ -20,7 +20,8 @@ _IMAGE_EPOCHS, _IMAGE_WIDTH = 10, 256
 def flags(data: str, width: int | None, epochs: int, seeds: int, Ls=LS, methods=METHODS) -> list[object]:
     model = ["--model", "mlp", "--width", width] if width else ["--model", "linear"]
     grid = ["--K", 9, "--L", ",".join(map(str, Ls)), "--method", ",".join(methods), "--seeds", seeds]
-    return ["--data", data, *model, *grid, "--epochs", epochs]
+    # The rule by which the plain loop selects.
+    return ["--data", data, *model, *grid, "--epochs", epochs, "--select", "caught"]
 
 
 def loop_table(device: torch.device, data: str = "letter") -> str:

@@ -40,7 +40,7 @@ class Recipe:
     optimizer: str = "adamw"
     schedule: str = "cosine"
     # `caught` and `answers` differ only in the validation labels that the trainer is given.
-    select: str = "caught"
+    select: str = "likelihood"
     # The rest change results by rounding at most.
     compile: bool = False
     graphs: bool = False

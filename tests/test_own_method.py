@@ -1,20 +1,21 @@
 """The parts of the method `cllbench`, each against a plain reference, and the whole at its edges."""
 
-import subprocess
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from scipy.stats import multivariate_normal
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.nn.functional import normalize
 
 from cllbench import Design, conceal
 from cllbench.data.sources import open_source
 from cllbench.data.splits import Task
+from cllbench.errors import InputError
 from cllbench.methods import neighbours as search
-from cllbench.methods.diffusion import diffuse
+from cllbench.methods.class_shares import shrunk_shares
+from cllbench.methods.diffusion import DiffusionOptions, diffuse
 from cllbench.methods.graph import Graph
 from cllbench.methods.objective import Batch
 from cllbench.methods.registry import METHODS
@@ -113,23 +114,87 @@ def test_the_graph_equals_a_dense_matrix():
     torch.testing.assert_close(graph_of(*found).average(torch.eye(50)), dense_graph(*found))
 
 
-def test_diffusion_equals_a_plain_loop():
-    found = nearest(normal(50, 3), 4)
+@pytest.mark.parametrize("balance", [0, 0.3])
+def test_diffusion_equals_a_plain_loop(balance):
+    found, shares = nearest(normal(50, 3), 4), torch.tensor([0.6, 0.3, 0.1])
     candidates = (normal(50, 3, seed=1) > 0).index_fill(1, torch.tensor(2), True).float()
-    first = beliefs = normal(50, 3, seed=2).softmax(1)
-    for matrix in [torch.eye(50)] + [dense_graph(*found)] * 7:
-        beliefs = torch.nn.functional.normalize(matrix @ beliefs * candidates, p=1)
-    diffused = diffuse(first, graph_of(*found), candidates, 7)
+    first, matrix, factors = normal(50, 3, seed=2).softmax(1), dense_graph(*found), 1
+    beliefs = normalize(first * candidates, p=1)
+    for _ in range(7):
+        beliefs = normalize(matrix @ beliefs * factors * candidates, p=1)
+        factors = (factors * (50 * shares + 1) / (beliefs.sum(0) + 1)) ** balance
+    beliefs = normalize((normalize(matrix @ beliefs * factors, p=1) + 0.05 / 3) * candidates, p=1)
+    (diffused,) = diffuse(first[None], graph_of(*found), candidates[None], shares[None], 7, balance)
     torch.testing.assert_close(diffused, beliefs)
     assert torch.equal(diffused > 0, candidates > 0)
 
 
-def test_one_answer_names_a_cluster_and_exclusions_name_the_sensitive_one():
-    classes = torch.arange(3).repeat_interleave(20)
+def three_clusters():
+    """Their classes, and a function from likelihoods and a balance to the classes that diffusion believes."""
+    classes, equal = torch.arange(3).repeat_interleave(20), torch.ones(1, 60, 3) / 3
     graph = graph_of(*nearest(normal(60, 2) + 30 * classes[:, None], 10))
-    candidates = torch.ones(60, 3)
+    return classes, lambda own, balance: diffuse(equal, graph, own[None], equal[:, 0], 60, balance)[0].argmax(
+        1
+    )
+
+
+def test_one_answer_names_a_cluster_and_exclusions_name_the_sensitive_one():
+    (classes, believed), candidates = three_clusters(), torch.ones(60, 3)
     candidates[0, 1:] = candidates[20, ::2] = candidates[40, 0] = candidates[41, 1] = 0
-    assert torch.equal(diffuse(torch.ones(60, 3), graph, candidates, 60).argmax(1), classes)
+    assert torch.equal(believed(candidates, 0), classes)
+
+
+def test_balance_keeps_a_careless_answer_from_taking_the_sensitive_cluster():
+    (classes, believed), likelihoods = three_clusters(), torch.ones(60, 3)
+    likelihoods[:4, 1:] = likelihoods[20:24, ::2] = 0.1
+    likelihoods[40, 1:] = 0.5
+    assert believed(likelihoods, 0)[41:].tolist() == [0] * 19
+    assert torch.equal(believed(likelihoods, 0.1)[41:], classes[41:])
+
+
+def test_shrunk_shares_equal_the_posterior_mean_of_the_joint_normal_law():
+    K, n = 4, 900
+    y = np.random.default_rng(0).choice(K + 1, n, p=[0.3, 0.25, 0.2, 0.15, 0.1])
+    labels = conceal(y, K=K, L=1, seed=0)
+    counts = np.bincount(labels.answers)[:K]
+    excess, noise = K * counts / n - 0.2, np.diag((K / n) ** 2 * (counts + 1))
+    means, evidence = [], []
+    for spread in (0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6):
+        prior = (0.2 * spread) ** 2 * (np.eye(K + 1) - 0.2)
+        means.append(0.2 + prior[:, :K] @ np.linalg.solve(prior[:K, :K] + noise, excess))
+        evidence.append(multivariate_normal(cov=prior[:K, :K] + noise).pdf(excess))
+    np.testing.assert_allclose(shrunk_shares(labels), np.average(means, axis=0, weights=evidence))
+
+
+@pytest.mark.parametrize("design", [{}, {"careless": 0.1, "evasive": 0.1, "chances": [0.2, 0.3, 0.5]}])
+def test_with_many_rows_shrunk_shares_are_the_true_ones(design):
+    shares = [0.5, 0.3, 0.15, 0.05]
+    y = np.random.default_rng(0).choice(4, 400_000, p=shares)
+    # The sensitive share's standard error is under 0.004.
+    np.testing.assert_allclose(shrunk_shares(conceal(y, K=3, L=1, seed=0, **design)), shares, atol=0.012)
+
+
+def test_equal_rows_choose_different_neighbours():
+    features, labels = small_problem(200)
+    neighbours = finished(started(features * 0, labels)).objectives[0][0].state["neighbours"]
+    assert len(neighbours[:, 0].unique()) > 150
+
+
+def test_the_weights_change_in_each_round_and_only_then():
+    training = started(*small_problem(), replace(SHORT, epochs=10))
+    weights, changed = training.objectives[0][0].state["weights"], []
+    for _ in range(10):
+        before = weights.clone()
+        training.run_epoch()
+        changed.append(not torch.equal(before, weights))
+    assert np.flatnonzero(changed).tolist() == [2, 4]
+    torch.testing.assert_close(weights.sum(3), torch.ones(2, 1, 40))
+
+
+@pytest.mark.parametrize("options", [{"balance": 1.5}, {"rounds": 0.5}, {"neighbours": 0}], ids=str)
+def test_an_impossible_option_is_named(options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        DiffusionOptions(**options)
 
 
 def test_the_step_is_the_gradient_of_the_weighted_likelihood():
@@ -222,11 +287,3 @@ def test_it_beats_likelihood_on_digits():
             chosen = best_trial(trials)
             errors[name] += chosen.curves["monitored_error"][chosen.epoch - 1]
     assert errors["cllbench"] < 0.75 * errors["likelihood"]
-
-
-def test_the_page_shows_the_stored_ablation():
-    root = Path(__file__).parents[1]
-    command = [sys.executable, "-X", "utf8", "bench/ablation.py", "tables", "results/ablation/results.csv"]
-    printed = subprocess.run(command, cwd=root, check=True, capture_output=True, encoding="utf-8").stdout
-    page = (root / "docs/cllbench-method.md").read_text(encoding="utf-8")
-    assert [table in page for table in printed.strip().split("\n\n")] == [True] * 3

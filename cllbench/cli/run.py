@@ -57,7 +57,7 @@ def run(
     optimizer: Annotated[Text, _option("NAME", "adamw (default), sgd or adadelta.")] = None,
     schedule: Annotated[Text, _option("NAME", "cosine (default), step or constant.")] = None,
     validation: Annotated[Text, _option("ROWS", "Validation rows: a number, or a share such as 0.2.")] = None,
-    select: Annotated[Text, _option("RULE", "caught (default), likelihood, or answers.")] = None,
+    select: Annotated[Text, _option("RULE", "likelihood (default), caught, or answers.")] = None,
     precision: Annotated[Text, _option("TYPE", "fp32 (default) or bf16.")] = None,
     augment: Annotated[Switch, typer.Option(help="Flip and crop images. Default: for resnet.")] = None,
     device: Annotated[Text, _option("NAME", "auto (default), cpu, cuda or cuda:INDEX.")] = None,

@@ -1,4 +1,4 @@
-"""The method `cllbench`: `likelihood`, then one diffusion of its predictions, then a weighted likelihood."""
+"""The method `cllbench`: `likelihood`, then a likelihood weighted by its diffused predictions."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
@@ -7,7 +7,9 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from cllbench.devices import to_device
 from cllbench.errors import InputError
+from cllbench.methods.class_shares import shrunk_shares
 from cllbench.methods.graph import Graph
 from cllbench.methods.neighbours import (
     BLOCK_ROWS,
@@ -22,6 +24,10 @@ from cllbench.methods.softmax import MeanLikelihood, softmax_into, the_candidate
 
 # Keeps every candidate possible, and every product clear of denormal numbers.
 _FLOOR = 1e-8
+# The share of each belief that is spread over all classes, so that the model can overrule the graph.
+_DOUBT = 0.05
+# Random coordinates of this size give equal rows different neighbours, where all would choose the same few.
+_JITTER = 0.01
 # How many distances to hold at once: what stays in a CPU's cache, or keeps a GPU busy.
 _DISTANCES_ON_A_CPU, _DISTANCES_ELSEWHERE = 1 << 21, 1 << 25
 
@@ -30,14 +36,17 @@ _DISTANCES_ON_A_CPU, _DISTANCES_ELSEWHERE = 1 << 21, 1 << 25
 class DiffusionOptions:
     """One set of defaults for all data, which `--param` can change."""
 
-    # The share of the epochs that are plain `likelihood`.
+    # The share of the epochs that are plain `likelihood`, and that pass between two rounds of diffusion.
     warm_up: float = 0.2
+    rounds: int = 2
     neighbours: int = 10
     metric_rounds: int = 2
     # The weight of the model's outputs in the distance between rows, beside 1 for the features.
-    output_weight: float = 1.0
+    output_weight: float = 1.4
     # With none, the weights stay the likelihoods.
     steps: int = 60
+    # How firmly diffusion holds the classes to their estimated shares, from 0 to 1.
+    balance: float = 0.1
     # The length of the input noise, in differences between neighbours, were no label shown.
     noise: float = 0.5
 
@@ -47,6 +56,8 @@ class DiffusionOptions:
             if value < least or (option.type is int and not isinstance(value, int)):
                 kind = "a whole number" if option.type is int else "a number"
                 raise InputError(f"{option.name} must be {kind} of {least} or more, got {value}")
+        if self.balance > 1:
+            raise InputError(f"balance must be at most 1, got {self.balance}")
 
 
 class Diffusion(MeanLikelihood):
@@ -63,7 +74,8 @@ class Diffusion(MeanLikelihood):
         weights, n = self.likelihoods.repeat(rates, 1, 1, 1), len(self.rows)
         super().__init__(members, context, weights)
         self.k = neighbour_count(n, self.options.neighbours)
-        self.diffusing_epoch = max(1, round(self.options.warm_up * context.recipe.epochs))
+        self.shares = context.on_device([shrunk_shares(member.labels) for member in members], torch.float32)
+        self.epochs_a_round = max(1, round(self.options.warm_up * context.recipe.epochs))
         hidden_shares = [[[1 - member.labels.design.shown_share]] for member in members]
         self.noise = context.on_device(hidden_shares, torch.float32) * self.options.noise
         self.table_of_cell = context.on_device(self.rows.table_of_cell)
@@ -77,8 +89,9 @@ class Diffusion(MeanLikelihood):
         }
 
     def begin_epoch(self, epoch: int, stage: int = 0) -> None:
-        if epoch == self.diffusing_epoch:
-            self._reweigh()
+        rounds, epochs_since = divmod(epoch, self.epochs_a_round)
+        if 1 <= rounds <= self.options.rounds and not epochs_since:
+            self._diffuse(rounds)
             self.state["noise"].copy_(self.noise)
         self.state["partners"].copy_(self.state["neighbours"][epoch % self.k])
 
@@ -95,51 +108,64 @@ class Diffusion(MeanLikelihood):
         buffer = self.scratch.get(name, (lines.numel(), self.lines.shape[1]))
         return torch.index_select(self.lines, 0, lines.flatten(), out=buffer).unflatten(0, lines.shape)
 
-    def _reweigh(self) -> None:
+    def _diffuse(self, rounds: int) -> None:
+        """Find each trial's neighbours, and make its weights the mean of its beliefs in all rounds so far."""
         options, outputs = self.options, self.rows.outputs()
-        rates, trials = len(outputs), outputs.flatten(0, 1)
         (points,) = _in_groups(
-            lambda x: (unit_spread(local_metric(x, options.metric_rounds)),), self.rows.features
+            lambda x: (unit_spread(local_metric(x, options.metric_rounds)),),
+            self.rows.features,
+            rows=len(self.rows),
         )
+        jitter = torch.rand(len(self.rows), 2, generator=torch.Generator().manual_seed(0))
+        jitter = to_device(jitter * _JITTER, outputs.device)
 
-        def neighbours_of(scores: Tensor, tables: Tensor) -> tuple[Tensor, Tensor]:
-            scores = unit_spread((scores - scores.mean(2, keepdim=True)).contiguous())
-            return nearest(torch.cat([points[tables], options.output_weight * scores], dim=2), self.k)
+        def neighbours_and_beliefs(scores: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
+            centred = unit_spread((scores.mT - scores.mT.mean(2, keepdim=True)).contiguous())
+            parts = points[self.table_of_cell[cells]], options.output_weight * centred
+            found = nearest(torch.cat([*parts, jitter.expand(len(cells), -1, -1)], dim=2), self.k)
+            softmax_into(scores, scores)
+            graph, known = Graph.joining(*found), (self.likelihoods[cells], self.shares[cells])
+            return found[0], diffuse(scores.mT, graph, *known, options.steps, options.balance)
 
-        neighbours, distances = _in_groups(neighbours_of, trials.mT, self.table_of_cell.repeat(rates))
-        self.state["neighbours"].copy_(neighbours.movedim(2, 0).unflatten(1, (rates, -1)))
-        if not options.steps:
-            return
-        softmax_into(trials, trials)
-        likelihoods = self.likelihoods.repeat(rates, 1, 1).flatten(0, 1)
-        beliefs = diffuse(
-            trials.mT.contiguous().flatten(0, 1),
-            Graph.joining(neighbours, distances),
-            likelihoods,
-            options.steps,
+        cells = torch.arange(outputs.shape[1], device=outputs.device).repeat(len(outputs))
+        neighbours, beliefs = _in_groups(
+            neighbours_and_beliefs, outputs.flatten(0, 1), cells, rows=len(self.rows)
         )
-        self.state["weights"].copy_(beliefs.view_as(self.state["weights"]))
+        self.state["neighbours"].copy_(neighbours.movedim(2, 0).unflatten(1, (len(outputs), -1)))
+        if options.steps:
+            mean = self.state["weights"]
+            mean.mul_(rounds - 1).add_(beliefs.view_as(mean)).div_(rounds)
 
 
-def _in_groups(function: Callable[..., tuple[Tensor, ...]], points: Tensor, *others: Tensor) -> list[Tensor]:
-    """`function` on as many of the (sets, n, d) points at once as suits the device."""
-    budget = _DISTANCES_ON_A_CPU if points.is_cpu else _DISTANCES_ELSEWHERE
-    size = max(1, budget // (QUERIES_AT_ONCE * min(points.shape[1], 2 * BLOCK_ROWS)))
+def _in_groups(function: Callable[..., tuple[Tensor, ...]], *sets: Tensor, rows: int) -> list[Tensor]:
+    """`function` on as many sets at once as suits the device, where it searches `rows` rows in each."""
+    on_cpu = sets[0].is_cpu
+    budget = _DISTANCES_ON_A_CPU if on_cpu else _DISTANCES_ELSEWHERE
+    size = max(1, budget // (QUERIES_AT_ONCE * min(rows, BLOCK_ROWS)))
     # Several threads would share out a set's sums differently in each group.
-    if points.is_cpu and torch.get_num_threads() > 1:
+    if on_cpu and torch.get_num_threads() > 1:
         size = 1
-    parts = [function(*group) for group in zip(*(t.split(size) for t in (points, *others)), strict=True)]
+    parts = [function(*group) for group in zip(*(t.split(size) for t in sets), strict=True)]
     return [torch.cat(results) for results in zip(*parts, strict=True)]
 
 
-def diffuse(beliefs: Tensor, graph: Graph, likelihoods: Tensor, steps: int) -> Tensor:
-    """Average (nodes, K+1) beliefs over the graph `steps` times, weighing each row's by its likelihoods."""
+def diffuse(
+    beliefs: Tensor, graph: Graph, likelihoods: Tensor, shares: Tensor, steps: int, balance: float
+) -> Tensor:
+    """Average (graphs, n, K+1) beliefs over the graph `steps` times, weighing each row's by its likelihoods.
 
-    def constrained(weights: Tensor) -> Tensor:
-        weights = weights.add_(_FLOOR).mul_(likelihoods)
-        return weights.div_(weights.sum(1, keepdim=True))
-
-    beliefs = constrained(beliefs.clone())
+    A factor for each class pulls its mean belief towards `shares` (graphs, K+1), as in Sinkhorn's scaling.
+    """
+    n, classes = beliefs.shape[1:]
+    factors, wanted = torch.ones_like(shares[:, None]), n * shares[:, None] + 1
+    beliefs = _normalised((beliefs.contiguous() + _FLOOR).mul_(likelihoods))
     for _ in range(steps):
-        beliefs = constrained(graph.average(beliefs))
-    return beliefs
+        beliefs = graph.average(beliefs.flatten(0, 1)).view_as(beliefs).add_(_FLOOR)
+        beliefs = _normalised(beliefs.mul_(likelihoods).mul_(factors))
+        factors.mul_(wanted).div_(beliefs.sum(1, keepdim=True).add_(1)).log_().mul_(balance).exp_()
+    beliefs = _normalised(graph.average(beliefs.flatten(0, 1)).view_as(beliefs).add_(_FLOOR).mul_(factors))
+    return _normalised(beliefs.add_(_DOUBT / classes).mul_(likelihoods))
+
+
+def _normalised(weights: Tensor) -> Tensor:
+    return weights.div_(weights.sum(-1, keepdim=True))

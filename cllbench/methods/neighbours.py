@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 from cllbench.devices import to_device
 
 # Among up to this many rows the search is exact.
-BLOCK_ROWS = 8192
+BLOCK_ROWS = 16_384
 QUERIES_AT_ONCE = 128
 _GROUP = 16
 _DIMENSIONS = 48
@@ -63,7 +63,7 @@ def local_metric(features: Tensor, rounds: int) -> Tensor:
     _, n, d = original.shape
     probes, k = min(n, _PROBES), neighbour_count(n, _PROBED_NEIGHBOURS)
     for _ in range(rounds):
-        neighbours, _ = _search(points[:, : 2 * BLOCK_ROWS], probes, k)
+        neighbours, _ = _search(points[:, :BLOCK_ROWS], probes, k)
         differences = (
             original[:, :probes, None] - original[_set_indices(points)[..., None], neighbours]
         ).flatten(1, 2)

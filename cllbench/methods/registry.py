@@ -79,7 +79,7 @@ _BUILT_IN = [
         {CROSS_ENTROPY: Loss(Diffusion, None)},
         needs="shown",
         exclusive=True,
-        version="2",
+        version="3",
         params=checked_grid(asdict(DiffusionOptions())),
     ),
     Method(
