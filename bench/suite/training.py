@@ -43,7 +43,7 @@ def _training(model: str, methods: tuple[str, ...], seeds: int, device: str) -> 
     architecture = Architecture(model, (_FEATURES,), _K + 1, width=32 if model == "mlp" else None)
     with torch.no_grad():
         # More epochs than any timing takes.
-        return Training(architecture, members, validation, Recipe(epochs=20_000))
+        return Training(architecture, members, validation, Recipe(epochs=20_000, select="caught"))
 
 
 def _epoch(training: Training) -> None:

@@ -1,0 +1,116 @@
+"""Makes the reference results: python -m bench.reference DATA [NAME ...]
+
+DATA is the folder of files that docs/findings.md lists. Each command's whole report goes to
+results/local/reference/NAME/PART, where it can resume. What is worth keeping is copied to results/NAME.
+"""
+
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+RESULTS = Path("results")
+
+_ALL = "--method all"
+_GRID = "--method cl,cl-relu,cl-released,forward,likelihood,proden,cllbench,supervised"
+_ERRORS = "0,0.05,0.1 --told yes,no --method cl,cl-relu,nrpr,likelihood,proden,cllbench,supervised --seeds 10"
+_OURS = "--method likelihood,cllbench --seeds 10"
+_SMALL = "--data digits,{data}/segment.csv,{data}/vowel.csv --seeds 10"
+_ABLATED = {
+    "tables": "--plugin bench/datasets.py --data digits,friedman,skewed-digits,duplicates --seeds 10",
+    "letter": "--data letter --seeds 5",
+}
+# Each part of the method `cllbench`, and the parameter that takes it out.
+REMOVED = {
+    "warm-up": "warm_up=0",
+    "metric": "metric_rounds=0",
+    "outputs": "output_weight=0",
+    "diffusion": "steps=0",
+    "balance": "balance=0",
+    "second round": "rounds=1",
+    "noise": "noise=0",
+}
+
+# By name, the commands whose results make one report.
+COMMANDS = {
+    "panel": {
+        "small": f"run {_SMALL} {_ALL}",
+        "tables": f"run --data letter,{{data}}/penbased.csv --seeds 5 {_ALL}",
+        "nhanes": f"run --data {{data}}/nhanes.csv --sensitive depressed --seeds 5 {_ALL}",
+        "banking77": "run --data {data}/banking77 --label category --text text --L 8 --epochs 40 --seeds 3 "
+        f"--encoder sentence-transformers/all-MiniLM-L6-v2 {_ALL}",
+        "cifar-10": "run --data {data}/cifar-10-jpeg --encoder microsoft/resnet-18 --image-size 128 "
+        f"--epochs 40 --seeds 3 {_ALL}",
+        "fashion-mnist": f"run --data fashion-mnist --epochs 15 --seeds 3 {_ALL}",
+    },
+    "ablation": {
+        name: f"run {rows} --method likelihood,cllbench,supervised" for name, rows in _ABLATED.items()
+    }
+    | {
+        f"{name}-{flag}": f"run {rows} --method cllbench --param {flag}"
+        for name, rows in _ABLATED.items()
+        for flag in REMOVED.values()
+    },
+    "rare": {"": f"run --data digits,{{data}}/segment.csv --prior 0.03 {_OURS}"},
+    "caught": {"": f"run {_SMALL} --select caught {_GRID}"},
+    "digits": {"": f"run reference-digits {_GRID}"},
+    "letter": {"": f"run reference-letter --seeds 3 {_GRID}"},
+    "evasive": {"": f"run --evasive {_ERRORS}"},
+    "careless": {"": f"run --careless {_ERRORS}"},
+    "randomised": {"": f"run --L 1,3,6,8,9 --careless 0,0.547,0.829,0.951,0.987 {_OURS}"},
+    "randomised-merged": {
+        "": f"run --plugin bench/datasets.py --data merged-digits --L 1,2 --careless 0,0.266,0.5 {_OURS}"
+    },
+    "paper-linear": {"": "run paper-linear"},
+    "theory": {"": "theory claims"},
+    "theory/estimators": {
+        "": "theory --method cl,cl-released,cl-relu,cl-guided,supervised --n 1e2,1e3,1e4,1e5,1e6,1e7 --repeats 40"
+    },
+    "bounds": {"": "bounds --data fashion-mnist --L 1,3 --n 3000,12000,all"},
+}
+
+_KEPT = ("results.csv", "theory.csv", "verdicts.csv", "bounds.csv", "provenance.json")
+_KEPT_FIGURES = {
+    "panel": ("critical_difference",),
+    "digits": ("winners", "price", "accuracy_vs_privacy"),
+    "letter": ("winners",),
+    "evasive": ("evasive",),
+    "careless": ("careless",),
+    "randomised": ("randomised_response",),
+    "randomised-merged": ("randomised_response",),
+    "theory": ("bound_vs_gap", "bound_vs_gap_long_range", "lemma4", "proof_steps", "rademacher", "slack"),
+    "theory/estimators": ("estimators",),
+    "bounds": ("net_bounds",),
+}
+
+
+def cllbench(*arguments: object) -> None:
+    subprocess.run([sys.executable, "-m", "cllbench", *map(str, arguments)], check=True)
+
+
+def folder_of(name: str, part: str = "") -> Path:
+    return RESULTS / "local" / "reference" / name / part
+
+
+def run(name: str, part: str, data: str) -> None:
+    words = [word.format(data=data) for word in shlex.split(COMMANDS[name][part])]
+    cllbench(*words, "--out", folder_of(name, part))
+
+
+def keep(name: str) -> None:
+    if len(COMMANDS[name]) > 1:
+        cllbench("report", *(folder_of(name, part) for part in COMMANDS[name]), "--out", folder_of(name))
+    tables = [file for file in _KEPT if (folder_of(name) / file).exists()]
+    for file in (*tables, *(f"figures/{figure}.png" for figure in _KEPT_FIGURES.get(name, ()))):
+        (RESULTS / name / file).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(folder_of(name) / file, RESULTS / name / file)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(COMMANDS):
+        sys.exit(f"{__doc__}\nThe names are {', '.join(COMMANDS)}.")
+    for name in sys.argv[2:] or COMMANDS:
+        for part in COMMANDS[name]:
+            run(name, part, sys.argv[1])
+        keep(name)
