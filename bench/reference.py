@@ -62,7 +62,7 @@ COMMANDS = {
     "randomised-merged": {
         "": f"run --plugin bench/datasets.py --data merged-digits --L 1,2 --careless 0,0.266,0.5 {_OURS}"
     },
-    "paper-linear": {"": "run paper-linear"},
+    "paper-linear": {"": "run paper-linear --select caught"},
     "theory": {"": "theory claims"},
     "theory/estimators": {
         "": "theory --method cl,cl-released,cl-relu,cl-guided,supervised --n 1e2,1e3,1e4,1e5,1e6,1e7 --repeats 40"
