@@ -75,6 +75,7 @@ def run_grid(grid: Grid, store: Store) -> int:
         say(grid.nothing_to_do)
         grid.planner.save(store, hardware=None)
         return 0
+    _warn_of_the_earlier_default(grid.config, store)
     with open_executor(
         grid.config, grid.sources, grid.plugins, store.checkpoints, grid.may_spawn
     ) as executor:
@@ -97,6 +98,13 @@ def run_grid(grid: Grid, store: Store) -> int:
         say(f"trained in {time.perf_counter() - start:.2f} s")
     say_reasons("error", failures, "cell")
     return len(failures)
+
+
+def _warn_of_the_earlier_default(config: RunConfig, store: Store) -> None:
+    """Earlier releases selected by `caught` unless told otherwise, so the same command now has other cells."""
+    plan = store.plan()
+    if plan and plan.config.get("select") == "caught" and "select" not in config.model_fields_set:
+        warn(f"the stored cells were selected by caught, not {config.select}: --select caught reuses them")
 
 
 def _run_jobs(jobs: Sequence[Job], executor: Executor, store: Store) -> list[str]:

@@ -179,6 +179,8 @@ def test_running_into_a_store_of_format_1_finds_nothing_to_do(tmp_path, capsys):
         "3",
         "--width",
         "8",
+        "--select",
+        "caught",
         "--out",
     ]
     assert main(["run", *flags, str(folder)]) == 0
@@ -198,6 +200,17 @@ def test_running_into_a_store_of_format_1_finds_nothing_to_do(tmp_path, capsys):
     assert "0 of 1 grid points are already stored" in capsys.readouterr().err
 
 
+def test_a_run_says_how_to_reuse_cells_selected_by_the_earlier_default(run, capsys):
+    run(select="caught")
+    kept = stored_keys()
+    run(select="answers", seeds=1)
+    run(select="caught")
+    assert "--select caught" not in capsys.readouterr().err
+    run()
+    assert "--select caught reuses them" in capsys.readouterr().err
+    assert set(kept) < set(stored_keys())
+
+
 def test_checkpoints_of_format_1_are_resumed(run, monkeypatch):
     def step(training, *arguments):
         steps.append(training.steps_done)
@@ -205,12 +218,14 @@ def test_checkpoints_of_format_1_are_resumed(run, monkeypatch):
 
     steps, real_step = [], Training._step
     monkeypatch.setattr(Training, "_step", step)
-    expected = rows(shutil.copytree(CHECKPOINT_1, "old"))
+    stored = rows(shutil.copytree(CHECKPOINT_1, "old"))
+    # The method `cllbench` has changed, and so has its cell's key. Its checkpoint is kept, but is of no use.
+    expected = [row for row in stored if row["method"] != "cllbench"]
     flags = {"K": 2, "L": 1, "n": 50, "seeds": 1, "epochs": 4, "width": 4, "batch_size": 20}
-    assert (
-        run(method=",".join(row["method"] for row in expected), plugin="old/remember.py", out="old", **flags)
-        == 0
-    )
-    assert steps == [7, 8, 9, 10, 11] * 3
+    methods = ",".join(row["method"] for row in expected)
+    assert run(method=methods, plugin="old/remember.py", select="caught", out="old", **flags) == 0
+    assert steps == [7, 8, 9, 10, 11] * 2
+    [kept] = Path("old/store/checkpoints").glob("*.npz")
+    assert len(checkpoint.saved_cells(kept)) == 1
     for old, new in zip(expected, rows("old"), strict=True):
         assert float(new["test_risk"]) == pytest.approx(float(old["test_risk"]), rel=1e-4)

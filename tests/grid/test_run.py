@@ -42,14 +42,17 @@ def test_every_method_learns_and_all_but_two_learn_the_sensitive_class(run):
         ), row
 
 
-def test_the_scores_are_those_of_the_selected_epoch(run):
-    run(epochs=12)
+@pytest.mark.parametrize(
+    ("flags", "score"), [({}, "validation_loss"), ({"select": "caught"}, "validation_error")]
+)
+def test_the_scores_are_those_of_the_selected_epoch(run, flags, score):
+    run(epochs=12, **flags)
     study = load_study([Path("out")], "run")
     curves = study.curves([record["key"] for record in study.records])
     for record in study.records:
         own = curves[record["key"]]
         assert own["test_accuracy"][record["epoch"] - 1] == pytest.approx(record["accuracy"], abs=1e-5)
-        assert own["validation_error"][record["epoch"] - 1] == min(own["validation_error"])
+        assert own[score][record["epoch"] - 1] == min(own[score])
         assert ("N" in own) == (record["method"] == "cl-abs")
 
 
