@@ -65,12 +65,13 @@ COMMANDS = {
     "paper-linear": {"": "run paper-linear --select caught"},
     "theory": {"": "theory claims"},
     "theory/estimators": {
-        "": "theory --method cl,cl-released,cl-relu,cl-guided,supervised --n 1e2,1e3,1e4,1e5,1e6,1e7 --repeats 40"
+        "": "theory --method cl,cl-released,cl-relu,cl-guided,supervised "
+        "--n 1e2,1e3,1e4,1e5,1e6,1e7 --repeats 40"
     },
     "bounds": {"": "bounds --data fashion-mnist --L 1,3 --n 3000,12000,all"},
 }
 
-_KEPT = ("results.csv", "theory.csv", "verdicts.csv", "bounds.csv", "provenance.json")
+_KEPT = ("results.csv", "theory.csv", "verdicts.csv", "bounds.csv", "provenance.json", "tables/data_sets.md")
 _KEPT_FIGURES = {
     "panel": ("critical_difference",),
     "digits": ("winners", "price", "accuracy_vs_privacy"),

@@ -173,5 +173,9 @@ def _with_paths_beside(config: Path, layer: dict[str, Any]) -> dict[str, Any]:
         beside = config.parent / str(name)
         return str(beside) if isinstance(name, str) and name and beside.exists() else name
 
-    paths = ("data", "plugin", "encoder")
-    return {k: located(v) if k.casefold() in paths else v for k, v in layer.items()}
+    def each_located(names: Any) -> Any:
+        whole = located(names)
+        return located(_listed(whole)) if isinstance(whole, str) and whole.strip(", ") else whole
+
+    locators = {"data": each_located, "plugin": each_located, "encoder": located}
+    return {k: locators[k.casefold()](v) if k.casefold() in locators else v for k, v in layer.items()}

@@ -101,7 +101,7 @@ def run_grid(grid: Grid, store: Store) -> int:
 
 
 def _warn_of_the_earlier_default(config: RunConfig, store: Store) -> None:
-    """Earlier releases selected by `caught` unless told otherwise, so the same command now has other cells."""
+    """Earlier releases selected by `caught` by default, so the same command now has other cells."""
     plan = store.plan()
     if plan and plan.config.get("select") == "caught" and "select" not in config.model_fields_set:
         warn(f"the stored cells were selected by caught, not {config.select}: --select caught reuses them")

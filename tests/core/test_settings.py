@@ -26,3 +26,13 @@ def test_a_bad_value_names_its_origin(config, flags, start, tmp_path, monkeypatc
     with pytest.raises(InputError) as caught:
         run_settings(config and "study.toml", flags)
     assert str(caught.value).startswith(start)
+
+
+@pytest.mark.parametrize("written", ['["a.csv", "b,c.csv"]', '"a.csv, d.csv"', '"b,c.csv"'])
+def test_a_config_finds_each_file_beside_it(written, tmp_path):
+    for name in ("a.csv", "b,c.csv", "d.csv"):
+        (tmp_path / name).touch()
+    (tmp_path / "study.toml").write_text(f"data = {written}")
+    found = run_settings(str(tmp_path / "study.toml"), {}).data
+    assert len(found) == written.count(".csv")
+    assert all(Path(name).is_file() for name in found)
