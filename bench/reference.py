@@ -12,11 +12,20 @@ from pathlib import Path
 
 RESULTS = Path("results")
 
-_ALL = "--method all"
 _GRID = "--method cl,cl-relu,cl-released,forward,likelihood,proden,cllbench,supervised"
 _ERRORS = "0,0.05,0.1 --told yes,no --method cl,cl-relu,nrpr,likelihood,proden,cllbench,supervised --seeds 10"
 _OURS = "--method likelihood,cllbench --seeds 10"
-_SMALL = "--data digits,{data}/segment.csv,{data}/vowel.csv --seeds 10"
+# Larger sets have fewer seeds and epochs, so that all the results take about two hours on two cores.
+_PANEL = {
+    "small": "--data digits,{data}/segment.csv,{data}/vowel.csv --seeds 10",
+    "tables": "--data letter,{data}/penbased.csv --seeds 5",
+    "nhanes": "--data {data}/nhanes.csv --sensitive depressed --seeds 5",
+    "banking77": "--data {data}/banking77 --label category --text text --L 8 --epochs 40 --seeds 3 "
+    "--encoder sentence-transformers/all-MiniLM-L6-v2",
+    "cifar-10": "--data {data}/cifar-10-jpeg --epochs 40 --seeds 3 "
+    "--encoder microsoft/resnet-18 --image-size 128",
+    "fashion-mnist": "--data fashion-mnist --epochs 15 --seeds 3",
+}
 _ABLATED = {
     "tables": "--plugin bench/datasets.py --data digits,friedman,skewed-digits,duplicates --seeds 10",
     "letter": "--data letter --seeds 5",
@@ -34,16 +43,7 @@ REMOVED = {
 
 # By name, the commands whose results make one report.
 COMMANDS = {
-    "panel": {
-        "small": f"run {_SMALL} {_ALL}",
-        "tables": f"run --data letter,{{data}}/penbased.csv --seeds 5 {_ALL}",
-        "nhanes": f"run --data {{data}}/nhanes.csv --sensitive depressed --seeds 5 {_ALL}",
-        "banking77": "run --data {data}/banking77 --label category --text text --L 8 --epochs 40 --seeds 3 "
-        f"--encoder sentence-transformers/all-MiniLM-L6-v2 {_ALL}",
-        "cifar-10": "run --data {data}/cifar-10-jpeg --encoder microsoft/resnet-18 --image-size 128 "
-        f"--epochs 40 --seeds 3 {_ALL}",
-        "fashion-mnist": f"run --data fashion-mnist --epochs 15 --seeds 3 {_ALL}",
-    },
+    "panel": {part: f"run {rows} --method all" for part, rows in _PANEL.items()},
     "ablation": {
         name: f"run {rows} --method likelihood,cllbench,supervised" for name, rows in _ABLATED.items()
     }
@@ -53,7 +53,7 @@ COMMANDS = {
         for flag in REMOVED.values()
     },
     "rare": {"": f"run --data digits,{{data}}/segment.csv --prior 0.03 {_OURS}"},
-    "caught": {"": f"run {_SMALL} --select caught {_GRID}"},
+    "caught": {part: f"run {rows} --select caught {_GRID}" for part, rows in _PANEL.items()},
     "digits": {"": f"run reference-digits {_GRID}"},
     "letter": {"": f"run reference-letter --seeds 3 {_GRID}"},
     "evasive": {"": f"run --evasive {_ERRORS}"},
