@@ -56,6 +56,10 @@ COMMANDS = {
     "caught": {part: f"run {rows} --select caught {_GRID}" for part, rows in _PANEL.items()},
     "digits": {"": f"run reference-digits {_GRID}"},
     "letter": {"": f"run reference-letter --seeds 3 {_GRID}"},
+    "cnn": {
+        "": "run --data fashion-mnist --model cnn --n 12000 --validation 3000 --epochs 20 --seeds 3 "
+        "--method cl-released,likelihood,cllbench,supervised"
+    },
     "evasive": {"": f"run --evasive {_ERRORS}"},
     "careless": {"": f"run --careless {_ERRORS}"},
     "randomised": {"": f"run --L 1,3,6,8,9 --careless 0,0.547,0.829,0.951,0.987 {_OURS}"},
