@@ -1,157 +1,120 @@
-"""The tables of docs/findings.md, from the results.csv files under results/: python -m bench.findings"""
+"""What the manual says of the stored results: python -m bench.findings
 
-import sys
-from pathlib import Path
+It prints the tables and phrases that each page must hold word for word. tests/test_findings.py checks them.
+"""
+
+from collections.abc import Iterator
 
 import pandas as pd
-from scipy import stats
 
-from bench.timing import table
-from cllbench.report.price import rows_needed
-
-PAPER = ["cl", "cl-relu", "cl-abs", "cl-released", "cl-released-abs"]
-GRIDS, FULL_RECIPE = ("digits", "letter", "fashion"), ("digits", "letter", "fashion-long")
-POINT = ["K", "L", "n"]
+from bench import reference_tables as tables
+from bench.reference_tables import PANEL, ablated, on_grids, on_panel
+from bench.stored import interval, is_clear, scores, stored
 
 
-def scores(root: Path, name: str, column: str = "accuracy") -> pd.DataFrame:
-    """Percentages, with a row for each (K, L, n, seed) and a column for each method."""
-    return 100 * pd.read_csv(root / name / "results.csv").pivot(
-        index=[*POINT, "seed"], columns="method", values=column
+def _lead(found: pd.DataFrame, other: str = "likelihood") -> str:
+    return interval(found["cllbench"] - found[other])
+
+
+def _careless(column: str) -> pd.DataFrame:
+    return scores("careless", ["careless", "told"], column)
+
+
+def readme() -> Iterator[str]:
+    yield tables.headline()
+    yield f"closes {tables.mean_gap_closed()} of the gap"
+    recall = _careless("sensitive_recall")["cllbench"].groupby(["careless", "told"]).mean()
+    yield (
+        f"finds {recall[0.05, 'no']:.0f}% of it in place of {recall[0, 'yes']:.0f}%, "
+        f"or {recall[0.05, 'yes']:.0f}% if told the rate"
+    )
+    linear = stored("theory", "theory.csv").query(
+        "`class` == 'linear' and phi == 'square' and K == 9 and method == 'cl'"
+    )
+    million = linear.query("n == 1e6 and L == 1").squeeze()
+    yield f"is {round(million['theorem5'] / million['error_q95'], -2):,.0f} times the error"
+    slack = linear["offset_tail"] / linear["error_q95"]
+    yield f"is {slack.min():.0f} to {slack.max():.0f} times the error at every size"
+    net = stored("bounds", "bounds.csv").query("model == 'mlp' and bound == 'pac-bayes-learned' and L == 1")
+    net = net.loc[net["n"].idxmax()]
+    yield f"error by {net['value']:.2f}, where its test error is {net['test_error']:.2f}"
+
+
+def _panel() -> Iterator[str]:
+    yield tables.panel()
+    yield f"closes {tables.mean_gap_closed()} of the gap"
+    yield tables.rivals()
+    losses = [
+        is_clear(found.loc[data, method] - found.loc[data, "cllbench"])
+        for found in (on_panel(), on_panel("sensitive_f1"))
+        for data in PANEL
+        for method in found.columns.drop(["cllbench", "supervised"])
+    ]
+    yield f"clearly behind in {sum(losses)} of {len(losses)} comparisons"
+    cnn = scores("cnn", [])
+    yield f"scores {cnn['cllbench'].mean():.1f}, against {cnn['supervised'].mean():.1f} with true labels"
+    yield f"{_lead(cnn)} over `likelihood` and {_lead(cnn, 'cl-released')} over `cl-released`"
+
+
+def _grids() -> Iterator[str]:
+    yield tables.duels()
+    scarce = on_grids().loc["letter", 25, 1, 1000]
+    yield f"leads `likelihood` by {interval(scarce['cl-released'] - scarce['likelihood'])}"
+    yield tables.prices()
+
+
+def _respondents() -> Iterator[str]:
+    yield tables.errors()
+    accuracy = _careless("accuracy")["cllbench"]
+    yield f"changes by {interval(accuracy[0.05, 'yes'] - accuracy[0, 'yes'])}"
+    cells = pd.concat([stored(kind).query(f"{kind} > 0") for kind in ("evasive", "careless")])
+    covered = (1 - cells["accuracy"]).between(cells["error_lower"], cells["error_upper"])
+    counts = covered.groupby(cells["told"].to_numpy()).agg(["sum", "count"])
+    yield "in {} of {} cells when told the rate, and in {} of {} when not".format(
+        *counts.loc["yes"], *counts.loc["no"]
     )
 
-
-def half_width(values: pd.Series) -> float:
-    return float(stats.t.ppf(0.975, len(values) - 1) * values.sem())
-
-
-def interval(values: pd.Series, sign: str = "") -> str:
-    return f"{values.mean():{sign}.1f} ± {half_width(values):.1f}".replace("-", "−")
-
-
-def most_concealed(found: pd.DataFrame) -> pd.DataFrame:
-    """The largest K, L = 1 and all rows."""
-    return found.loc[max(point[:3] for point in found.index if point[1] == 1)]
+    digits, merged = (
+        scores(name, ["L", "careless"])["cllbench"] for name in ("randomised", "randomised-merged")
+    )
+    for L, rate in ((8, 0.547), (6, 0.829), (1, 0.987)):
+        yield f"{interval(digits[9, rate] - digits[L, 0])} against L = {L}"
+    worst = stored("randomised-merged").groupby(["L", "careless"])["worst_posterior"].mean()
+    yield f"leaves a {worst[1, 0]:.0%} chance of the sensitive class, at an accuracy of {merged[1, 0].mean():.1f}"
+    yield f"go on to {worst[2, 0.5]:.0%}, at {merged[2, 0.5].mean():.1f}"
+    yield f"reaches {worst[1, 0.266]:.0%} at {merged[1, 0.266].mean():.1f}"
 
 
-def headline(root: Path) -> str:
-    rows = []
-    for name in FULL_RECIPE:
-        found = most_concealed(scores(root, name))
-        best, ours = found[PAPER].mean().idxmax(), found["cllbench"]
-        closed = (ours - found[best]).mean() / (found["supervised"] - found[best]).mean()
-        means = [interval(found[method]) for method in ("likelihood", "cllbench", "supervised")]
-        paired = [interval(ours - found[method], "+") for method in ("likelihood", best)]
-        rows.append(
-            [name, len(found), f"{interval(found[best])} (`{best}`)", *means, *paired, f"{closed:.0%}"]
-        )
-    heading = ["data", "seeds", "paper's best", "`likelihood`", "`cllbench`", "`supervised`"]
-    return table([*heading, "− `likelihood`", "− paper's best", "gap closed"], rows)
+def _selection() -> Iterator[str]:
+    yield tables.selection()
+    gain = (on_panel() - on_panel(name="caught")).drop(columns="supervised").mean(axis=1)
+    yield f"{interval(gain['vowel'])} on vowel"
+    yield f"{interval(gain['banking77'])} on Banking77"
+    linear = 100 * stored("paper-linear").groupby("data")[["oracle", "accuracy"]].mean()
+    yield " | ".join("{:.1f} / {:.1f}".format(*linear.loc[data]) for data in ("mnist", "fashion-mnist"))
 
 
-def every_method(root: Path) -> str:
-    columns = []
-    for name in GRIDS:
-        found = scores(root, name)
-        ranks = found.drop(columns="supervised").groupby(POINT).mean().rank(axis=1, ascending=False).mean()
-        bias = (scores(root, name, "oracle") - found).mean()
-        columns.append(pd.concat([most_concealed(found).mean(), ranks, bias], axis=1))
-    merged = pd.concat(columns, axis=1).iloc[:, [0, 3, 6, 1, 4, 7, 2, 5, 8]]
-    merged = merged.loc[merged.iloc[:, 3:6].sum(axis=1, min_count=1).sort_values().index]
-    heading = [f"{what}: {name}" for what in ("accuracy", "rank", "selection bias") for name in GRIDS]
-    rows = [
-        [f"`{method}`", *("" if pd.isna(v) else f"{v:.1f}" for v in row)] for method, row in merged.iterrows()
-    ]
-    return table(["method", *heading], rows)
+def findings() -> Iterator[str]:
+    for section in (_panel, _grids, _respondents, _selection):
+        yield from section()
 
 
-def duels(root: Path) -> str:
-    """At how many grid points the first method is ahead or behind, and clearly so by the paired interval."""
-    rows = []
-    pairs = [("cllbench", other) for other in ("likelihood", "proden")] + [("likelihood", "paper's best")]
-    for first, second in [*pairs, ("cl-relu", "forward"), ("cl-relu", "cl-released"), ("cl", "cl-released")]:
-        for name in GRIDS:
-            ahead, clear_wins, losses, points = 0, 0, [], scores(root, name).groupby(POINT)
-            for point, found in points:
-                gain = found[first] - found[second if second in found else found[PAPER].mean().idxmax()]
-                ahead += gain.mean() > 0
-                clear_wins += gain.mean() > half_width(gain)
-                if gain.mean() < -half_width(gain):
-                    losses.append(f"({', '.join(map(str, point))}): {interval(gain, '+')}")
-            rows.append(
-                [f"{first} against {second}", name, len(points), ahead, clear_wins, "; ".join(losses)]
-            )
-    return table(["duel", "data", "points", "ahead", "clearly ahead", "clearly behind at (K, L, n)"], rows)
+def method() -> Iterator[str]:
+    yield tables.ablation()
+    f1 = on_grids("sensitive_f1")
+    yield f"{_lead(f1.loc['digits', 9, 1, 125])} on digits at n = 125"
+    yield f"{_lead(f1.loc['letter', 25, 1, 1000])} on letter at n = 1,000"
+    skewed = ablated("sensitive_f1").loc["skewed-digits"].mean()
+    yield "F1 is {:.0f}, against {:.0f} for `likelihood` and {:.0f} with true labels".format(
+        *skewed[["cllbench", "likelihood", "supervised"]]
+    )
+    rare = scores("rare", ["data"], "sensitive_f1")
+    yield f"{_lead(rare.loc['digits'])} on digits, but {_lead(rare.loc['segment'])} on segment"
+    yield f"{_lead(ablated().loc['duplicates'])} on `duplicates`"
 
 
-def prices(root: Path) -> str:
-    """The rows needed at L = 1 over those at the largest L: for training alone, and with validation."""
-    rows = []
-    for name in GRIDS:
-        found = pd.read_csv(root / name / "results.csv")
-        found = found[found["K"] == found["K"].max()]
-        means = found.groupby(["method", "L", "n"])[["accuracy", "n_validation"]].mean().reset_index("n")
-        cells = []
-        for method in ("cl", "cl-relu", "likelihood", "cllbench"):
-            curves = [means.loc[method, L] for L in (1, found["L"].max())]
-            target, factors = curves[0]["accuracy"].iloc[-1], []
-            for weight in (0, 1):
-                (most, _), (least, relation) = (
-                    rows_needed(
-                        (c["n"] + weight * c["n_validation"]).to_numpy(), c["accuracy"].to_numpy(), target
-                    )
-                    for c in curves
-                )
-                factors.append(f"{'≥ ' * (relation == '≤')}{most / least:.1f}")
-            cells.append("{} ({})".format(*factors))
-        rows.append([name, found["L"].max(), *cells])
-    return table(["data", "K/L grows", "`cl`", "`cl-relu`", "`likelihood`", "`cllbench`"], rows)
-
-
-def further_baselines(root: Path) -> str:
-    found = pd.read_csv(root / "baselines" / "results.csv")
-    found[["accuracy", "sensitive_f1"]] *= 100
-    rows = [
-        [f"`{method}`", own["trials"].max()]
-        + [
-            text
-            for _, of in own.groupby("data")
-            for text in (interval(of["accuracy"]), f"{of['sensitive_f1'].mean():.0f}")
-        ]
-        for method, own in sorted(
-            found.groupby("method"), key=lambda item: -item[1].groupby("data")["accuracy"].mean().sum()
-        )
-    ]
-    return table(["Method", "Trials", "digits", "F1", "letter", "F1"], rows)
-
-
-def errors(root: Path, kind: str) -> str:
-    """Each method's accuracy, sensitive recall and coverage at each rate of one error, told and not."""
-    found = pd.read_csv(root / kind / "results.csv")
-    found["covered"] = (1 - found["accuracy"]).between(found["error_lower"], found["error_upper"])
-    means = 100 * found.pivot_table(["accuracy", "sensitive_recall", "covered"], "method", [kind, "told"])
-    accuracy = 100 * found.pivot(index=["method", "seed"], columns=[kind, "told"], values="accuracy")
-    rows = [
-        [
-            f"`{method}`",
-            *(f"{value:.1f}" for value in row),
-            *(interval(own[rate, "yes"] - own[rate, "no"], "+") for rate in (0.05, 0.1)),
-        ]
-        for method, row in means.sort_values(("accuracy", 0, "yes"), ascending=False).iterrows()
-        for own in [accuracy.loc[method]]
-    ]
-    heading = [f"{score}, {rate:.0%}, told {told}" for score, rate, told in means.columns]
-    return table([kind, *heading, "telling adds at 5%", "at 10%"], rows)
-
+PAGES = {"README.md": readme, "docs/findings.md": findings, "docs/cllbench-method.md": method}
 
 if __name__ == "__main__":
-    folder = Path(sys.argv[1] if len(sys.argv) > 1 else "results")
-    print(
-        headline(folder),
-        every_method(folder),
-        duels(folder),
-        prices(folder),
-        further_baselines(folder),
-        sep="\n",
-    )
-    print(errors(folder, "evasive"), errors(folder, "careless"), sep="\n")
+    for page, statements in PAGES.items():
+        print(f"# {page}", *statements(), sep="\n\n", end="\n\n")

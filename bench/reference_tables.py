@@ -1,18 +1,16 @@
-"""The manual's tables of results, as Markdown, from the files that bench/reference.py keeps."""
+"""The manual's tables of results, as Markdown."""
 
 import json
 import math
-from functools import cache
-from pathlib import Path
 
 import pandas as pd
 
 from bench.reference import REMOVED
+from bench.stored import interval, is_clear, scores, signed, stored
 from bench.timing import table
 from cllbench.report.comparison import t_half_width
 from cllbench.report.price import rows_needed
 
-RESULTS = Path(__file__).parents[1] / "results"
 PAPER = ["cl", "cl-relu", "cl-abs", "cl-released", "cl-released-abs"]
 # As the results name them, and as the manual does.
 PANEL = {
@@ -26,87 +24,87 @@ PANEL = {
     "cifar-10-jpeg": "CIFAR-10 (JPEG)",
     "banking77": "Banking77",
 }
+POINT = ["K", "L", "n"]
 # A smaller gap, in points, is mostly noise.
-LEAST_GAP = 2
+_LEAST_GAP = 2
+_BESIDE_THE_PAPER = ["likelihood", "cllbench", "supervised"]
 
 
-@cache
-def stored(name: str, file: str = "results.csv") -> pd.DataFrame:
-    return pd.read_csv(RESULTS / name / file)
+def on_panel(column: str = "accuracy", name: str = "panel") -> pd.DataFrame:
+    return scores(name, ["data"], column)
 
 
-def scores(name: str, by: list[str], column: str = "accuracy") -> pd.DataFrame:
-    """Percentages, with a row for each value of `by` and seed, and a column for each method."""
-    return 100 * stored(name).pivot(index=[*by, "seed"], columns="method", values=column)
+def on_grids(column: str = "accuracy") -> pd.DataFrame:
+    return pd.concat({name: scores(name, POINT, column) for name in ("digits", "letter")}, names=["data"])
 
 
-def number(value: float, form: str = ".1f") -> str:
-    return format(value, "+z" + form[1:] if form.startswith("+") else "z" + form).replace("-", "−")
+def _papers_best(found: pd.DataFrame) -> str:
+    return str(found[PAPER].mean().idxmax())
 
 
-def interval(values: pd.Series, sign: str = "") -> str:
-    return f"{number(values.mean(), sign + '.1f')} ± {t_half_width(values):.1f}"
-
-
-def is_clear(lead: pd.Series) -> bool:
-    return bool(lead.mean() > t_half_width(lead))
-
-
-def papers_best(found: pd.DataFrame) -> str:
-    return str(found[found.columns.intersection(PAPER)].mean().idxmax())
-
-
-def gap_closed(found: pd.DataFrame) -> tuple[float, float] | None:
+def _gap_closed(found: pd.DataFrame) -> tuple[float, float] | None:
     """The percentage of the gap that `cllbench` closes, and half its interval by the delta method."""
-    gain, gap = (found[method] - found[papers_best(found)] for method in ("cllbench", "supervised"))
-    if gap.mean() < LEAST_GAP:
+    gain, gap = (found[method] - found[_papers_best(found)] for method in ("cllbench", "supervised"))
+    if gap.mean() < _LEAST_GAP:
         return None
     share = gain.mean() / gap.mean()
     return 100 * share, 100 * t_half_width(gain - share * gap) / gap.mean()
 
 
-def mean_gap_closed() -> tuple[float, float]:
-    """Over the sets with a gap. They are independent, so their half-widths add in quadrature."""
-    found = scores("panel", ["data"])
-    shares, halves = zip(*filter(None, (gap_closed(found.loc[data]) for data in PANEL)), strict=True)
-    return sum(shares) / len(shares), math.hypot(*halves) / len(shares)
+def mean_gap_closed() -> str:
+    """Over the sets with a gap. They are independent, so their half-widths add about in quadrature."""
+    shares, halves = zip(*filter(None, (_gap_closed(on_panel().loc[data]) for data in PANEL)), strict=True)
+    return f"{sum(shares) / len(shares):.0f} ± {math.hypot(*halves) / len(shares):.0f}%"
+
+
+def headline() -> str:
+    rows = []
+    for data in ("digits", "letter", "fashion-mnist", "banking77"):
+        found = on_panel().loc[data]
+        rows.append(
+            [PANEL[data], *(f"{found[m].mean():.1f}" for m in (_papers_best(found), *_BESIDE_THE_PAPER))]
+        )
+    return table(["Data", "The paper's best variant", "`likelihood`", "`cllbench`", "With true labels"], rows)
 
 
 def panel() -> str:
     rows = []
     for data, name in PANEL.items():
-        found = scores("panel", ["data"]).loc[data]
-        best, closed = papers_best(found), gap_closed(found)
-        means = (number(found[method].mean()) for method in ("likelihood", "cllbench", "supervised"))
-        leads = (interval(found["cllbench"] - found[method], "+") for method in (best, "likelihood"))
-        share = "{:.0f} ± {:.0f}%".format(*closed) if closed else "no gap"
-        rows.append([name, f"{number(found[best].mean())} `{best}`", *means, *leads, share])
-    methods = ["Paper's best", "`likelihood`", "`cllbench`", "`supervised`"]
-    return table(["Data", *methods, "Lead over the paper's", "Over `likelihood`", "Gap closed"], rows)
+        found = on_panel().loc[data]
+        best, closed = _papers_best(found), _gap_closed(found)
+        means = (f"{found[method].mean():.1f}" for method in _BESIDE_THE_PAPER)
+        leads = (interval(found["cllbench"] - found[method]) for method in (best, "likelihood"))
+        share = "{:.0f} ± {:.0f}%".format(*closed) if closed else "small gap"
+        rows.append([name, f"{found[best].mean():.1f} `{best}`", *means, *leads, share])
+    methods = ["Paper's best", *(f"`{method}`" for method in _BESIDE_THE_PAPER)]
+    return table(["Data", *methods, "Our lead: over the paper's", "over `likelihood`", "Gap closed"], rows)
 
 
 def rivals() -> str:
-    """The best other method on each set, in accuracy and in the sensitive class's F1."""
+    """The lead over the best other method on each set, in accuracy and in the sensitive class's F1."""
     rows = []
     for data, name in PANEL.items():
-        accuracy, f1 = (scores("panel", ["data"], score).loc[data] for score in ("accuracy", "sensitive_f1"))
-        cells = []
+        accuracy, f1 = on_panel().loc[data], on_panel("sensitive_f1").loc[data]
+        leads = []
         for found in (accuracy, f1):
             best = found.drop(columns=["cllbench", "supervised"]).mean().idxmax()
-            cells.append(f"{interval(found['cllbench'] - found[best], '+')} `{best}`")
-        rows.append([name, cells[0], number(f1["cllbench"].mean(), ".0f"), cells[1]])
-    return table(["Data", "Lead in accuracy", "Sensitive F1", "Lead in F1"], rows)
+            repeated = found is accuracy and best == "likelihood"
+            leads.append("" if repeated else f"{interval(found['cllbench'] - found[best])} `{best}`")
+        rows.append([name, leads[0], *(f"{f1[m].mean():.0f}" for m in ("cllbench", "supervised")), leads[1]])
+    return table(["Data", "Lead in accuracy", "F1 of `cllbench`", "of `supervised`", "Lead in F1"], rows)
 
 
-def clear_losses(column: str) -> list[tuple[str, str]]:
-    """Each set of the panel, and method without true labels, that clearly leads `cllbench` there."""
-    found = scores("panel", ["data"], column).drop(columns="supervised")
-    return [
-        (data, method)
-        for data in PANEL
-        for method in found
-        if is_clear(found.loc[data, method] - found.loc[data, "cllbench"])
-    ]
+def duels() -> str:
+    """At how many grid points the first method is clearly ahead of the second, and clearly behind."""
+    rows = []
+    pairs = [("cllbench", "likelihood"), ("cllbench", "proden"), ("likelihood", "cl-relu")]
+    for first, second in [*pairs, ("cl-relu", "forward"), ("cl-relu", "cl-released"), ("cl", "cl-released")]:
+        counts = []
+        for found in (on_grids(), on_grids("sensitive_f1")):
+            leads = (found[first] - found[second]).groupby(["data", *POINT])
+            counts += [sum(is_clear(sign * lead) for _, lead in leads) for sign in (1, -1)]
+        rows.append([f"`{first}` against `{second}`", *counts])
+    return table([f"Of {len(leads)} points", "Accuracy: ahead", "behind", "F1: ahead", "behind"], rows)
 
 
 def prices() -> str:
@@ -128,12 +126,12 @@ def prices() -> str:
                 )
                 factors.append(f"{'≥ ' * (relation == '≤')}{most / least:.1f}")
             cells.append("{} ({})".format(*factors))
-        rows.append([name, f"{found['L'].max()} ×", *cells])
-    return table(["Data", "K/L grows", *(f"`{method}`" for method in methods)], rows)
+        rows.append([f"{name}, K = {found['K'].max()}", found["L"].max(), *cells])
+    return table(["Data", "Against L =", *(f"`{method}`" for method in methods)], rows)
 
 
 def errors() -> str:
-    """The accuracy lost to each error, and the sensitive recall that is left: not told its rate, and told."""
+    """The change in accuracy, and the sensitive recall that is left: not told the error's rate, and told."""
     rows, rates = [], [(kind, rate) for kind in ("evasive", "careless") for rate in (0.05, 0.1)]
     for method in ("cllbench", "likelihood", "proden", "nrpr", "cl-relu", "cl"):
         cells = []
@@ -142,28 +140,41 @@ def errors() -> str:
                 scores(kind, [kind, "told"], score)[method].groupby([kind, "told"]).mean()
                 for score in ("accuracy", "sensitive_recall")
             )
-            changes = {told: accuracy[rate, told] - accuracy[0, "yes"] for told in ("no", "yes")}
             cells.append(
-                ", ".join(f"{number(lost, '+.0f')}/{recall[rate, told]:.0f}" for told, lost in changes.items())
+                ", ".join(
+                    f"{signed(accuracy[rate, told] - accuracy[0, 'yes'], 0)} / {recall[rate, told]:.0f}"
+                    for told in ("no", "yes")
+                )
             )
         rows.append([f"`{method}`", f"{recall[0, 'yes']:.0f}", *cells])
     return table(["Method", "Recall without errors", *(f"{rate:.0%} {kind}" for kind, rate in rates)], rows)
 
 
-def ablated() -> pd.DataFrame:
-    """Accuracies by data set and seed, with a column for each method and for each part taken out."""
+def selection() -> str:
+    """What each method gains over selecting by `caught`, and what selecting on test labels would add."""
+    methods = ["cl", "cl-relu", "cl-released", "forward", "proden", "likelihood", "cllbench"]
+    gains = {
+        "`likelihood` over `caught`: accuracy": on_panel() - on_panel(name="caught"),
+        "F1": on_panel("sensitive_f1") - on_panel("sensitive_f1", "caught"),
+        "Test labels over `likelihood`: accuracy": on_panel("oracle") - on_panel(),
+    }
+    rows = [[name, *map(signed, gain[methods].groupby("data").mean().mean())] for name, gain in gains.items()]
+    return table(["Mean over the panel", *(f"`{method}`" for method in methods)], rows)
+
+
+def ablated(column: str = "accuracy") -> pd.DataFrame:
+    """Percentages by data set and seed, with a column for each method and for each part taken out."""
     found = stored("ablation")
-    flags = found["param_overrides"].dropna().map(json.loads)
     parts = {flag.partition("=")[0]: part for part, flag in REMOVED.items()}
-    named = found.assign(method=flags.map(lambda flag: parts[next(iter(flag))]).combine_first(found["method"]))
-    return 100 * named.pivot(index=["data", "seed"], columns="method", values="accuracy")
+    removed = found["param_overrides"].dropna().map(lambda text: parts[next(iter(json.loads(text)))])
+    named = found.assign(method=removed.combine_first(found["method"]))
+    return 100 * named.pivot(index=["data", "seed"], columns="method", values=column)
 
 
 def ablation() -> str:
     found, sets = ablated(), ["digits", "letter", "friedman", "skewed-digits", "duplicates"]
-    names = {part: f"{part}, `{flag}`" for part, flag in REMOVED.items()} | {"likelihood": "all: `likelihood`"}
     rows = [
-        [name, *(interval(found.loc[data, part] - found.loc[data, "cllbench"], "+") for data in sets)]
-        for part, name in names.items()
+        [part, f"`{flag}`", *(interval(found.loc[data, part] - found.loc[data, "cllbench"]) for data in sets)]
+        for part, flag in REMOVED.items()
     ]
-    return table(["Without", *sets], rows)
+    return table(["Without the", "`--param`", *sets], rows)
