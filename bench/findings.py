@@ -80,9 +80,10 @@ def _respondents() -> Iterator[str]:
     for L, rate in ((8, 0.547), (6, 0.829), (1, 0.987)):
         yield f"{interval(digits[9, rate] - digits[L, 0])} against L = {L}"
     worst = stored("randomised-merged").groupby(["L", "careless"])["worst_posterior"].mean()
-    yield f"leaves a {worst[1, 0]:.0%} chance of the sensitive class, at an accuracy of {merged[1, 0].mean():.1f}"
-    yield f"go on to {worst[2, 0.5]:.0%}, at {merged[2, 0.5].mean():.1f}"
-    yield f"reaches {worst[1, 0.266]:.0%} at {merged[1, 0.266].mean():.1f}"
+    means = merged.groupby(["L", "careless"]).mean()
+    yield f"leaves a {worst[1, 0]:.0%} chance of the sensitive class, at an accuracy of {means[1, 0]:.1f}"
+    yield f"go on to {worst[2, 0.5]:.0%}, at {means[2, 0.5]:.1f}"
+    yield f"reaches {worst[1, 0.266]:.0%} at {means[1, 0.266]:.1f}"
 
 
 def _selection() -> Iterator[str]:
