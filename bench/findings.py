@@ -22,19 +22,20 @@ def _careless(column: str) -> pd.DataFrame:
 
 def readme() -> Iterator[str]:
     yield tables.headline()
-    yield f"closes {tables.mean_gap_closed()} of the gap"
+    shares, _ = tables.gaps_closed()
+    yield f"closes {shares.min():.0f} to {shares.max():.0f}% of it, and {shares.mean():.0f}% on average"
     recall = _careless("sensitive_recall")["cllbench"].groupby(["careless", "told"]).mean()
     yield (
-        f"finds {recall[0.05, 'no']:.0f}% of it in place of {recall[0, 'yes']:.0f}%, "
-        f"or {recall[0.05, 'yes']:.0f}% if told the rate"
+        f"from {recall[0, 'yes']:.0f}% to {recall[0.05, 'no']:.0f}%, "
+        f"or to {recall[0.05, 'yes']:.0f}% if it is told the rate"
     )
     linear = stored("theory", "theory.csv").query(
         "`class` == 'linear' and phi == 'square' and K == 9 and method == 'cl'"
     )
     million = linear.query("n == 1e6 and L == 1").squeeze()
-    yield f"is {round(million['theorem5'] / million['error_q95'], -2):,.0f} times the error"
+    yield f"is {round(million['theorem5'] / million['error_q95'], -2):,.0f} times the error's 95% quantile"
     slack = linear["offset_tail"] / linear["error_q95"]
-    yield f"is {slack.min():.0f} to {slack.max():.0f} times the error at every size"
+    yield f"is {slack.min():.0f} to {slack.max():.0f} times that quantile at every size"
     net = stored("bounds", "bounds.csv").query("model == 'mlp' and bound == 'pac-bayes-learned' and L == 1")
     net = net.loc[net["n"].idxmax()]
     yield f"error by {net['value']:.2f}, where its test error is {net['test_error']:.2f}"
@@ -42,7 +43,8 @@ def readme() -> Iterator[str]:
 
 def _panel() -> Iterator[str]:
     yield tables.panel()
-    yield f"closes {tables.mean_gap_closed()} of the gap"
+    shares, half = tables.gaps_closed()
+    yield f"closes {shares.mean():.0f} ± {half:.0f}% of the gap"
     yield tables.rivals()
     losses = [
         is_clear(found.loc[data, method] - found.loc[data, "cllbench"])
@@ -67,12 +69,11 @@ def _respondents() -> Iterator[str]:
     yield tables.errors()
     accuracy = _careless("accuracy")["cllbench"]
     yield f"changes by {interval(accuracy[0.05, 'yes'] - accuracy[0, 'yes'])}"
-    cells = pd.concat([stored(kind).query(f"{kind} > 0") for kind in ("evasive", "careless")])
-    covered = (1 - cells["accuracy"]).between(cells["error_lower"], cells["error_upper"])
-    counts = covered.groupby(cells["told"].to_numpy()).agg(["sum", "count"])
-    yield "in {} of {} cells when told the rate, and in {} of {} when not".format(
-        *counts.loc["yes"], *counts.loc["no"]
-    )
+    for kind in ("evasive", "careless"):
+        cells = stored(kind).query(f"{kind} > 0")
+        covered = (1 - cells["accuracy"]).between(cells["error_lower"], cells["error_upper"])
+        told, untold = (covered[cells["told"] == answer] for answer in ("yes", "no"))
+        yield f"{kind} answers in {told.sum()} of {len(told)} cells when told, and in {untold.sum()} when not"
 
     digits, merged = (
         scores(name, ["L", "careless"])["cllbench"] for name in ("randomised", "randomised-merged")
@@ -104,7 +105,15 @@ def method() -> Iterator[str]:
     yield tables.ablation()
     f1 = on_grids("sensitive_f1")
     yield f"{_lead(f1.loc['digits', 9, 1, 125])} on digits at n = 125"
-    yield f"{_lead(f1.loc['letter', 25, 1, 1000])} on letter at n = 1,000"
+    for L in (1, 3):
+        yield f"{_lead(f1.loc['letter', 25, L, 1000])} at L = {L}"
+    recall, precision = (
+        on_grids(f"sensitive_{score}").loc["letter", 25, 1, 1000].mean() for score in ("recall", "precision")
+    )
+    yield (
+        f"recall is {recall['cllbench']:.1f}%, where `likelihood` has {recall['likelihood']:.0f}% "
+        f"at a precision of {precision['likelihood']:.0f}%"
+    )
     skewed = ablated("sensitive_f1").loc["skewed-digits"].mean()
     yield "F1 is {:.0f}, against {:.0f} for `likelihood` and {:.0f} with true labels".format(
         *skewed[["cllbench", "likelihood", "supervised"]]

@@ -51,10 +51,10 @@ def _gap_closed(found: pd.DataFrame) -> tuple[float, float] | None:
     return 100 * share, 100 * t_half_width(gain - share * gap) / gap.mean()
 
 
-def mean_gap_closed() -> str:
-    """Over the sets with a gap. They are independent, so their half-widths add about in quadrature."""
+def gaps_closed() -> tuple[pd.Series, float]:
+    """The share on each set with a gap, and half their mean's interval: independent errors, in quadrature."""
     shares, halves = zip(*filter(None, (_gap_closed(on_panel().loc[data]) for data in PANEL)), strict=True)
-    return f"{sum(shares) / len(shares):.0f} ± {math.hypot(*halves) / len(shares):.0f}%"
+    return pd.Series(shares), math.hypot(*halves) / len(shares)
 
 
 def headline() -> str:
