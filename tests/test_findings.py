@@ -10,7 +10,7 @@ from bench.reference import COMMANDS
 from bench.stored import RESULTS
 
 ROOT = Path(__file__).parents[1]
-FIGURE = re.compile(r"\d+\.\d+|[\d,]+%|\d+ of \d+|[\d,]+ times")
+FIGURE = re.compile(r"\d+\.\d+|\d+%|\d+ of \d+|\d+ times")
 CODE_AND_LINKS = re.compile(r"```.*?```|`[^`]*`|\]\([^)]*\)|<img [^>]*>", re.DOTALL)
 SETTINGS = ["95%", "5% careless", "Python 3.11", "CC BY 4.0", "share of 3%", "class of 80%"]
 # Their code is not in this repository.
