@@ -42,7 +42,7 @@ def test_a_changed_figure_and_an_added_one_are_caught():
     assert faults("It scores 96.3, in 4 of 5 seeds.", ["scores 96.2"]) == ["scores 96.2", "96.3", "4 of 5"]
 
 
-def test_every_stored_result_has_a_command_and_they_stay_small():
-    folders = {path.name for path in RESULTS.iterdir() if path.is_dir()} - {"local"}
-    assert folders - {"asv"} == {name.partition("/")[0] for name in COMMANDS}
-    assert sum(file.stat().st_size for name in folders for file in (RESULTS / name).rglob("*.*")) < 10**7
+def test_every_command_has_stored_results_and_they_stay_small():
+    assert [name for name in COMMANDS if not (RESULTS / name / "provenance.json").exists()] == []
+    files = {file for name in COMMANDS for file in (RESULTS / name).rglob("*.*")}
+    assert sum(file.stat().st_size for file in files) < 10**7
