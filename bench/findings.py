@@ -8,12 +8,9 @@ from collections.abc import Iterator
 import pandas as pd
 
 from bench import reference_tables as tables
-from bench.reference_tables import PANEL, ablated, on_grids, on_panel
+from bench.reference_tables import PANEL, ablated, on_grids, on_panel, our_lead
 from bench.stored import interval, is_clear, scores, stored
-
-
-def _lead(found: pd.DataFrame, other: str = "likelihood") -> str:
-    return interval(found["cllbench"] - found[other])
+from cllbench.report.comparison import is_covered
 
 
 def _careless(column: str) -> pd.DataFrame:
@@ -55,7 +52,7 @@ def _panel() -> Iterator[str]:
     yield f"clearly behind in {sum(losses)} of {len(losses)} comparisons"
     cnn = scores("cnn", [])
     yield f"scores {cnn['cllbench'].mean():.1f}, against {cnn['supervised'].mean():.1f} with true labels"
-    yield f"{_lead(cnn)} over `likelihood` and {_lead(cnn, 'cl-released')} over `cl-released`"
+    yield f"{our_lead(cnn)} over `likelihood` and {our_lead(cnn, 'cl-released')} over `cl-released`"
 
 
 def _grids() -> Iterator[str]:
@@ -71,7 +68,7 @@ def _respondents() -> Iterator[str]:
     yield f"changes by {interval(accuracy[0.05, 'yes'] - accuracy[0, 'yes'])}"
     for kind in ("evasive", "careless"):
         cells = stored(kind).query(f"{kind} > 0")
-        covered = (1 - cells["accuracy"]).between(cells["error_lower"], cells["error_upper"])
+        covered = is_covered(cells)
         told, untold = (covered[cells["told"] == answer] for answer in ("yes", "no"))
         yield f"{kind} answers in {told.sum()} of {len(told)} cells when told, and in {untold.sum()} when not"
 
@@ -104,9 +101,9 @@ def findings() -> Iterator[str]:
 def method() -> Iterator[str]:
     yield tables.ablation()
     f1 = on_grids("sensitive_f1")
-    yield f"{_lead(f1.loc['digits', 9, 1, 125])} on digits at n = 125"
+    yield f"{our_lead(f1.loc['digits', 9, 1, 125])} on digits at n = 125"
     for L in (1, 3):
-        yield f"{_lead(f1.loc['letter', 25, L, 1000])} at L = {L}"
+        yield f"{our_lead(f1.loc['letter', 25, L, 1000])} at L = {L}"
     recall, precision = (
         on_grids(f"sensitive_{score}").loc["letter", 25, 1, 1000].mean() for score in ("recall", "precision")
     )
@@ -119,8 +116,8 @@ def method() -> Iterator[str]:
         *skewed[["cllbench", "likelihood", "supervised"]]
     )
     rare = scores("rare", ["data"], "sensitive_f1")
-    yield f"{_lead(rare.loc['digits'])} on digits, but {_lead(rare.loc['segment'])} on segment"
-    yield f"{_lead(ablated().loc['duplicates'])} on `duplicates`"
+    yield f"{our_lead(rare.loc['digits'])} on digits, but {our_lead(rare.loc['segment'])} on segment"
+    yield f"{our_lead(ablated().loc['duplicates'])} on `duplicates`"
 
 
 PAGES = {"README.md": readme, "docs/findings.md": findings, "docs/cllbench-method.md": method}

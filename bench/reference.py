@@ -10,7 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-RESULTS = Path("results")
+RESULTS = Path(__file__).parents[1] / "results"
 
 _GRID = "--method cl,cl-relu,cl-released,forward,likelihood,proden,cllbench,supervised"
 _ERRORS = "0,0.05,0.1 --told yes,no --method cl,cl-relu,nrpr,likelihood,proden,cllbench,supervised --seeds 10"

@@ -8,7 +8,7 @@ import pandas as pd
 from bench.reference import REMOVED
 from bench.stored import interval, is_clear, scores, signed, stored
 from bench.timing import table
-from cllbench.report.comparison import t_half_width
+from cllbench.report.comparison import SIZES, t_half_width
 from cllbench.report.price import rows_needed
 
 PAPER = ["cl", "cl-relu", "cl-abs", "cl-released", "cl-released-abs"]
@@ -24,7 +24,6 @@ PANEL = {
     "cifar-10-jpeg": "CIFAR-10 (JPEG)",
     "banking77": "Banking77",
 }
-POINT = ["K", "L", "n"]
 # A smaller gap, in points, is mostly noise.
 _LEAST_GAP = 2
 _BESIDE_THE_PAPER = ["likelihood", "cllbench", "supervised"]
@@ -35,7 +34,11 @@ def on_panel(column: str = "accuracy", name: str = "panel") -> pd.DataFrame:
 
 
 def on_grids(column: str = "accuracy") -> pd.DataFrame:
-    return pd.concat({name: scores(name, POINT, column) for name in ("digits", "letter")}, names=["data"])
+    return pd.concat({name: scores(name, SIZES, column) for name in ("digits", "letter")}, names=["data"])
+
+
+def our_lead(found: pd.DataFrame, other: str = "likelihood") -> str:
+    return interval(found["cllbench"] - found[other])
 
 
 def _papers_best(found: pd.DataFrame) -> str:
@@ -73,7 +76,7 @@ def panel() -> str:
         found = on_panel().loc[data]
         best, closed = _papers_best(found), _gap_closed(found)
         means = (f"{found[method].mean():.1f}" for method in _BESIDE_THE_PAPER)
-        leads = (interval(found["cllbench"] - found[method]) for method in (best, "likelihood"))
+        leads = (our_lead(found, method) for method in (best, "likelihood"))
         share = "{:.0f} ± {:.0f}%".format(*closed) if closed else "small gap"
         rows.append([name, f"{found[best].mean():.1f} `{best}`", *means, *leads, share])
     methods = ["Paper's best", *(f"`{method}`" for method in _BESIDE_THE_PAPER)]
@@ -89,7 +92,7 @@ def rivals() -> str:
         for found in (accuracy, f1):
             best = found.drop(columns=["cllbench", "supervised"]).mean().idxmax()
             repeated = found is accuracy and best == "likelihood"
-            leads.append("" if repeated else f"{interval(found['cllbench'] - found[best])} `{best}`")
+            leads.append("" if repeated else f"{our_lead(found, best)} `{best}`")
         rows.append([name, leads[0], *(f"{f1[m].mean():.0f}" for m in ("cllbench", "supervised")), leads[1]])
     return table(["Data", "Lead in accuracy", "F1 of `cllbench`", "of `supervised`", "Lead in F1"], rows)
 
@@ -101,7 +104,7 @@ def duels() -> str:
     for first, second in [*pairs, ("cl-relu", "forward"), ("cl-relu", "cl-released"), ("cl", "cl-released")]:
         counts = []
         for found in (on_grids(), on_grids("sensitive_f1")):
-            leads = (found[first] - found[second]).groupby(["data", *POINT])
+            leads = (found[first] - found[second]).groupby(["data", *SIZES])
             counts += [sum(is_clear(sign * lead) for _, lead in leads) for sign in (1, -1)]
         rows.append([f"`{first}` against `{second}`", *counts])
     return table([f"Of {len(leads)} points", "Accuracy: ahead", "behind", "F1: ahead", "behind"], rows)

@@ -1,13 +1,11 @@
 """Reads the files that bench/reference.py keeps, and writes their numbers as the manual does."""
 
 from functools import cache
-from pathlib import Path
 
 import pandas as pd
 
+from bench.reference import RESULTS
 from cllbench.report.comparison import t_half_width
-
-RESULTS = Path(__file__).parents[1] / "results"
 
 
 @cache

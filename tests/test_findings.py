@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 from bench.findings import PAGES
-from bench.reference import COMMANDS
-from bench.stored import RESULTS
+from bench.reference import COMMANDS, RESULTS
 
 ROOT = Path(__file__).parents[1]
 FIGURE = re.compile(r"\d+\.\d+|\d+%|\d+ of \d+|\d+ times")

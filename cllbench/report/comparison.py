@@ -117,8 +117,8 @@ def compare(results: pd.DataFrame, view: View | None = None) -> Comparison:
     cells = cells.loc[(~done).sort_values(kind="stable").index]
     cells = cells.drop_duplicates(["point", "series", "seed"]).sort_index()
     cells["selection_bias"] = cells["oracle"] - cells["accuracy"]
-    inside = (1 - cells["accuracy"]).between(cells["error_lower"] - 1e-9, cells["error_upper"] + 1e-9)
-    cells["covered"] = inside.astype(float).where(cells[["accuracy", "error_lower"]].notna().all(axis=1))
+    is_certified = cells[["accuracy", "error_lower"]].notna().all(axis=1)
+    cells["covered"] = is_covered(cells).astype(float).where(is_certified)
 
     accuracy = cells.groupby(["point", "series"])["accuracy"].mean().dropna()
     points["scored"] = accuracy.groupby("point").size().reindex(points.index, fill_value=0)
@@ -133,6 +133,11 @@ def compare(results: pd.DataFrame, view: View | None = None) -> Comparison:
     series["name"] = series_names(series, view)
     series["variant"] = series.groupby("method").cumcount()
     return Comparison(settings, series, points, cells, _means(cells), view)
+
+
+def is_covered(cells: pd.DataFrame) -> pd.Series:
+    """Whether each cell's certificate holds its test error."""
+    return (1 - cells["accuracy"]).between(cells["error_lower"] - 1e-9, cells["error_upper"] + 1e-9)
 
 
 def foremost_first(points: pd.DataFrame) -> pd.DataFrame:
