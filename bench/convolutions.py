@@ -9,13 +9,12 @@ import torch
 from bench.baselines import train_one
 from bench.timing import seconds, table
 from cllbench import Design
-from cllbench.data.splits import scaled_split
+from cllbench.data.datasets.splits import scaled_split
 from cllbench.devices import computing_on
-from cllbench.grid.learner import Concealment, Learner
-from cllbench.grid.rows import LoadedSplit, train_learners
-from cllbench.models.convolutional import cnn
+from cllbench.grid.rows import Concealment, LoadedSplit, TrainingSetup, train_setups
+from cllbench.models.modules import cnn
 from cllbench.models.registry import Architecture
-from cllbench.recipe import Recipe
+from cllbench.training.recipe import Recipe
 
 _SHAPE, _K, _WIDTH = (1, 28, 28), 9, 128
 
@@ -28,9 +27,9 @@ def convolution_table(device: torch.device) -> str:
         for rows in (n, n // 4, n // 4)
     ]
     split, recipe = scaled_split(parts, K=_K, seed=0, pixels=True), Recipe(epochs)
-    learners = [Learner("cl", "square", Concealment(Design(_K, L)), 0) for L in (1, 2, 3, 4)]
-    trials = [(learner, rate) for learner in learners for rate in recipe.rates]
-    train = partial(train_learners, {0: LoadedSplit(split, device)})
+    setups = [TrainingSetup("cl", "square", Concealment(Design(_K, L)), 0) for L in (1, 2, 3, 4)]
+    trials = [(setup, rate) for setup in setups for rate in recipe.rates]
+    train = partial(train_setups, {0: LoadedSplit(split, device)})
     architecture = Architecture("cnn", _SHAPE, _K + 1, _WIDTH)
 
     def loop() -> None:
@@ -43,7 +42,7 @@ def convolution_table(device: torch.device) -> str:
         "one at a time": lambda: [
             train([own], architecture, replace(recipe, rates=(r,))) for own, r in trials
         ],
-        f"{len(trials)} in a stack": lambda: train(learners, architecture, recipe),
+        f"{len(trials)} in a stack": lambda: train(setups, architecture, recipe),
     }
     with computing_on(device, deterministic=False):
         # The first of each lets cuDNN choose its algorithms.

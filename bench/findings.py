@@ -10,7 +10,7 @@ import pandas as pd
 from bench import reference_tables as tables
 from bench.reference_tables import PANEL, ablated, on_grids, on_panel, our_lead
 from bench.stored import interval, is_clear, scores, stored
-from cllbench.report.comparison import is_covered
+from cllbench.report.sections.comparison import is_covered
 
 
 def _careless(column: str) -> pd.DataFrame:

@@ -8,8 +8,8 @@ import torch
 
 from bench.baselines import train_one
 from bench.timing import medians, run_command, seconds, table
-from cllbench.data.sources import open_source
-from cllbench.data.splits import Split, Task
+from cllbench.data.datasets.sources import open_source
+from cllbench.data.datasets.splits import Split, Task
 
 # With two rates, 48 models a seed.
 METHODS, LS, RATES = ("cl", "cl-relu", "cl-abs", "likelihood"), (1, 2, 3, 4, 5, 6), (1e-3, 1e-2)

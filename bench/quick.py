@@ -8,8 +8,8 @@ from typing import Any
 
 import typer
 
+from cllbench.cli import build_app
 from cllbench.cli import main as cllbench
-from cllbench.cli.app import build_app
 
 _STEPS = ("run", "theory")
 

@@ -8,8 +8,8 @@ import pandas as pd
 from bench.reference import REMOVED
 from bench.stored import interval, is_clear, scores, signed, stored
 from bench.timing import table
-from cllbench.report.comparison import SIZES, t_half_width
-from cllbench.report.price import rows_needed
+from cllbench.report.sections.comparison import SIZES, t_half_width
+from cllbench.report.sections.price import rows_needed
 
 PAPER = ["cl", "cl-relu", "cl-abs", "cl-released", "cl-released-abs"]
 # As the results name them, and as the manual does.

@@ -13,7 +13,7 @@ from bench.grid import flags
 from bench.timing import run_command, seconds, table
 from cllbench.grid.config import RunConfig
 from cllbench.grid.runner import plan_grid
-from cllbench.settings import load_settings
+from cllbench.study.settings import load_settings
 from cllbench.study.store import Store
 
 _CPU = ("--device", "cpu")

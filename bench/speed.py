@@ -11,7 +11,7 @@ from bench.stacking import calls_table, seeds_table
 from cllbench.devices import hardware_name, resolve_device
 from cllbench.errors import InputError, unknown
 from cllbench.files import write_atomically
-from cllbench.study.provenance import provenance
+from cllbench.study.planning import provenance
 
 PARTS = {
     "kernel": kernel_table,

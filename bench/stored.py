@@ -5,7 +5,7 @@ from functools import cache
 import pandas as pd
 
 from bench.reference import RESULTS
-from cllbench.report.comparison import t_half_width
+from cllbench.report.sections.comparison import t_half_width
 
 
 @cache

@@ -10,7 +10,7 @@ import argparse
 import numpy as np
 
 from cllbench import conceal
-from cllbench.leaks import LeakTests
+from cllbench.mechanism.leaks import LeakTests
 from cllbench.survey.quality import quality
 
 # K, L, the sensitive share, the model's error, and the rows.

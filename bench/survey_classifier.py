@@ -12,8 +12,8 @@ import pandas as pd
 from sklearn.model_selection import train_test_split
 
 from cllbench import ConcealedLabelClassifier, conceal
-from cllbench.data.loading import load_dataset
-from cllbench.report.comparison import t_half_width
+from cllbench.data.datasets.catalogue import load_dataset
+from cllbench.report.sections.comparison import t_half_width
 
 
 def mean_and_interval(values: np.ndarray) -> str:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cllbench import ConcealedLabels, Design, conceal
-from cllbench.certificate import error_certificate
+from cllbench.mechanism.certificate import error_certificate
 from cllbench.survey.planning import plan
 from cllbench.survey.sampling import Estimate
 from cllbench.survey.shares import ShareEstimator

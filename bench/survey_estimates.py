@@ -18,7 +18,7 @@ import pandas as pd
 from sklearn.linear_model import LogisticRegression
 
 from cllbench import conceal, label_vectors
-from cllbench.data.loading import load_dataset
+from cllbench.data.datasets.catalogue import load_dataset
 from cllbench.survey.pilot import cross_fitted
 from cllbench.survey.regression import log_odds_ratios
 from cllbench.survey.sampling import Sampling

@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 from cllbench import cli, load_model
-from cllbench.metrics import calibration_error
 from cllbench.survey.fitting import held_out
+from cllbench.training.metrics import calibration_error
 
 
 def run(*words: object) -> None:

@@ -3,19 +3,21 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from cllbench.compat import keep_old_module_paths
+
 if TYPE_CHECKING:
-    from cllbench.certificate import certify
-    from cllbench.classifier import ConcealedLabelClassifier
-    from cllbench.data.loading import register_dataset
-    from cllbench.design import Design
-    from cllbench.experiments import load, run
-    from cllbench.labels import ConcealedLabels, conceal, label_vectors
+    from cllbench.data.datasets.catalogue import register_dataset
+    from cllbench.grid.experiment import load, run
     from cllbench.losses.likelihood import likelihood_loss
+    from cllbench.losses.nn import ConcealedRisk, LikelihoodLoss
     from cllbench.losses.risk import concealed_risk
-    from cllbench.nn import ConcealedRisk, LikelihoodLoss
-    from cllbench.plugins import register_method, register_model
+    from cllbench.mechanism.certificate import certify
+    from cllbench.mechanism.design import Design
+    from cllbench.mechanism.labels import ConcealedLabels, conceal, label_vectors
+    from cllbench.methods.plugins import register_method, register_model
+    from cllbench.models.saved import load_model
+    from cllbench.survey.classifier import ConcealedLabelClassifier
     from cllbench.survey.shares import shares
-    from cllbench.trained import load_model
 
 __all__ = [
     "ConcealedLabelClassifier",
@@ -39,24 +41,26 @@ __all__ = [
 
 # Loaded on first use, so that `cllbench --help` does not wait for torch.
 _HOMES = {
-    "ConcealedLabelClassifier": "classifier",
-    "ConcealedLabels": "labels",
-    "ConcealedRisk": "nn",
-    "Design": "design",
-    "LikelihoodLoss": "nn",
-    "certify": "certificate",
-    "conceal": "labels",
+    "ConcealedLabelClassifier": "survey.classifier",
+    "ConcealedLabels": "mechanism.labels",
+    "ConcealedRisk": "losses.nn",
+    "Design": "mechanism.design",
+    "LikelihoodLoss": "losses.nn",
+    "certify": "mechanism.certificate",
+    "conceal": "mechanism.labels",
     "concealed_risk": "losses.risk",
-    "label_vectors": "labels",
+    "label_vectors": "mechanism.labels",
     "likelihood_loss": "losses.likelihood",
-    "load": "experiments",
-    "load_model": "trained",
-    "register_dataset": "data.loading",
-    "register_method": "plugins",
-    "register_model": "plugins",
-    "run": "experiments",
+    "load": "grid.experiment",
+    "load_model": "models.saved",
+    "register_dataset": "data.datasets.catalogue",
+    "register_method": "methods.plugins",
+    "register_model": "methods.plugins",
+    "run": "grid.experiment",
     "shares": "survey.shares",
 }
+
+keep_old_module_paths()
 
 
 def __getattr__(name: str) -> Any:

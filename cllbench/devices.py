@@ -3,17 +3,16 @@
 import os
 import platform
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
-import numpy as np
 import psutil
 import torch
 
-from cllbench.cards import unsupported_card, unusable_card
 from cllbench.errors import InputError, unknown
 from cllbench.identity import derived_seed
 from cllbench.messages import say
@@ -24,21 +23,26 @@ def resolve_device(name: str) -> torch.device:
     check_device_name(name)
     if name == "cpu":
         return torch.device("cpu")
+    reason = f"PyTorch {torch.__version__} finds no CUDA device here"
     if torch.cuda.is_available():
         index = int(name.partition(":")[2] or torch.cuda.current_device())
         if index >= torch.cuda.device_count():
             raise InputError(f"--device {name}: the devices here are cuda:0..{torch.cuda.device_count() - 1}")
-        if not (reason := unsupported_card(index)):
+        if not _is_too_old(index):
             return torch.device("cuda", index)
-    else:
-        reason = unusable_card()
+        reason = f"PyTorch {torch.__version__} has no code for the {torch.cuda.get_device_name(index)}"
     if name != "auto":
-        raise InputError(
-            f"--device {name}: {reason or f'PyTorch {torch.__version__} finds no CUDA device here'}"
-        )
-    if reason:
-        _say_once(f"using the CPU, although there is an NVIDIA card: {reason}")
+        raise InputError(f"--device {name}: {reason}")
+    if shutil.which("nvidia-smi") and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
+        _say_once(f"using the CPU, as {reason}. For a build that suits the card, see pytorch.org/get-started")
     return torch.device("cpu")
+
+
+def _is_too_old(index: int) -> bool:
+    """Torch counts a card as available even if it was built only for later ones."""
+    major, minor = torch.cuda.get_device_capability(index)
+    built = map(int, re.findall(r"(?:sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list())))
+    return 10 * major + minor < min(built, default=0)
 
 
 _say_once = cache(say)
@@ -51,10 +55,6 @@ def check_device_name(name: str) -> None:
         raise InputError("Apple's MPS is not supported: use --device cpu")
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
         raise unknown("device", name, ["auto", "cpu", "cuda", "cuda:1"])
-
-
-def as_array(values: Any) -> np.ndarray:
-    return values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else np.asarray(values)
 
 
 def free_memory(device: torch.device) -> int:

@@ -1,6 +1,7 @@
-"""Writing a file so that it is either whole or absent, and noticing one that has changed."""
+"""Files: writing one whole or not at all, hashing one, and reading an archive's arrays safely."""
 
 import hashlib
+import math
 import os
 import re
 import uuid
@@ -12,6 +13,9 @@ from pathlib import Path
 from tokenize import TokenError
 from typing import BinaryIO
 
+import numpy as np
+
+from cllbench import limits
 from cllbench.errors import InputError, WriteError
 
 PARTIAL_SUFFIX = ".partial"
@@ -62,3 +66,23 @@ def file_hash(path: Path) -> bytes:
             return hashlib.file_digest(file, "sha256").digest()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_member(archive: zipfile.ZipFile, member: str) -> np.ndarray:
+    """One array of an archive. Its header is checked first, since a few bytes can declare any size."""
+    with archive.open(member) as file:
+        version = np.lib.format.read_magic(file)
+        read_header = (
+            np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+        )
+        shape, _, dtype = read_header(file)
+        place = f"{member} in {archive.filename}"
+        if dtype.hasobject:
+            raise InputError(f"{place} is pickled, and pickles are never loaded: save numbers or strings")
+        limits.require_at_most(
+            f"values of {place}", math.prod(shape) * max(1, dtype.itemsize // 8), limits.VALUES
+        )
+        if math.prod(shape) * dtype.itemsize != archive.getinfo(member).file_size - file.tell():
+            raise InputError(f"{place} is truncated or damaged")
+        file.seek(0)
+        return np.lib.format.read_array(file, allow_pickle=False)

@@ -1,4 +1,7 @@
-"""The stated limits on input. Each is checked before anything of that size is allocated."""
+"""The stated limits on input. A size is checked before anything that large is allocated."""
+
+from numbers import Real
+from typing import Any
 
 from cllbench.errors import InputError
 
@@ -27,3 +30,15 @@ WORKERS = 256
 def require_at_most(what: str, amount: float, limit: int) -> None:
     if amount > limit:
         raise InputError(f"too many {what}: {amount:,.0f} is past the limit of {limit:,}")
+
+
+def checked_rate(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < 1:
+        raise InputError(f"{name} must be a rate in [0, 1), such as 0.05 for 5%, got {value!r}")
+    # Adding zero turns -0.0, which would have a key of its own, into 0.0.
+    return float(value) + 0.0
+
+
+def require_fraction(name: str, value: float) -> None:
+    if not 0 < value < 1:
+        raise InputError(f"{name} must lie strictly between 0 and 1 (0.05 is 5%), got {value:g}")

@@ -10,18 +10,17 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn.functional import normalize
 
 from cllbench import Design, conceal
-from cllbench.data.sources import open_source
-from cllbench.data.splits import Task
+from cllbench.data.datasets.sources import open_source
+from cllbench.data.datasets.splits import Task
 from cllbench.errors import InputError
 from cllbench.methods import neighbours as search
-from cllbench.methods.class_shares import shrunk_shares
-from cllbench.methods.diffusion import DiffusionOptions, diffuse
-from cllbench.methods.graph import Graph
+from cllbench.methods.diffusion import DiffusionOptions, diffuse, shrunk_shares
+from cllbench.methods.neighbours import Graph
 from cllbench.methods.objective import Batch
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import MODELS, Architecture
-from cllbench.recipe import Recipe
 from cllbench.training.batches import plan_epoch
+from cllbench.training.recipe import Recipe
 from cllbench.training.selection import HeldOut, best_trial
 from cllbench.training.trainer import train_stack
 from tests.core.stacks import step_of, training_of

@@ -3,15 +3,20 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+import cllbench  # noqa: F401  It keeps the old module paths that pickles name.
+
 if TYPE_CHECKING:
-    from theory.own_bounds import register_bound
-    from theory.rademacher import estimate_rademacher
-    from theory.refit import estimate_error
+    from theory.bounds.registered import register_bound
+    from theory.measure.estimates import estimate_error, estimate_rademacher
 
 __all__ = ["estimate_error", "estimate_rademacher", "register_bound"]
 
 # Loaded on first use, so that a report need not wait for torch.
-_HOMES = {"estimate_error": "refit", "estimate_rademacher": "rademacher", "register_bound": "own_bounds"}
+_HOMES = {
+    "estimate_error": "measure.estimates",
+    "estimate_rademacher": "measure.estimates",
+    "register_bound": "bounds.registered",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""The settings of `cllbench theory`, and the limits on them."""
+"""The settings of `cllbench theory` and `cllbench bounds`, and the limits on them."""
 
 import math
 from typing import Annotated, Any, Self
@@ -6,18 +6,9 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from cllbench import limits
-from cllbench.data.reading import Reading
-from cllbench.settings import (
-    DEFAULT_OUT,
-    CountOrAll,
-    Listed,
-    Number,
-    OutputFolder,
-    Whole,
-    Word,
-    one_of,
-)
-from theory.names import CLASSES, METHODS, OTHER_METHODS, PHIS
+from cllbench.data.tables.options import Reading
+from cllbench.fields import DEFAULT_OUT, CountOrAll, Listed, Number, OutputFolder, Whole, Word, one_of
+from theory.claims import CLASSES, METHODS, MODELS, OTHER_METHODS, PHIS
 
 POINTS = 10_000
 REPEATS = 100_000
@@ -27,6 +18,9 @@ LEAST_DELTA = 1e-12
 POPULATION_VALUES = 500_000_000  # rows x features
 POPULATION_OUTPUTS = 50_000_000  # rows x classes
 POPULATION_RANK = 10_000  # the smaller of rows and features
+# Two halves for the learned prior, and some rows to hold out.
+LEAST_ROWS = 10
+NET_CLASSES = 1_000
 
 
 def between(least: float, most: float) -> AfterValidator:
@@ -75,3 +69,16 @@ def check_population(rows: int, features: int, K: int) -> None:
     limits.require_at_most("rows x features in the population", rows * features, POPULATION_VALUES)
     limits.require_at_most("rows x classes in the population", rows * (K + 1), POPULATION_OUTPUTS)
     limits.require_at_most("dimensions in the population", min(rows, features), POPULATION_RANK)
+
+
+class BoundsConfig(SharedConfig):
+    L: Listed[Annotated[Whole, between(1, NET_CLASSES - 1)]] = (1,)
+    n: Listed[Annotated[CountOrAll, between(LEAST_ROWS, limits.VALUES)]] = (None,)
+    model: Listed[Annotated[Word, one_of("model", MODELS)]] = MODELS
+    seeds: Annotated[Whole, between(1, POINTS)] = 1
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        axes = (self.data, self.K, self.L, self.n, self.model)
+        limits.require_at_most("cells", self.seeds * math.prod(len(set(axis)) for axis in axes), POINTS)
+        return self

@@ -11,7 +11,7 @@ from cllbench.losses.kernel import LikelihoodKernel, RiskKernel
 from cllbench.losses.weights import ABS, UNBIASED, RiskWeights
 from cllbench.methods.registry import method_named
 from cllbench.models.registry import Architecture
-from cllbench.recipe import Recipe
+from cllbench.training.recipe import Recipe
 from cllbench.training.selection import HeldOut
 from cllbench.training.trainer import Training
 

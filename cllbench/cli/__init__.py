@@ -5,6 +5,9 @@ import signal
 import sys
 from collections.abc import Sequence
 
+import typer
+
+from cllbench.cli import studies, survey
 from cllbench.errors import InputError
 
 _AXES = (
@@ -15,10 +18,6 @@ _AXES = (
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status: 0 done, 1 some cell failed, 2 bad input, 130 stopped."""
-    import typer
-
-    from cllbench.cli.app import build_app
-
     words = list(sys.argv[1:] if arguments is None else arguments)
     command = typer.main.get_command(build_app())
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -64,3 +63,21 @@ def _say(message: str) -> None:
 def _fail(message: str, status: int) -> int:
     _say(message)
     return status
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+    @app.callback()
+    def _root() -> None:
+        """Benchmark, check and use learning from concealed labels."""
+
+    app.command()(studies.run)
+    app.command()(studies.theory)
+    app.command()(studies.bounds)
+    app.command("list")(studies.list_names)
+    app.command()(studies.check)
+    app.command()(studies.report)
+    app.command()(studies.status)
+    survey.register(app)
+    return app

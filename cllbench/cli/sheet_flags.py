@@ -46,7 +46,7 @@ def layout_flags(
     id_column: Id = None,
     table: Flags,
 ) -> Any:
-    from cllbench.data.reading import Reading
+    from cllbench.data.tables.options import Reading
     from cllbench.survey.sheets import SheetLayout
 
     return SheetLayout(classes, K, sensitive, L, answer, shown, id_column, none, Reading.of(table))
@@ -79,8 +79,8 @@ def analysis_flags(
         Path | None, Option(metavar="FILE", help="Draw the results: .png, .pdf or .svg.")
     ] = None,
 ) -> Any:
-    from cllbench.data.reading import listed
-    from cllbench.design import checked_rate
+    from cllbench.data.tables.options import listed
+    from cllbench.limits import checked_rate
     from cllbench.survey.analysis import AnalysisOptions
 
     evasives, carelesses = (

@@ -66,7 +66,7 @@ def plan(
     delta: Delta = 0.05,
 ) -> None:
     """Survey: for each L, the privacy it gives and the rows it needs."""
-    from cllbench.design import Design
+    from cllbench.mechanism.design import Design
     from cllbench.survey import planning, printing
 
     expected = planning.expected_shares(
@@ -99,7 +99,7 @@ def assign(
     table: Flags,
 ) -> None:
     """Survey: draw each respondent's shown labels, as a sheet to fill in."""
-    from cllbench.data.reading import Reading
+    from cllbench.data.tables.options import Reading
     from cllbench.survey import collecting
     from cllbench.survey.classes import stated_classes
 
@@ -126,7 +126,7 @@ def conceal(
     table: Flags,
 ) -> None:
     """Survey: turn a labelled table into a sheet of answers, for a trial run."""
-    from cllbench.data.reading import Reading
+    from cllbench.data.tables.options import Reading
     from cllbench.survey.collecting import conceal_table
 
     conceal_table(
@@ -167,7 +167,7 @@ def regress(
     options: Any,
 ) -> None:
     """Survey: odds ratios for the sensitive class."""
-    from cllbench.data.reading import listed
+    from cllbench.data.tables.options import listed
     from cllbench.survey.odds import report_odds_ratios
 
     report_odds_ratios(sheet, layout, options, listed(on))
@@ -197,9 +197,9 @@ def fit(
     confusion: Confusion = None,
 ) -> None:
     """Survey: train on a sheet, save the model, and certify its error."""
-    from cllbench.data.reading import Reading, listed
+    from cllbench.data.tables.options import Reading, listed
+    from cllbench.methods.plugins import load_plugins
     from cllbench.models.registry import warn_of_idle_options
-    from cllbench.plugins import load_plugins
     from cllbench.survey.fitting import FitOptions
     from cllbench.survey.modelling import fit_sheet
 
@@ -244,11 +244,11 @@ def predict(
     reading: Flags,
 ) -> None:
     """Survey: write a saved model's classes and probabilities for new rows."""
-    from cllbench.data.reading import Reading
+    from cllbench.data.tables.options import Reading
     from cllbench.survey.modelling import predict_table
 
     if plugin:
-        from cllbench.plugins import load_plugins
+        from cllbench.methods.plugins import load_plugins
 
         load_plugins(plugin)
     predict_table(model, table, Reading.of(reading), id_column=id_column, device=device.casefold(), out=out)

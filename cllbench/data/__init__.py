@@ -1,1 +1,1 @@
-"""Sources of data, and the splits of one cell."""
+"""From files and names to tables, features and splits."""

@@ -1,28 +1,28 @@
 """From settings to the cells that can exist, each with the key of its content."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 
 import torch
 
-from cllbench import limits
-from cllbench.data.sources import Source
-from cllbench.data.splits import Task
-from cllbench.design import Design
+from cllbench import compat, limits
+from cllbench.data.datasets.sources import Source
+from cllbench.data.datasets.splits import Task
 from cllbench.errors import InputError, unknown
 from cllbench.grid.config import RunConfig
 from cllbench.identity import content_key
+from cllbench.mechanism.design import Design
 from cllbench.methods.custom import prepared_state
 from cllbench.methods.objective import Method
+from cllbench.methods.params import ParamGrid, searched_grids
+from cllbench.methods.plugins import is_in_memory
 from cllbench.methods.registry import METHODS, method_named
 from cllbench.models.registry import model_named
-from cllbench.params import ParamGrid, searched_grids
-from cllbench.plugins import is_in_memory
-from cllbench.recipe import OPTIMIZERS
-from cllbench.study.columns import DERIVED, DESIGN, SEARCHED, USUAL_RECIPE, departures, values_text
-from cllbench.study.planning import Planner, class_counts, obstacle
+from cllbench.study.columns import DERIVED, DESIGN, SEARCHED, USUAL_RECIPE, non_default_axes, values_text
+from cllbench.study.planning import Planner, class_counts, skip_reason
 from cllbench.study.store import Record
+from cllbench.training.recipe import OPTIMIZERS
 
 # Raise this when a change to the splits, the trainer or the scoring alters results.
 VERSION = 1
@@ -62,9 +62,7 @@ def plan_cells(config: RunConfig, sources: Sequence[Source]) -> Planner:
             for name, phi in variants:
                 method, grid = METHODS[name], grids[name]
                 if name not in versions:
-                    versions[name] = method.version + "+trained" * _once_froze_parameters(
-                        method, source, point
-                    )
+                    versions[name] = _method_version(method, source, point)
                 own: Record = {"method": name, "phi": phi, "method_version": versions[name]}
                 # The declared values are part of the version.
                 if overrides := {k: values for k, values in grid.items() if values != method.params[k]}:
@@ -90,28 +88,22 @@ def _content(point: Record) -> Record:
     content = {name: value for name, value in point.items() if name not in left_out}
     content |= {name: point[name] for name, usual in USUAL_RECIPE.items() if point[name] not in (usual, None)}
     content |= {name: point[name] for name, chosen in SEARCHED.items() if chosen not in point}
-    return content | departures(point) | {"data": None, "rates": values_text(point["rates"])}
+    return content | non_default_axes(point) | {"data": None, "rates": values_text(point["rates"])}
 
 
 def _param_grids(config: RunConfig, variants: Sequence[tuple[str, str]]) -> dict[str, ParamGrid]:
     return searched_grids({name: METHODS[name].params for name, _ in variants}, config.param or {})
 
 
-def _once_froze_parameters(method: Method, source: Source, point: Record) -> bool:
-    """Whether its state holds an nn.Parameter. Stores of format 2 and earlier left that untrained."""
-    functions = next(iter(method.losses.values())).options
-    if not method.is_plug_in or not method.runs_by_default or method.params or is_in_memory(method.version):
-        return False
-    if functions.prepare is None or functions.prepare_takes_batch:
-        return False
-    rows = source.split(task_of(point), min(point["n"], _PROBED_ROWS), seed=0).training
-    member = method.member(torch.from_numpy(rows.features), rows.concealed(Design.of_cell(point)))
-    try:
+def _method_version(method: Method, source: Source, point: Record) -> str:
+    def prepare_state() -> Mapping[str, torch.Tensor]:
+        rows = source.split(task_of(point), min(point["n"], _PROBED_ROWS), seed=0).training
+        member = method.member(torch.from_numpy(rows.features), rows.concealed(Design.of_cell(point)))
         with torch.random.fork_rng(devices=[]):
-            state = prepared_state(functions, member.features, member.labels, seed=0)
-    except (Exception, SystemExit):
-        return True  # it cannot be ruled out; if training meets the same error, the cell records it
-    return any(tensor.requires_grad for tensor in state.values())
+            return prepared_state(member.loss.options, member.features, member.labels, seed=0)
+
+    is_from_file = method.is_plug_in and method.runs_by_default and not is_in_memory(method.version)
+    return compat.stored_method_version(method, prepare_state) if is_from_file else method.version
 
 
 def _variants(config: RunConfig) -> tuple[list[tuple[str, str]], list[Record]]:
@@ -152,7 +144,7 @@ def _points(config: RunConfig, source: Source, planner: Planner) -> Iterator[Rec
     for sensitive, prior, K in product(_sensitive_classes(config, source), priors, Ks):
         task = Task(K, sensitive, prior, config.validation)
         posed = {"data": source.name, "sensitive": sensitive, "prior": prior, "K": K}
-        if reason := obstacle(posed, source):
+        if reason := skip_reason(posed, source):
             planner.skip(posed, reason)
             continue
         if not (most_rows := source.most_rows(task)):
@@ -167,7 +159,7 @@ def _points(config: RunConfig, source: Source, planner: Planner) -> Iterator[Rec
         shares = source.class_shares(task)
         for design, n, model in product(_designs(config), sizes, dict.fromkeys(config.model)):
             point = posed | design | {"n": n, "model": model}
-            if reason := obstacle(point, source) or _unmet_need(point, source, most_rows):
+            if reason := skip_reason(point, source) or _unmet_need(point, source, most_rows):
                 planner.skip(point, reason)
             else:
                 yield point | {"worst_posterior": Design.of_cell(point).worst_posterior(shares)}
@@ -179,7 +171,7 @@ def _designs(config: RunConfig) -> Iterator[Record]:
     axes |= {"told": sorted(set(config.told), reverse=True), "L": sorted(set(config.L))}
     for values in product(*axes.values()):
         design = dict(zip(axes, values, strict=True))
-        if "told" in departures(design) or design["told"] == axes["told"][0]:
+        if "told" in non_default_axes(design) or design["told"] == axes["told"][0]:
             yield design
 
 

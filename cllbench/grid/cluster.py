@@ -28,7 +28,7 @@ from distributed import (
     wait,
 )
 
-from cllbench.data.sources import Source
+from cllbench.data.datasets.sources import Source
 from cllbench.devices import hardware_name, resolve_device
 from cllbench.errors import InputError, describe
 from cllbench.grid.config import RunConfig
@@ -36,7 +36,7 @@ from cllbench.grid.jobs import Job
 from cllbench.grid.sizing import Capacity, capacity_of
 from cllbench.grid.worker import BrokenDeviceError, JobResult, Progress, Worker
 from cllbench.messages import say
-from cllbench.plugins import PluginFile, restore_built_in_methods, run_plugins
+from cllbench.methods.plugins import PluginFile, restore_built_in_methods, run_plugins
 from cllbench.version import VERSION
 
 _CONNECT_SECONDS = 5

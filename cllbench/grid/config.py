@@ -6,21 +6,12 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from cllbench import limits
-from cllbench.data.reading import Reading
-from cllbench.design import checked_rate
-from cllbench.params import parsed_flags
-from cllbench.recipe import CHECKS, DEFAULT_WIDTH, OPTIMIZERS, SCHEDULES, SELECTION_RULES, Recipe
-from cllbench.settings import (
-    DEFAULT_OUT,
-    CountOrAll,
-    Listed,
-    Number,
-    OutputFolder,
-    Whole,
-    Word,
-    one_of,
-)
+from cllbench.data.tables.options import Reading
+from cllbench.fields import DEFAULT_OUT, CountOrAll, Listed, Number, OutputFolder, Whole, Word, one_of
+from cllbench.limits import checked_rate
+from cllbench.methods.params import parsed_flags
 from cllbench.study.columns import SAVED
+from cllbench.training.recipe import CHECKS, DEFAULT_WIDTH, OPTIMIZERS, SCHEDULES, SELECTION_RULES, Recipe
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _LEAST_BARE_BYTES = 10**6

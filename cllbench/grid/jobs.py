@@ -7,17 +7,17 @@ from functools import cached_property
 from itertools import product
 from operator import itemgetter
 
-from cllbench.data.sources import Source
-from cllbench.data.splits import Task
+from cllbench.data.datasets.sources import Source
+from cllbench.data.datasets.splits import Task
 from cllbench.grid.cells import task_of
-from cllbench.grid.learner import Learner
+from cllbench.grid.rows import TrainingSetup
 from cllbench.grid.sizing import Capacity, Workload, chunk_rows, most_trials, stack_bytes
 from cllbench.identity import content_key
+from cllbench.methods.params import combinations
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import Architecture, model_named
-from cllbench.params import combinations
-from cllbench.recipe import Recipe
 from cllbench.study.store import Record
+from cllbench.training.recipe import Recipe
 
 # Within one command, these fix the shape of a cell's rows, its model and its recipe.
 _shape_of = itemgetter("data_hash", "sensitive", "prior", "K", "n", "model")
@@ -40,8 +40,8 @@ class Job:
         return content_key([cell["key"] for cell in self.cells])
 
     @cached_property
-    def learners(self) -> list[Learner]:
-        return list(dict.fromkeys(map(Learner.of_cell, self.cells)))
+    def setups(self) -> list[TrainingSetup]:
+        return list(dict.fromkeys(map(TrainingSetup.of_cell, self.cells)))
 
     @property
     def rows(self) -> tuple[str, Task, int]:
@@ -70,9 +70,9 @@ class Job:
     def trainings(self) -> int:
         return len(self.choices) * METHODS[self.cells[0]["method"]].stages
 
-    def only(self, learners: Iterable[Learner]) -> "Job":
-        kept = set(learners)
-        return replace(self, cells=tuple(cell for cell in self.cells if Learner.of_cell(cell) in kept))
+    def only(self, setups: Iterable[TrainingSetup]) -> "Job":
+        kept = set(setups)
+        return replace(self, cells=tuple(cell for cell in self.cells if TrainingSetup.of_cell(cell) in kept))
 
     def in_turn(self) -> "Job":
         """With a user's loss called on one trial at a time."""
@@ -81,21 +81,21 @@ class Job:
 
 @dataclass(frozen=True)
 class _Family:
-    """Cells that could all share a stack, by learner and seed by seed."""
+    """Cells that could all share a stack, by setup and seed by seed."""
 
-    learners: dict[Learner, list[Record]]
+    setups: dict[TrainingSetup, list[Record]]
     workload: Workload
     most_trials: int
 
     @property
     def trains_in_turn(self) -> bool:
-        """Without vmap, a user's loss has a stack for each learner."""
-        return METHODS[next(iter(self.learners)).method].is_plug_in and not self.workload.recipe.vmap
+        """Without vmap, a user's loss has a stack for each setup."""
+        return METHODS[next(iter(self.setups)).method].is_plug_in and not self.workload.recipe.vmap
 
     @property
     def fewest_stacks(self) -> int:
         most = 1 if self.trains_in_turn else max(1, self.most_trials // len(self.workload.recipe.rates))
-        return -(-len(self.learners) // most)
+        return -(-len(self.setups) // most)
 
 
 def make_jobs(
@@ -124,7 +124,7 @@ def make_jobs(
             stack = [pending[key] for key in keys]
             family = _family(stack, workloads[_shape_of(stack[0])], capacity)
             # A user's loss may have shared this stack on another kind of device.
-            if not family.trains_in_turn or len(family.learners) == 1:
+            if not family.trains_in_turn or len(family.setups) == 1:
                 jobs.append(_job([pending.pop(key) for key in keys], family, capacity))
     kinds = defaultdict(list)
     for cell in pending.values():
@@ -133,16 +133,12 @@ def make_jobs(
 
     are_few = sum(family.fewest_stacks for family in families) < _JOBS_A_WORKER * capacity.workers
     for family in families:
-        learners, count = list(family.learners), family.fewest_stacks
+        setups, count = list(family.setups), family.fewest_stacks
         if are_few and _stacks_widely(family.workload, capacity):
-            count = min(len(learners), count + -count % capacity.workers)
+            count = min(len(setups), count + -count % capacity.workers)
         for index in range(count):
-            part = _side_by_side(
-                learners[index * len(learners) // count : (index + 1) * len(learners) // count]
-            )
-            jobs.append(
-                _job([cell for learner in part for cell in family.learners[learner]], family, capacity)
-            )
+            part = _side_by_side(setups[index * len(setups) // count : (index + 1) * len(setups) // count])
+            jobs.append(_job([cell for setup in part for cell in family.setups[setup]], family, capacity))
     return jobs
 
 
@@ -162,9 +158,9 @@ def _workload(cell: Record, source: Source, compile: bool, graphs: bool) -> Work
 
 
 def _family(cells: Sequence[Record], workload: Workload, capacity: Capacity) -> _Family:
-    learners = defaultdict(list)
+    setups = defaultdict(list)
     for cell in sorted(cells, key=lambda cell: cell["seed"]):
-        learners[Learner.of_cell(cell)].append(cell)
+        setups[TrainingSetup.of_cell(cell)].append(cell)
     is_plug_in, recipe = METHODS[cells[0]["method"]].is_plug_in, workload.recipe
     recipe = replace(
         recipe,
@@ -173,17 +169,17 @@ def _family(cells: Sequence[Record], workload: Workload, capacity: Capacity) -> 
         and capacity.is_gpu
         and not (is_plug_in or model_named(cells[0]["model"]).is_plug_in),
     )
-    trials_a_seed = min(Counter(learner.seed for learner in learners).values()) * len(recipe.rates)
+    trials_a_seed = min(Counter(setup.seed for setup in setups).values()) * len(recipe.rates)
     workload = replace(workload, recipe=recipe)
-    return _Family(learners, workload, most_trials(workload, capacity, trials_a_seed))
+    return _Family(setups, workload, most_trials(workload, capacity, trials_a_seed))
 
 
-def _side_by_side(learners: Sequence[Learner]) -> list[Learner]:
+def _side_by_side(setups: Sequence[TrainingSetup]) -> list[TrainingSetup]:
     """With those that share an objective together, and within it those that share a design."""
-    runs: dict[object, dict[object, list[Learner]]] = defaultdict(lambda: defaultdict(list))
-    for learner in learners:
-        runs[METHODS[learner.method].losses[learner.phi].objective][learner.concealment].append(learner)
-    return [learner for run in runs.values() for same in run.values() for learner in same]
+    runs: dict[object, dict[object, list[TrainingSetup]]] = defaultdict(lambda: defaultdict(list))
+    for setup in setups:
+        runs[METHODS[setup.method].losses[setup.phi].objective][setup.concealment].append(setup)
+    return [setup for run in runs.values() for same in run.values() for setup in same]
 
 
 def _job(cells: Sequence[Record], family: _Family, capacity: Capacity) -> Job:

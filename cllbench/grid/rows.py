@@ -1,20 +1,61 @@
-"""Splits on the device, and the only place where their labels are handed to the trainer."""
+"""What each cell trains on. This is the only place where a split's labels are handed to the trainer."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
+from typing import NamedTuple
 
 import torch
 
-from cllbench.data.splits import Part, Split
-from cllbench.grid.learner import Concealment, Learner
-from cllbench.labels import ConcealedLabels, unchecked_labels
+from cllbench.data.datasets.splits import Part, Split
+from cllbench.mechanism.design import Design
+from cllbench.mechanism.labels import ConcealedLabels, unchecked_labels
+from cllbench.methods.params import Params
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import Architecture
-from cllbench.params import Params
-from cllbench.recipe import Recipe
+from cllbench.study.columns import non_default_axes
+from cllbench.study.store import Record
 from cllbench.training.checkpoint import Checkpoint
+from cllbench.training.recipe import Recipe
 from cllbench.training.selection import HeldOut, Trial
 from cllbench.training.trainer import train_stack
+
+_DESIGN_COLUMNS = ("K", "L", "spread", "skew", "evasive", "careless")
+
+
+class Concealment(NamedTuple):
+    """How labels are drawn, and whether whoever uses them knows the error rates."""
+
+    design: Design
+    told: bool = True
+
+    @classmethod
+    def of_cell(cls, cell: Record) -> "Concealment":
+        return cls(_design(*(cell[name] for name in _DESIGN_COLUMNS)), "told" not in non_default_axes(cell))
+
+    @classmethod
+    def none(cls, K: int) -> "Concealment":
+        """With every label shown and no error, the answers are the true labels."""
+        return cls(Design(K, K))
+
+
+class TrainingSetup(NamedTuple):
+    """A method, and the rows and labels that it learns from. Cells with equal ones share their trials."""
+
+    method: str
+    phi: str
+    concealment: Concealment
+    seed: int = 0
+
+    @classmethod
+    def of_cell(cls, cell: Record) -> "TrainingSetup":
+        sees_truth = METHODS[cell["method"]].needs == "true labels"
+        concealment = Concealment.none(cell["K"]) if sees_truth else Concealment.of_cell(cell)
+        return cls(cell["method"], cell["phi"], concealment, cell["seed"])
+
+
+@lru_cache(maxsize=1024)
+def _design(*values: float) -> Design:
+    return Design.of_cell(dict(zip(_DESIGN_COLUMNS, values, strict=True)))
 
 
 class LoadedSplit:
@@ -31,9 +72,9 @@ class LoadedSplit:
         return {"input_norm_max": float(squares.max().sqrt()), "input_norm_rms": float(squares.mean().sqrt())}
 
 
-def train_learners(
+def train_setups(
     splits: Mapping[int, LoadedSplit],
-    learners: Sequence[Learner],
+    setups: Sequence[TrainingSetup],
     architecture: Architecture,
     recipe: Recipe,
     *,
@@ -42,7 +83,7 @@ def train_learners(
     keep_finished: bool = False,
     on_epoch: Callable[[int], None] = lambda epochs_done: None,
 ) -> list[list[Trial]]:
-    """For each learner, one trial a rate. `splits` is by seed. The test rows are only monitored."""
+    """For each setup, one trial a rate. `splits` is by seed. The test rows are only monitored."""
     truth = Concealment.none(architecture.outputs - 1)
     return train_stack(
         architecture,
@@ -50,14 +91,14 @@ def train_learners(
             METHODS[method].member(
                 splits[seed].training, splits[seed].training_labels(how), phi, seed, params
             )
-            for method, phi, how, seed in learners
+            for method, phi, how, seed in setups
         ],
         [
             HeldOut(splits[seed].validation, splits[seed].validation_labels(how, recipe.select))
-            for *_, how, seed in learners
+            for *_, how, seed in setups
         ],
         recipe,
-        monitor=[HeldOut(splits[seed].test, splits[seed].test_labels(truth)) for *_, seed in learners],
+        monitor=[HeldOut(splits[seed].test, splits[seed].test_labels(truth)) for *_, seed in setups],
         checkpoint=checkpoint,
         keep_finished=keep_finished,
         on_epoch=on_epoch,

@@ -1,22 +1,39 @@
-"""`cllbench run`: plan the grid, and compute what its folder lacks."""
+"""Planning a grid, and computing what its folder lacks, or estimating how long that would take."""
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from datetime import timedelta
+from itertools import pairwise, product
 
-from cllbench.data.sources import Source, open_source
-from cllbench.errors import InputError
+import pandas as pd
+import torch
+
+from cllbench import compat
+from cllbench.data.datasets.sources import Source, open_source
+from cllbench.data.datasets.splits import Part, Split
+from cllbench.data.tables.writer import csv_text
+from cllbench.devices import computing_on, hardware_name, resolve_device
+from cllbench.errors import InputError, describe
 from cllbench.grid.cells import check_grid, plan_cells
 from cllbench.grid.config import RunConfig
 from cllbench.grid.executors import Executor, check_executor, open_executor
 from cllbench.grid.jobs import Job, make_jobs
-from cllbench.messages import counted, progress_bar, say, say_reasons, warn
+from cllbench.grid.rows import LoadedSplit, train_setups
+from cllbench.grid.sizing import capacity_of
+from cllbench.messages import counted, one_line, progress_bar, say, say_reasons, show, warn
+from cllbench.methods.custom import NotBatchableError
+from cllbench.methods.plugins import PluginFile, is_in_memory, load_plugins, stamp_definitions_in_memory
+from cllbench.methods.registry import METHODS
 from cllbench.models.registry import warn_of_idle_options
-from cllbench.plugins import PluginFile, is_in_memory, load_plugins, stamp_definitions_in_memory
+from cllbench.study.columns import AXES, DESIGN, non_default_axes
 from cllbench.study.planning import Planner
 from cllbench.study.store import Keys, Store
 from cllbench.training.checkpoint import saved_cells
+
+_TIMED_BATCHES, _TIMED_EPOCHS = 4, 4
+_SAMPLES_A_KIND = 3
 
 
 @dataclass(frozen=True)
@@ -75,7 +92,10 @@ def run_grid(grid: Grid, store: Store) -> int:
         say(grid.nothing_to_do)
         grid.planner.save(store, hardware=None)
         return 0
-    _warn_of_the_earlier_default(grid.config, store)
+    if (plan := store.plan()) and (
+        warning := compat.changed_default(plan.config, grid.config.model_fields_set)
+    ):
+        warn(warning)
     with open_executor(
         grid.config, grid.sources, grid.plugins, store.checkpoints, grid.may_spawn
     ) as executor:
@@ -98,13 +118,6 @@ def run_grid(grid: Grid, store: Store) -> int:
         say(f"trained in {time.perf_counter() - start:.2f} s")
     say_reasons("error", failures, "cell")
     return len(failures)
-
-
-def _warn_of_the_earlier_default(config: RunConfig, store: Store) -> None:
-    """Earlier releases selected by `caught` by default, so the same command now has other cells."""
-    plan = store.plan()
-    if plan and plan.config.get("select") == "caught" and "select" not in config.model_fields_set:
-        warn(f"the stored cells were selected by caught, not {config.select}: --select caught reuses them")
 
 
 def _run_jobs(jobs: Sequence[Job], executor: Executor, store: Store) -> list[str]:
@@ -138,3 +151,68 @@ def _begun(store: Store, done: set[str]) -> list[tuple[str, ...]]:
         else:
             stacks.append(keys)
     return stacks
+
+
+def estimate_grid(grid: Grid, store: Store) -> None:
+    done, cells = grid.keys(store).finished, grid.planner.cells
+    is_ideal = not any(map(non_default_axes, cells))
+    table = pd.DataFrame(cells, columns=list(AXES if is_ideal else AXES + DESIGN))
+    table["status"] = ["stored" if cell["key"] in done else "to do" for cell in cells]
+    show("".join(one_line(line) + "\n" for line in csv_text(table).splitlines()))
+
+    device = resolve_device("auto" if grid.config.scheduler else grid.config.device)
+    missing = grid.planner.missing(done)
+    jobs = make_jobs(missing, grid.sources, capacity_of(device, grid.config.max_memory))
+    say(f"{len(cells):,} cells: {len(cells) - len(missing):,} stored, {len(missing):,} to do")
+    try:
+        seconds = _estimated_seconds(jobs, grid, device)
+    except Exception as error:
+        say(f"no time estimate: a short trial failed with {describe(error)}")
+    else:
+        duration = timedelta(seconds=round(seconds))
+        say(f"estimated training time: {duration} in one process on {hardware_name(device)}")
+
+
+def _estimated_seconds(jobs: Sequence[Job], grid: Grid, device: torch.device) -> float:
+    """Times a few jobs of each kind, and scales by the kind's work."""
+    kinds = defaultdict(list)
+    for job in jobs:
+        cell = job.cells[0]
+        method = METHODS[cell["method"]]
+        kinds[cell["data_hash"], cell["model"], method.exclusive and method.name].append(job)
+    total = 0.0
+    for alike in kinds.values():
+        alike.sort(key=lambda job: job.work)
+        count = min(len(alike), _SAMPLES_A_KIND)
+        sample = [alike[(2 * index + 1) * len(alike) // (2 * count)] for index in range(count)]
+        seconds = sum(_job_seconds(job, grid, device) for job in sample)
+        total += seconds * sum(job.work for job in alike) / sum(job.work for job in sample)
+    return total
+
+
+def _job_seconds(job: Job, grid: Grid, device: torch.device) -> float:
+    (data_hash, task, n), splits = job.rows, {}
+    share = min(1.0, _TIMED_BATCHES * job.recipe.batch_size / n)
+    for seed in {setup.seed for setup in job.setups}:
+        parts: list[Part] = []
+        for part in grid.sources[data_hash].split(task, max(1, round(n * share)), seed):
+            rows = len(part.y) if not parts else max(1, round(len(part.y) * share))
+            parts.append(replace(part, features=part.features[:rows], y=part.y[:rows]))
+        splits[seed] = LoadedSplit(Split(*parts), device)
+    ticks = []
+
+    def tick(_: int) -> None:
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        ticks.append(time.perf_counter())
+
+    recipe = replace(job.recipe, epochs=_TIMED_EPOCHS, rates=job.recipe.rates[: job.rates_at_once])
+    try:
+        with computing_on(device, deterministic=False, one_thread=job.is_small):
+            train_setups(
+                splits, job.setups, job.architecture, recipe, params=job.choices[0]["params"], on_epoch=tick
+            )
+    except NotBatchableError:
+        return len(job.setups) * _job_seconds(job.only(job.setups[:1]).in_turn(), grid, device)
+    epoch = min(after - before for before, after in pairwise(ticks)) / share
+    return epoch * job.trainings * job.recipe.epochs * len(job.recipe.rates) / job.rates_at_once

@@ -1,8 +1,9 @@
-"""What is recorded of a cell once its trial has been chosen."""
+"""What is recorded of a cell once its trial has been chosen, and the files of `--save`."""
 
+import io
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,26 +11,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cllbench.certificate import error_certificate
-from cllbench.data.sources import Source
-from cllbench.data.splits import Split
+from cllbench.data.datasets.sources import Source
+from cllbench.data.datasets.splits import Split
+from cllbench.grid.cells import task_of
 from cllbench.grid.jobs import Job
-from cllbench.grid.learner import Concealment, Learner
-from cllbench.grid.rows import LoadedSplit
-from cllbench.grid.saving import saved_files
-from cllbench.losses.margins import MARGINS
+from cllbench.grid.rows import Concealment, LoadedSplit, TrainingSetup
+from cllbench.losses.plain import MARGINS
 from cllbench.losses.risk import concealed_risk
-from cllbench.metrics import classification_scores, share
+from cllbench.mechanism.certificate import error_certificate
+from cllbench.mechanism.labels import recorded_arrays
 from cllbench.models.dense import layer_norms
 from cllbench.models.predictor import Predictor
 from cllbench.models.registry import build_stack, model_named
+from cllbench.models.saved import TrainedModel, model_bytes
 from cllbench.models.stack import CellRows
+from cllbench.study.columns import AXES
 from cllbench.study.store import Record
-from cllbench.training.selection import Trial, best_trial
-from cllbench.training.temperature import best_temperatures
+from cllbench.training.metrics import classification_scores, share
+from cllbench.training.selection import Trial, best_temperatures, best_trial
 from cllbench.training.trainer import stack_spec
+from cllbench.version import VERSION
 
 DIVERGED = "diverged: the objective or the outputs stopped being finite at every learning rate"
+PREDICTIONS_FORMAT = 1
 
 
 class _Outputs(NamedTuple):
@@ -46,18 +50,18 @@ def score_cells(
     """One record for each of the job's cells, given its trials. What is to be saved is under `files`."""
     chosen = [best_trial(own) for own in trials]
     # Cells that learn from true labels share their trials.
-    by_width: dict[int | None, dict[Learner, Trial]] = defaultdict(dict)
+    by_width: dict[int | None, dict[TrainingSetup, Trial]] = defaultdict(dict)
     for cell, best in zip(job.cells, chosen, strict=True):
         if best:
-            by_width[best.choices["width"]][Learner.of_cell(cell)] = best
-    outputs = {learner: own for alike in by_width.values() for learner, own in _outputs(job, splits, alike)}
+            by_width[best.choices["width"]][TrainingSetup.of_cell(cell)] = best
+    outputs = {setup: own for alike in by_width.values() for setup, own in _outputs(job, splits, alike)}
     is_dense = model_named(job.architecture.model).module is None
     records = []
     for cell, own, best in zip(job.cells, trials, chosen, strict=True):
         if best is None:
             records.append(cell | {"status": DIVERGED})
             continue
-        rows, found = splits[cell["seed"]], outputs[Learner.of_cell(cell)]
+        rows, found = splits[cell["seed"]], outputs[TrainingSetup.of_cell(cell)]
         architecture = replace(job.architecture, width=best.choices["width"])
         scaling, scores = rows.split.training.scaling, found.test.double().numpy()
         predictor = Predictor.of_weights(architecture, best.weights, cell["seed"], scaling, found.temperature)
@@ -71,10 +75,10 @@ def score_cells(
 
 
 def _outputs(
-    job: Job, splits: Mapping[int, LoadedSplit], chosen: Mapping[Learner, Trial]
-) -> Iterator[tuple[Learner, _Outputs]]:
+    job: Job, splits: Mapping[int, LoadedSplit], chosen: Mapping[TrainingSetup, Trial]
+) -> Iterator[tuple[TrainingSetup, _Outputs]]:
     """For trials of one width."""
-    trials, seeds = list(chosen.values()), [learner.seed for learner in chosen]
+    trials, seeds = list(chosen.values()), [setup.seed for setup in chosen]
     spec = replace(stack_spec(job.recipe, len(trials), splits[seeds[0]].test.device), rates=1, compile=False)
     stack = build_stack(replace(job.architecture, width=trials[0].choices["width"]), spec, seeds)
     stack.load({name: torch.stack([trial.weights[name] for trial in trials]) for name in trials[0].weights})
@@ -131,3 +135,36 @@ def _history(best: Trial, trials: Sequence[Trial], n_test: int) -> Record:
 
 def _finite(value: float) -> float | None:
     return value if math.isfinite(value) else None
+
+
+def saved_files(
+    kinds: Collection[str],
+    record: Record,
+    source: Source,
+    rows: LoadedSplit,
+    predictor: Predictor,
+    scores: np.ndarray,
+) -> dict[str, bytes]:
+    """`scores` are the model's outputs on the test rows."""
+    classes, files = source.class_names(task_of(record)), {}
+    if "weights" in kinds:
+        about = {"cllbench": VERSION} | {name: record[name] for name in (*AXES, "lr", "epoch", "params")}
+        files["weights"] = model_bytes(TrainedModel(classes, about, rows.split.training.encoder, predictor))
+    if "predictions" in kinds:
+        answers, shown = recorded_arrays(rows.test_labels(Concealment.of_cell(record)))
+        np.savez_compressed(
+            file := io.BytesIO(),
+            allow_pickle=False,
+            format=PREDICTIONS_FORMAT,
+            classes=np.array(classes, dtype=str),
+            rows=rows.split.test.rows,
+            y=rows.split.test.y,
+            answers=answers,
+            shown=np.asarray(shown),
+            outputs=scores.astype(np.float32),
+            probabilities=predictor.probabilities(scores),
+            predicted=scores.argmax(1),
+            **{f"curve.{name}": np.array(curve, dtype=float) for name, curve in record["curves"].items()},
+        )
+        files["predictions"] = file.getvalue()
+    return files

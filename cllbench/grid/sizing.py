@@ -14,7 +14,7 @@ from cllbench.messages import warn
 from cllbench.models.modules import ModuleStack
 from cllbench.models.registry import Architecture, build_stack, model_named
 from cllbench.models.stack import StackSpec
-from cllbench.recipe import Recipe
+from cllbench.training.recipe import Recipe
 
 _FLOAT = 4
 _SHARE_OF_FREE = 0.7

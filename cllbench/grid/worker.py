@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 import torch
 
-from cllbench.data.sources import Source
+from cllbench.data.datasets.sources import Source
 from cllbench.devices import computing_on, is_broken, is_out_of_memory
 from cllbench.errors import WriteError, describe
 from cllbench.grid.jobs import Job
-from cllbench.grid.learner import Learner
-from cllbench.grid.rows import LoadedSplit, train_learners
+from cllbench.grid.rows import LoadedSplit, TrainingSetup, train_setups
 from cllbench.grid.scoring import score_cells
 from cllbench.identity import content_key
 from cllbench.methods.custom import NotBatchableError
@@ -68,7 +67,7 @@ class Worker:
             raise
         except NotBatchableError as error:
             parts, cause = _unbatched(part), str(error)
-            note = f"{part.learners[0].method} trains one cell at a time, as {cause}"
+            note = f"{part.setups[0].method} trains one cell at a time, as {cause}"
         except (Exception, SystemExit) as error:
             parts, cause = _halves(part), describe(error)
             note = f"a stack was split, as it failed: {'out of memory' if is_out_of_memory(error) else cause}"
@@ -88,15 +87,15 @@ class Worker:
     def _trials(
         self, job: Job, part: Job, splits: Mapping[int, LoadedSplit], progress: Progress
     ) -> list[list[Trial]]:
-        trials: dict[Learner, list[Trial]] = {learner: [] for learner in part.learners}
+        trials: dict[TrainingSetup, list[Trial]] = {setup: [] for setup in part.setups}
         all_rates, step = part.recipe.rates, part.rates_at_once
         passes = list(product(enumerate(part.choices), range(0, len(all_rates), step)))
         for number, ((index, choices), start) in enumerate(passes, 1):
             rates = all_rates[start : start + step]
             epoch_work = len(part.cells) * len(rates) * part.cells[0]["n"]
-            trained = train_learners(
+            trained = train_setups(
                 splits,
-                part.learners,
+                part.setups,
                 replace(part.architecture, width=choices["width"]),
                 replace(part.recipe, rates=rates, weight_decay=choices["weight_decay"]),
                 params=choices["params"],
@@ -110,11 +109,11 @@ class Worker:
                 # A long search would otherwise hold every trial's weights.
                 best = best_trial(own)
                 own[:] = [trial if trial is best else replace(trial, weights={}) for trial in own]
-        return [trials[Learner.of_cell(cell)] for cell in part.cells]
+        return [trials[TrainingSetup.of_cell(cell)] for cell in part.cells]
 
     def _splits(self, job: Job) -> dict[int, LoadedSplit]:
         """By seed. Those of the last job are kept for as long as they are wanted."""
-        (data_hash, task, n), seeds = job.rows, dict.fromkeys(learner.seed for learner in job.learners)
+        (data_hash, task, n), seeds = job.rows, dict.fromkeys(setup.seed for setup in job.setups)
         self._loaded = {
             key: split for key, split in self._loaded.items() if key[0] == job.rows and key[1] in seeds
         }
@@ -137,14 +136,14 @@ class Worker:
 
 def _unbatched(job: Job) -> list[Job]:
     """Each design is tried by itself first, so that how a cell trains never depends on its company."""
-    designs = list(dict.fromkeys(learner.concealment for learner in job.learners))
+    designs = list(dict.fromkeys(setup.concealment for setup in job.setups))
     if len(designs) > 1:
-        return [job.only(own for own in job.learners if own.concealment == design) for design in designs]
-    return [job.only([learner]).in_turn() for learner in job.learners]
+        return [job.only(own for own in job.setups if own.concealment == design) for design in designs]
+    return [job.only([setup]).in_turn() for setup in job.setups]
 
 
 def _halves(job: Job) -> list[Job]:
     """By cells, then by learning rates. Nothing for a single trial."""
-    if middle := len(job.learners) // 2:
-        return [job.only(job.learners[:middle]), job.only(job.learners[middle:])]
+    if middle := len(job.setups) // 2:
+        return [job.only(job.setups[:middle]), job.only(job.setups[middle:])]
     return [replace(job, rates_at_once=job.rates_at_once // 2)] if job.rates_at_once > 1 else []

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cllbench.losses import kernel, modes
+from cllbench.losses import checks, kernel
 from cllbench.losses.checks import Reduction, check_values
 
 # Fewer outputs than this are not worth waking another thread for.
@@ -42,9 +42,9 @@ class RowLoss(Protocol):
 def evaluate(loss: RowLoss, outputs: Tensor, answers: Tensor, shown: Tensor | None = None) -> Tensor:
     if kernel.runs_fused(outputs):
         return _Fused.apply(outputs, answers, shown, loss)
-    if outputs.is_cpu and modes.is_only_vmapped(outputs):
+    if outputs.is_cpu and checks.is_only_vmapped(outputs):
         return _Vmapped.apply(outputs, answers, shown, loss)
-    if modes.can_read(answers):
+    if checks.can_read(answers):
         check_values(answers, shown, outputs.shape[-1] - 1)
     return loss.plain(outputs, answers, shown)
 
@@ -122,7 +122,7 @@ class _Fused(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> Any:
         (outputs, *labels), gradient, ctx.gradient = ctx.saved_tensors, ctx.gradient, None
         # A higher derivative needs a graph, and a batched backward pass needs several gradients at once.
-        if torch.is_grad_enabled() or modes.is_batched_gradient(upstream):
+        if torch.is_grad_enabled() or checks.is_batched_gradient(upstream):
             (gradient,) = torch.func.vjp(lambda f: ctx.loss.plain(f, *labels), outputs)[1](upstream)
             return gradient, None, None, None
         # The first backward pass gave the buffer away.

@@ -5,13 +5,16 @@ buffer. Importing this module compiles it, or loads what an earlier process comp
 """
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numba import njit
 
+from cllbench.files import file_hash
+from cllbench.identity import content_key
 from cllbench.losses import simd, tiles
-from cllbench.losses.margins import PHI_CODES
+from cllbench.losses.plain import PHI_CODES
 from cllbench.losses.simd import FLOAT_BYTES, LANES, at_least, broadcast, if_equal, if_less, multiply_add
 from cllbench.losses.tiles import Tile, get, put
 from cllbench.messages import warn
@@ -26,6 +29,8 @@ _LEAST_LIKELIHOOD = 1e-15
 _STACK = "f4[:, :, :, :]"
 # The gradient, totals, row values and workspace.
 _BUFFERS = f"{_STACK}, f4[:, :, :], f4[:, :, :], f4[:, ::1], f4[:, :, ::1]"
+# Numba's cache knows only this file, though the code of these others is compiled into it.
+_INLINED_CODE = content_key([file_hash(Path(str(m.__file__))).hex() for m in (simd, tiles)], PHI_CODES)[:12]
 
 
 def workspace(classes: int) -> tuple[np.ndarray, np.ndarray]:
@@ -35,6 +40,7 @@ def workspace(classes: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _compiled(signature: str) -> Callable[[Callable[..., Any]], Any]:
     def compile(function: Callable[..., Any]) -> Any:
+        function.__qualname__ += f"_{_INLINED_CODE}"  # The cache's files are named after this.
         try:
             return njit(signature, nogil=True, cache=True, **simd.OPTIONS)(function)
         except (RuntimeError, OSError) as error:

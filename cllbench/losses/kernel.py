@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from cllbench.losses import plain
-from cllbench.losses.margins import MARGINS, PHI_CODES
-from cllbench.losses.modes import can_read
+from cllbench.losses.checks import can_read
+from cllbench.losses.plain import MARGINS, PHI_CODES
 from cllbench.losses.weights import RiskWeights
 
 NO_ROW_VALUES = np.empty((0, 0, 0), np.float32)

@@ -6,13 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cllbench.design import Design, stated_design
 from cllbench.errors import InputError
 from cllbench.losses import plain
-from cllbench.losses.checks import Reduction, check_values, checked_inputs, own_tensor
+from cllbench.losses.checks import Reduction, can_read, check_values, checked_inputs, own_tensor
 from cllbench.losses.dispatch import Arrays, evaluate, in_threads, reduced
 from cllbench.losses.kernel import compiled
-from cllbench.losses.modes import can_read
+from cllbench.mechanism.design import Design, stated_design
 
 
 def likelihood_loss(

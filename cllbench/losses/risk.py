@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cllbench.design import Design, stated_design
 from cllbench.errors import InputError, unknown
 from cllbench.losses import kernel, plain
 from cllbench.losses.checks import Reduction, checked_inputs
 from cllbench.losses.dispatch import Arrays, evaluate, in_threads, most_shares, reduced
-from cllbench.losses.margins import MARGINS, PHI_CODES, margin_named
+from cllbench.losses.plain import MARGINS, PHI_CODES, margin_named
 from cllbench.losses.weights import ABS, RELU, UNBIASED, UNCORRECTED, Correction, RiskWeights
+from cllbench.mechanism.design import Design, stated_design
 
 _CORRECTIONS = {None: UNCORRECTED, "relu": RELU, "abs": ABS}
 _SAMPLED_ROWS = 1024

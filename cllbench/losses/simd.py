@@ -1,8 +1,7 @@
 """Eight float32 values as one Numba type, which LLVM maps to the processor's vector registers.
 
 Explicit vectors keep every lane's arithmetic the same, so a row's result never depends on its place in a
-batch. Memory is reached by address, with no check. Numba's cache looks only at the file of the function that
-it holds, so after an edit here or in tiles.py, touch fused.py.
+batch. Memory is reached by address, with no check.
 """
 
 import operator

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cllbench.design import Design
+from cllbench.mechanism.design import Design
 
 
 class Correction(NamedTuple):

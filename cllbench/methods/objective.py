@@ -5,18 +5,19 @@ A stack's outputs have shape (rates, cells, K+1, rows). One objective serves a r
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from cllbench import limits
-from cllbench.buffers import Buffers
-from cllbench.labels import ConcealedLabels, unchecked_labels
-from cllbench.models.stack import CellRows, Stack
-from cllbench.params import ParamGrid, Params, combinations
-from cllbench.recipe import Recipe
+from cllbench.mechanism.labels import ConcealedLabels, unchecked_labels
+from cllbench.methods.params import ParamGrid, Params, combinations
+from cllbench.models.stack import Buffers, CellRows, Stack
+
+if TYPE_CHECKING:
+    from cllbench.training.recipe import Recipe
 
 Options = TypeVar("Options")
 
@@ -27,7 +28,7 @@ class Context:
 
     stack: Stack
     rows: CellRows  # the training rows of all the stack's cells
-    recipe: Recipe
+    recipe: "Recipe"
     # The weights and buffers that the stage before this one selected, laid out as the stack's.
     previous: dict[str, Tensor] = field(default_factory=dict)
     # The method's own curves, each (2, epochs, trials): the sum of what it logged, and how often.

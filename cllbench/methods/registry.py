@@ -4,11 +4,11 @@ from dataclasses import asdict
 
 from cllbench.errors import unknown
 from cllbench.losses.weights import ABS, ANSWERED_ROWS, EVERY_ROW, GROUP_MEANS, RELU, UNBIASED, Correction
-from cllbench.methods.area import Area
 from cllbench.methods.baselines import BASELINES
 from cllbench.methods.diffusion import Diffusion, DiffusionOptions
 from cllbench.methods.objective import Loss, Method
-from cllbench.methods.one_vs_rest import one_vs_rest
+from cllbench.methods.one_vs_rest import Area, one_vs_rest
+from cllbench.methods.params import checked_grid
 from cllbench.methods.softmax import (
     CROSS_ENTROPY,
     AnsweredSoftmax,
@@ -19,7 +19,6 @@ from cllbench.methods.softmax import (
     the_candidates,
     the_transition,
 )
-from cllbench.params import checked_grid
 
 _PAPER = "Li et al. 2024"
 _NRPR_PENALTY = 1.2

@@ -6,10 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cllbench.devices import as_array
-from cllbench.labels import ConcealedLabels
 from cllbench.losses.kernel import LikelihoodKernel
 from cllbench.losses.likelihood import likelihoods
+from cllbench.mechanism.labels import ConcealedLabels, as_array
 from cllbench.methods.objective import Batch, Context, Loss, Member, Objective
 
 CROSS_ENTROPY = "cross-entropy"

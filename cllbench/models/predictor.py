@@ -5,9 +5,10 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
-from scipy.special import log_expit, softmax
+from scipy.special import softmax
 
-from cllbench.data.scaling import Scaling
+from cllbench import compat
+from cllbench.data.features.scaling import Scaling
 from cllbench.errors import InputError
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
     from cllbench.models.registry import Architecture
 
-# How scores become probabilities: each inverts the minimiser of a family of losses.
+# How scores become probabilities. Only models of format 1 have the last two.
 Link = Literal["softmax", "logistic", "simplex"]
 
 _VALUES_AT_ONCE = 1 << 22
@@ -93,14 +94,6 @@ class Predictor:
         return np.concatenate(blocks)
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        if self.link == "simplex":  # the square loss is least at f = 2p − 1
-            return nearest_probabilities((scores + 1) / 2)
-        return softmax(log_expit(scores) if self.link == "logistic" else scores / self.temperature, axis=1)
-
-
-def nearest_probabilities(values: np.ndarray) -> np.ndarray:
-    """Each row's Euclidean projection onto the simplex, which keeps the order of its entries."""
-    values = values - values.max(1, keepdims=True)
-    excess = np.cumsum(-np.sort(-values, axis=1), axis=1) - 1
-    shift = (excess / np.arange(1, values.shape[1] + 1)).max(1, keepdims=True)
-    return np.maximum(values - shift, 0)
+        if self.link != "softmax":
+            return compat.model_1_probabilities(self.link, scores)
+        return softmax(scores / self.temperature, axis=1)

@@ -10,7 +10,7 @@ from torch import nn
 from cllbench.errors import unknown
 from cllbench.identity import derived_seed
 from cllbench.messages import warn
-from cllbench.models import convolutional
+from cllbench.models import modules
 from cllbench.models.dense import DenseStack, initial_weights
 from cllbench.models.modules import ModuleStack
 from cllbench.models.stack import Stack, StackSpec
@@ -44,10 +44,8 @@ class Model:
 MODELS: dict[str, Model] = {
     "linear": Model("one linear layer"),
     "mlp": Model("--layers hidden ReLU layers of --width units", options=("width", "layers")),
-    "cnn": Model("two convolutions and a hidden layer, for images", convolutional.cnn, ("width",), 4),
-    "resnet": Model(
-        "a CIFAR-style residual network of --depth 6k+2", convolutional.resnet, ("depth",), 8, True
-    ),
+    "cnn": Model("two convolutions and a hidden layer, for images", modules.cnn, ("width",), 4),
+    "resnet": Model("a CIFAR-style residual network of --depth 6k+2", modules.resnet, ("depth",), 8, True),
 }
 
 

@@ -1,1 +1,1 @@
-"""The sections of the report on a `run` study. They read stored results, and train nothing."""
+"""The renderer that every report shares, and the assembly of a study's report."""

@@ -1,12 +1,17 @@
-"""What the flags of `cllbench report` choose: the methods, the score, a reference, and names to show."""
+"""A `run` study as one table, and what the flags of `cllbench report` choose from it."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import pandas as pd
 
 from cllbench.errors import InputError, unknown
+from cllbench.methods.params import params_text
+from cllbench.study.columns import RESULT_COLUMNS, SAVED, SEARCHED, values_text
+from cllbench.study.store import Study
 
 
 class Metric(NamedTuple):
@@ -98,3 +103,21 @@ class View:
                 "when it is run again with --save predictions"
             )
         return results
+
+
+def results_frame(study: Study, folder: Path = Path()) -> pd.DataFrame:
+    """The columns of results.csv and `key`: one row a cell, in the plan's order. Paths are from `folder`."""
+
+    def path_text(path: Path | None) -> str | None:
+        return Path(os.path.relpath(path, folder)).as_posix() if path else None
+
+    texts: dict[str, Callable] = dict.fromkeys(SEARCHED, values_text)
+    texts |= dict.fromkeys(SAVED, path_text)
+    texts |= dict.fromkeys(("params", "param_grid", "param_overrides"), params_text)
+
+    # As objects: no second copy of each value, and whole numbers stay whole.
+    def column(name: str) -> pd.Series:
+        values = [record.get(name) for record in study.records]
+        return pd.Series(list(map(texts[name], values)) if name in texts else values, dtype=object)
+
+    return pd.DataFrame({name: column(name) for name in (*RESULT_COLUMNS, "key")}, copy=False)

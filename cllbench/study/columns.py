@@ -48,9 +48,6 @@ SCORES = (
 # What follows from a cell's axes and its data's hash, and so is no part of its key.
 DERIVED = ("needs", "worst_posterior", "encoder")
 
-# How the name begins of a curve that a method logged itself.
-LOGGED = "log."
-
 # What `--save` can keep. Each is also a column, which holds the file's path.
 SAVED = ("predictions", "weights")
 
@@ -70,7 +67,7 @@ def values_text(values: Iterable[float] | None) -> str | None:
     return None if values is None else ",".join(map(repr, values))
 
 
-def departures(cell: Mapping[str, Any]) -> dict[str, Any]:
+def non_default_axes(cell: Mapping[str, Any]) -> dict[str, Any]:
     """The axes on which a cell's design is not the paper's. With no error there is nothing to be told."""
     found = {axis: cell[axis] for axis, ideal in IDEAL_DESIGN.items() if cell.get(axis, ideal) != ideal}
     if not found.keys() & {"evasive", "careless"}:

@@ -1,18 +1,23 @@
 """Planning a grid of any kind: its cells, the points that cannot exist, and what the store still lacks."""
 
+import platform
+import subprocess
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from importlib.metadata import version
 from pathlib import Path
 
-from cllbench.data.sources import Source
-from cllbench.design import Design
+from cllbench.data.datasets.sources import Source
 from cllbench.errors import InputError
+from cllbench.fields import Settings
+from cllbench.mechanism.design import Design
 from cllbench.messages import say_reasons
-from cllbench.settings import Settings
 from cllbench.study.columns import IDEAL_DESIGN
-from cllbench.study.provenance import provenance
 from cllbench.study.store import Plan, Record, Store
+from cllbench.version import VERSION
 
 _MOST_REASONS = 3
+_PACKAGES = ("torch", "numpy", "numba", "scipy", "scikit-learn")
 
 
 @dataclass
@@ -62,7 +67,7 @@ def class_counts(asked: tuple[int | None, ...], source: Source) -> list[int]:
     return sorted({K or source.all_K for K in asked})
 
 
-def obstacle(point: Record, source: Source) -> str | None:
+def skip_reason(point: Record, source: Source) -> str | None:
     """Why a point's K, or its design if it has an L, cannot exist."""
     if point["K"] > source.most_K:
         return f"K = {point['K']}, but {source.name} has only {source.most_K} insensitive classes"
@@ -72,3 +77,36 @@ def obstacle(point: Record, source: Source) -> str | None:
         except InputError as error:
             return str(error)
     return None
+
+
+def provenance(hardware: str) -> dict[str, str]:
+    return {
+        "date": datetime.now(UTC).isoformat(timespec="seconds"),
+        "commit": _commit(),
+        "hardware": hardware,
+        **versions(),
+    }
+
+
+def versions() -> dict[str, str]:
+    libraries = {package: version(package) for package in _PACKAGES}
+    return {"python": platform.python_version(), "cllbench": VERSION, **libraries}
+
+
+def _commit() -> str:
+    checkout = Path(__file__).parents[2]
+    if not (checkout / ".git").exists():
+        return "not a git checkout"
+    try:
+        head, changes = (
+            subprocess.check_output(
+                ["git", *words], cwd=checkout, text=True, stderr=subprocess.DEVNULL
+            ).strip()
+            for words in (
+                ["rev-parse", "--short=12", "HEAD"],
+                ["status", "--porcelain", "cllbench", "theory"],
+            )
+        )
+    except (OSError, subprocess.CalledProcessError):
+        return "unknown"
+    return head + (" with uncommitted changes" if changes else "")

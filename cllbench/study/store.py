@@ -11,17 +11,17 @@ import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
 from filelock import FileLock, Timeout
 
+from cllbench import compat
 from cllbench.errors import InputError
 from cllbench.files import is_partial, write_atomically
 from cllbench.messages import warn
-from cllbench.study import migrations
 
 FORMAT = 3
 _LONGEST_HEADER = 4096
@@ -33,6 +33,7 @@ CLIENTS: tuple[Client, ...] = get_args(Client)
 # The folder may hold a user's files too, which are never read or moved.
 _OWN_NAME = re.compile(rf"({'|'.join(CLIENTS)})(-\d+-\w+\.jsonl|\.plan)")
 _CHECKPOINT_NAME = re.compile(r"[0-9a-f]{32}-[0-9a-f]{8}(-vmap)?-[a-z]+\.npz")
+MISSING = "missing"
 
 
 @dataclass(frozen=True)
@@ -201,7 +202,7 @@ class Store:
         content = json.loads(next(islice(io.BytesIO(body), line, None)))
         if header["format"] < FORMAT and (self.client, line) == ("run", 0):
             cells = content["cells"] if path == self._plan_path else content
-            cells[:] = [migrations.run_cell(cell, header["format"]) for cell in cells]
+            cells[:] = [compat.run_cell(cell, header["format"]) for cell in cells]
         return content
 
     def _holds(self, path: Path) -> str:
@@ -220,3 +221,58 @@ class Store:
                 "upgrade cllbench"
             )
         return dict(header)
+
+
+@dataclass(frozen=True)
+class Study:
+    # One for each cell. A cell without a stored record has only its plan's columns, and status MISSING.
+    records: list[Record]
+    # Without their cells, which `records` holds.
+    plans: list[Plan]
+    stores: list[Store]
+
+    def curves(self, keys: Sequence[str]) -> dict[str, dict[str, list[float]]]:
+        return {key: curves for store in self.stores for key, curves in store.curves(keys).items()}
+
+    def counts(self) -> tuple[int, int, int]:
+        """How many cells are done, failed and missing."""
+        statuses = [record["status"] for record in self.records]
+        done, missing = statuses.count("ok"), statuses.count(MISSING)
+        return done, len(statuses) - done - missing, missing
+
+
+Studies = dict[Client, Study]
+
+
+def load_study(folders: Sequence[Path], client: Client, everything: bool = False) -> Study | None:
+    """The folders' cells of one client, each once; None if no folder holds any.
+
+    With `everything`, the cells that earlier commands stored come too.
+    """
+    plans = {store: plan for store in (Store(folder, client) for folder in folders) if (plan := store.plan())}
+    # The plan has the last word on names: the same content may have been stored under another file name.
+    cells = {cell["key"]: cell for plan in plans.values() for cell in plan.cells}
+    stored: dict[str, Record] = {}
+    for store in plans:
+        saved = store.saved()
+        for key, record in store.records(None if everything else cells).items():
+            if stored.get(key, {}).get("status") != "ok":
+                stored[key] = record | cells.get(key, {}) if everything else record
+            stored[key].update(saved.get(key, {}))
+    records = [stored.get(key) or cell | {"status": MISSING} for key, cell in cells.items()]
+    records += [record for key, record in stored.items() if key not in cells]
+    headers = [replace(plan, cells=[]) for plan in plans.values()]
+    return Study(records, headers, list(plans)) if plans else None
+
+
+def load_studies(folders: Sequence[Path], every_run: bool = False) -> Studies:
+    """Each client's study. Every folder must hold one."""
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder" if folder.exists() else f"no such folder: {folder}")
+    studies = {c: study for c in CLIENTS if (study := load_study(folders, c, every_run and c == "run"))}
+    found = {store.folder for study in studies.values() for store in study.stores}
+    for folder in folders:
+        if folder not in found:
+            raise InputError(f"{folder} holds no results: give the --out of cllbench run, theory or bounds")
+    return studies

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cllbench.data.kinds import Kind, column_kind
-from cllbench.data.numbers import plain_numbers, with_decimal_points
-from cllbench.data.spelling import class_name, some
-from cllbench.data.tables import Table
+from cllbench.data.features.columns import Kind, column_kind
+from cllbench.data.tables.numbers import plain_numbers, with_decimal_points
+from cllbench.data.tables.reader import Table
+from cllbench.data.tables.values import class_name, some
 from cllbench.errors import InputError
-from cllbench.intervals import require_fraction
-from cllbench.labels import ConcealedLabels, label_vectors, with_errors
-from cllbench.leaks import LeakTests
+from cllbench.limits import require_fraction
+from cllbench.mechanism.labels import ConcealedLabels, label_vectors, with_errors
+from cllbench.mechanism.leaks import LeakTests
 from cllbench.messages import say, warn
 from cllbench.survey.features import encoded, feature_headings, other_headings
 from cllbench.survey.files import check_outputs, write_sheet

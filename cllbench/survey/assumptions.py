@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.stats import binom
 
-from cllbench.design import Design
-from cllbench.intervals import FALSE_ALARM, binomial_outlier
-from cllbench.labels import ConcealedLabels
+from cllbench.mechanism.design import Design
+from cllbench.mechanism.intervals import FALSE_ALARM, binomial_outlier
+from cllbench.mechanism.labels import ConcealedLabels
 from cllbench.survey.classes import Classes
 
 _MOST_LABELS_PAIRED = 200

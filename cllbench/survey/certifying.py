@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cllbench.certificate import Certificate, error_certificate, objection_to
-from cllbench.data.reading import Reading
-from cllbench.data.tables import Table
+from cllbench.data.tables.options import Reading
+from cllbench.data.tables.reader import Table
 from cllbench.errors import InputError, unknown
-from cllbench.intervals import require_fraction
+from cllbench.limits import require_fraction
+from cllbench.mechanism.certificate import Certificate, error_certificate, leak_in_predictions
 from cllbench.messages import say, warn
 from cllbench.survey import printing
 from cllbench.survey.classes import NONE, Classes, key
@@ -52,7 +52,7 @@ def assess(
 ) -> tuple[Certificate, list[str]]:
     """The certificate of the predictions for some of the responses, and the lines that report on them."""
     labels, names = sheet.labels[rows], sheet.classes.names
-    if objection := objection_to(predicted, labels):
+    if objection := leak_in_predictions(predicted, labels):
         raise InputError(objection)
     certificate, found = error_certificate(predicted, labels, delta), quality(predicted, labels, delta)
     if confusion:

@@ -7,8 +7,8 @@ from decimal import Decimal
 from functools import cached_property
 
 from cllbench import limits
-from cllbench.data.reading import listed
-from cllbench.data.spelling import folded
+from cllbench.data.tables.options import listed
+from cllbench.data.tables.values import folded
 from cllbench.errors import InputError
 
 NONE = "none"

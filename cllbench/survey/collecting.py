@@ -9,17 +9,17 @@ import pandas as pd
 from scipy.stats import binom
 
 from cllbench import limits
-from cllbench.data.arrays import coded_labels
-from cllbench.data.loading import dataset_path, load_dataset
-from cllbench.data.numbers import with_decimal_points
-from cllbench.data.pictures import PICTURE_SUFFIXES
-from cllbench.data.reading import Reading, as_listed
-from cllbench.data.spelling import some
-from cllbench.data.tables import Table, as_text
-from cllbench.data.tabular import labelled_table
-from cllbench.design import Design
+from cllbench.data.datasets.arrays import coded_labels
+from cllbench.data.datasets.catalogue import dataset_path, load_dataset
+from cllbench.data.datasets.files import labelled_table
+from cllbench.data.features.pictures import PICTURE_SUFFIXES
+from cllbench.data.tables.numbers import with_decimal_points
+from cllbench.data.tables.options import Reading, as_listed
+from cllbench.data.tables.reader import Table, as_text
+from cllbench.data.tables.values import some
 from cllbench.errors import InputError, unknown
-from cllbench.labels import simulate
+from cllbench.mechanism.design import Design
+from cllbench.mechanism.labels import simulate
 from cllbench.messages import say, warn
 from cllbench.survey.classes import Classes, key
 from cllbench.survey.columns import is_response, response_columns

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from cllbench.data.spelling import folded
-from cllbench.data.tables import Table
+from cllbench.data.tables.reader import Table
+from cllbench.data.tables.values import folded
 from cllbench.survey.classes import NONE, Classes, key
 
 ANSWER, SHOWN, PREDICTION = "answer", "shown", "prediction"

@@ -5,16 +5,16 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from cllbench.data.choosing import fit_encoder
-from cllbench.data.encoding import Encoder, Feature, Note
-from cllbench.data.media import Pictures, Texts
-from cllbench.data.spelling import some
+from cllbench.data.features.columns import fit_encoder
+from cllbench.data.features.encoding import Encoder, Feature, Note
+from cllbench.data.features.media import Pictures, Texts
+from cllbench.data.tables.exports import metadata_headings
+from cllbench.data.tables.values import some
 from cllbench.errors import InputError
-from cllbench.labels import ConcealedLabels
-from cllbench.leaks import LeakTests
+from cllbench.mechanism.labels import ConcealedLabels
+from cllbench.mechanism.leaks import LeakTests
 from cllbench.messages import say, warn
 from cllbench.survey.columns import is_response
-from cllbench.survey.exports import metadata_headings
 from cllbench.survey.sheets import Sheet
 
 

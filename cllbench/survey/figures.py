@@ -25,7 +25,7 @@ def draw(
     # Matplotlib is slow to load, and most runs draw nothing.
     from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-    from cllbench.document.style import figure_text, panel_figure, paper_style
+    from cllbench.report.style import figure_text, panel_figure, paper_style
 
     def short(name: str) -> str:
         return figure_text(

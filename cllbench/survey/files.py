@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from cllbench.data.reading import Reading
-from cllbench.data.tables import Table, read_table
+from cllbench.data.tables.exports import respondents_only
+from cllbench.data.tables.options import Reading
+from cllbench.data.tables.reader import Table, read_table
+from cllbench.data.tables.writer import csv_text, unguarded
 from cllbench.errors import InputError
 from cllbench.files import write_atomically
-from cllbench.survey.exports import respondents_only
-from cllbench.text import csv_text, unguarded
 
 
 def read_unguarded(path: Path, expected: Iterable[str], reading: Reading) -> Table:

@@ -8,19 +8,18 @@ from numbers import Real
 import numpy as np
 import torch
 
-from cllbench.data.scaling import Scaling, narrowed
+from cllbench.data.features.scaling import Scaling, narrowed
 from cllbench.devices import resolve_device, usual_settings
 from cllbench.errors import InputError, unknown
 from cllbench.identity import derived_seed
-from cllbench.labels import ConcealedLabels
+from cllbench.mechanism.labels import ConcealedLabels
 from cllbench.methods.objective import Method
+from cllbench.methods.params import Params, combinations
 from cllbench.methods.registry import method_named
 from cllbench.models.predictor import Predictor
 from cllbench.models.registry import MODELS, Architecture
-from cllbench.params import Params, combinations
-from cllbench.recipe import CHECKS, DEFAULT_WIDTH, Recipe
-from cllbench.training.selection import HeldOut, best_trial
-from cllbench.training.temperature import best_temperatures
+from cllbench.training.recipe import CHECKS, DEFAULT_WIDTH, Recipe
+from cllbench.training.selection import HeldOut, best_temperatures, best_trial
 from cllbench.training.trainer import train_stack
 
 # What "auto" means. bench/survey_classifier.py compares the candidates.

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from cllbench.data.spelling import class_name, folded
-from cllbench.data.tables import Table, is_identifier
+from cllbench.data.tables.reader import Table, is_identifier
+from cllbench.data.tables.values import class_name, folded
 
 _PEOPLE = re.compile(r"(respondent|participant)([ _]?(id|no\.?|number))?")
 

@@ -7,17 +7,19 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cllbench.data.encoding import Encoder
-from cllbench.data.imagery import picture_table
-from cllbench.data.reading import Reading
-from cllbench.data.spelling import some
-from cllbench.data.summary import FEWEST_SENSITIVE_ROWS, feature_warnings
-from cllbench.data.tables import Table
+from cllbench.data.datasets.files import picture_table
+from cllbench.data.datasets.sources import FEWEST_SENSITIVE_ROWS
+from cllbench.data.features.columns import feature_warnings
+from cllbench.data.features.encoding import Encoder
+from cllbench.data.tables.options import Reading
+from cllbench.data.tables.reader import Table
+from cllbench.data.tables.values import some
 from cllbench.errors import InputError
 from cllbench.files import write_atomically
-from cllbench.intervals import require_fraction
-from cllbench.labels import recorded_arrays
+from cllbench.limits import require_fraction
+from cllbench.mechanism.labels import recorded_arrays
 from cllbench.messages import counted, say, warn
+from cllbench.models.saved import TrainedModel, load_model, model_bytes
 from cllbench.survey import printing
 from cllbench.survey.certifying import assess
 from cllbench.survey.columns import PREDICTION
@@ -28,7 +30,6 @@ from cllbench.survey.ids import id_headings
 from cllbench.survey.sampling import Estimate
 from cllbench.survey.shares import ShareEstimator
 from cllbench.survey.sheets import Sheet, SheetLayout, read_sheet
-from cllbench.trained import TrainedModel, load_model, model_bytes
 from cllbench.version import VERSION
 
 _FEWEST_ROWS = 3
@@ -101,7 +102,7 @@ def _describe(sheet: Sheet, encoder: Encoder, features: np.ndarray, shares: Esti
     n, classes = len(sheet.labels), sheet.classes
     sizes = f"{n:,} responses, {classes.K + 1:,} classes, {counted(encoder.width, 'feature')}"
     say(f"{sizes}; sensitive: {classes.sensitive!r}")
-    for fate in encoder.fates():
+    for fate in encoder.descriptions():
         say(f"  {fate}")
     for warning in feature_warnings(features, encoder):
         warn(warning)

@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 
 from cllbench import limits
-from cllbench.data.arrays import sorted_classes
-from cllbench.data.kinds import Kind, column_kind
-from cllbench.data.numbers import read_numbers
-from cllbench.data.spelling import near_duplicates, some
+from cllbench.data.features.columns import Kind, column_kind
+from cllbench.data.tables.numbers import read_numbers
+from cllbench.data.tables.values import near_duplicates, some, sorted_classes
 from cllbench.errors import InputError
-from cllbench.labels import label_vectors
+from cllbench.mechanism.labels import label_vectors
 from cllbench.messages import warn
 from cllbench.survey import figures, printing
 from cllbench.survey.analysis import Analysis, AnalysisOptions, categories_of

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from cllbench.identity import derived_seed
-from cllbench.labels import ConcealedLabels
+from cllbench.mechanism.labels import ConcealedLabels
 from cllbench.survey.fitting import FitOptions, fit_predictor
 
 FOLDS = 5

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import binom
 
-from cllbench.design import Design
 from cllbench.errors import InputError
-from cllbench.intervals import bernstein_half_width, clopper_pearson, require_fraction
+from cllbench.limits import require_fraction
+from cllbench.mechanism.design import Design
+from cllbench.mechanism.intervals import bernstein_half_width, clopper_pearson
 
 # An interval's width is itself random. The planned rows give the precision in this share of surveys.
 ASSURANCE = 0.95

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cllbench import limits
-from cllbench.data.arrays import sorted_classes
-from cllbench.data.spelling import near_duplicates
+from cllbench.data.tables.values import near_duplicates, sorted_classes
 from cllbench.messages import warn
 from cllbench.survey import figures, printing
 from cllbench.survey.analysis import Analysis, AnalysisOptions, categories_of

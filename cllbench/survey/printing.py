@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import numpy as np
 from rich.cells import cell_len
 
-from cllbench.certificate import Certificate
-from cllbench.labels import ConcealedLabels
+from cllbench.mechanism.certificate import Certificate
+from cllbench.mechanism.labels import ConcealedLabels
 from cllbench.messages import one_line, progress_bar, show
 from cllbench.survey.classes import Classes
 from cllbench.survey.planning import ASSURANCE, SampleSizes

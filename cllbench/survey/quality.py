@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from cllbench.certificate import error_certificate
-from cllbench.labels import ConcealedLabels, label_vectors
+from cllbench.mechanism.certificate import error_certificate
+from cllbench.mechanism.labels import ConcealedLabels, label_vectors
 from cllbench.survey.sampling import Estimate, Sampling, least_half_width
 
 _RECALLS = np.linspace(0, 1, 2001)

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from cllbench import limits
-from cllbench.data.encoding import Note
-from cllbench.design import Design
+from cllbench.data.features.encoding import Note
 from cllbench.errors import InputError, unknown
-from cllbench.labels import ConcealedLabels
+from cllbench.mechanism.design import Design
+from cllbench.mechanism.labels import ConcealedLabels
 from cllbench.survey.assumptions import uneven_sets
 from cllbench.survey.classes import NONE, Classes, key
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cllbench.devices import as_array
 from cllbench.errors import InputError
-from cllbench.intervals import betting_interval, clopper_pearson, require_fraction
-from cllbench.labels import ConcealedLabels, label_vectors, recorded_arrays
+from cllbench.limits import require_fraction
+from cllbench.mechanism.intervals import betting_interval, clopper_pearson
+from cllbench.mechanism.labels import ConcealedLabels, as_array, label_vectors, recorded_arrays
 from cllbench.survey.assumptions import uneven_sets
 from cllbench.survey.classes import Classes
 from cllbench.survey.sampling import Estimate, Sampling

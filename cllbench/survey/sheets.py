@@ -8,18 +8,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cllbench.data.arrays import sorted_classes
-from cllbench.data.encoding import Note
-from cllbench.data.reading import AS_WRITTEN, Reading
-from cllbench.data.spelling import class_name
-from cllbench.data.tables import Table
-from cllbench.design import Design
+from cllbench.data.features.encoding import Note
+from cllbench.data.tables.exports import DISPLAY_ORDER
+from cllbench.data.tables.options import AS_WRITTEN, Reading
+from cllbench.data.tables.reader import Table
+from cllbench.data.tables.values import class_name, sorted_classes
 from cllbench.errors import InputError
-from cllbench.labels import ConcealedLabels, with_errors
+from cllbench.mechanism.design import Design
+from cllbench.mechanism.labels import ConcealedLabels, with_errors
 from cllbench.survey.assumptions import broken_assumptions
 from cllbench.survey.classes import NONE, Classes, key, stated_classes
 from cllbench.survey.columns import ANSWER, SHOWN, is_shown, shown_sets
-from cllbench.survey.exports import DISPLAY_ORDER
 from cllbench.survey.files import read_unguarded
 from cllbench.survey.ids import first_repeat, id_headings
 from cllbench.survey.responses import answer_codes, shown_matrix, usable_responses

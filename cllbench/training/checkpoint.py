@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cllbench import compat
 from cllbench.files import ARCHIVE_ERRORS, atomic_file
 from cllbench.messages import warn
 
@@ -48,7 +49,7 @@ class Checkpoint:
             return False
         try:
             with _opened(self.path) as archive:
-                saved = _of_format_1(archive, state) if archive["format"] == 1 else archive
+                saved = compat.checkpoint_arrays(archive, state)
                 arrays = {name: saved[name] for name in ["format", *state]}
             if arrays["format"] > FORMAT or any(arrays[name].shape != t.shape for name, t in state.items()):
                 raise ValueError("it was written for another training")
@@ -67,17 +68,6 @@ def _opened(path: Path) -> Iterator[np.lib.npyio.NpzFile]:
         if archive.zip is None or archive.zip.testzip():
             raise ValueError("it is damaged")
         yield archive
-
-
-def _of_format_1(archive: Mapping[str, np.ndarray], state: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
-    """There the method `cllbench` had a stack to itself, and so no axis of cells, and kept logarithms."""
-    arrays = dict(archive)
-    if "objective0.partners" in arrays and "objective0.weights" in state:
-        arrays["objective0.weights"] = np.exp(arrays["objective0.log_weights"])
-        arrays |= {
-            name: arrays[name].reshape(t.shape) for name, t in state.items() if name.startswith("objective0.")
-        }
-    return arrays
 
 
 def saved_cells(path: Path) -> tuple[str, ...] | None:

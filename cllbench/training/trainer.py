@@ -12,20 +12,19 @@ from cllbench.devices import full_float32, seed_generators
 from cllbench.methods.objective import Batch, Context, Member, Objective
 from cllbench.models.registry import Architecture, build_stack
 from cllbench.models.stack import CellRows, Pass, StackSpec
-from cllbench.recipe import Recipe
-from cllbench.study.columns import LOGGED
 from cllbench.training.batches import Batches, plan_epoch
 from cllbench.training.checkpoint import Checkpoint
-from cllbench.training.graphs import Graphed
 from cllbench.training.optimiser import STACKED
-from cllbench.training.selection import Evaluator, HeldOut, Trial
-from cllbench.training.temperature import TemperatureSearch
+from cllbench.training.recipe import LOGGED, Recipe
+from cllbench.training.selection import Evaluator, HeldOut, TemperatureSearch, Trial
 
 _PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
 # Often enough that a moment cannot decay from negligible to denormal in between.
 _STEPS_BETWEEN_DROPS = 128
 # Enough to find each epoch's best temperature to within 5%.
 _TEMPERATURE_STEPS = 8
+# Libraries set themselves up, and a step makes its buffers, on the first calls. Neither may be captured.
+_WARM_UP_CALLS = 3
 
 
 def stack_spec(recipe: Recipe, cells: int, device: torch.device) -> StackSpec:
@@ -288,3 +287,26 @@ def train_stack(
                 training.save(checkpoint)
             on_epoch(done)
         return training.trials()
+
+
+class Graphed:
+    """Each call does one step. The step must make the same calls, on the same tensors, every time."""
+
+    def __init__(self, step: Callable[[], None]) -> None:
+        self._step, self._calls, self._stream = step, 0, torch.cuda.Stream()
+        self._graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self) -> None:
+        self._calls += 1
+        if self._calls <= _WARM_UP_CALLS:
+            self._stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self._stream):
+                self._step()
+            torch.cuda.current_stream().wait_stream(self._stream)
+            return
+        if self._graph is None:
+            self._graph = torch.cuda.CUDAGraph()
+            # Capturing runs nothing. Other threads, such as a Dask worker's, may go on using CUDA.
+            with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
+                self._step()
+        self._graph.replay()

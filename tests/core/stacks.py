@@ -6,7 +6,7 @@ from cllbench.methods.objective import Batch, Context
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import Architecture, build_stack
 from cllbench.models.stack import CellRows, StackSpec
-from cllbench.recipe import Recipe
+from cllbench.training.recipe import Recipe
 from cllbench.training.selection import HeldOut
 from cllbench.training.trainer import Training
 

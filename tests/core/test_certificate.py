@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 from cllbench import ConcealedLabels, certify, conceal
-from cllbench.intervals import bernstein_half_width, betting_interval
-from cllbench.labels import error_terms
+from cllbench.mechanism.intervals import bernstein_half_width, betting_interval
+from cllbench.mechanism.labels import error_terms
 from tests.core.designs import BOTH, DESIGNS, K, every_design
 
 

@@ -18,7 +18,7 @@ from cllbench import (
     label_vectors,
     likelihood_loss,
 )
-from cllbench.labels import error_terms
+from cllbench.mechanism.labels import error_terms
 from cllbench.methods.registry import METHODS
 from tests import plain
 from tests.core.designs import BOTH, CLASSES, DESIGNS, K, chance_of_answer, every_design, outcomes
@@ -231,12 +231,6 @@ def test_a_small_sheet_in_which_a_label_is_never_shown_counts_as_uniform():
     labels = ConcealedLabels([0, K, K], K=K, shown=np.eye(K, dtype=bool)[[0, 0, 2]])
     assert labels.design == Design(K, 1)
     assert certify([0, 0, 3], labels).error == 1
-
-
-def test_labels_that_were_pickled_with_K_and_L_get_their_design():
-    labels = object.__new__(ConcealedLabels)
-    labels.__setstate__({"K": K, "L": 2, "answers": np.array([0]), "shown": None})
-    assert labels.design == Design(K, 2)
 
 
 def test_a_mean_size_can_be_passed_on_as_L():

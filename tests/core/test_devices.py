@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from cllbench import cards, devices
+from cllbench import devices
 from cllbench.errors import InputError
 
 SWITCHES = {
@@ -43,19 +43,12 @@ def test_a_caller_who_only_wants_warnings_of_nondeterminism_keeps_them(monkeypat
 
 
 @pytest.mark.parametrize(
-    ("cuda", "driver", "capability", "reason"),
-    [
-        (None, "550.1", None, "is a CPU build. Install a CUDA build"),
-        ("13.0", None, None, "no NVIDIA driver answers"),
-        ("13.0", "470.1", None, "does not start on driver 470.1. Install a newer driver"),
-        ("13.0", "580.1", (6, 1), "has no code for the Card"),
-    ],
+    ("capability", "reason"), [(None, "finds no CUDA device"), ((6, 1), "has no code for the Card")]
 )
-def test_auto_says_why_it_passes_over_a_card(cuda, driver, capability, reason, monkeypatch, capsys):
+def test_auto_says_why_it_passes_over_a_card(capability, reason, monkeypatch, capsys):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(cards, "_has_card", lambda: True)
-    monkeypatch.setattr(cards, "_driver_version", lambda: driver)
-    monkeypatch.setattr(torch.version, "cuda", cuda)
+    monkeypatch.setattr(devices.shutil, "which", lambda name: name)
+    devices._say_once.cache_clear()
     answers = {"is_available": bool(capability), "current_device": 0, "device_count": 1}
     answers |= {"get_arch_list": ["sm_75", "compute_90"], "get_device_capability": capability}
     for name, answer in (answers | {"get_device_name": "Card"}).items():

@@ -9,7 +9,7 @@ from cllbench import conceal, concealed_risk, likelihood_loss
 from cllbench.methods.one_vs_rest import OneVsRest
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import MODELS, Architecture
-from cllbench.recipe import Recipe
+from cllbench.training.recipe import Recipe
 from tests.core.stacks import training_of
 
 K, ROWS, SHAPE = 3, 24, (3, 8, 8)
@@ -51,7 +51,7 @@ def test_every_method_and_model_stays_on_the_device(model):
 def test_the_further_baselines_stay_on_the_device(name, monkeypatch):
     # Label vectors are made once, on the CPU, from values that this device does not hold.
     monkeypatch.setattr(
-        "cllbench.methods.baselines.unbiased_risks.label_vectors",
+        "cllbench.methods.baselines.label_vectors",
         lambda labels: labels.answers.new_empty(ROWS, K + 1),
     )
     fake_epoch("linear", [(name, None, LABELS, 0)], vmap=True)

@@ -11,15 +11,14 @@ from torch import nn
 
 from cllbench import ConcealedLabels, conceal, likelihood_loss
 from cllbench.identity import derived_seed
-from cllbench.methods.definition import defined_method
+from cllbench.methods.custom import defined_method
 from cllbench.methods.registry import METHODS
 from cllbench.models.dense import affine_layers
 from cllbench.models.registry import MODELS, Architecture, Model, build_stack
 from cllbench.models.stack import StackSpec
-from cllbench.recipe import Recipe
 from cllbench.training import checkpoint as checkpoints
-from cllbench.training.selection import HeldOut, best_trial
-from cllbench.training.temperature import best_temperatures
+from cllbench.training.recipe import Recipe
+from cllbench.training.selection import HeldOut, best_temperatures, best_trial
 from cllbench.training.trainer import train_stack
 from tests import plain
 

@@ -14,7 +14,7 @@ import cllbench
 from bench.baselines import candidates, plain_likelihood
 from cllbench import concealed_risk, likelihood_loss
 from cllbench.errors import InputError
-from cllbench.losses import fused, modes
+from cllbench.losses import checks, fused
 from tests import plain
 from tests.core.test_losses import LOSSES, example, pair, with_gradient
 
@@ -123,7 +123,7 @@ def test_torch_s_private_calls_still_tell_how_a_loss_is_run():
     seen = []
 
     def look(f):
-        seen.append((modes.is_traced(), modes.can_read(f), modes.is_only_vmapped(f)))
+        seen.append((checks.is_traced(), checks.can_read(f), checks.is_only_vmapped(f)))
         return f.sum()
 
     for transformed in (look, torch.func.vmap(look), torch.func.vmap(torch.func.grad(look))):
@@ -140,7 +140,10 @@ def test_a_read_only_install_compiles_once_with_no_compiler(tmp_path):
     program = "from cllbench.losses import fused; print(fused.__file__, len(fused.risk.stats.cache_hits))"
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA")}
     environment |= {"PATH": "", "HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path / "cache")}
-    for hits in (0, 1):
+    for hits, edited in ((0, None), (1, None), (0, "simd.py")):
+        if edited:
+            with (package / "losses" / edited).open("a") as file:
+                file.write("# An edit to inlined code.\n")
         said = subprocess.check_output(
             [sys.executable, "-c", program], cwd=tmp_path, env=environment, text=True
         )

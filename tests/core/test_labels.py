@@ -7,7 +7,7 @@ import torch
 from scipy import stats
 
 from cllbench import ConcealedLabels, certify, conceal
-from cllbench.labels import error_terms
+from cllbench.mechanism.labels import error_terms
 
 
 @pytest.mark.parametrize(("K", "L"), [(5, 1), (5, 2), (6, 4)])

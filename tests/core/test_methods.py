@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from cllbench import ConcealedLabels, conceal
-from cllbench.conformance import faults
+from cllbench.grid.conformance import faults
 from cllbench.methods.registry import METHODS
 from tests import plain
 from tests.core.stacks import objective_of

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from cllbench.errors import InputError
-from cllbench.experiments import run_settings
+from cllbench.grid.experiment import run_settings
 
 
 @pytest.mark.parametrize(

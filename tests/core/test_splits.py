@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 from cllbench import Design
-from cllbench.data.dataset import Dataset
-from cllbench.data.gaussian import Gaussian
-from cllbench.data.scaling import Scaling
-from cllbench.data.sources import Finite
-from cllbench.data.splits import Task
+from cllbench.data.datasets.dataset import Dataset
+from cllbench.data.datasets.sources import DatasetSource, Gaussian
+from cllbench.data.datasets.splits import Task
+from cllbench.data.features.scaling import Scaling
 
 
 def dataset(rows=500, is_test=None):
@@ -18,7 +17,7 @@ def dataset(rows=500, is_test=None):
 
 
 def test_the_split_is_64_16_20_and_scaled_on_training_rows_alone():
-    source, task = Finite(dataset()), Task(4, "e")
+    source, task = DatasetSource(dataset()), Task(4, "e")
     split = source.split(task, source.all_rows(task), seed=0)
     assert [len(part.y) for part in split] == [320, 80, 100]
     assert len(np.unique(np.concatenate([part.features for part in split]), axis=0)) == 500
@@ -27,7 +26,9 @@ def test_the_split_is_64_16_20_and_scaled_on_training_rows_alone():
     assert abs(split.test.features.mean(0)).max() > 0.01
 
 
-@pytest.mark.parametrize(("source", "sensitive"), [(Finite(dataset()), "b"), (Gaussian(), "sensitive")])
+@pytest.mark.parametrize(
+    ("source", "sensitive"), [(DatasetSource(dataset()), "b"), (Gaussian(), "sensitive")]
+)
 def test_a_smaller_n_lies_within_a_larger_with_the_same_answers(source, sensitive):
     small, large = (source.split(Task(3, sensitive), n, seed=2) for n in (50, 120))
     assert np.corrcoef(small.training.features[:, 0], large.training.features[:50, 0])[0, 1] > 0.99999
@@ -41,7 +42,7 @@ def test_a_smaller_n_lies_within_a_larger_with_the_same_answers(source, sensitiv
 def test_the_order_of_a_file_and_its_name_do_not_matter():
     data, order = dataset(), np.random.default_rng(1).permutation(500)
     shuffled = replace(data, name="other", features=data.features[order], labels=data.labels[order])
-    first, second = Finite(data), Finite(shuffled)
+    first, second = DatasetSource(data), DatasetSource(shuffled)
     assert first.digest == second.digest
     assert np.array_equal(*(s.split(Task(2, "a"), 99, 0).training.features for s in (first, second)))
 
@@ -49,24 +50,24 @@ def test_the_order_of_a_file_and_its_name_do_not_matter():
 def test_an_official_test_split_is_kept_and_its_labels_reach_nothing():
     data = dataset(is_test=np.arange(500) >= 450)
     relabelled = replace(data, labels=np.where(data.is_test, (data.labels + 1) % 5, data.labels))
-    first, second = (Finite(d).split(Task(4, "e"), 360, seed=0) for d in (data, relabelled))
+    first, second = (DatasetSource(d).split(Task(4, "e"), 360, seed=0) for d in (data, relabelled))
     assert sorted(first.test.y) == sorted(data.labels[450:])
     assert np.array_equal(first.training.features, second.training.features)
     assert np.array_equal(
         first.training.concealed(Design(4, 2)).shown, second.training.concealed(Design(4, 2)).shown
     )
-    assert Finite(data).digest != Finite(relabelled).digest
+    assert DatasetSource(data).digest != DatasetSource(relabelled).digest
 
 
 def test_k_keeps_the_sensitive_class_and_the_first_others():
     data = dataset()
-    _, y = Finite(data).population(2, "b")
+    _, y = DatasetSource(data).population(2, "b")
     assert np.bincount(y).tolist() == np.bincount(data.labels)[[0, 2, 1]].tolist()
 
 
 @pytest.mark.parametrize("prior", [0.05, 0.6])
 def test_a_prior_sets_the_sensitive_share(prior):
-    source, task = Finite(dataset(5000)), Task(4, "e", prior)
+    source, task = DatasetSource(dataset(5000)), Task(4, "e", prior)
     y = np.concatenate([part.y for part in source.split(task, source.all_rows(task), 0)])
     assert (y == 4).mean() == pytest.approx(prior, abs=1e-3)
 

@@ -10,7 +10,7 @@ from bench.suite.measuring import peak_bytes
 from cllbench import conceal
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import Architecture
-from cllbench.recipe import Recipe
+from cllbench.training.recipe import Recipe
 from cllbench.training.trainer import Training
 from tests.core.stacks import training_of
 

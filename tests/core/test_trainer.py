@@ -7,17 +7,16 @@ import torch
 from torch import nn
 
 from cllbench import Design, certify
-from cllbench.data.sources import open_source
-from cllbench.data.splits import Task
-from cllbench.grid.learner import Concealment, Learner
-from cllbench.grid.rows import LoadedSplit, train_learners
+from cllbench.data.datasets.sources import open_source
+from cllbench.data.datasets.splits import Task
+from cllbench.grid.rows import Concealment, LoadedSplit, TrainingSetup, train_setups
 from cllbench.identity import derived_seed
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import Architecture, build_stack
 from cllbench.models.stack import StackSpec
-from cllbench.recipe import Recipe
 from cllbench.training import checkpoint as checkpoints
-from cllbench.training.augmentation import flip_and_crop
+from cllbench.training.batches import flip_and_crop
+from cllbench.training.recipe import Recipe
 from cllbench.training.selection import Trial, best_trial
 from cllbench.training.trainer import Training
 from tests import plain
@@ -26,11 +25,11 @@ CPU, K = torch.device("cpu"), 9
 RECIPE = Recipe(epochs=3, batch_size=64)
 
 
-def learner(method, phi, L, seed=0, **errors):
-    return Learner(method, phi, Concealment(Design(K, L, **errors)), seed)
+def setup(method, phi, L, seed=0, **errors):
+    return TrainingSetup(method, phi, Concealment(Design(K, L, **errors)), seed)
 
 
-ABS = learner("cl-abs", "square", 2)
+ABS = setup("cl-abs", "square", 2)
 
 
 @pytest.fixture(scope="module")
@@ -38,9 +37,9 @@ def rows():
     return LoadedSplit(open_source("digits").split(Task(K, "9"), 150, seed=0), CPU)
 
 
-def train(rows, learners, architecture, recipe, seed, **options):
-    return train_learners(
-        {seed: rows}, [own._replace(seed=seed) for own in learners], architecture, recipe, **options
+def train(rows, setups, architecture, recipe, seed, **options):
+    return train_setups(
+        {seed: rows}, [own._replace(seed=seed) for own in setups], architecture, recipe, **options
     )
 
 
@@ -70,7 +69,7 @@ def plain_model(weights):
 
 @pytest.mark.parametrize("model", ["linear", "mlp"])
 def test_the_stack_trains_as_plain_pytorch_does(rows, model, each_form):
-    trial = train(rows, [learner("forward", None, 1), ABS], architecture(model), RECIPE, seed=4)[1][1]
+    trial = train(rows, [setup("forward", None, 1), ABS], architecture(model), RECIPE, seed=4)[1][1]
 
     stack = build_stack(architecture(model), StackSpec(1, 1, CPU), [4])
     net = plain_model({name: view[0] for name, view in stack.shaped(stack.weights).items()})
@@ -97,8 +96,8 @@ def test_the_stack_trains_as_plain_pytorch_does(rows, model, each_form):
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("model", ["linear", "mlp"])
 def test_a_stack_equals_solo_to_the_bit(rows, model, threads):
-    learners = [
-        learner(name, phi, L, careless=0.1 * (L == 4))
+    setups = [
+        setup(name, phi, L, careless=0.1 * (L == 4))
         for name, m in METHODS.items()
         if not m.exclusive
         for phi in m.losses
@@ -107,8 +106,8 @@ def test_a_stack_equals_solo_to_the_bit(rows, model, threads):
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
-        stacked = train(rows, learners, architecture(model), RECIPE, seed=0)
-        for own, trials in list(zip(learners, stacked, strict=True))[::3]:
+        stacked = train(rows, setups, architecture(model), RECIPE, seed=0)
+        for own, trials in list(zip(setups, stacked, strict=True))[::3]:
             (solo,) = train(rows, [own], architecture(model), replace(RECIPE, rates=(1e-2,)), seed=0)
             assert_identical(trials[1:], solo)
     finally:
@@ -118,7 +117,7 @@ def test_a_stack_equals_solo_to_the_bit(rows, model, threads):
 @pytest.mark.parametrize("model", ["cnn", "resnet"])
 def test_a_stack_of_modules_equals_solo_within_rounding(rows, model):
     recipe = Recipe(epochs=1, rates=(1e-4, 1e-3), batch_size=64, augment=True)
-    stacked = train(rows, [learner("likelihood", None, 3), ABS], architecture(model), recipe, seed=0)[1][0]
+    stacked = train(rows, [setup("likelihood", None, 3), ABS], architecture(model), recipe, seed=0)[1][0]
     ((solo,),) = train(rows, [ABS], architecture(model), replace(recipe, rates=(1e-4,)), seed=0)
     assert stacked.curves["objective"] == pytest.approx(solo.curves["objective"], rel=1e-3)
 
@@ -139,11 +138,9 @@ def test_two_seeds_differ(rows):
 
 def test_test_labels_change_no_weight_and_no_choice(rows):
     test = replace(rows.split.test, y=(rows.split.test.y + 1) % (K + 1))
-    learners = [ABS, learner("supervised", None, K)]
-    honest = train(rows, learners, architecture("mlp"), RECIPE, seed=0)
-    changed = train(
-        LoadedSplit(rows.split._replace(test=test), CPU), learners, architecture("mlp"), RECIPE, 0
-    )
+    setups = [ABS, setup("supervised", None, K)]
+    honest = train(rows, setups, architecture("mlp"), RECIPE, seed=0)
+    changed = train(LoadedSplit(rows.split._replace(test=test), CPU), setups, architecture("mlp"), RECIPE, 0)
     for first, second in zip(honest, changed, strict=True):
         for a, b in zip(first, second, strict=True):
             assert a.curves.pop("monitored_error") != b.curves.pop("monitored_error")
@@ -170,7 +167,7 @@ def test_resuming_from_a_checkpoint_changes_nothing(rows, model, method, stop_at
     def resumed(**options):
         return train(
             rows,
-            [learner(method, None, 2)],
+            [setup(method, None, 2)],
             architecture(model),
             replace(RECIPE, rates=(1e-2,)),
             0,

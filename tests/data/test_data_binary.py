@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 
 import cllbench
-from cllbench.data import loading
-from cllbench.data.loading import load_dataset
+from cllbench.data.datasets import catalogue
+from cllbench.data.datasets.catalogue import load_dataset
 from cllbench.errors import InputError
 from cllbench.training.checkpoint import Checkpoint, saved_cells
 
@@ -209,7 +209,7 @@ def test_an_empty_folder_says_what_was_expected(tmp_path):
 
 
 def test_a_registered_data_set_is_checked_like_any_other(monkeypatch):
-    monkeypatch.setattr(loading, "_registered", {})
+    monkeypatch.setattr(catalogue, "_registered", {})
     cllbench.register_dataset("Mine")(lambda: (IMAGES, LABELS))
     cllbench.register_dataset("broken")(lambda: IMAGES)
     assert load_dataset("mine").classes == ("0", "7")

@@ -11,10 +11,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cllbench.data.catalogue import CATALOGUE
-from cllbench.data.loading import load_dataset
-from cllbench.data.sources import Finite
-from cllbench.data.splits import Task
+from cllbench.data.datasets.catalogue import CATALOGUE, load_dataset
+from cllbench.data.datasets.sources import DatasetSource
+from cllbench.data.datasets.splits import Task
 from cllbench.errors import InputError
 
 
@@ -133,11 +132,11 @@ def test_classes_may_be_quoted_words(openml):
 def test_a_local_copy_gets_the_same_split_with_no_download(openml, folder, capsys):
     features, labels = made_up_pendigits()
     openml.publish(32, features, labels)
-    downloaded, asked = Finite(load_dataset("pendigits")), len(openml.requests)
+    downloaded, asked = DatasetSource(load_dataset("pendigits")), len(openml.requests)
     pd.DataFrame(features).add_prefix("x").assign(digit=labels).to_csv(
         folder() / "PenDigits.csv", index=False
     )
-    local = Finite(load_dataset("pendigits"))
+    local = DatasetSource(load_dataset("pendigits"))
     assert (local.digest, len(openml.requests), capsys.readouterr().err) == (downloaded.digest, asked, "")
     for ours, theirs in zip(*(s.split(Task(9, "9"), 500, 0) for s in (local, downloaded)), strict=True):
         np.testing.assert_array_equal(ours.features, theirs.features)

@@ -13,16 +13,16 @@ from PIL import Image
 
 import cllbench
 from cllbench.cli import main
-from cllbench.data import raw
-from cllbench.data.loading import load_dataset
-from cllbench.data.reading import Reading
-from cllbench.data.sources import open_source
-from cllbench.data.splits import Task
-from cllbench.data.tfidf import Tfidf, term_counts
-from cllbench.design import Design
+from cllbench.data.datasets import dataset
+from cllbench.data.datasets.catalogue import load_dataset
+from cllbench.data.datasets.sources import open_source
+from cllbench.data.datasets.splits import Task
+from cllbench.data.features.tfidf import Tfidf, term_counts
+from cllbench.data.tables.options import Reading
 from cllbench.errors import InputError
+from cllbench.mechanism.design import Design
 from cllbench.models.predictor import Layer, Predictor
-from cllbench.trained import TrainedModel, model_bytes
+from cllbench.models.saved import TrainedModel, model_bytes
 
 TOPICS = {"cards": "card lost stolen", "loans": "loan rate debt", "pay": "wage salary month"}
 FILLERS = ["my", "the", "please", "today", "why", "help"]
@@ -110,7 +110,7 @@ def test_photographs_of_mixed_sizes_need_a_size_and_are_turned_upright(folder):
 def test_resized_pictures_keep_the_split_of_the_originals(folder, monkeypatch):
     write_pictures(folder / "p")
     shutil.copy("p/red/2.png", "p/red/copy.png")
-    monkeypatch.setattr(raw, "_BYTES_AT_ONCE", 2000)
+    monkeypatch.setattr(dataset, "_BYTES_AT_ONCE", 2000)
     whole, small = source("p"), source("p", image_size=3)
     assert draws(small) == draws(whole) and small.digest != small.raw_digest == whole.digest
     assert draws(source("digits", image_size=4)) == draws(source("digits"))
@@ -180,7 +180,7 @@ def test_pretrained_encoders(encoders, notes, folder, monkeypatch, capsys):
     # The cache goes by content, so reordered rows need no model.
     notes[::-1].to_csv("reversed.csv", index=False)
     with monkeypatch.context() as patch:
-        patch.setattr("cllbench.data.backbone.running", None)
+        patch.setattr("cllbench.data.features.backbone.running", None)
         np.testing.assert_array_equal(load_dataset("reversed.csv", None, reading).features, features[::-1])
 
     # A saved model finds its encoder again, and refuses another.

@@ -8,13 +8,13 @@ import pandas as pd
 import pytest
 from openpyxl import Workbook
 
-from cllbench.data.choosing import fit_encoder
-from cllbench.data.loading import load_dataset
-from cllbench.data.reading import Reading
-from cllbench.data.scaling import Scaling, narrowed, sparse_columns
-from cllbench.data.sources import Finite
-from cllbench.data.splits import Task
-from cllbench.data.tables import Table
+from cllbench.data.datasets.catalogue import load_dataset
+from cllbench.data.datasets.sources import DatasetSource
+from cllbench.data.datasets.splits import Task
+from cllbench.data.features.columns import fit_encoder
+from cllbench.data.features.scaling import Scaling, narrowed, sparse_columns
+from cllbench.data.tables.options import Reading
+from cllbench.data.tables.reader import Table
 from cllbench.errors import InputError
 
 ROWS = 40
@@ -84,7 +84,7 @@ def test_a_workbook_reads_as_its_csv(load, capsys):
         book.active.append([None, *row])
     book.create_sheet("About", 0).append(["Made by me"])
     book.save(file := io.BytesIO())
-    assert Finite(load(file.getvalue(), "table.xlsx")).digest == Finite(load(PETS)).digest
+    assert DatasetSource(load(file.getvalue(), "table.xlsx")).digest == DatasetSource(load(PETS)).digest
     assert "of its 2 sheets, only 'Sheet' is read" in capsys.readouterr().err
     for row in (["x", "y", "label"], ["1.300", "1,5", "a"], [900, 2, "b"]):
         book["About"].append(row)
@@ -98,7 +98,7 @@ def test_spss_and_stata_files_read_as_their_labels(load, tmp_path, monkeypatch, 
     write = getattr(pytest.importorskip("pyreadstat"), f"write_{suffix}")
     labels = {"town": {1: "Zürich", 2: "Bern"}}
     write(PETS.assign(town=[1, 2, 2]), tmp_path / f"t.{suffix}", variable_value_labels=labels)
-    assert Finite(load(None, f"t.{suffix}")).digest == Finite(load(PETS)).digest
+    assert DatasetSource(load(None, f"t.{suffix}")).digest == DatasetSource(load(PETS)).digest
     with pytest.raises(InputError, match=f"not a readable .{suffix} file"):
         load(b"not such a file", f"t.{suffix}")
     monkeypatch.setitem(sys.modules, "pyreadstat", None)
@@ -130,7 +130,9 @@ def test_a_parquet_index_is_no_feature_but_a_measurement_called_index_is(load):
 
 
 def test_the_summary_says_what_was_read_and_warns(load, capsys):
-    Finite(load(SORTED.assign(visit=range(500, 540), sex=[*"mf"] * 20, id=NOISE), ignore="x")).describe(["1"])
+    DatasetSource(
+        load(SORTED.assign(visit=range(500, 540), sex=[*"mf"] * 20, id=NOISE), ignore="x")
+    ).describe(["1"])
     assert capsys.readouterr().err.splitlines() == [
         "table: 40 rows, 2 classes, 3 features; sensitive: '1' (20 rows)",
         "  read as numbers: 'visit'",
@@ -140,7 +142,7 @@ def test_the_summary_says_what_was_read_and_warns(load, capsys):
         "warning: table: column 'visit' looks like row numbers, which give the class away in a sorted table; "
         "if so, --ignore visit",
     ]
-    Finite(load(SORTED.assign(x=1).iloc[:23])).describe(["1"])
+    DatasetSource(load(SORTED.assign(x=1).iloc[:23])).describe(["1"])
     said = capsys.readouterr().err
     assert "too few rows to learn: '1' (3 rows)" in said and "every feature is constant" in said
 
@@ -165,7 +167,10 @@ def test_dates_that_repeat_are_one_number(load):
 
 
 def test_rare_categories_are_not_blown_up_and_only_their_cells_get_new_keys(load):
-    plain, towns = Finite(load(SORTED)), Finite(load(SORTED.assign(town=[f"t{i % 13}" for i in range(ROWS)])))
+    plain, towns = (
+        DatasetSource(load(SORTED)),
+        DatasetSource(load(SORTED.assign(town=[f"t{i % 13}" for i in range(ROWS)]))),
+    )
     features = towns.split(Task(1, "1"), 25, 0).training.features
     assert features[:, 0].std() == pytest.approx(1)
     assert np.ptp(features[:, 1:], axis=0).max() == pytest.approx(1)
@@ -184,7 +189,9 @@ def test_a_large_offset_costs_no_precision(load, tmp_path, name):
     frame = SORTED.assign(x=1_700_000_000 + np.arange(ROWS) % 7)
     frame.to_parquet(tmp_path / "t.parquet")
     np.savez(tmp_path / "t.npz", x=frame[["x"]], y=frame["label"])
-    training = Finite(load(frame if name == "t.csv" else None, name)).split(Task(1, "1"), 25, 0).training
+    training = (
+        DatasetSource(load(frame if name == "t.csv" else None, name)).split(Task(1, "1"), 25, 0).training
+    )
     seconds = training.rows % 7
     assert training.features[:, 0] == pytest.approx((seconds - seconds.mean()) / seconds.std(), abs=1e-6)
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from cllbench import limits
 from cllbench.cli import main
-from cllbench.data.loading import load_dataset
-from cllbench.data.tables import read_table
+from cllbench.data.datasets.catalogue import load_dataset
+from cllbench.data.tables.reader import read_table
 from cllbench.errors import InputError
 
 CLEAN = "size,weight,colour,kind\n1,0.5,red,cat\n2,,blue,dog\n3,-1.25,,café\n1200,4,red,dog\n"

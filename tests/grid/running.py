@@ -53,6 +53,8 @@ def stored_keys(folder="out"):
 
 def start(*, prelude="", **flags):
     """The command in a process of its own."""
+    # A process started in the background inherits an ignored SIGINT.
+    prelude += "\nimport signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
     program = f"{prelude}\nimport sys, cllbench.cli\nsys.exit(cllbench.cli.main())"
     command = [sys.executable, "-c", program, "run", *words({"out": "out"} | SMALL | flags)]
     return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)

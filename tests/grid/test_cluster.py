@@ -13,7 +13,7 @@ from distributed import Client
 
 from cllbench.grid import cluster
 from cllbench.grid.config import RunConfig
-from cllbench.plugins import PluginFile, run_plugins
+from cllbench.methods.plugins import PluginFile, run_plugins
 from tests.grid.running import HELD, held_worker, rows, start, stored_keys
 from tests.grid.test_plugins import plugin
 
@@ -93,10 +93,11 @@ def test_each_gpu_gets_one_worker(device, workers, expected, monkeypatch):
     for name, value in {
         "is_available": True,
         "get_arch_list": [],
+        "get_device_capability": (9, 0),
         "device_count": 2,
         "current_device": 0,
     }.items():
-        monkeypatch.setattr(torch.cuda, name, lambda value=value: value)
+        monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
     assert cluster.local_devices(RunConfig(device=device, workers=workers)) == expected
 
 

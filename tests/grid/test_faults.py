@@ -11,14 +11,13 @@ from pathlib import Path
 import pytest
 
 from cllbench.cli import main
-from cllbench.study.loading import load_study
-from cllbench.study.store import FORMAT, Store
+from cllbench.study.store import FORMAT, Store, load_study
 from cllbench.training import checkpoint
 from cllbench.training.trainer import Training
 from tests.grid.running import HELD, held_worker, rows, start, stored_keys
 
-FORMAT_1 = Path(__file__).with_name("format-1")
-CHECKPOINT_1 = Path(__file__).with_name("checkpoint-1")
+FORMAT_1 = Path(__file__).parents[1] / "released" / "store-1"
+CHECKPOINT_1 = FORMAT_1.with_name("checkpoint-1")
 OFTEN = "import cllbench.training.checkpoint as c; c.SECONDS_BETWEEN = 0.02"
 
 
@@ -67,8 +66,7 @@ def test_a_second_command_is_refused_and_a_signal_stops_the_first_cleanly(run, s
     Path("held.py").write_text(HELD)
     Path("hold").touch()
     flags = {"plugin": "held.py", "method": "held"}
-    # A process started in the background inherits an ignored SIGINT.
-    with start(prelude="import signal; signal.signal(2, signal.default_int_handler)", **flags) as process:
+    with start(**flags) as process:
         try:
             held_worker(process)
             assert run() == 2

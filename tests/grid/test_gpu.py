@@ -9,7 +9,7 @@ import torch
 from cllbench import conceal, concealed_risk, likelihood_loss
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import MODELS, Architecture
-from cllbench.recipe import Recipe
+from cllbench.training.recipe import Recipe
 from tests.core.stacks import training_of
 from tests.grid.running import MAIN_METHODS, rows
 from tests.grid.test_plugins import plugin

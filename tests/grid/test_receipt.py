@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from cllbench.grid.config import RunConfig
-from cllbench.grid.receipt import Receipt, Said
+from cllbench.grid.experiment import CommandOutput, Receipt
 from tests.grid.running import SMALL, words
 
-SAID = Said(["nothing to do"], "a summary")
+SAID = CommandOutput(["nothing to do"], "a summary")
 
 
 def test_a_rerun_says_the_same_without_loading_torch(tmp_path):

@@ -10,7 +10,7 @@ import torch
 
 from cllbench.cli import main
 from cllbench.grid import sizing, worker
-from cllbench.study.loading import load_study
+from cllbench.study.store import load_study
 from tests.grid.running import MAIN_METHODS, SMALL, rows, stored_keys, words
 
 PROMISED = """data sensitive K L n method phi model seed status lr epoch accuracy sensitive_recall
@@ -232,16 +232,16 @@ def test_a_gpu_s_stacks_grow_with_its_memory_but_stay_under_2_to_the_31_elements
 
 
 def test_running_out_of_memory_halves_the_stack_and_says_so(run, monkeypatch, capsys):
-    def train(splits, learners, architecture, recipe, *arguments, **options):
-        sizes.append(len(learners) * len(recipe.rates))
+    def train(splits, setups, architecture, recipe, *arguments, **options):
+        sizes.append(len(setups) * len(recipe.rates))
         if sizes[-1] > 1:
             raise torch.OutOfMemoryError("no room")
-        return real_train(splits, learners, architecture, recipe, *arguments, **options)
+        return real_train(splits, setups, architecture, recipe, *arguments, **options)
 
     run()
     assert "note:" not in capsys.readouterr().err
-    sizes, real_train = [], worker.train_learners
-    monkeypatch.setattr(worker, "train_learners", train)
+    sizes, real_train = [], worker.train_setups
+    monkeypatch.setattr(worker, "train_setups", train)
     assert run(out="halved") == 0
     assert capsys.readouterr().err.count("note: a stack was split, as it failed: out of memory") == 1
     assert sizes[:6] == [16, 8, 4, 2, 1, 1]

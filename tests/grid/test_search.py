@@ -16,8 +16,8 @@ from sklearn.datasets import load_digits
 import cllbench
 from cllbench.cli import main
 from cllbench.errors import InputError
-from cllbench.fingerprint import fingerprint
-from cllbench.metrics import calibration_error
+from cllbench.methods.fingerprint import fingerprint
+from cllbench.training.metrics import calibration_error
 from tests.grid.running import SMALL, rows, stored_keys
 
 ONE = {"L": 1, "method": "likelihood"}
@@ -93,7 +93,7 @@ def test_a_flag_that_no_model_takes_is_warned_of(run, capsys):
 
 
 def test_only_all_takes_the_further_baselines(run, capsys, monkeypatch):
-    monkeypatch.setattr("cllbench.grid.estimate._estimated_seconds", lambda *_: 0)
+    monkeypatch.setattr("cllbench.grid.runner._estimated_seconds", lambda *_: 0)
     for words, count in (([], 15), (["--method", "all"], 27)):
         main(["run", "--dry-run", "--seeds", "1", *words])
         assert f"{count} cells" in capsys.readouterr().err
@@ -223,13 +223,20 @@ def loss(depth): return loss(depth - 1) + Part().value() + TABLE + len(WORDS) + 
 
     assert of(1, 5) == of(1, 5, value="a global that is only named as an attribute")
     assert of(1, torch.ones(2)) == of(1, torch.ones(2)) != of(1, torch.zeros(2)) != of(2, torch.zeros(2))
-    program = (
-        f"from cllbench.fingerprint import fingerprint\nTABLE = 5\n{source % 1}\nprint(fingerprint(loss))"
-    )
+    program = "from cllbench.methods.fingerprint import fingerprint\n"
+    program += f"TABLE = 5\n{source % 1}\nprint(fingerprint(loss))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == of(1, 5)
 
 
+def test_a_fingerprint_tells_which_object_is_repeated():
+    low, high = torch.zeros(2), torch.ones(2)
+    assert fingerprint([low, high, low]) != fingerprint([low, high, high])
+    assert fingerprint([low, high, low]) == fingerprint([again := low.clone(), high.clone(), again])
+
+
 def test_cells_of_format_1_show_the_new_scores_empty(tmp_path):
-    frame = cllbench.load(shutil.copytree(Path(__file__).parent / "format-1", tmp_path / "old"))
+    frame = cllbench.load(
+        shutil.copytree(Path(__file__).parents[1] / "released" / "store-1", tmp_path / "old")
+    )
     assert frame["balanced_accuracy"].isna().all() and frame["accuracy"].notna().all()
     assert set(frame["trials"]) == {2} and set(frame["optimizer"]) == {"adamw"}

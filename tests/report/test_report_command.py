@@ -10,14 +10,14 @@ from made_up import grid, store_cells
 from PIL import Image
 
 from cllbench.cli import main
-from cllbench.document import page
-from cllbench.document.blocks import FigureBlock
-from cllbench.report.comparison import compare
-from cllbench.report.plotting import style_of
-from cllbench.report.results import results_frame
-from cllbench.report.sections import run_sections
+from cllbench.report import page
+from cllbench.report.blocks import FigureBlock
+from cllbench.report.sections.comparison import compare
+from cllbench.report.sections.formatting import style_of
+from cllbench.report.sections.outline import run_sections
+from cllbench.report.view import results_frame
 from cllbench.study.columns import RESULT_COLUMNS
-from cllbench.study.loading import load_study
+from cllbench.study.store import load_study
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ import pytest
 from made_up import grid, store_cells
 
 from cllbench import Design
-from cllbench.report.results import results_frame
-from cllbench.report.sections import run_sections
-from cllbench.study.loading import load_study
+from cllbench.report.sections.outline import run_sections
+from cllbench.report.view import results_frame
+from cllbench.study.store import load_study
 
 
 def blocks_of(folder, cells):

@@ -5,13 +5,13 @@ import pytest
 from made_up import grid, store_cells
 from scipy import stats
 
-from cllbench.document.blocks import TableBlock
-from cllbench.report.comparison import compare
-from cllbench.report.price import rows_needed
-from cllbench.report.results import results_frame
-from cllbench.report.sections import run_sections
+from cllbench.report.blocks import TableBlock
+from cllbench.report.sections.comparison import compare
+from cllbench.report.sections.outline import run_sections
+from cllbench.report.sections.price import rows_needed
+from cllbench.report.view import results_frame
 from cllbench.study.columns import RECIPE
-from cllbench.study.loading import load_study
+from cllbench.study.store import load_study
 
 
 def results_of(folder, cells):

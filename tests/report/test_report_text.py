@@ -17,12 +17,11 @@ from made_up import grid, store_cells
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
-from cllbench import text
 from cllbench.cli import main
-from cllbench.document.blocks import TableBlock
-from cllbench.document.markup import latex_text, markdown
-from cllbench.document.style import column_figure, legend_below, paper_style, wrapped
-from cllbench.document.terminal import terminal_text
+from cllbench.data.tables import writer
+from cllbench.report.blocks import TableBlock, terminal_text
+from cllbench.report.page import latex_text, markdown
+from cllbench.report.style import column_figure, legend_below, paper_style, wrapped
 
 NAMES = ["<b>", "=1+1", "a_$b^{", "猫", '"><script>x</script>', r"\input{x}%#&~", "_a|b*c*", "$a$ [b](c) `d`"]
 CONTROL = "red\x1b[31m\r\n\u202e"
@@ -74,7 +73,7 @@ def test_terminal(report):
 def test_csv(report):
     with (report[0] / "results.csv").open(encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file))
-    assert {text.unguarded(row["method"]) for row in rows} == {*NAMES, CONTROL}
+    assert {writer.unguarded(row["method"]) for row in rows} == {*NAMES, CONTROL}
     assert not [cell for row in rows for cell in row.values() if cell.startswith(("=", "@", "+"))]
 
 
@@ -133,15 +132,15 @@ def test_a_narrow_terminal_repeats_the_names_and_keeps_wide_characters_aligned()
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.lists(st.text("'=+-@ \t\r\n\",;1.ea猫"), min_size=1, max_size=5))
 def test_csv_text_is_read_back_exactly_and_holds_no_formula(cells):
-    written = text.csv_text(pd.DataFrame({"=name": cells}))
+    written = writer.csv_text(pd.DataFrame({"=name": cells}))
     read = [cell for (cell,) in csv.reader(io.StringIO(written, newline=""))]
-    assert [text.unguarded(cell) for cell in read] == ["=name", *cells]
+    assert [writer.unguarded(cell) for cell in read] == ["=name", *cells]
     for cell in read:
         if cell.lstrip().startswith(("=", "+", "-", "@")):
             float(cell)
 
 
 def test_csv_text_keeps_numbers_across_its_blocks(monkeypatch):
-    monkeypatch.setattr(text, "_ROWS_AT_ONCE", 2)
+    monkeypatch.setattr(writer, "_ROWS_AT_ONCE", 2)
     frame = pd.DataFrame({"epoch": [3, None, 10**15], "risk": [0.1 + 0.2, -1e-300, None]})
-    assert text.csv_text(frame) == "epoch,risk\n3,0.30000000000000004\n,-1e-300\n1000000000000000,\n"
+    assert writer.csv_text(frame) == "epoch,risk\n3,0.30000000000000004\n,-1e-300\n1000000000000000,\n"

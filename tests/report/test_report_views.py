@@ -7,13 +7,12 @@ import pytest
 from scipy import stats
 
 from cllbench.cli import main
-from cllbench.document.blocks import FigureBlock, TableBlock
 from cllbench.methods.registry import METHODS
-from cllbench.report import significance
-from cllbench.report.results import results_frame
-from cllbench.report.sections import run_sections
-from cllbench.report.view import View
-from cllbench.study.loading import load_study
+from cllbench.report.blocks import FigureBlock, TableBlock
+from cllbench.report.sections import data_sets
+from cllbench.report.sections.outline import run_sections
+from cllbench.report.view import View, results_frame
+from cllbench.study.store import load_study
 from tests.report.made_up import grid, store_cells
 
 SKILL = {"cl": 0.6, "forward": 0.7, "likelihood": 0.8, "supervised": 0.9}
@@ -45,26 +44,24 @@ def study(tmp_path_factory):
 
 def test_friedman_s_test_is_scipy_s_and_the_critical_difference_is_demsar_s():
     scores = np.random.default_rng(0).integers(4, size=(9, 5)).astype(float)
-    assert significance.friedman(significance.ranks_of(scores)) == pytest.approx(
+    assert data_sets.friedman(data_sets.ranks_of(scores)) == pytest.approx(
         stats.friedmanchisquare(*scores.T)[:2]
     )
     # Four classifiers on 14 data sets, with q = 2.569.
-    assert significance.critical_difference(14, 4) == pytest.approx(1.25, abs=0.005)
+    assert data_sets.critical_difference(14, 4) == pytest.approx(1.25, abs=0.005)
 
 
 def test_the_signed_rank_test_equals_trying_every_sign():
     differences = np.array([3, -1, 1, 2, 0, 5, 2, 4.0])
     ranks = stats.rankdata(np.abs(kept := differences[differences != 0]))
     sums = np.abs(np.array(list(product((-1, 1), repeat=7))) @ ranks)
-    assert significance.signed_rank_p(differences) == pytest.approx(
-        (sums >= abs(np.sign(kept) @ ranks)).mean()
-    )
-    assert significance.signed_rank_p(np.zeros(3)) == 1
+    assert data_sets.signed_rank_p(differences) == pytest.approx((sums >= abs(np.sign(kept) @ ranks)).mean())
+    assert data_sets.signed_rank_p(np.zeros(3)) == 1
 
 
 def test_holm_s_correction_and_the_diagram_s_bars():
-    assert list(significance.holm([0.04, 0.01, 0.03, 0.6])) == pytest.approx([0.09, 0.04, 0.09, 0.6])
-    assert significance.alike_runs(np.array([1, 1.5, 2.1, 2.4, 5]), 1.0) == [(0, 1), (1, 3)]
+    assert list(data_sets.holm([0.04, 0.01, 0.03, 0.6])) == pytest.approx([0.09, 0.04, 0.09, 0.6])
+    assert data_sets.alike_runs(np.array([1, 1.5, 2.1, 2.4, 5]), 1.0) == [(0, 1), (1, 3)]
 
 
 def test_data_sets_get_one_table_ranks_and_corrected_tests(study):

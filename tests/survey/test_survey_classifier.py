@@ -14,8 +14,8 @@ from survey_samples import LABELS, NAMES, SENSITIVE, people
 import cllbench
 from cllbench import ConcealedLabelClassifier, Design, certify, conceal
 from cllbench.methods.registry import METHODS
-from cllbench.metrics import calibration_error
 from cllbench.survey import fitting
+from cllbench.training.metrics import calibration_error
 
 FRAME, Y = people(600)
 X = FRAME[["sleep", "pain"]].to_numpy()

@@ -8,7 +8,7 @@ import pytest
 from survey_samples import NAMES, SENSITIVE, filled_sheet, people
 
 from cllbench import ConcealedLabelClassifier, ConcealedLabels, Design, certify, conceal, load_model
-from cllbench.leaks import LeakTests
+from cllbench.mechanism.leaks import LeakTests
 from cllbench.survey.fitting import held_out
 
 RANDOM = np.random.default_rng(0)

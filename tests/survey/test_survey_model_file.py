@@ -13,7 +13,7 @@ from cllbench import load_model
 from cllbench.errors import InputError
 
 # Written once by `cllbench fit` and `cllbench predict`. Never regenerate it: users hold such files.
-FORMAT_1 = Path(__file__).parent / "format1"
+FORMAT_1 = Path(__file__).parents[1] / "released" / "model-1"
 
 
 def rewritten(path, header=(), **arrays):

@@ -6,7 +6,7 @@ import pytest
 from survey_samples import LABELS, NAMES, filled_sheet
 
 from cllbench import ConcealedLabels, conceal, shares
-from cllbench.data.reading import Reading
+from cllbench.data.tables.options import Reading
 from cllbench.errors import InputError
 from cllbench.survey.assumptions import broken_assumptions
 from cllbench.survey.classes import Classes

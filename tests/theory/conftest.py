@@ -1,10 +1,11 @@
 import pytest
 
-from cllbench.document import page
-from cllbench.document.style import paper_style
-from theory import complexity, identities, offset
-from theory.ascent import Schedule
-from theory.classes import mlp
+from cllbench.report import page
+from cllbench.report.style import paper_style
+from theory.bounds import offset
+from theory.classes import complexity, mlp
+from theory.classes.ascent import Schedule
+from theory.measure import identities
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from small_problems import PHI, small_bench
 
-from theory.bounds import Bounds, depth_factor, margin_constants
-from theory.fast_rate import Rate
-from theory.trained import printed_bound
+from theory.bounds.fast_rate import Rate
+from theory.bounds.theorem5 import Bounds, depth_factor, margin_constants
+from theory.bounds.trained import printed_bound
 
 # With these δ, the deviation of m rows is 1/√m: here 1/3, 1/4 and 1/5.
 DELTA, DELTA3 = 2 / math.e**2, 3 / math.e**2

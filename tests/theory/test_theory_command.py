@@ -9,19 +9,19 @@ import pandas as pd
 import pytest
 
 from cllbench.cli import main
-from cllbench.document.blocks import FigureBlock, Section
-from cllbench.document.page import report_files
-from cllbench.report.sections import run_sections
-from cllbench.settings import load_settings
-from cllbench.study.loading import load_study
-from cllbench.study.store import Store
-from theory import config, own_bounds, report
-from theory.experiment import Bench
-from theory.names import TERMS
+from cllbench.report.blocks import FigureBlock, Section
+from cllbench.report.page import report_files
+from cllbench.report.sections.outline import run_sections
+from cllbench.study.settings import load_settings
+from cllbench.study.store import Store, load_study
+from theory import config, report
+from theory.bounds import registered
+from theory.bounds.trained import Trained, measure_trained
+from theory.claims import TERMS
+from theory.measure.experiment import Bench
 from theory.report import gap
 from theory.report.frames import Measured
-from theory.report.trained_nets import rank_correlation, trained_section
-from theory.trained import Trained, measure_trained
+from theory.report.nets import rank_correlation, trained_section
 
 PROMISED = (
     "data class B phi K L n method error_mean error_q95 rademacher rademacher_se rademacher_upper theorem5 "
@@ -45,7 +45,7 @@ def false(point):
 @pytest.fixture(autouse=True)
 def quick_and_clean(few_draws, unstamped):
     yield
-    own_bounds.OWN_BOUNDS.clear()
+    registered.OWN_BOUNDS.clear()
 
 
 def write_table(path, features, labels):
@@ -86,7 +86,9 @@ def rows_of(out):
 
 def test_every_class_end_to_end_beside_a_run(tmp_path, table, sketched, monkeypatch, capsys):
     # Of the run's own sections, only the summary matters here.
-    monkeypatch.setattr("cllbench.report.sections.run_sections", lambda *given: run_sections(*given)[:1])
+    monkeypatch.setattr(
+        "cllbench.report.sections.outline.run_sections", lambda *given: run_sections(*given)[:1]
+    )
     out = tmp_path / "out"
     grid = ["--L", "1,2", "--n", "12,19", "--method", "cl,likelihood", "--seeds", "2", "--epochs", "2"]
     assert main(["run", *table, *grid, "--device", "cpu", "--out", str(out)]) == 0
@@ -125,9 +127,9 @@ def test_every_class_end_to_end_beside_a_run(tmp_path, table, sketched, monkeypa
     )
 
     script = (
-        "import sys, pathlib, theory.report as r; from cllbench.study.loading import load_study as load; "
+        "import sys, pathlib, theory.report as r; from cllbench.study.store import load_study as load; "
         "t, run = (load([pathlib.Path(sys.argv[1])], kind) for kind in ('theory', 'run')); "
-        "from theory.trained import measure_trained; "
+        "from theory.bounds.trained import measure_trained; "
         "r.tables(t); r.sections(t, measure_trained(run, 0.05)); sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script, out], check=False).returncode == 0
@@ -148,7 +150,7 @@ def test_other_methods_and_a_plug_ins_bounds(tmp_path, table, sketched, capsys):
         str(plugin),
     ]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("theory.report.outline._anatomy", lambda measured: Section("Left out"))
+        patch.setattr("theory.report._anatomy", lambda measured: Section("Left out"))
         assert theory(out, *words) == 0
     assert "could not draw" not in capsys.readouterr().err and (out / "figures" / "estimators.png").exists()
     rows = rows_of(out).set_index("method")
@@ -185,7 +187,7 @@ def test_an_edited_or_faulty_bound(tmp_path, table, undrawn, capsys, old, new, s
 
 
 def test_a_store_of_format_1_reports_with_the_new_columns_empty():
-    study = load_study([Path(__file__).parents[1] / "grid" / "format-1"], "theory")
+    study = load_study([Path(__file__).parents[1] / "released" / "store-1"], "theory")
     tables = report.tables(study)
     assert tables["theory.csv"][PROMISED.split()[-5:]].isna().all(axis=None)
     assert tables["theory.csv"]["theorem5"].notna().all() and tables["theory_repeats.csv"].empty

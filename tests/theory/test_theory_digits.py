@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from small_problems import OFFSET_POINTS, check_of, digits_bench, digits_point
 
-from theory.checks import FAILS, HOLDS, VACUOUS, verdict
-from theory.estimators import fit_other
-from theory.names import PROOF_STEPS, TERMS
+from theory.claims import FAILS, HOLDS, PROOF_STEPS, TERMS, VACUOUS, verdict
+from theory.measure.estimators import fit_other
 
 LARGE = [10**6, 10**8, 10**12]
 

@@ -9,11 +9,11 @@ from scipy.optimize import minimize
 from small_problems import PHI, charged, least_on_balls, loss, small_bench
 
 import cllbench
-from theory import guided
-from theory.ascent import Schedule
-from theory.estimators import fit_corrected, fit_other
+from theory.classes.ascent import Schedule
+from theory.measure import estimators
+from theory.measure.estimators import fit_corrected, fit_other
+from theory.population import Sample
 from theory.report.estimators import rows_with_true_labels
-from theory.sampling import Sample
 
 
 def outcomes(K, L):
@@ -54,7 +54,7 @@ def test_weights_on_counts_are_the_mean_of_the_public_label_vectors():
     rows, pilot = generator.integers(12, size=90), generator.dirichlet(np.ones(4), 12)
     labels, copies = cllbench.conceal(population.y[rows], K=3, L=2, seed=0), np.eye(12)[rows].T
     sample = Sample(copies @ (labels.answers < 3), copies @ (labels.answers == 3), 1.5)
-    weights = guided.vector_weights(sample, (copies @ labels.shown).T, pilot.T[:3])
+    weights = estimators.vector_weights(sample, (copies @ labels.shown).T, pilot.T[:3])
     assert population.by_class(weights) == pytest.approx(
         copies @ cllbench.label_vectors(labels, pilot[rows]) / 90
     )
@@ -64,7 +64,7 @@ def test_weights_on_counts_are_the_mean_of_the_public_label_vectors():
 def test_shown_counts_are_uniform_among_the_sets_that_fit_the_answer(y, answered):
     population = small_bench(rows=3000, K=4).population
     sample = Sample(*((population.y == y) * count for count in (answered, 1 - answered)), 2)
-    shown = guided.shown_counts(population, sample, 2, np.random.default_rng(0))
+    shown = estimators.shown_counts(population, sample, 2, np.random.default_rng(0))
     sets, counts = np.unique(shown.T[population.y == y], axis=0, return_counts=True)
     fitting = {pair for pair in itertools.combinations(range(4), 2) if (y in pair) == answered}
     assert {tuple(np.flatnonzero(each)) for each in sets} == fitting and sets.max() == 1
@@ -75,7 +75,7 @@ def test_the_pilots_rows_count_in_n(monkeypatch):
     sampler, sizes = small_bench().sampler(1, 10**5), []
     draw = sampler.draw
     monkeypatch.setattr(sampler, "draw", lambda n, generator: sizes.append(n) or draw(n, generator))
-    assert guided.guided_weights(sampler, 0).sum() == pytest.approx(1)
+    assert estimators.guided_weights(sampler, 0).sum() == pytest.approx(1)
     assert sizes == [10**4, 9 * 10**4]
 
 
@@ -90,7 +90,7 @@ def test_linear_fits_of_label_vectors_and_of_true_labels(phi):
     )
     copies = sampler.sample(0).answered + sampler.sample(0).none
     for method, weights in (
-        ("cl-guided", guided.guided_weights(sampler, 0)),
+        ("cl-guided", estimators.guided_weights(sampler, 0)),
         ("supervised", [copies / 60, 0 * y]),
     ):
         w = least_on_balls(lambda w, weights=weights: charged(x @ w, y, weights, phi), 3)
@@ -104,7 +104,7 @@ def test_the_tables_fit_of_label_vectors(phi):
     y, problem, weights = (
         bench.population.y,
         bench.problem("table", 2, phi),
-        guided.guided_weights(bench.sampler(1, 40), 0),
+        estimators.guided_weights(bench.sampler(1, 40), 0),
     )
     grid = np.array(sorted(np.linspace(-2, 2, 401), key=abs))
     values = charged(np.eye(18).reshape(18, 1, 6, 3) * grid[:, None, None], y, weights, phi)
@@ -116,7 +116,7 @@ def test_the_tables_fit_of_label_vectors(phi):
 
 def test_a_net_charges_label_vectors_as_they_are_defined():
     bench = small_bench()
-    problem, weights = bench.problem("mlp", 4, "square"), guided.guided_weights(bench.sampler(1, 40), 0)
+    problem, weights = bench.problem("mlp", 4, "square"), estimators.guided_weights(bench.sampler(1, 40), 0)
     (value,), layers = problem.descend(problem.best, weights[None], Schedule(steps=2, first=0.1))
     assert value == pytest.approx(
         charged(problem.outputs(layers)[0], bench.population.y, weights, "square"), rel=1e-4

@@ -13,9 +13,9 @@ from torch.distributions import Normal, kl_divergence
 import cllbench
 from cllbench.cli import main
 from theory import report
-from theory.generalisation import cell, formulas, nets
-from theory.generalisation.rows import Answered, Inputs
-from theory.names import NET_BOUNDS
+from theory.claims import NET_BOUNDS
+from theory.nets import experiment, formulas, training
+from theory.nets.training import Answered, Inputs
 
 DESIGN = cllbench.Design(4, 1)
 Y = np.arange(200) % 5
@@ -25,8 +25,8 @@ FEATURES = np.random.default_rng(0).normal(size=(200, 5)) + 2 * np.eye(5)[Y]
 @pytest.fixture(autouse=True)
 def short_training(unstamped, monkeypatch):
     """A bound holds however badly its net was trained."""
-    monkeypatch.setattr(nets, "STEPS", 10)
-    monkeypatch.setattr(cell, "NETS_DRAWN", 20_000)
+    monkeypatch.setattr(training, "STEPS", 10)
+    monkeypatch.setattr(experiment, "NETS_DRAWN", 20_000)
 
 
 def kl(q, p):
@@ -59,9 +59,11 @@ def test_the_papers_route_by_hand():
 def test_what_the_paper_route_is_fed(monkeypatch):
     inputs, labels = Inputs(FEATURES[:50], pixels=False), cllbench.conceal(Y, K=4, L=1, seed=0)
     rows, layers = Answered.of(inputs(FEATURES), labels, CPU), [torch.linspace(-1, 1, 30).reshape(5, 6)]
-    monkeypatch.setattr(nets, "train_on_risk", lambda *_: layers)
+    monkeypatch.setattr(training, "train_on_risk", lambda *_: layers)
     monkeypatch.setattr(formulas, "paper_bound", lambda *given: given)
-    bounds = cell.NetBounds("linear", DESIGN, inputs.largest_norm, rows, (rows.x, torch.tensor(Y)), 0.05, 0)
+    bounds = experiment.NetBounds(
+        "linear", DESIGN, inputs.largest_norm, rows, (rows.x, torch.tensor(Y)), 0.05, 0
+    )
     _, risk, norms, weighted, largest, *_ = bounds.record()["paper"]["value"]
     assert risk == pytest.approx(float(cllbench.concealed_risk(rows.x @ layers[0].T, labels.answers, L=1)))
     assert norms == pytest.approx([np.linalg.norm(layers[0][0])])
@@ -73,7 +75,7 @@ def test_what_the_paper_route_is_fed(monkeypatch):
 def test_a_noisy_net_predicts_as_nets_with_drawn_weights_do():
     generator = torch.Generator().manual_seed(0)
     means = [torch.randn(shape, generator=generator) for shape in ((4, 2), (3, 4))]
-    net, x = nets.NoisyNet(means, [mean.abs() / 2 + 0.3 for mean in means]), torch.tensor([[1.0, -2]])
+    net, x = training.NoisyNet(means, [mean.abs() / 2 + 0.3 for mean in means]), torch.tensor([[1.0, -2]])
     first, last = (
         m + d * torch.randn(20_000, *m.shape, generator=generator) for m, d in zip(*net, strict=True)
     )
@@ -82,7 +84,7 @@ def test_a_noisy_net_predicts_as_nets_with_drawn_weights_do():
     found = [net.mean_cost(x, cost[None], 20_000, generator) for cost in torch.eye(3)]
     assert found == pytest.approx(outputs.argmax(1).bincount() / 20_000, abs=0.015)
 
-    prior = nets.prior_around([mean + 0.01 for mean in means])
+    prior = training.prior_around([mean + 0.01 for mean in means])
     parts = [kl_divergence(Normal(m, d), Normal(c, u)).sum() for m, d, c, u in zip(*net, *prior, strict=True)]
     assert float(net.divergence_from(prior)) == pytest.approx(float(sum(parts)), rel=1e-5)
 
@@ -96,7 +98,9 @@ def test_over_repeated_samples_no_bound_is_exceeded_too_often(model):
     for seed in range(10):
         drawn = np.random.default_rng([seed, 1]).integers(200, size=3000)
         rows = Answered.of(x[drawn], cllbench.conceal(Y[drawn], K=4, L=1, seed=seed), CPU)
-        record = cell.NetBounds(model, DESIGN, inputs.largest_norm, rows, population, 0.05, seed).record()
+        record = experiment.NetBounds(
+            model, DESIGN, inputs.largest_norm, rows, population, 0.05, seed
+        ).record()
         found.append([[record[name]["value"], record[name]["test_error"]] for name in NET_BOUNDS])
     values, errors = np.array(found).T
     assert ((errors > values).sum(1) <= binom.ppf(0.99, 10, 0.05)).all()
@@ -105,13 +109,13 @@ def test_over_repeated_samples_no_bound_is_exceeded_too_often(model):
 
 
 def test_no_bound_counts_a_row_that_its_prior_or_its_net_was_trained_on(monkeypatch):
-    trained, counted, train = [], [], nets.train_on_likelihood
+    trained, counted, train = [], [], training.train_on_likelihood
     monkeypatch.setattr(
-        nets, "train_on_likelihood", lambda w, rows, g: trained.append(rows) or train(w, rows, g)
+        training, "train_on_likelihood", lambda w, rows, g: trained.append(rows) or train(w, rows, g)
     )
-    monkeypatch.setattr(nets, "train_posterior", lambda prior, rows, *_: counted.append(rows) or prior)
+    monkeypatch.setattr(training, "train_posterior", lambda prior, rows, *_: counted.append(rows) or prior)
     rows = Answered.of(np.arange(200.0)[:, None], cllbench.conceal(Y, K=4, L=1, seed=0), CPU)
-    record = cell.NetBounds("linear", DESIGN, 200, rows, (rows.x, torch.tensor(Y)), 0.05, 0).record()
+    record = experiment.NetBounds("linear", DESIGN, 200, rows, (rows.x, torch.tensor(Y)), 0.05, 0).record()
     spans = [(int(part.x[0]), int(part.x[-1])) for part in (trained[0], counted[1], trained[1])]
     assert spans == [(0, 99), (100, 199), (0, 159)]
     assert [record[name]["rows"] for name in NET_BOUNDS] == [200, 200, 100, 40]
@@ -154,7 +158,7 @@ def test_test_labels_move_no_bound_and_training_rows_move_no_input(tmp_path, mon
 
 
 def test_a_failed_cell_is_named_in_the_report(tmp_path, monkeypatch):
-    monkeypatch.setattr(nets, "train_on_risk", lambda *_: 1 / 0)
+    monkeypatch.setattr(training, "train_on_risk", lambda *_: 1 / 0)
     assert bounds(tmp_path / "out") == 1
     assert "ZeroDivisionError" in (tmp_path / "out" / "report.html").read_text()
 

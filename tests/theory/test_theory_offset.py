@@ -8,12 +8,13 @@ import pytest
 from small_problems import PHI, charged, check_of, loss, small_bench
 
 import cllbench
-from theory import estimate_error, offset, proof_steps
-from theory.bounds import Bounds
-from theory.checks import FAILS, UNDECIDED, verdict
-from theory.names import EXACT, LOWER_ESTIMATE
-from theory.offset import OffsetDraws, measure_offset, offset_weights
-from theory.sampling import Sample, true_weights
+from theory import estimate_error
+from theory.bounds import offset
+from theory.bounds.offset import OffsetDraws, measure_offset, offset_weights
+from theory.bounds.theorem5 import Bounds
+from theory.claims import EXACT, FAILS, LOWER_ESTIMATE, UNDECIDED, verdict
+from theory.measure import point
+from theory.population import Sample, true_weights
 
 
 def candidates(problem):
@@ -130,7 +131,7 @@ def test_the_proofs_suprema_against_a_search(name):
         [0 * y, (signs.answered + signs.none) / 60],
     ]
     bounds, complexity = Bounds(2, 2, 9, 6, 0.05), np.array([0.3, 0.2, 0.1])
-    levels = proof_steps.measure_steps(
+    levels = point.measure_steps(
         problem, sampler, bounds, np.ones((1, 3)), sizes[None], complexity, complexity
     )
     uniform = np.abs(searched(problem, true_weights(bench.population) - unbiased)).max()

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 from cllbench.cli import main
-from cllbench.data import sources
-from cllbench.data.reading import Reading
-from cllbench.data.splits import Task
-from theory.generalisation.experiment import NetBench
+from cllbench.data.datasets import sources
+from cllbench.data.datasets.splits import Task
+from cllbench.data.tables.options import Reading
+from theory.nets.experiment import NetBench
 
 
 @pytest.fixture

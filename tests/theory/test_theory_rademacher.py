@@ -9,8 +9,8 @@ from small_problems import CPU, digits_bench, small_bench
 from torch import nn
 
 from theory import estimate_rademacher
-from theory.ascent import Schedule
-from theory.complexity import STEPS, Family, measure_complexity
+from theory.classes.ascent import Schedule
+from theory.classes.complexity import STEPS, Family, measure_complexity
 
 X = np.random.default_rng(0).normal(size=(8, 2))[[0, 0, 1, 2, 3, 3, 3, 4]]
 WEIGHTS = np.column_stack([np.ones(8), [3, 1, 1, 3, 1, 1, 3, 1]])

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 from small_problems import PHI, least_on_balls, loss, objective, small_bench
 
-from theory.ball import Quadratic
-from theory.names import METHODS
-from theory.population import build_population
-from theory.sampling import Sampler
+from theory.claims import METHODS
+from theory.classes.ball import Quadratic
+from theory.population import Sampler, build_population
 
 
 def deviations(outputs, y, sample, phi):

@@ -5,12 +5,14 @@ import pandas as pd
 import pytest
 from small_problems import check_of, small_bench
 
-from cllbench.study.loading import Study
-from theory import identities, report
-from theory.bounds import Bounds
-from theory.checks import (
+from cllbench.study.store import Study
+from theory import report
+from theory.bounds.theorem5 import Bounds
+from theory.claims import (
+    ESTIMATE,
     FAILS,
     HOLDS,
+    LOWER_ESTIMATE,
     UNDECIDED,
     VACUOUS,
     chance_of_so_many,
@@ -19,9 +21,9 @@ from theory.checks import (
     overall,
     verdict,
 )
-from theory.names import ESTIMATE, LOWER_ESTIMATE
-from theory.report.rates import exponents, slope
-from theory.sampling import Sampler
+from theory.measure import identities
+from theory.population import Sampler
+from theory.report.frames import exponents, slope
 
 MEASURED = np.arange(1, 101)
 

@@ -1,8 +1,7 @@
 """The learning problems: a hypothesis class and a margin function on one population."""
 
 from theory.classes.base import Problem
-from theory.classes.linear_logistic import LinearLogistic
-from theory.classes.linear_square import LinearSquare
+from theory.classes.linear import LinearLogistic, LinearSquare
 from theory.classes.mlp import Mlp
 from theory.classes.table import LookupTable
 

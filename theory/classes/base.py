@@ -6,13 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from cllbench.losses.margins import margin_named
-from cllbench.losses.plain import risk_terms
-from theory.ascent import Schedule
-from theory.complexity import Family
-from theory.names import EXACT, METHODS
-from theory.population import Population
-from theory.sampling import Sampler
+from cllbench.losses.plain import margin_named, risk_terms
+from theory.claims import EXACT, METHODS
+from theory.classes.ascent import Schedule
+from theory.classes.complexity import Family
+from theory.population import Population, Sampler
 
 _DEVIATION_SEARCH = Schedule(steps=15, first=2.0, last=0.2)
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from theory.ascent import Parameters, Schedule
+from theory.claims import ESTIMATE, LOWER_ESTIMATE, METHODS
+from theory.classes.ascent import Parameters, Schedule
 from theory.classes.base import Fit, Outcome, Problem
-from theory.names import ESTIMATE, LOWER_ESTIMATE, METHODS
-from theory.sampling import Sampler, true_weights
+from theory.population import Sampler, true_weights
 
 _RESTARTS = 2
 _SEARCH = Schedule(steps=800, first=0.3, last=0.1, momentum=0.5)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from theory.bounds import margin_constants
+from theory.bounds.theorem5 import margin_constants
 from theory.classes.base import Fit, Problem
-from theory.sampling import Sampler
+from theory.population import Sampler
 
 _TIE = 1e-12
 

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from cllbench.document.blocks import FigureBlock, Section, TableBlock, numbered
-from cllbench.document.style import column_figure, legend_below, panel_figure, series_style
+from cllbench.report.blocks import FigureBlock, Section, TableBlock, numbered
+from cllbench.report.style import column_figure, legend_below, panel_figure, series_style
 from theory.report import marks
 from theory.report.frames import Measured, resolved
 from theory.report.text_tables import MOST_ROWS, point_keys

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.optimize import isotonic_regression
 
-from cllbench.document.blocks import shortened
-from cllbench.document.style import (
+from cllbench.report.blocks import shortened
+from cllbench.report.style import (
     COLUMN_WIDTH,
     figure_text,
     label_edges,
@@ -19,10 +19,18 @@ from cllbench.document.style import (
     panel_figure,
     series_style,
 )
-from theory.names import LOWER_ESTIMATE, METHODS
+from theory.claims import LOWER_ESTIMATE, METHODS
 from theory.report import marks
-from theory.report.frames import OWN, Measured, hardest_design, own_columns, resolved, resolved_offset
-from theory.report.rates import LARGE_N, slope
+from theory.report.frames import (
+    LARGE_N,
+    OWN,
+    Measured,
+    hardest_design,
+    own_columns,
+    resolved,
+    resolved_offset,
+    slope,
+)
 
 MOST_PANELS = 9
 MOST_OWN = 8  # of the plug-ins' bounds on one method

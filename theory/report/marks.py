@@ -8,9 +8,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullLocator
 
-from cllbench.document.blocks import ABSENT
-from cllbench.document.style import wrapped
-from theory.names import ESTIMATE
+from cllbench.report.blocks import ABSENT
+from cllbench.report.style import wrapped
+from theory.claims import ESTIMATE
 
 # Bounds are thin lines, what only resembles one is a pale band, and measurements have markers.
 PRINTED = {"color": "black", "linestyle": "-", "linewidth": 1.0}

@@ -4,13 +4,11 @@ from collections import Counter
 
 import pandas as pd
 
-from cllbench.document.blocks import ABSENT, TableBlock, shortened
-from cllbench.study.loading import MISSING, Study
-from theory.checks import FAILS, LEVEL
-from theory.names import CLAIMS, ESTIMATE, EXACT, LOWER_ESTIMATE
-from theory.report.frames import Measured, resolved, resolved_offset
+from cllbench.report.blocks import ABSENT, TableBlock, shortened
+from cllbench.study.store import MISSING, Study
+from theory.claims import CLAIMS, ESTIMATE, EXACT, FAILS, LEVEL, LOWER_ESTIMATE
+from theory.report.frames import LARGE_N, Measured, exponents, resolved, resolved_offset
 from theory.report.marks import number, signed, size
-from theory.report.rates import LARGE_N, exponents
 
 MOST_ROWS = 80
 _MOST_IN_TERMINAL = 32

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from theory.checks import FAILS, LEVEL, overall, verdict
-from theory.names import CLAIMS, CLASSES, METHODS, OTHER_METHODS
-from theory.report.rates import slope
+from theory.claims import CLAIMS, CLASSES, FAILS, LEVEL, METHODS, OTHER_METHODS, overall, verdict
+from theory.report.frames import slope
 
 ANY_CLASS = "any"
 COLUMNS = (

@@ -1,0 +1,1 @@
+"""Labelled data sets, by name or by path, and their splits."""

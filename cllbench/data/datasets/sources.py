@@ -1,0 +1,289 @@
+"""What a grid draws its rows from: a data set, or a Gaussian mixture whose Bayes accuracy is known."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy.special import log_ndtr
+
+from cllbench import limits
+from cllbench.data.datasets.catalogue import load_dataset, warn_of_table_flags
+from cllbench.data.datasets.dataset import Dataset, RawMatrix
+from cllbench.data.datasets.splits import Split, Task, scaled_split
+from cllbench.data.features.columns import (
+    constant_warnings,
+    row_number_warnings,
+)
+from cllbench.data.features.encoding import Encoder
+from cllbench.data.features.media import models_for
+from cllbench.data.features.scaling import sparse_columns
+from cllbench.data.features.tfidf import TFIDF_WIDTH, Tfidf
+from cllbench.data.tables.options import AS_WRITTEN, Reading
+from cllbench.data.tables.values import some
+from cllbench.errors import InputError, unknown
+from cllbench.identity import content_key, derived_seed
+from cllbench.messages import counted, say, warn
+
+# Class j is N(SEPARATION·e_j, I); the dimensions past K+1 are noise.
+SEPARATION = 3.0
+_FEWEST_FEATURES = 20
+_ROWS = {"training": 5_000, "validation": 2_000, "test": 10_000, "population": 2_000}
+_TEST_SHARE = _VALIDATION_SHARE = 0.2  # each of what is left: 64/16/20
+FEWEST_SENSITIVE_ROWS = 20
+
+
+class Gaussian:
+    name = "gaussian"
+    digest = population_digest = raw_digest = content_key("gaussian", SEPARATION, _FEWEST_FEATURES, _ROWS)
+    image_shape: tuple[int, int, int] | None = None
+    # The classes are interchangeable, so there is only one to choose as sensitive.
+    classes: tuple[str, ...] = ("sensitive",)
+    encoder_label = None
+    blocks: tuple[int, ...] = ()
+    all_K = 9
+    most_K = limits.CLASSES - 1
+
+    def describe(self, sensitive: Sequence[str]) -> None:
+        """Nothing is read."""
+
+    def sensitive_named(self, name: str | None) -> str:
+        if name is not None and name.casefold() != self.classes[0]:
+            raise InputError(f"--sensitive {name}: the classes of gaussian are alike; leave the flag out")
+        return self.classes[0]
+
+    def feature_count(self, K: int) -> int:
+        return max(_FEWEST_FEATURES, K + 1)
+
+    def all_rows(self, task: Task) -> int:
+        return _ROWS["training"]
+
+    def most_rows(self, task: Task) -> int:
+        return limits.VALUES
+
+    def held_out_rows(self, task: Task, n: int) -> int:
+        return task.validation_rows(n, _ROWS["validation"]) + _ROWS["test"]
+
+    def class_names(self, task: Task) -> tuple[str, ...]:
+        return (*map(str, range(task.K)), task.sensitive)
+
+    def class_shares(self, task: Task) -> np.ndarray:
+        prior = 1 / (task.K + 1) if task.prior is None else task.prior
+        return np.append(np.full(task.K, (1 - prior) / task.K), prior)
+
+    def split(self, task: Task, n: int, seed: int) -> Split:
+        stream = derived_seed(self.digest, (task.K, task.sensitive, task.prior), seed)
+        sizes = _ROWS | {"training": n, "validation": task.validation_rows(n, _ROWS["validation"])}
+        parts = [self._draw(task, sizes[part], derived_seed(stream, part)) for part in Split._fields]
+        return scaled_split(
+            [(x, y, np.arange(len(y))) for x, y in parts], K=task.K, seed=stream, pixels=False
+        )
+
+    def population(self, K: int, sensitive: str) -> tuple[np.ndarray, np.ndarray]:
+        return self._draw(Task(K, sensitive), _ROWS["population"], derived_seed(self.digest, K))
+
+    def bayes_accuracy(self, task: Task) -> float | None:
+        """Given the true class's own coordinate, the other K lose to it independently: one integral."""
+        K, shares = task.K, self.class_shares(task)
+        noise, weights = np.polynomial.hermite_e.hermegauss(200)
+        lead, tilt = noise + SEPARATION, np.log(shares[K] / shares[0]) / SEPARATION
+        sensitive_wins = np.exp(K * log_ndtr(lead + tilt))
+        other_wins = np.exp((K - 1) * log_ndtr(lead) + log_ndtr(lead - tilt))
+        return float(weights @ (shares[K] * sensitive_wins + (1 - shares[K]) * other_wins) / weights.sum())
+
+    def _draw(self, task: Task, n: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        # A stream each for labels and noise, so that a smaller n's rows begin a larger n's.
+        label_stream, noise_stream = np.random.default_rng(seed).spawn(2)
+        y = np.searchsorted(np.cumsum(self.class_shares(task))[:-1], label_stream.random(n))
+        features = noise_stream.standard_normal((n, self.feature_count(task.K)), dtype=np.float32)
+        features[np.arange(n), y] += SEPARATION
+        return features, y
+
+
+class DatasetSource:
+    """A data set in an order set by its raw rows, so no split depends on a file's order or an encoder."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.name, self.classes, self.image_shape = dataset.name, dataset.classes, dataset.image_shape
+        self.all_K = self.most_K = len(dataset.classes) - 1
+        self._encoder = dataset.encoder
+        self.encoder_label = self._encoder and self._encoder.label
+        self.blocks = self._encoder.blocks if self._encoder else ()
+        self._features, self._term_counts = np.ascontiguousarray(dataset.features), dataset.term_counts
+        self._labels, self._notes = dataset.labels, dataset.notes
+        raw = dataset.raw or RawMatrix(self._features, image_shape=self.image_shape)
+        order = raw.order()
+        is_test = dataset.is_test
+        self._pools = [order] if is_test is None else [order[~is_test[order]], order[is_test[order]]]
+        self._counts = [np.bincount(self._labels[pool], minlength=len(self.classes)) for pool in self._pools]
+
+        order, digest = np.concatenate(self._pools), hashlib.sha256()
+        for chunk in raw.chunks(order):
+            digest.update(chunk)
+        # Splits are seeded without the labels, so that test labels cannot reach training even through a seed.
+        self._features_digest = digest.hexdigest()
+        digest.update(self._labels[order].astype(np.int64).data)
+        self.raw_digest = content_key(digest.hexdigest(), self.classes, raw.image_shape, len(self._pools[0]))
+        media = [medium.identity for medium in self._encoder.media if medium.label] if self._encoder else []
+        self.population_digest = content_key(self.raw_digest, media) if media else self.raw_digest
+
+        # A column's kind, like its being numbers or categories, is settled for all splits at once.
+        plain = self._plain()
+        self._sparse = sparse_columns(plain if is_test is None else plain[~is_test])
+        # Splits scale such columns in their own way. A population is not scaled, so its hash ignores that.
+        sparse_digest = content_key(self.population_digest, "sparse")
+        self.digest = sparse_digest if len(self._sparse) else self.population_digest
+
+    def _plain(self) -> np.ndarray:
+        """The columns that are neither pixels nor an encoder's."""
+        return self._features[:, : 0 if self.image_shape else self.feature_count(0) - sum(self.blocks)]
+
+    def describe(self, sensitive: Sequence[str]) -> None:
+        """Say what was read, and warn of what could not be learned from."""
+        rows = dict(zip(self.classes, np.sum(self._counts, axis=0).tolist(), strict=True))
+        say(summary_line(self.name, rows, self.feature_count(0), sensitive))
+        for note in self._notes or (self._encoder.descriptions() if self._encoder else ()):
+            say(f"  {note}")
+        names = self._encoder.column_names if self._encoder else None
+        warnings = row_number_warnings(self._plain(), names)
+        warnings += rare_class_warnings({name: rows[name] for name in sensitive})
+        if self._term_counts is None or not (self._term_counts.max(0) - self._term_counts.min(0)).nnz:
+            warnings += constant_warnings(self._features)
+        for warning in warnings:
+            warn(f"{self.name}: {warning}")
+
+    def sensitive_named(self, name: str | None) -> str:
+        if name is None:
+            return self.classes[-1]
+        alike = [known for known in self.classes if known.casefold() == name.strip().casefold()]
+        if name not in self.classes and len(alike) != 1:
+            raise unknown(f"class of {self.name}", name, self.classes)
+        return name if name in self.classes else alike[0]
+
+    def feature_count(self, K: int) -> int:
+        return int(self._features.shape[1]) + (0 if self._term_counts is None else TFIDF_WIDTH)
+
+    def all_rows(self, task: Task) -> int:
+        """How many training rows there are; 0 if some part would be empty or the prior is out of reach."""
+        sizes = self._part_sizes(task)
+        return sizes[0] if min(sizes) > 0 else 0
+
+    most_rows = all_rows
+
+    def held_out_rows(self, task: Task, n: int) -> int:
+        return sum(self._part_sizes(task, n)[1:])
+
+    def class_names(self, task: Task) -> tuple[str, ...]:
+        return (*[name for name in self.classes if name != task.sensitive][: task.K], task.sensitive)
+
+    def class_shares(self, task: Task) -> np.ndarray:
+        """(K+1,), over all of the task's rows."""
+        codes = self._codes(task.K, task.sensitive)
+        counts = np.bincount(codes[codes >= 0], np.sum(self._counts, axis=0)[codes >= 0])
+        share = counts[-1] / counts.sum() if task.prior is None else task.prior
+        return np.append(counts[:-1] / counts[:-1].sum() * (1 - share), share)
+
+    def split(self, task: Task, n: int, seed: int) -> Split:
+        codes = self._codes(task.K, task.sensitive)
+        stream = derived_seed(self._features_digest, task.K, int(codes.argmax()), task.prior, seed)
+        y = codes[self._labels]
+        rows = np.concatenate(
+            [
+                _shuffled(pool[y[pool] >= 0], y, task, np.random.default_rng([stream, index]))
+                for index, pool in enumerate(self._pools)
+            ]
+        )
+        training, validation, test = np.split(rows, np.cumsum(self._part_sizes(task, n))[:2])
+        chosen = training[:n], validation, test
+        features, encoder = self.unscaled(chosen)
+        parts = [(x, y[part], part) for x, part in zip(features, chosen, strict=True)]
+        pixels = self.image_shape is not None
+        return scaled_split(parts, K=task.K, seed=stream, pixels=pixels, sparse=self._sparse, encoder=encoder)
+
+    def population(self, K: int, sensitive: str) -> tuple[np.ndarray, np.ndarray]:
+        """Every row of the kept classes, unscaled, and its class in 0..K."""
+        y, order = self._codes(K, sensitive)[self._labels], np.concatenate(self._pools)
+        rows = order[y[order] >= 0]
+        return self.unscaled([rows])[0][0], y[rows]
+
+    def unscaled(self, parts: Sequence[np.ndarray]) -> tuple[list[np.ndarray], Encoder | None]:
+        """Each part's features, and what gave them. Only the first part's rows fit TF-IDF."""
+        if self._encoder is None or self._term_counts is None:
+            return [self._features[rows] for rows in parts], self._encoder
+        reduction = Tfidf.fit(self._term_counts[parts[0]])
+        features = [
+            np.hstack([self._features[rows], reduction.apply(self._term_counts[rows])]) for rows in parts
+        ]
+        return features, self._encoder.reducing(reduction)
+
+    def bayes_accuracy(self, task: Task) -> float | None:
+        return None
+
+    def _codes(self, K: int, sensitive: str) -> np.ndarray:
+        """For each class, its index in 0..K, or -1 if it is left out."""
+        index = self.classes.index(sensitive)
+        codes = np.full(len(self.classes), -1)
+        codes[np.delete(np.arange(len(codes)), index)[:K]] = np.arange(K)
+        codes[index] = K
+        return codes
+
+    def _part_sizes(self, task: Task, n: int | None = None) -> tuple[int, int, int]:
+        """The rows left for training, and those for validation beside n of them, and for testing."""
+        codes = self._codes(task.K, task.sensitive)
+        is_sensitive, is_other = codes == task.K, (codes >= 0) & (codes < task.K)
+        rest, *official = (
+            sum(_thinned(int(counts[is_sensitive].sum()), int(counts[is_other].sum()), task.prior))
+            for counts in self._counts
+        )
+        test = official[0] if official else round(rest * _TEST_SHARE)
+        rest -= 0 if official else test
+        validation = task.validation_rows(n or 0, usual=round(rest * _VALIDATION_SHARE))
+        if task.validation and task.validation < 1:
+            most = max(1, round(rest * task.validation))
+            validation = min(validation, most) if n and n < rest - most else most
+        return rest - validation, validation, test
+
+
+def _thinned(sensitive: int, others: int, prior: float | None) -> tuple[int, int]:
+    """The most sensitive and other rows that can be kept with a sensitive share of `prior`."""
+    if prior is None:
+        return sensitive, others
+    odds = prior / (1 - prior)
+    kept = round(min(sensitive, others * odds)), round(min(others, sensitive / odds))
+    return kept if min(kept) > 0 else (0, 0)
+
+
+def _shuffled(rows: np.ndarray, y: np.ndarray, task: Task, generator: np.random.Generator) -> np.ndarray:
+    if task.prior is not None:
+        groups = rows[y[rows] == task.K], rows[y[rows] < task.K]
+        kept = _thinned(len(groups[0]), len(groups[1]), task.prior)
+        rows = np.concatenate([generator.permutation(g)[:size] for g, size in zip(groups, kept, strict=True)])
+    return generator.permutation(rows)
+
+
+Source = DatasetSource | Gaussian
+
+
+def open_source(
+    spec: str, label: str | None = None, reading: Reading = AS_WRITTEN, device: str = "auto"
+) -> Source:
+    """The source that `--data` names. An encoder runs on `device`."""
+    if spec.strip().casefold() != Gaussian.name:
+        return DatasetSource(load_dataset(spec, label, reading, device))
+    models_for([], reading, Gaussian.name)  # refuses an encoder
+    warn_of_table_flags(Gaussian.name, reading)
+    return Gaussian()
+
+
+def summary_line(name: str, rows: Mapping[str, int], features: int, sensitive: Sequence[str]) -> str:
+    """`rows` is by class."""
+    which = some(sensitive, 4) + (f" ({counted(rows[sensitive[0]], 'row')})" if len(sensitive) == 1 else "")
+    sizes = f"{sum(rows.values()):,} rows, {len(rows):,} classes, {counted(features, 'feature')}"
+    return f"{name}: {sizes}; sensitive: {which}"
+
+
+def rare_class_warnings(rows: Mapping[str, int]) -> list[str]:
+    """`rows` is by sensitive class."""
+    rare = [
+        f"{name!r} ({counted(count, 'row')})" for name, count in rows.items() if count < FEWEST_SENSITIVE_ROWS
+    ]
+    return [f"the sensitive class has too few rows to learn: {', '.join(rare[:4])}"] if rare else []

@@ -1,0 +1,69 @@
+"""One cell's rows: the task that they pose, and their training, validation and test parts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from cllbench.data.features.encoding import Encoder
+from cllbench.data.features.scaling import Scaling
+from cllbench.identity import derived_seed
+from cllbench.mechanism.design import Design
+from cllbench.mechanism.labels import ConcealedLabels, simulate
+
+
+class Task(NamedTuple):
+    """The sensitive class and the first K others; `prior` is the sensitive share, if not the data's own."""
+
+    K: int
+    sensitive: str
+    prior: float | None = None
+    # The validation rows: their number or, below 1, their share of those and the training rows together.
+    # None takes the source's usual number, whatever n is.
+    validation: float | None = None
+
+    def validation_rows(self, n: int, usual: int) -> int:
+        if self.validation is None or self.validation >= 1:
+            return int(self.validation or usual)
+        return max(1, round(n * self.validation / (1 - self.validation)))
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    features: np.ndarray
+    y: np.ndarray
+    K: int
+    seed: int
+    # What gave the features, and each row's place in the data as it was read.
+    scaling: Scaling
+    rows: np.ndarray
+    encoder: Encoder | None = None
+
+    def concealed(self, design: Design) -> ConcealedLabels:
+        return simulate(self.y, design, self.seed)
+
+
+class Split(NamedTuple):
+    training: Part
+    validation: Part
+    test: Part
+
+
+def scaled_split(
+    parts: Sequence[tuple[np.ndarray, ...]],
+    *,
+    K: int,
+    seed: int,
+    pixels: bool,
+    sparse: np.ndarray | None = None,
+    encoder: Encoder | None = None,
+) -> Split:
+    """From the (features, y, rows) of the training, validation and test rows."""
+    scaling = Scaling.fit(parts[0][0], pixels=pixels, sparse=sparse, blocks=encoder.blocks if encoder else ())
+    return Split(
+        *(
+            Part(scaling.apply(features), y, K, derived_seed(seed, "shown", name), scaling, rows, encoder)
+            for name, (features, y, rows) in zip(Split._fields, parts, strict=True)
+        )
+    )

@@ -1,0 +1,260 @@
+"""From a table's columns to a matrix of features: numbers, categories one-hot, pictures and texts."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from enum import Enum
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+from scipy.sparse import issparse
+
+from cllbench import limits
+from cllbench.data.features.media import PICTURE_COLUMN, Pictures, Texts
+from cllbench.data.features.pretrained import Pretrained, Stored
+from cllbench.data.features.tfidf import Tfidf
+from cllbench.data.tables.numbers import read_numbers
+from cllbench.data.tables.options import flag
+from cllbench.data.tables.reader import Table
+from cllbench.data.tables.values import (
+    NOT_A_NUMBER,
+    composed,
+    some,
+    value_key,
+)
+from cllbench.errors import InputError
+
+Note = Callable[[str], None]
+_CHANNELS = (1, 3, 4)
+ISO_DATE = re.compile(r"[0-9]{4}-[01][0-9]-[0-3][0-9]([ T][0-9]{2}:[0-9]{2}[0-9:.]*(Z|[+-][0-9:]+)?)?")
+
+
+class Kind(Enum):
+    NUMBERS = "numbers"
+    DATES = "dates"
+    CATEGORIES = "categories"
+    IDS = "ids"
+    FREE_TEXT = "free text"
+    PICTURES = "pictures"
+
+
+class Feature(Stored):
+    name: str
+    categories: tuple[str, ...] | None = None  # None for a column of numbers or dates
+    dates: bool = False
+    # The categories of one row alone, which that person may have typed.
+    seen_once: frozenset[str] = Field(default=frozenset(), exclude=True)
+
+    @property
+    def width(self) -> int:
+        return 1 if self.categories is None else len(self.categories)
+
+    @property
+    def columns(self) -> tuple[str]:
+        return (self.name,)
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.CATEGORIES if self.categories is not None else Kind.DATES if self.dates else Kind.NUMBERS
+
+
+class Encoder(Stored):
+    """Which columns are features, and how each is read. It is stored as JSON."""
+
+    features: tuple[Feature, ...] = ()
+    missing: tuple[str, ...] = ()
+    # Their features follow the others, in this order.
+    pictures: Pictures | None = None
+    texts: Texts | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [name for part in self.parts for name in part.columns]
+
+    @property
+    def column_names(self) -> list[str]:
+        """Of each column of `plain`."""
+        return [feature.name for feature in self.features for _ in range(feature.width)]
+
+    @property
+    def media(self) -> list[Pictures | Texts]:
+        return [medium for medium in (self.pictures, self.texts) if medium]
+
+    @property
+    def parts(self) -> list[Feature | Pictures | Texts]:
+        """In the order of their features."""
+        return [*self.features, *self.media]
+
+    @property
+    def blocks(self) -> tuple[int, ...]:
+        return tuple(medium.width for medium in self.media)
+
+    @property
+    def label(self) -> str | None:
+        """What results.csv calls it; None if it encodes and resizes nothing."""
+        return " + ".join(dict.fromkeys(medium.label for medium in self.media if medium.label)) or None
+
+    @property
+    def categorical(self) -> list[str]:
+        return [feature.name for feature in self.features if feature.categories is not None]
+
+    @property
+    def width(self) -> int:
+        return sum(part.width for part in self.parts)
+
+    def descriptions(self) -> list[str]:
+        """A line for each kind of column that is a feature."""
+        names = {kind: [f.name for f in self.features if f.kind is kind] for kind in Kind}
+        lines = [f"read as {kind.value}: {some(found)}" for kind, found in names.items() if found]
+        if pictures := self.pictures:
+            how = pictures.label if pictures.model else " x ".join(map(str, pictures.shape)) + " pixels"
+            lines.append(
+                f"read as pictures ({how})" + f": {pictures.column!r}" * (pictures.column != PICTURE_COLUMN)
+            )
+        if self.texts:
+            lines.append(f"read as text ({self.texts.label}): {some(self.texts.columns)}")
+        return lines
+
+    def reducing(self, reduction: Tfidf) -> "Encoder":
+        """With the TF-IDF that was fitted on its training rows."""
+        assert self.texts is not None
+        return self.model_copy(update={"texts": self.texts.model_copy(update={"reduction": reduction})})
+
+    def relocated(self, name: str, source: str) -> "Encoder":
+        """With its pretrained model taken from `name`, which must hold the same one."""
+        own = {
+            key: medium for key in ("pictures", "texts") if (medium := getattr(self, key)) and medium.model
+        }
+        if not own:
+            raise InputError(f"--encoder: {source} was trained without a pretrained encoder")
+        used = next(iter(own.values())).model
+        found = used if name == used.name else Pretrained.named(name)  # the hub may have a newer revision
+        if used.revision != found.revision:
+            raise InputError(f"--encoder: {source} was trained with {used.label}, but this is {found.label}")
+        return self.model_copy(
+            update={k: medium.model_copy(update={"model": found}) for k, medium in own.items()}
+        )
+
+    def anonymous(self) -> "Encoder":
+        """For a model's file. A category that only one row had loses its name, and then counts as new."""
+        features = [
+            Feature(name=f.name, categories=tuple("" if c in f.seen_once else c for c in f.categories))
+            if f.categories
+            else f
+            for f in self.features
+        ]
+        return self.model_copy(update={"features": tuple(features)})
+
+    def encode(self, table: Table, note: Note, device: str = "auto") -> np.ndarray:
+        """(rows, width), with NaN for what is missing. Columns are matched by name."""
+        limits.require_at_most(f"values in {table.source}", len(table) * self.width, limits.VALUES)
+        table = table.without(self.missing)
+        blocks = [self.plain(table, note)]
+        if self.pictures:
+            blocks.append(self.pictures.features(self.pictures.of(table), device))
+        if self.texts:
+            blocks.append(self.texts.features(self.texts.of(table), device))
+        return side_by_side(blocks)
+
+    def encode_values(self, X: Any, note: Note, device: str = "auto") -> np.ndarray | None:
+        """Of a data frame, or of the texts or pictures that are its only input. None for other arrays."""
+        if isinstance(X, pd.DataFrame):
+            return self.encode(Table(X.rename(columns=str), "X"), note, device)
+        if not self.media or len(self.names) > 1:
+            return None
+        if is_listing(X):
+            return self.encode(Table(pd.DataFrame({self.names[0]: list(X)}), "X"), note, device)
+        if self.pictures and self.pictures.label and np.ndim(X) > 2:
+            return self.pictures.features(list(feature_array("X", X)), device)
+        return None
+
+    def plain(self, table: Table, note: Note) -> np.ndarray:
+        """The numbers, dates and categories, as float64."""
+        headings = [table.require(feature.name) for feature in self.features]
+        matrix = np.zeros((len(table), self.width - sum(self.blocks)))
+        start = 0
+        for feature, heading in zip(self.features, headings, strict=True):
+            if feature.categories is None:
+                matrix[:, start] = values = (_days if feature.dates else read_numbers)(table, heading)
+                empty = np.isnan(values).all()
+            else:
+                codes, empty = _category_codes(table, heading, feature.categories, note)
+                matrix[np.flatnonzero(codes >= 0), start + codes[codes >= 0]] = 1
+            if empty:
+                note(f"{table.source}: column {heading!r} is empty in every row")
+            start += feature.width
+        return matrix
+
+
+def is_listing(X: Any) -> bool:
+    """Whether X is one text or path a row."""
+    is_flat = isinstance(X, list | tuple) or getattr(X, "ndim", None) == 1
+    return is_flat and any(isinstance(item, str | PathLike) for item in X)
+
+
+def side_by_side(blocks: Sequence[np.ndarray]) -> np.ndarray:
+    filled = [block for block in blocks if block.shape[1]] or blocks[:1]
+    return filled[0] if len(filled) == 1 else np.hstack(filled)
+
+
+def _category_codes(
+    table: Table, heading: str, categories: Sequence[str], note: Note
+) -> tuple[np.ndarray, bool]:
+    """Each row's category, or -1 where the cell is empty or new; and whether every cell is empty."""
+    coded = table.cells(heading).dictionary_encode()
+    cells = coded.dictionary.to_pylist()
+    exact = {category: code for code, category in enumerate(categories) if category}
+    loose = {value_key(category): code for category, code in exact.items()}
+    codes = np.array([exact.get(composed(cell), loose.get(value_key(cell), -1)) for cell in cells], np.int64)
+    if new := [cell for cell, code in zip(cells, codes, strict=True) if cell and code < 0]:
+        what = "new or rare values" if "" in categories else "new values"
+        note(f"{table.source}, column {heading!r}: {what}, such as {new[0][:40]!r}, count as empty")
+    return codes[coded.indices.to_numpy()], not any(cells)
+
+
+def _days(table: Table, heading: str) -> np.ndarray:
+    """Since 1970. Only the year-first spelling is read, as 01/02/2024 is two dates."""
+    cells = table.text(heading)
+    dates = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
+    bad = (
+        (dates.isna() | ~cells.str.fullmatch(ISO_DATE.pattern)) & ~cells.str.lower().isin(NOT_A_NUMBER)
+    ).to_numpy(bool)
+    if bad.any():
+        cell = cells.iloc[row := int(bad.argmax())][:80]
+        raise InputError(
+            f"{table.where(row)}: column {heading!r} holds {cell!r}, which is not a date such as 2024-12-31. "
+            f"Read it as empty with {flag('missing', cell)}"
+        )
+    return ((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy(np.float64, na_value=np.nan)
+
+
+def feature_array(source: str, features: Any) -> np.ndarray:
+    """As (rows, d) or (rows, channels, height, width)."""
+    features = _array(source, features)
+    if features.dtype.kind not in "biuf":
+        raise InputError(f"{source}: features must be numbers, got values of type {features.dtype}")
+    if not 2 <= features.ndim <= 4 or features.size == 0:
+        raise InputError(f"{source}: features must be (rows, d) or images, got shape {features.shape}")
+    if features.ndim == 4 and features.shape[3] in _CHANNELS and features.shape[3] < features.shape[1]:
+        return features.transpose(0, 3, 1, 2)
+    return features[:, None] if features.ndim == 3 else features
+
+
+def dense(source: str, values: Any) -> Any:
+    """A sparse matrix as an array, since models train on those. Anything else is left as it is."""
+    if not issparse(values):
+        return values
+    what = f"values in the sparse matrix of {source}, zeros included (TruncatedSVD gives fewer)"
+    limits.require_at_most(what, math.prod(values.shape), limits.SPARSE_VALUES)
+    return values.toarray()
+
+
+def _array(source: str, values: Any) -> np.ndarray:
+    values = dense(source, values)
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"{source}: the rows differ in shape ({error})") from None

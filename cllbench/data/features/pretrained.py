@@ -1,0 +1,196 @@
+"""A frozen model from the Hugging Face hub or a folder: finding it, and its features, which are cached."""
+
+import hashlib
+import json
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from cllbench import compat
+from cllbench.data.features.pictures import picture_hash
+from cllbench.errors import InputError, describe, missing_extra
+from cllbench.files import file_hash
+from cllbench.identity import content_key
+from cllbench.messages import progress_bar, say
+
+Medium = Literal["texts", "pictures"]
+
+# Raise this when a change to the pooling or the preparation of inputs alters features.
+VERSION = 1
+# No code and no pickle is ever fetched.
+_FILES = ("*.json", "vocab.txt", "merges.txt", "*.model", "model.safetensors", "model-*.safetensors")
+_SIGNS: dict[Medium, tuple[str, ...]] = {
+    "texts": ("tokenizer_config.json", "tokenizer.json", "vocab.txt", "vocab.json"),
+    "pictures": ("preprocessor_config.json", "processor_config.json"),
+}
+_BATCH = 32
+CACHE_VARIABLE = "CLLBENCH_CACHE"
+_SECONDS_TO_WAIT = 60
+
+
+class Stored(BaseModel):
+    """The base of what a model's file holds as JSON."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        super().__setstate__(compat.with_default_fields(state, type(self).model_fields))
+
+
+class Pretrained(Stored):
+    name: str  # on the hub, or a folder's whole path
+    revision: str  # the hub's commit, or a hash of the folder's files
+
+    @classmethod
+    def named(cls, name: str) -> "Pretrained":
+        """A folder wins over a name on the hub."""
+        if not find_spec("transformers"):
+            raise missing_extra("--encoder", "encoders")
+        path = Path(name).expanduser()
+        if path.is_dir():
+            found = cls(name=str(path.resolve()), revision=_folder_hash(path))
+        elif path.is_absolute() or path.exists() or name.startswith(".") or len(path.parts) > 2:
+            raise InputError(f"--encoder: {name} is not a folder")
+        else:
+            found = cls(name=name, revision=_downloaded(name, None).name)
+        _check_files(name, found.folder())
+        return found
+
+    @property
+    def label(self) -> str:
+        """For results, which are shared, and so hold no path."""
+        return f"{Path(self.name).name if self._is_local else self.name}@{self.revision[:8]}"
+
+    @property
+    def _is_local(self) -> bool:
+        return Path(self.name).is_absolute()
+
+    def folder(self) -> Path:
+        return Path(self.name) if self._is_local else _downloaded(self.name, self.revision)
+
+    def takes(self, medium: Medium) -> bool:
+        return any((self.folder() / name).is_file() for name in _SIGNS[medium])
+
+    def width(self, medium: Medium, side: int | None, device: str) -> int:
+        probe = "a" if medium == "texts" else np.zeros((3, 32, 32))
+        return int(self.features(medium, [probe], side, device).shape[1])
+
+    def features(self, medium: Medium, items: Sequence[Any], side: int | None, device: str) -> np.ndarray:
+        """(items, width) float32. The model is loaded only if the cache lacks some."""
+        contents = list(map(text_hash if medium == "texts" else picture_hash, items))
+        with feature_cache(content_key(VERSION, self.revision, medium, side)) as stored:
+            known = {content: stored.get(content) for content in contents}
+            lacking = {c: item for c, item in zip(contents, items, strict=True) if known[c] is None}
+            # Texts of like length need little padding.
+            queue = sorted(lacking, key=lambda c: len(lacking[c])) if medium == "texts" else list(lacking)
+            if queue:
+                from cllbench.data.features.backbone import running
+
+                bar = progress_bar()
+                task = bar.add_task(f"encoding {len(queue):,} {medium}", total=len(queue))
+                with (
+                    running(self._verified_folder(), self.label, medium, side, device) as encode,
+                    bar if len(queue) > _BATCH else nullcontext(),
+                ):
+                    for start in range(0, len(queue), _BATCH):
+                        batch = queue[start : start + _BATCH]
+                        stored.add(batch, features := encode([lacking[content] for content in batch]))
+                        known.update(zip(batch, features, strict=True))
+                        bar.advance(task, len(batch))
+        return np.array([known[content] for content in contents], np.float32)
+
+    def _verified_folder(self) -> Path:
+        if not find_spec("transformers"):
+            raise missing_extra(f"the encoder {self.label}", "encoders")
+        folder = self.folder()
+        if self._is_local and (not folder.is_dir() or _folder_hash(folder) != self.revision):
+            fate = "has changed since this model was trained" if folder.is_dir() else "is gone"
+            raise InputError(f"the encoder in {folder} {fate}: name a true copy with --encoder")
+        _check_files(self.name, folder)
+        return folder
+
+
+def text_hash(text: str) -> bytes:
+    return hashlib.sha256(text.encode()).digest()
+
+
+def _folder_hash(folder: Path) -> str:
+    files = sorted({path for pattern in (*_FILES, "*/config.json") for path in folder.glob(pattern)})
+    return content_key([(path.relative_to(folder).as_posix(), file_hash(path).hex()) for path in files])
+
+
+@cache
+def _downloaded(name: str, revision: str | None) -> Path:
+    """Without a revision, the hub's client takes the newest or, with no network, the one that it has."""
+    from huggingface_hub import hf_hub_download, snapshot_download
+    from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
+
+    with ExitStack() as undo:
+        if not are_progress_bars_disabled():  # they would show even when nothing is downloaded
+            undo.callback(enable_progress_bars)
+            disable_progress_bars()
+        try:
+            folder = Path(hf_hub_download(name, "config.json", revision=revision)).parent
+            if not any(folder.glob("model*.safetensors")):
+                say(f"downloading {name}")
+            return Path(snapshot_download(name, revision=folder.name, allow_patterns=list(_FILES)))
+        except Exception as error:  # its errors, and those of its HTTP library, share no other base
+            cause = describe(error).partition(". ")[0]
+            raise InputError(
+                f"cannot get the encoder {name!r} from the Hugging Face hub: check the name and the network, "
+                f"or give --encoder a folder ({cause})"
+            ) from None
+
+
+def _check_files(name: str, folder: Path) -> None:
+    try:
+        config = json.loads((folder / "config.json").read_bytes())
+    except (OSError, ValueError):
+        raise InputError(f"--encoder: {name} has no readable config.json, so it is not a model") from None
+    if not any(folder.glob("model*.safetensors")):
+        raise InputError(f"--encoder: {name} has no model.safetensors, and pickled weights are never loaded")
+    if "model_type" not in config:
+        raise InputError(f"--encoder: {name} is not a model of the transformers library")
+
+
+class FeatureCache:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+
+    def get(self, content: bytes) -> np.ndarray | None:
+        found = self._database.execute("SELECT features FROM rows WHERE content = ?", [content]).fetchone()
+        return found and np.frombuffer(found[0], "<f4")
+
+    def add(self, contents: Sequence[bytes], features: np.ndarray) -> None:
+        rows = zip(contents, map(np.ndarray.tobytes, features.astype("<f4")), strict=True)
+        with self._database:
+            self._database.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?)", rows)
+
+
+@contextmanager
+def feature_cache(key: str) -> Iterator[FeatureCache]:
+    """`key` names the model and its settings. Each batch is kept at once, so an interrupted run resumes."""
+    folder = Path(os.environ.get(CACHE_VARIABLE) or "~/.cache/cllbench").expanduser()
+    path = folder / f"features-{key}.sqlite"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # features give much of a text away
+    except OSError as error:
+        raise InputError(
+            f"cannot make {folder}: {error.strerror}. Set {CACHE_VARIABLE} to another folder"
+        ) from None
+    try:
+        with closing(sqlite3.connect(path, timeout=_SECONDS_TO_WAIT)) as database:
+            database.execute("CREATE TABLE IF NOT EXISTS rows (content BLOB PRIMARY KEY, features BLOB)")
+            yield FeatureCache(database)
+    except sqlite3.Error as error:
+        raise InputError(
+            f"cannot use the cache {path}: {error}. Delete it, or set {CACHE_VARIABLE} to another folder"
+        ) from None

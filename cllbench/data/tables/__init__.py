@@ -1,0 +1,1 @@
+"""Reading and writing tables, and deciding what their cells mean."""

@@ -1,0 +1,100 @@
+"""What settings are made of: their base class, and the types that read values as people type them."""
+
+import os
+from collections.abc import Collection, Mapping
+from decimal import Decimal, InvalidOperation
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from cllbench.errors import InputError, unknown
+
+DEFAULT_OUT = "results/local/latest"
+
+
+class Settings(BaseModel):
+    """Each field is a TOML key and, with hyphens for underscores, a flag."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+def _whole(value: object) -> int:
+    try:
+        number = Decimal(str(value).strip())
+    except InvalidOperation:
+        raise ValueError(f"{value!r} is not a whole number") from None
+    if not number.is_finite() or number != number.to_integral_value():
+        raise ValueError(f"{value!r} is not a whole number")
+    if number.adjusted() > 17:
+        raise ValueError(f"{value} is past the limit of 1e18")
+    return int(number)
+
+
+def _whole_or_all(value: object) -> int | None:
+    if value is None or str(value).strip().casefold() == "all":
+        return None
+    if (number := _whole(value)) < 1:
+        raise ValueError(f"must be 1 or more, got {number}")
+    return number
+
+
+def _plain(value: Any) -> Any:
+    """Python's callers give paths and NumPy's values too."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _listed(value: object) -> list[object]:
+    value = _plain(value)
+    # A file's name may hold a comma.
+    if isinstance(value, str) and not os.path.lexists(value):
+        value = [part.strip() for part in value.split(",") if part.strip()]
+    items = list(map(_plain, value)) if isinstance(value, list | tuple | range) else [value]
+    if not items:
+        raise ValueError("needs at least one value")
+    return items
+
+
+def _not_a_truth_value(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"{value} is not a number")
+    return value
+
+
+def one_of(kind: str, known: Collection[str]) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in known:
+            raise unknown(kind, name, known)
+        return name
+
+    return AfterValidator(check)
+
+
+Number = Annotated[float, BeforeValidator(_not_a_truth_value)]
+Item = TypeVar("Item")
+Listed = Annotated[tuple[Item, ...], BeforeValidator(_listed)]  # "4,9", [4, 9] or 4
+Whole = Annotated[int, BeforeValidator(_whole)]  # 1e6 too
+CountOrAll = Annotated[int | None, BeforeValidator(_whole_or_all)]  # None stands for "all"
+Word = Annotated[str, BeforeValidator(lambda value: str(value).strip().casefold())]
+OutputFolder = Annotated[str, BeforeValidator(_plain), Field(min_length=1)]
+
+SettingsType = TypeVar("SettingsType", bound=Settings)
+
+
+def validated(
+    kind: type[SettingsType], values: Mapping[str, Any], origins: Mapping[str, str | None] | None = None
+) -> SettingsType:
+    """`origins` names the config that a value came from, for an error to blame. Any other is a flag's."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = first["msg"].removeprefix("Value error, ")
+        if first["type"] != "value_error":
+            cause = f"{cause.lower()}, got {first['input']!r}"
+        if first["loc"]:
+            key = str(first["loc"][0])
+            origin, spelled = origins and origins.get(key), key.replace("_", "-")
+            cause = f"{origin}: {spelled}: {cause}" if origin else f"--{spelled}: {cause}"
+        raise InputError(cause) from None

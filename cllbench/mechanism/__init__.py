@@ -1,0 +1,1 @@
+"""The concealing mechanism and its statistics. Nothing here imports torch."""

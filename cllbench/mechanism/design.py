@@ -1,0 +1,441 @@
+"""The concealing mechanism. Whatever depends on how sets are drawn or how people answer is worked out here.
+
+docs/designs.md has the formulas. This module does without torch, so that a report need not load it.
+"""
+
+import copy
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+
+from cllbench import limits
+from cllbench.errors import InputError
+from cllbench.limits import checked_rate
+from cllbench.mechanism import privacy
+from cllbench.mechanism.intervals import binomial_outlier
+
+_KEYS_AT_ONCE = 1 << 22
+# Chances that were held in float32 sum to L only this closely.
+_SUM_TOLERANCE = 1e-6
+_ROUNDING = 1e-12
+
+
+class MeanSize(float):
+    """The L of sets of unequal size. It remembers the sizes, so that `L=labels.L` states them again."""
+
+    counts: tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Design:
+    """How each row's shown set is drawn, and how the respondent answers.
+
+    Args:
+        K: the number of insensitive classes.
+        L: how many of them a row is shown, or a list of equally likely sizes.
+        chances: (K,), each label's chance of being shown. They sum to L, which must be one size.
+        evasive: the chance that a respondent says "none" although their label is shown.
+        careless: the chance that a respondent picks at random among the shown labels and "none".
+
+    These five are also attributes, with the mean size as `L`; `sizes` holds the distinct sizes. The methods
+    are private to the package.
+    """
+
+    K: int
+    evasive: float
+    careless: float
+    # Each size, and how often it occurs relative to the others.
+    _size_counts: tuple[tuple[int, int], ...]
+    # None where every label has the same.
+    _chances: tuple[float, ...] | None
+    # Only where the chances were counted on a sheet: each label's mean of 1/(|Y|+1) over the sets Y with it.
+    _counted_guesses: tuple[float, ...] | None
+
+    def __init__(
+        self,
+        K: int,
+        L: float | Iterable[int],
+        *,
+        chances: Any = None,
+        evasive: float = 0.0,
+        careless: float = 0.0,
+    ) -> None:
+        if not _is_whole(K) or K < 1:
+            raise InputError(f"K must be a whole number of 1 or more, got {K!r}")
+        limits.require_at_most("classes", K + 1, limits.CLASSES)
+        counts = _size_counts(L, K)
+        object.__setattr__(self, "K", int(K))
+        object.__setattr__(self, "evasive", checked_rate("evasive", evasive))
+        object.__setattr__(self, "careless", checked_rate("careless", careless))
+        object.__setattr__(self, "_size_counts", counts)
+        object.__setattr__(self, "_chances", None if chances is None else _unequal(chances, K, counts))
+        object.__setattr__(self, "_counted_guesses", None)
+
+    @classmethod
+    def of_cell(cls, cell: Mapping[str, Any]) -> Self:
+        """From a grid's columns K, L, spread, skew, evasive and careless."""
+        K, L, spread, skew = cell["K"], cell["L"], cell["spread"], cell["skew"]
+        if not 1 <= L - spread <= L + spread <= K:
+            sizes = f"L = {L} with a spread of {spread}" if spread else f"L = {L}"
+            raise InputError(f"{sizes} is outside 1..K = 1..{K}")
+        chances = None
+        if skew != 1:
+            if spread or K == 1:
+                raise InputError(
+                    f"a skew needs {'sets of one size, and so no spread' if spread else 'K > 1'}"
+                )
+            rising = np.linspace(1, skew, K)
+            chances = rising * (L / rising.sum())
+            if chances.max() > 1 + _ROUNDING:
+                raise InputError(f"a skew of {skew:g} at K = {K} and L = {L} needs a chance above 1")
+        rates = {"evasive": cell["evasive"], "careless": cell["careless"]}
+        return cls(K, range(L - spread, L + spread + 1), chances=chances, **rates)
+
+    @classmethod
+    def of_sheet(cls, shown: np.ndarray) -> Self:
+        """From (n, K) shown sets. Their chances count as equal unless the test of uniformity rejects that."""
+        sizes, counts = shown.sum(1), shown.sum(0)
+        design = cls(shown.shape[1], sizes)
+        if binomial_outlier(counts, len(shown), design.chances) is None:
+            return design
+        if not counts.all():
+            raise InputError(
+                f"label {counts.argmin()} is never shown in {len(shown):,} rows whose labels are shown "
+                "unequally, so it has a chance of 0. If its chance is known, state the design"
+            )
+        guesses = np.einsum("i,ij->j", 1 / (sizes + 1), shown) / counts
+        return design._with(
+            _chances=tuple((counts / len(shown)).tolist()), _counted_guesses=tuple(guesses.tolist())
+        )
+
+    def without_errors(self) -> Self:
+        """The same shown sets, answered truthfully: what someone assumes who is not told the rates."""
+        return self.with_errors(0.0, 0.0)
+
+    def with_errors(self, evasive: float, careless: float) -> Self:
+        return self._with(
+            evasive=checked_rate("evasive", evasive), careless=checked_rate("careless", careless)
+        )
+
+    def _with(self, **fields: Any) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(fields)
+        return changed
+
+    def __repr__(self) -> str:
+        sizes = [size for size, count in self._size_counts for _ in range(min(count, 13))]
+        L = sizes[0] if len(sizes) == 1 else sizes if len(sizes) <= 12 else f"{self.L:g} on average"
+        parts = [f"K={self.K}", f"L={L}"]
+        if self._chances:
+            chances = np.array2string(self.chances, 999, 3, separator=", ", threshold=12)
+            parts.append(f"chances={chances}{' as counted' * bool(self._counted_guesses)}")
+        parts += [f"{name}={rate:g}" for name in ("evasive", "careless") if (rate := getattr(self, name))]
+        return f"Design({', '.join(parts)})"
+
+    # What kind of design it is.
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(size for size, _ in self._size_counts)
+
+    @property
+    def L(self) -> float:
+        if len(self._size_counts) == 1:
+            return self._size_counts[0][0]
+        mean = MeanSize(self._mean_size)
+        mean.counts = self._size_counts
+        return mean
+
+    @property
+    def _mean_size(self) -> float:
+        return sum(size * count for size, count in self._size_counts) / sum(c for _, c in self._size_counts)
+
+    @property
+    def chances(self) -> np.ndarray:
+        return np.array(self._chances or [self.shown_share] * self.K)
+
+    @property
+    def has_equal_chances(self) -> bool:
+        return self._chances is None
+
+    @property
+    def has_counted_chances(self) -> bool:
+        """Whether the chances are estimates, which makes every interval approximate."""
+        return self._counted_guesses is not None
+
+    @property
+    def is_truthful(self) -> bool:
+        return self.evasive == self.careless == 0
+
+    @property
+    def shown_share(self) -> float:
+        """L/K: the mean chance of a label."""
+        return self._mean_size / self.K
+
+    @property
+    def rho(self) -> float:
+        """The paper's ρ = K/L, for the formulas that have no general form."""
+        return self.K / self._mean_size
+
+    # Simulation.
+
+    def draw_shown(self, n: int, seed: int | None) -> np.ndarray:
+        """(n, K) booleans. A row's set depends on the seed and its position, never on the error rates."""
+        limits.require_at_most("rows x labels", n * self.K, limits.VALUES)
+        generator = np.random.default_rng(seed)
+        # One more number a row sets its size, or where its systematic sample starts.
+        extra = generator.spawn(1)[0]
+        shown = np.zeros((n, self.K), dtype=bool)
+        step = max(1, _KEYS_AT_ONCE // self.K)
+        for start in range(0, n, step):
+            block = shown[start : start + step]
+            keys = generator.random(block.shape)
+            if self._chances is None and len(self.sizes) == 1:
+                (L,) = self.sizes
+                chosen = keys.argmin(1)[:, None] if L == 1 else keys.argpartition(L - 1, axis=1)[:, :L]
+                np.put_along_axis(block, chosen, True, axis=1)
+            else:
+                order = keys.argsort(1)
+                np.put_along_axis(block, order, self._taken(order, extra.random((len(block), 1))), axis=1)
+        return shown
+
+    def _taken(self, order: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+        """Which places of each row's random order of the labels are shown."""
+        if self._chances is None:
+            sizes, counts = np.array(self._size_counts).T
+            return (
+                np.arange(self.K) < sizes[np.searchsorted(counts.cumsum(), uniform * counts.sum(), "right")]
+            )
+        # Systematic sampling: the chances lie end to end, and L points one apart pick among them.
+        ends = self.chances[order].cumsum(1)
+        ends[:, -1] = self.L
+        return np.diff(np.ceil(ends - uniform), axis=1, prepend=0) > 0
+
+    def draw_answers(self, y: np.ndarray, shown: np.ndarray, seed: int | None) -> np.ndarray:
+        """(n,) answers. With one seed, a row that errs at some rate errs alike at every higher one."""
+        K = self.K
+        answers = np.where((y < K) & shown[np.arange(len(y)), np.minimum(y, K - 1)], y, K)
+        if not self.is_truthful:
+            evades, guesses, pick = np.random.default_rng(seed).spawn(2)[1].random((len(y), 3)).T
+            answers[evades < self.evasive] = K
+            rows = np.flatnonzero(guesses < self.careless)
+            ranks = shown[rows].cumsum(1, dtype=np.int16)
+            # The option after the last shown label is "none".
+            answers[rows] = (ranks <= np.floor(pick[rows] * (ranks[:, -1] + 1))[:, None]).sum(1)
+        return answers
+
+    # Likelihoods.
+
+    def likelihood_weights(self, answered: Any, sizes: Any) -> tuple[Any, Any]:
+        """P(answer | class, shown set) for a class that the answer leaves possible, and for any other.
+
+        `answered` (0 or 1) and `sizes` are floats: numbers, arrays or tensors.
+        """
+        guess, attentive = self.careless / (sizes + 1), 1 - self.careless
+        return (
+            attentive * (1 - self.evasive * answered) + guess,
+            attentive * self.evasive * (1 - answered) + guess,
+        )
+
+    def likelihoods(self, answers: np.ndarray, shown: np.ndarray | None) -> np.ndarray:
+        """(n, K+1): P(answer | class), given the shown set if it is known."""
+        if shown is None:
+            return self.transition(answers)
+        answered = (answers < self.K)[:, None]
+        unshown = np.column_stack([~shown, np.ones(len(shown), bool)])
+        possible = np.where(answered, answers[:, None] == np.arange(self.K + 1), unshown)
+        return np.where(possible, *self.likelihood_weights(1.0 * answered, shown.sum(1, keepdims=True)))
+
+    def transition(self, answers: np.ndarray) -> np.ndarray:
+        """(n, K+1): P(answer | class), for when the shown set is not known."""
+        named, guessed = np.append(self._named_rates(), 0), self._guess_rates()
+        after_none = (1 - guessed.sum() - named).clip(min=0)
+        own = (answers[:, None] == np.arange(self.K + 1)) * named
+        return np.where((answers == self.K)[:, None], after_none, own + np.append(guessed, 0)[answers, None])
+
+    def _named_rates(self) -> np.ndarray:
+        """(K,): how often a row of class j names it in earnest."""
+        return self._earnest * self.chances
+
+    def _guess_rates(self) -> np.ndarray:
+        """(K,): how often any row names j by a careless pick."""
+        return self.careless * self.chances * self._guess_chances()
+
+    @property
+    def _earnest(self) -> float:
+        return (1 - self.evasive) * (1 - self.careless)
+
+    def _guess_chances(self) -> tuple[float, ...]:
+        """For each label, the chance that a careless row picks it, given that it is shown."""
+        picks = sum(count * size / (size + 1) for size, count in self._size_counts)
+        return self._counted_guesses or (picks / sum(s * count for s, count in self._size_counts),) * self.K
+
+    # Unbiased estimates.
+
+    def answer_weights(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """From answers alone, entry j < K of a label vector is weights[j]·1{answer = j} − offsets[j]."""
+        weights = tuple(inverse / self._earnest for inverse in self._inverse_chances())
+        return weights, tuple(self.careless * chance / self._earnest for chance in self._guess_chances())
+
+    @property
+    def largest_weight(self) -> float:
+        """How far one answer can move a harmless entry of a label vector."""
+        return max(self._inverse_chances()) / self._earnest
+
+    def _inverse_chances(self) -> tuple[float, ...]:
+        return (self.rho,) * self.K if self._chances is None else tuple(1 / c for c in self._chances)
+
+    def label_vectors(self, answers: np.ndarray, shown: np.ndarray | None, pilot: Any = None) -> np.ndarray:
+        """(n, K+1), whose mean given the true class is its one-hot vector. A pilot needs the shown sets."""
+        guess = 0.0 if pilot is None else pilot[:, : self.K]
+        harmless = guess + self._corrections(np.arange(self.K)[None], answers, shown, guess)
+        return np.column_stack([harmless, 1 - harmless.sum(1)])
+
+    def error_terms(self, predicted: np.ndarray, answers: np.ndarray, shown: np.ndarray | None) -> np.ndarray:
+        """For (n, m) or (1, m) predictions, unbiased estimates of 1{the prediction is wrong}.
+
+        Each is 1 less the prediction's entry of a label vector whose pilot, if there are shown sets, is the
+        prediction itself. Only that entry is worked out.
+        """
+        pilot, inverse = float(shown is not None), np.array(self._inverse_chances())
+        as_harmless = 1 - pilot - self._corrections(np.minimum(predicted, self.K - 1), answers, shown, pilot)
+        # The sum of the harmless entries, on which such a pilot is 0.
+        weights, offsets = self.answer_weights()
+        as_sensitive = np.append(weights, 0)[answers]
+        if shown is None:
+            as_sensitive -= sum(offsets)
+        elif self.careless:
+            guess = self.careless / (shown.sum(1) + 1) / self._earnest
+            as_sensitive -= guess * np.einsum("ij,j->i", shown, inverse)
+        return np.where(predicted == self.K, as_sensitive[:, None], as_harmless)
+
+    def _corrections(
+        self, labels: np.ndarray, answers: np.ndarray, shown: np.ndarray | None, pilot: Any
+    ) -> np.ndarray:
+        """What each row's response adds to the pilot, in the given harmless entries of its label vector."""
+        named = answers[:, None] == labels
+        if shown is None:
+            weights, offsets = map(np.array, self.answer_weights())
+            return named * weights[labels] - offsets[labels]
+        observed = (named - self.careless / (shown.sum(1, keepdims=True) + 1)) / self._earnest
+        was_shown = np.take_along_axis(shown, labels, axis=1)
+        return was_shown * np.array(self._inverse_chances())[labels] * (observed - pilot)
+
+    def error_range(self, *, with_shown: bool) -> tuple[float, float]:
+        """An interval that holds every possible error term."""
+        weights, offsets = map(np.array, self.answer_weights())
+        if not with_shown:
+            as_sensitive = np.array([0, weights.max()]) - offsets.sum()
+            ends = [*as_sensitive, (1 - weights + offsets).min(), 1 + offsets.max()]
+            return float(min(ends)), float(max(ends))
+        inverse, sizes = np.sort(self._inverse_chances())[::-1], np.array(self.sizes)
+        guess = self.careless / (sizes + 1) / self._earnest
+        named = 1 / self._earnest - guess
+        as_harmless = inverse[0] * np.array([1 - named, 1 + guess])
+        # Least after "none" to the rarest labels; greatest where the rarest is named among the commonest.
+        commonest = np.append(0, inverse[::-1].cumsum())[sizes - 1]
+        as_sensitive = [-guess * inverse.cumsum()[sizes - 1], inverse[0] * named - guess * commonest]
+        return float(min(0, np.min([as_harmless, as_sensitive]))), float(np.max([as_harmless, as_sensitive]))
+
+    def largest_error_variance(self, error: float) -> float:
+        """Of a term from answers alone, in a uniform and truthful design, at an error rate up to `error`.
+
+        It is reached by a model that errs only by predicting the sensitive class.
+        """
+        worst = min(error, 0.5)
+        return self.rho - 1 + worst * (1 - worst)
+
+    # What a sheet should look like.
+
+    def answer_rate(self, sensitive_share: float) -> float:
+        """The share of rows that name a label. With unequal chances, the most that it can be."""
+        return float((1 - sensitive_share) * self._named_rates().max() + self._guess_rates().sum())
+
+    def answer_ceiling(self) -> float:
+        """The highest rate at which any class names a label, even if none of its members is evasive."""
+        return min(1.0, self.with_errors(0.0, self.careless).answer_rate(sensitive_share=0))
+
+    def pair_chance(self) -> float:
+        """That two given labels are shown together, where the chances are equal."""
+        pairs = sum(count * size * (size - 1) for size, count in self._size_counts)
+        return pairs / sum(count for _, count in self._size_counts) / (self.K * (self.K - 1))
+
+    # What an answer reveals.
+
+    def sensitive_given_none(self, sensitive_share: float) -> float:
+        """P(cl | none). With unequal chances it takes the harmless classes as equally common."""
+        from_sensitive = 1 - self._guess_rates().sum()
+        none = from_sensitive - (1 - sensitive_share) * self._named_rates().mean()
+        return float(min(1, sensitive_share * from_sensitive / none)) if none > _ROUNDING else 0.0
+
+    sensitive_posteriors = privacy.sensitive_posteriors
+    worst_posterior = privacy.worst_posterior
+    careless_rate_for = privacy.careless_rate_for
+    forced_responses = privacy.forced_responses
+
+
+def stated_design(K: Any, L: Any, design: object) -> Design:
+    """From arguments that give `design` in place of K and L. Given beside it, they must agree with it."""
+    if design is None:
+        if K is None or L is None:
+            raise InputError(f"give {'K and L' if K is None else 'L'}, or else design")
+        return Design(K, L)
+    if not isinstance(design, Design):
+        raise InputError(f"design must be a cllbench.Design, got {type(design).__name__}")
+    if K is not None and K != design.K:
+        raise InputError(f"K is {K} here, but the design is {design}")
+    if L is not None and Design(design.K, L).L != design.L:
+        raise InputError(f"L is {L} here, but the design is {design}")
+    return design
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def _size_counts(L: Any, K: int) -> tuple[tuple[int, int], ...]:
+    if type(L) is int and 1 <= L <= K:
+        return ((L, 1),)
+    if isinstance(L, MeanSize):
+        counts = dict(L.counts)
+    else:
+        sizes = L.tolist() if hasattr(L, "tolist") else L
+        sizes = (
+            list(sizes) if isinstance(sizes, Iterable) and not isinstance(sizes, str | Mapping) else [sizes]
+        )
+        counts = Counter(sizes) if all(map(_is_whole, sizes)) else {}
+    if not counts or min(counts) < 1 or max(counts) > K:
+        got = repr(next((size for size in counts if not 1 <= size <= K), L))[:60]
+        raise InputError(f"L must be a whole number in 1..K = 1..{K}, or a list of such sizes, got {got}")
+    divisor = math.gcd(*counts.values())
+    return tuple(sorted((int(size), count // divisor) for size, count in counts.items()))
+
+
+def _unequal(chances: Any, K: int, size_counts: tuple[tuple[int, int], ...]) -> tuple[float, ...] | None:
+    """`chances`, checked and rid of rounding; None if they are all equal."""
+    values = np.array(chances.tolist() if hasattr(chances, "tolist") else chances, dtype=object)
+    if values.shape != (K,) or not all(isinstance(value, Real) for value in values):
+        raise InputError(f"chances must be K = {K} numbers, one for each label")
+    values, (L, _) = values.astype(float), size_counts[0]
+    if not (valid := (values > 0) & (values <= 1 + _SUM_TOLERANCE)).all():
+        label = int(valid.argmin())
+        raise InputError(f"chances must lie in (0, 1], but label {label} has a chance of {values[label]:g}")
+    if len(size_counts) > 1:
+        raise InputError("chances need sets of one size, so L cannot be a list of several")
+    if abs(values.sum() - L) > _SUM_TOLERANCE * L:
+        raise InputError(f"chances must sum to L = {L}, but they sum to {values.sum():.7g}")
+    if np.ptp(values) <= _ROUNDING or L == K:
+        return None
+    # A chance of 1 must stay 1, or a set could come out one label short.
+    if (excess := values.sum() - L) > _ROUNDING:
+        values = values.clip(max=1)
+        values[values < 1] *= 1 - (values.sum() - L) / values[values < 1].sum()
+    elif excess < -_ROUNDING:
+        values = values.clip(max=1)
+        values += (1 - values) * (L - values.sum()) / (K - values.sum())
+    return tuple(values.clip(max=1).tolist())

@@ -1,0 +1,268 @@
+"""Which cells belong together, and their means over seeds.
+
+A *setting* is a data set, model, recipe and kind of design. A *point* is a setting at one (K, L, n).
+A *series* is a method with one φ, version and search. Only cells of one point and one series, which differ
+in the seed alone, are averaged.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from cllbench.messages import one_line
+from cllbench.report.view import METRICS, Metric, View
+from cllbench.study.columns import DESIGN, IDEAL_DESIGN, RECIPE, SEARCHED
+from cllbench.study.store import MISSING
+
+SETTING = ["data", "encoder", "data_hash", "sensitive", "prior", "model", "model_version", *RECIPE, *DESIGN]
+SIZES = ["K", "L", "n"]
+_SERIES = ["method", "phi", "method_version", "param_overrides"]
+_SCORES = [
+    *METRICS,
+    "error_lower",
+    "error_upper",
+    "oracle",
+    "bayes_accuracy",
+    "sensitive_share",
+    "worst_posterior",
+    "n_validation",
+    "trials",
+]
+# Seeds whose scores differ by less than this agree.
+_ROUNDING = 1e-12
+_HASHES = {"data_hash": "content", "model_version": "model version", "method_version": "version"}
+_HASH_LENGTH = 8
+
+
+@dataclass(frozen=True)
+class Comparison:
+    # Each is indexed by the number that the others refer to it by.
+    settings: pd.DataFrame  # SETTING, name
+    series: pd.DataFrame  # method, name, variant, ceiling
+    points: pd.DataFrame  # setting, K, L, n, scored (how many series have a mean), best (a series, or -1)
+    # point, series, seed, key, status, the scores, selection_bias and covered. Then the chosen metric as
+    # `score`; its `difference` from the reference's or else the best's; and its `gap` to the best, where
+    # worse is negative.
+    cells: pd.DataFrame
+    # Indexed by (point, series): planned, failed, and for each score its mean, SCORE_half and SCORE_count.
+    means: pd.DataFrame
+    view: View
+
+    @property
+    def metric(self) -> Metric:
+        return self.view.metric
+
+    @property
+    def reference(self) -> int | None:
+        """The first series of the reference method."""
+        return _reference(self.series, self.view)
+
+    def at(self, point: int) -> pd.DataFrame:
+        """The means at one point, by series."""
+        return self.means.loc[point]
+
+    def name(
+        self, point: int, axes: Sequence[str] = SIZES, *, setting: bool = True, without: Sequence[str] = ()
+    ) -> str:
+        """The point's setting, less the axes `without`, and its values on `axes`, in words."""
+        names = setting_names(self.settings, self.view, without) if without else self.settings["name"]
+        parts = [names[self.points.at[point, "setting"]]] if setting else []
+        return ", ".join(parts + [f"{axis} = {self.points.at[point, axis]}" for axis in axes])
+
+    def row_name(self, series: int) -> str:
+        name, ceiling = self.series.loc[series, ["name", "ceiling"]]
+        return f"{name} (ceiling)" if ceiling else name
+
+    def foremost(self, points: pd.DataFrame, most: int) -> pd.DataFrame:
+        """At most `most` of `points`, in their order: the foremost of each setting in turn."""
+        turn = foremost_first(points).groupby("setting").cumcount().sort_index()
+        return points.loc[turn.sort_values(kind="stable").index[:most].sort_values()]
+
+    def references(self, most: int) -> pd.DataFrame:
+        """The foremost point of each of the first `most` settings that have a result."""
+        scored = self.scored()
+        return self.foremost(scored, min(most, scored["setting"].nunique()))
+
+    def scored(self) -> pd.DataFrame:
+        return self.points[self.points["scored"] > 0]
+
+    def described(self) -> pd.DataFrame:
+        """The scored points, with their settings' columns and their worst posterior."""
+        posterior = self.means["worst_posterior"].groupby("point").mean()
+        return self.scored().join(self.settings[SETTING], on="setting").join(posterior)
+
+
+def compare(results: pd.DataFrame, view: View | None = None) -> Comparison:
+    view = view or View()
+    cells = (
+        results[[*SIZES, "seed"]]
+        .astype("int64")
+        .assign(
+            **{name: results[name] for name in ("key", "status", "params", "param_grid", *SEARCHED.values())}
+        )
+    )
+    done = cells["status"] == "ok"
+    cells[_SCORES] = results[_SCORES].astype(float).where(done, axis=0)
+    # With no error there is nothing to be told, so such cells belong together whatever they say.
+    told = results["told"].where((results["evasive"] > 0) | (results["careless"] > 0), "yes")
+    cells["setting"], settings = _distinct(results[SETTING].assign(told=told))
+    # A method that sees true labels is listed last, and competes with none.
+    ceiling = results["method"].isin(results.loc[results["needs"] == "true labels", "method"])
+    by_role = results[_SERIES].assign(ceiling=ceiling).sort_values("ceiling", kind="stable")
+    cells["series"], series = _distinct(by_role)
+    cells["point"], points = _distinct(cells[["setting", *SIZES]].sort_values(["setting", *SIZES]))
+
+    # Merged folders may hold one seed twice, under keys that differ in something that is not a column.
+    cells = cells.loc[(~done).sort_values(kind="stable").index]
+    cells = cells.drop_duplicates(["point", "series", "seed"]).sort_index()
+    cells["selection_bias"] = cells["oracle"] - cells["accuracy"]
+    is_certified = cells[["accuracy", "error_lower"]].notna().all(axis=1)
+    cells["covered"] = is_covered(cells).astype(float).where(is_certified)
+
+    accuracy = cells.groupby(["point", "series"])["accuracy"].mean().dropna()
+    points["scored"] = accuracy.groupby("point").size().reindex(points.index, fill_value=0)
+    cells["score"] = cells[view.metric.column] * view.metric.factor
+    scores = cells.groupby(["point", "series"])["score"].mean().dropna()
+    points["best"] = _best(view.metric.sign * scores, series).reindex(points.index, fill_value=-1)
+    best, reference = cells["point"].map(points["best"]), _reference(series, view)
+    cells["gap"] = view.metric.sign * _less_that_of(cells, best)
+    cells["difference"] = _less_that_of(cells, best if reference is None else reference)
+
+    settings["name"] = setting_names(settings, view)
+    series["name"] = series_names(series, view)
+    series["variant"] = series.groupby("method").cumcount()
+    return Comparison(settings, series, points, cells, _means(cells), view)
+
+
+def is_covered(cells: pd.DataFrame) -> pd.Series:
+    """Whether each cell's certificate holds its test error."""
+    return (1 - cells["accuracy"]).between(cells["error_lower"] - 1e-9, cells["error_upper"] + 1e-9)
+
+
+def foremost_first(points: pd.DataFrame) -> pd.DataFrame:
+    """By the most methods; then the largest K, the smallest L and the largest n."""
+    return points.sort_values(["scored", *SIZES], ascending=[False, False, True, False], kind="stable")
+
+
+def _half_widths(deviation: pd.Series, count: pd.Series) -> pd.Series:
+    """Of the 95% t interval of a mean. NaN from values that all agree, which say nothing of their spread."""
+    quantiles = {size: stdtrit(size - 1, 0.975) if size > 1 else np.nan for size in count.unique()}
+    return count.map(quantiles) * deviation.where(deviation > _ROUNDING) / np.sqrt(count)
+
+
+def t_half_width(values: pd.Series) -> float:
+    """Half the 95% t interval of the values' mean, as the report gives it."""
+    return _half_widths(pd.Series(values.std()), pd.Series(values.count())).item()
+
+
+def summary(values: pd.Series, name: str) -> dict[str, float]:
+    """One value a seed, as `Comparison.means` would hold them under `name`."""
+    return {name: values.mean(), f"{name}_half": t_half_width(values), f"{name}_count": values.count()}
+
+
+def _distinct(rows: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame]:
+    """Each row's number among the distinct rows, in order of appearance; and those rows."""
+    codes = pd.DataFrame({name: pd.factorize(column)[0] for name, column in rows.items()}, index=rows.index)
+    numbers = codes.groupby(list(codes), sort=False).ngroup()
+    return numbers, rows[~numbers.duplicated()].reset_index(drop=True)
+
+
+def _reference(series: pd.DataFrame, view: View) -> int | None:
+    return None if view.reference is None else int((series["method"] == view.reference).idxmax())
+
+
+def _best(merits: pd.Series, series: pd.DataFrame) -> pd.Series:
+    rivals = merits.reset_index()
+    rivals = rivals[~rivals["series"].map(series["ceiling"]).astype(bool)]
+    ordered = rivals.sort_values("score", ascending=False, kind="stable")
+    return ordered.drop_duplicates("point").set_index("point")["series"]
+
+
+def _less_that_of(cells: pd.DataFrame, series: pd.Series | int) -> pd.Series:
+    """Each cell's score, less that of `series` at the same point and seed."""
+    theirs = cells["score"].where(cells["series"] == series)
+    return cells["score"] - theirs.groupby([cells["point"], cells["seed"]]).transform("max")
+
+
+def _means(cells: pd.DataFrame) -> pd.DataFrame:
+    groups = cells.assign(failed=~cells["status"].isin(["ok", MISSING])).groupby(["point", "series"])
+    columns = {"planned": groups.size(), "failed": groups["failed"].sum()}
+    for score in (*_SCORES, "selection_bias", "covered", "score", "gap", "difference"):
+        count = groups[score].count()
+        half = _half_widths(groups[score].std(), count)
+        columns |= {score: groups[score].mean(), f"{score}_half": half, f"{score}_count": count}
+    return pd.DataFrame(columns)
+
+
+def setting_names(settings: pd.DataFrame, view: View, without: Sequence[str] = ()) -> list[str]:
+    """The data, the model, and whatever else sets a setting apart."""
+    shown = {
+        "data": pd.Series(True, index=settings.index),
+        "encoder": settings["encoder"].notna(),
+        "data_hash": _differs(settings, "data_hash", ["data", "encoder"]),
+        "sensitive": _differs(settings, "sensitive", ["data"]),
+        "prior": settings["prior"].notna(),
+        **{axis: settings[axis] != ideal for axis, ideal in IDEAL_DESIGN.items()},
+        "model": pd.Series(True, index=settings.index),
+        **{name: _differs(settings, name, ["data", "model"]) for name in RECIPE},
+        "model_version": _differs(settings, "model_version", ["data", "model", "widths", "depth"]),
+    }
+    named = settings.assign(data=settings["data"].map(view.shown_name))
+    return [", ".join(parts) for parts in _parts(named, {k: v for k, v in shown.items() if k not in without})]
+
+
+def series_names(series: pd.DataFrame, view: View) -> list[str]:
+    """The method's name, with its φ and its version where it has several, and with any `--param`."""
+    shown = {
+        "method": pd.Series(True, index=series.index),
+        "phi": _differs(series, "phi", ["method"]),
+        "method_version": _differs(series, "method_version", ["method", "phi"]),
+        "param_overrides": series["param_overrides"].notna(),
+    }
+    named = series.assign(method=series["method"].map(view.shown_name))
+    return [f"{name} ({', '.join(rest)})" if rest else name for name, *rest in _parts(named, shown)]
+
+
+def described(column: str, value: object) -> str:
+    """One column's value in words."""
+    text = one_line("none" if value is None else str(value))
+    if column in _HASHES:
+        return f"{_HASHES[column]} {text[:_HASH_LENGTH]}"
+    if column == "param_overrides":
+        return one_line(grid_words(json.loads(str(value))))
+    if column == "told":
+        return "told" if value == "yes" else "not told"
+    if column in IDEAL_DESIGN:
+        return f"{column} {value:.15g}"
+    if column in ("K", "L", "n"):
+        return f"{column} = {text}"
+    return (
+        text if column in ("data", "encoder", "model", "method", "phi") else f"{column_words(column)} {text}"
+    )
+
+
+def column_words(column: str) -> str:
+    return (column if column == "rates" else SEARCHED.get(column, column)).replace("_", " ")
+
+
+def grid_words(grid: Mapping[str, Sequence[object]]) -> str:
+    """As `--param` takes them."""
+    return " ".join(f"{name}={','.join(map(str, values))}" for name, values in grid.items())
+
+
+def _differs(rows: pd.DataFrame, column: str, alike: list[str]) -> pd.Series:
+    """Whether each row has a fellow that agrees with it on `alike`, but not on `column`."""
+    codes = pd.DataFrame({name: pd.factorize(rows[name])[0] for name in [column, *alike]}, index=rows.index)
+    return codes.groupby(alike)[column].transform("nunique") > 1
+
+
+def _parts(rows: pd.DataFrame, shown: dict[str, pd.Series]) -> list[list[str]]:
+    parts: list[list[str]] = [[] for _ in range(len(rows))]
+    for column, where in shown.items():
+        for index, value in rows.loc[where, column].items():
+            parts[index].append(described(column, value))
+    return parts

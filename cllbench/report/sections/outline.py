@@ -1,0 +1,214 @@
+"""The outline of the report on a `run` study, and the words between its tables and figures."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from cllbench.messages import counted
+from cllbench.report.blocks import ABSENT, FigureBlock, Section, TableBlock, numbered, shortened
+from cllbench.report.sections import trends
+from cllbench.report.sections.comparison import Comparison, column_words, compare, described
+from cllbench.report.sections.data_sets import data_set_blocks
+from cllbench.report.sections.diagnostics import certificate_blocks, curve_figures, selection_bias_blocks
+from cllbench.report.sections.formatting import cut_note
+from cllbench.report.sections.price import price_blocks
+from cllbench.report.sections.ranking import ranking_blocks
+from cllbench.report.sections.respondents import randomised_response_blocks, respondent_blocks
+from cllbench.report.sections.scores import accuracy_tables, detail_tables, point_table, terminal_table
+from cllbench.report.sections.trends import heat_maps
+from cllbench.report.view import View
+from cllbench.study.columns import AXES, IDEAL_DESIGN, RECIPE, non_default_axes
+from cllbench.study.store import MISSING, Study
+
+_MOST_HEADLINES = 4
+_MOST_POINTS = 60
+_MOST_SETTINGS = 40
+_APPENDICES = ("Every grid point", "Settings")
+
+_TERMS = (
+    "There are K insensitive classes and a sensitive one. Each of the n training rows is shown L of the "
+    "insensitive labels, and answers with its own or with none. A method selects its learning rate, "
+    "parameters and epoch on further concealed rows. The exception is a method that sees true labels, such "
+    "as supervised: it is a ceiling, not a rival."
+)
+_DATA_SETS = (
+    "These tests ask whether a lead would hold on other data, so each data set counts once, by its mean over "
+    "seeds. They need many data sets to show anything. For one data set, see the differences paired by seed."
+)
+_PRIVACY = (
+    "Showing more labels brings more answers, and makes none give more away. P(sensitive | none) is what "
+    "someone who sees only that answer should believe. It starts near the sensitive share of the rows, and "
+    "is 1 at L = K if all answers are true. With a skew it takes the other classes as equally common."
+)
+_RESPONDENTS = (
+    "An evasive respondent says none although their label is shown. A careless one picks at random among the "
+    "shown labels and none. Told, the methods, selection and the certificate are given those rates; not "
+    "told, they take every answer as true. Rows and shown sets are the same at every rate."
+)
+_RANDOMISED = (
+    "Randomised response shows all K labels, and has a coin force a share of the answers to be random. Both "
+    "designs are placed by the most that one response can reveal: the largest P(sensitive | answer, "
+    "shown set), given the data's class shares. Further left is more private."
+)
+_PRICE = (
+    "Only L/K of the insensitive rows name their label, so a smaller L needs more rows for the same "
+    "accuracy. Validation rows count, as they must be surveyed too; a share for --validation makes them "
+    "grow with n. These estimates are read from noisy means, and have no intervals."
+)
+_CURVES = (
+    "The one-vs-rest methods estimate the risk as P + N. The quantity that N estimates is never negative, "
+    "so a curve of N below zero shows a model that is fitting the noise of concealment."
+)
+_ORACLE = (
+    "No score in this report was chosen on test labels, except those marked oracle. They show how far a "
+    "result is inflated when its epoch is picked by test accuracy."
+)
+_CERTIFICATE = (
+    "The certificate is a 95% interval for a model's misclassification rate, computed from the test rows' "
+    "concealed labels alone. The tables of each grid point give its limits, averaged over seeds. The error "
+    "on the true test labels, with which it is compared here, is itself an estimate of that rate."
+)
+_MOST_ROWS = 60
+_MOST_SEEDS = 8
+
+
+def run_sections(study: Study, results: pd.DataFrame, view: View | None = None) -> list[Section]:
+    """`results` are rows of `results_frame(study)`. A section with nothing to show is left out."""
+    if results.empty:
+        return [Section("Summary", [_counts(study)])]
+    comparison = compare(results, view)
+    absences = ("Failed, missing and skipped", "", absence_tables(comparison, study))
+    outline: list[tuple[str, str, Sequence[TableBlock | FigureBlock]]] = [absences]
+    if not comparison.scored().empty:
+        outline = [
+            ("Across data sets", _DATA_SETS, data_set_blocks(comparison)),
+            (
+                comparison.metric.heading.replace("\n", " "),
+                "",
+                [*trends.accuracy_vs_n(comparison), *accuracy_tables(comparison)],
+            ),
+            ("Which method wins", "", ranking_blocks(comparison)),
+            ("Further scores, and the search", "", detail_tables(comparison)),
+            ("Across K and L", "", [*heat_maps(comparison), *trends.accuracy_vs_L(comparison)]),
+            ("Privacy", _PRIVACY, trends.accuracy_vs_privacy(comparison)),
+            ("Respondents who err", _RESPONDENTS, respondent_blocks(comparison)),
+            ("Randomised response", _RANDOMISED, randomised_response_blocks(comparison)),
+            ("The price of concealment", _PRICE, price_blocks(comparison)),
+            ("Training curves", _CURVES, curve_figures(comparison, study)),
+            ("Selection bias", _ORACLE, selection_bias_blocks(comparison)),
+            ("The certificate", _CERTIFICATE, certificate_blocks(comparison)),
+            ("Every grid point", *_every_point(comparison)),
+            absences,
+        ]
+    outline.append(("Settings", "", [_settings(comparison)]))
+    sections = [
+        Section(title, [*filter(None, [words]), *blocks], appendix=title in _APPENDICES)
+        for title, words, blocks in outline
+        if blocks
+    ]
+    return [_summary(study, comparison, len(results)), *sections]
+
+
+def _summary(study: Study, comparison: Comparison, chosen: int) -> Section:
+    words = [_counts(study), _TERMS]
+    if chosen < len(study.records):
+        words.append(f"The chosen methods have {counted(chosen, 'cell')}, and only those are shown.")
+    if repeats := chosen - len(comparison.cells):
+        words.append(
+            f"Left out of the means, as repeats of another's settings and seed: {counted(repeats, 'row')}."
+        )
+    points = comparison.references(_MOST_HEADLINES).index
+    tables = [point_table(comparison, point, numbered("headline", i)) for i, point in enumerate(points)]
+    if len(points) and len(comparison.points) > len(points):
+        words.append(
+            "Shown here is the most concealed grid point that has the most methods, at its largest n."
+            f"{cut_note(len(points), len(comparison.settings), 'settings')}"
+        )
+    return Section("Summary", [*words, *tables], terminal_table(comparison))
+
+
+def _counts(study: Study) -> str:
+    done, failed, missing = study.counts()
+    skipped = len(skipped_points(study))
+    return (
+        f"{counted(len(study.records), 'cell')}: {done:,} done, {failed:,} failed, {missing:,} missing."
+        + f" Skipped: {counted(skipped, 'grid point')} that cannot exist." * bool(skipped)
+    )
+
+
+def _every_point(comparison: Comparison) -> tuple[str, list[TableBlock]]:
+    scored = comparison.scored()
+    points = comparison.foremost(scored, _MOST_POINTS) if len(scored) > 1 else scored[:0]
+    words = "Paired differences, the sensitive class's recall and precision, the certificate and the oracle."
+    tables = [
+        point_table(comparison, point, f"point_{setting + 1}_K{K}_L{L}_n{n}", folded=True)
+        for point, setting, K, L, n in points[["setting", "K", "L", "n"]].itertuples()
+    ]
+    return words + cut_note(len(points), len(scored), "grid points"), tables
+
+
+def _settings(comparison: Comparison) -> TableBlock:
+    settings = comparison.settings[:_MOST_SETTINGS]
+    design = [axis for axis, ideal in IDEAL_DESIGN.items() if (settings[axis] != ideal).any()]
+    columns = settings[["name", "sensitive", "prior", *design, "model", *RECIPE]].dropna(axis=1, how="all")
+    cells = columns.map(lambda value: ABSENT if value is None else str(value)).rename(
+        columns={"name": "setting"}
+    )
+    cells.columns = [column_words(name).replace(" ", "\n").capitalize() for name in cells]
+    cells.insert(0, "No.", [str(number + 1) for number in settings.index])
+    caption = "What each setting stands for. Results of different settings are never averaged together."
+    return TableBlock(
+        "settings", caption + cut_note(len(settings), len(comparison.settings), "settings"), cells
+    )
+
+
+def absence_tables(comparison: Comparison, study: Study) -> list[TableBlock]:
+    cells = comparison.cells
+    failed, missing = cells[~cells["status"].isin(["ok", MISSING])], cells[cells["status"] == MISSING]
+    tables = [
+        _cells(comparison, failed, "failed", "Cells that failed. The same command tries them again."),
+        _cells(
+            comparison, missing, "missing", "Cells with no stored result. The same command computes them."
+        ),
+        _skipped(study),
+    ]
+    return [table for table in tables if len(table.cells)]
+
+
+def skipped_points(study: Study) -> list[tuple[str, str]]:
+    """Each grid point that cannot exist, once, in words; and the reason."""
+    points = {
+        (
+            (*((a, entry[a]) for a in AXES if entry.get(a) is not None), *non_default_axes(entry).items()),
+            entry["reason"],
+        ): None
+        for plan in study.plans
+        for entry in plan.skipped
+    }
+    return [(", ".join(described(*pair) for pair in pairs), reason) for pairs, reason in points]
+
+
+def _cells(comparison: Comparison, cells: pd.DataFrame, name: str, caption: str) -> TableBlock:
+    groups = cells.drop_duplicates(["point", "series", "status"])[["point", "series", "status"]]
+    # Each distinct reason comes before any repeats, so that a cut hides as few as it can.
+    turn = groups.groupby("status").cumcount()
+    shown = groups.loc[turn.sort_values(kind="stable").index[:_MOST_ROWS]].sort_values(["point", "series"])
+    rows = [
+        {
+            "Grid point": comparison.name(point),
+            "Method": comparison.series.at[series, "name"],
+            "Seeds": ", ".join(map(str, same["seed"][:_MOST_SEEDS]))
+            + f", … ({len(same):,})" * (len(same) > _MOST_SEEDS),
+            "Reason": "not computed yet" if status == MISSING else shortened(status),
+        }
+        for (point, series, status), same in shown.merge(cells).groupby(list(shown), sort=False)
+    ]
+    return TableBlock(name, caption + cut_note(len(shown), len(groups), "rows"), pd.DataFrame(rows))
+
+
+def _skipped(study: Study) -> TableBlock:
+    points = skipped_points(study)
+    rows = [(point, shortened(reason)) for point, reason in points[:_MOST_ROWS]]
+    cut = f" The first {len(rows)} of {len(points):,} are shown." * (len(rows) < len(points))
+    cells = pd.DataFrame(rows, columns=["Grid point", "Reason"])
+    return TableBlock("skipped", f"Grid points that cannot exist, and were skipped.{cut}", cells)

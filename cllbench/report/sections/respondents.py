@@ -1,0 +1,194 @@
+"""Answers that are not all true: respondents who err, and randomised response beside concealment."""
+
+from functools import partial
+
+import matplotlib.figure
+import numpy as np
+import pandas as pd
+
+from cllbench.mechanism.design import Design
+from cllbench.report.blocks import ABSENT, FigureBlock, TableBlock, numbered
+from cllbench.report.sections.comparison import SETTING, SIZES, Comparison, summary
+from cllbench.report.sections.formatting import (
+    cut_note,
+    drawn_means,
+    figure_seeds_note,
+    mean_text,
+    percent,
+    seeds_note,
+    series_note,
+    style_of,
+    tick_at,
+)
+from cllbench.report.style import label_edges, legend_below, panel_figure
+
+_ERRORS = ("evasive", "careless")
+_MOST_SWEEPS = 3
+_MOST_COLUMNS = 9
+_PANELS = {
+    "accuracy": "test accuracy (%)",
+    "sensitive_recall": "sensitive recall (%)",
+    "covered": "certificate's coverage (%)",
+}
+_TOLD = {"yes": "told", "no": "not told"}
+_MOST_PAIRINGS = 3
+_MOST_ROWS = 80
+# The table gives rates to three decimals, and a run at such a rate counts as being at that privacy.
+_SAME_RATE = 1e-3
+_SCORES = {"accuracy": "test accuracy (%)", "sensitive_recall": "sensitive recall (%)"}
+_LOOKS: dict[bool, dict] = {
+    False: {"label": "concealment", "color": "#0072b2", "marker": "o"},
+    True: {"label": "randomised response", "color": "#d55e00", "marker": "s", "linestyle": "--"},
+}
+
+
+def respondent_blocks(comparison: Comparison) -> list[TableBlock | FigureBlock]:
+    """A figure and a table for each sweep: the points that differ only in one error's rate, and in `told`."""
+    points, blocks = comparison.described(), list[TableBlock | FigureBlock]()
+    for error in _ERRORS:
+        sweep = points.groupby(
+            [c for c in (*SETTING, *SIZES) if c not in (error, "told")], dropna=False
+        ).ngroup()
+        erring = points[points[error] > 0]
+        firsts = erring[~sweep[erring.index].duplicated()]
+        shown = comparison.foremost(firsts, _MOST_SWEEPS)
+        cut = cut_note(len(shown), len(firsts), "sweeps")
+        for index, first in enumerate(shown.index):
+            own, name = points[sweep == sweep[first]], numbered(error, index)
+            where = comparison.name(first, without=(error, "told"))
+            means = drawn_means(comparison, own.index).join(own[[*_ERRORS, "told"]], on="point")
+            caption = (
+                f"Scores against the share of {error} answers on {where}. Coverage is the share of seeds "
+                f"whose 95% certificate held the test error. {figure_seeds_note(means)}"
+                f"{series_note(comparison)}{cut}"
+            )
+            blocks.append(FigureBlock(name, caption, partial(_draw_error_rates, comparison, means, error)))
+            blocks.append(_error_rate_table(comparison, own, error, name, where))
+    return blocks
+
+
+def _error_rate_table(
+    comparison: Comparison, points: pd.DataFrame, error: str, name: str, where: str
+) -> TableBlock:
+    shown = points.sort_values([error, "told"], ascending=[True, False])[:_MOST_COLUMNS]
+    means = comparison.means.loc[shown.index]
+    seeds, listed = int(means["planned"].max()), means.index.unique("series").sort_values()
+    columns = {"Method": [comparison.row_name(series) for series in listed]}
+    for point, row in shown.iterrows():
+        heading = f"{100 * row[error]:g}%" + f"\n{_TOLD[row['told']]}" * bool(row[list(_ERRORS)].any())
+        texts = {s: mean_text(mean, "accuracy", seeds) for s, mean in comparison.at(point).iterrows()}
+        columns[heading] = [texts.get(series, ABSENT) for series in listed]
+    caption = f"Test accuracy (%) by the share of {error} answers on {where}. {seeds_note(means)}"
+    return TableBlock(name, caption + cut_note(len(shown), len(points), "columns"), pd.DataFrame(columns))
+
+
+def _draw_error_rates(comparison: Comparison, means: pd.DataFrame, error: str) -> matplotlib.figure.Figure:
+    # A point without errors starts the lines of both rows.
+    truthful = ~means[list(_ERRORS)].any(axis=1)
+    rows = [told for told in _TOLD if (means.loc[~truthful, "told"] == told).any()]
+    figure, panels = panel_figure(len(rows) * len(_PANELS), panel_height=2.0, sharex=True, sharey=True)
+    for row, told in enumerate(rows):
+        lines = means[truthful | (means["told"] == told)].sort_values(error).groupby("series")
+        for axes, (score, label) in zip(panels[row * len(_PANELS) :], _PANELS.items(), strict=False):
+            for series, line in lines:
+                axes.plot(100 * line[error].astype(float), 100 * line[score], **style_of(comparison, series))
+            if score == "covered":
+                axes.axhline(95, color="0.55", linewidth=0.8, zorder=1)
+            axes.set(title=f"{label}, {_TOLD[told]}", ylim=(-3, 103))
+            tick_at(axes, 100 * means[error].astype(float), "{:g}")
+    for axes in panels[-len(_PANELS) :]:
+        axes.set_xlabel(f"{error} answers (%)")
+    legend_below(figure)
+    return figure
+
+
+def randomised_response_blocks(comparison: Comparison) -> list[TableBlock | FigureBlock]:
+    """Nothing unless the same rows were run both at L = K with a known careless rate, and at a smaller L."""
+    points = comparison.described().dropna(subset="worst_posterior")
+    points = points[(points["evasive"] == 0) & (points["spread"] == 0) & (points["skew"] == 1)]
+    points = points.assign(randomised=points["L"] == points["K"])
+    points = points[(points["careless"] == 0) | (points["randomised"] & (points["told"] == "yes"))]
+    pairings = [
+        own
+        for _, own in points.groupby([c for c in (*SETTING, "K", "n") if c != "careless"], dropna=False)
+        if (own["careless"] > 0).any() and not own["randomised"].all()
+    ]
+    pairings.sort(key=lambda own: -own["n"].iloc[0])
+    blocks: list[TableBlock | FigureBlock] = []
+    for index, own in enumerate(pairings[:_MOST_PAIRINGS]):
+        where = comparison.name(own.index[0], ["K", "n"], without=("careless",))
+        means = drawn_means(comparison, own.index).join(own["randomised"], on="point")
+        means = means[~means["series"].map(comparison.series["ceiling"]).astype(bool)]
+        if means.empty:
+            continue
+        notes = f"{figure_seeds_note(means)}{series_note(comparison)}"
+        notes += cut_note(min(len(pairings), _MOST_PAIRINGS), len(pairings), "comparisons")
+        for score, name in zip(_SCORES, ("randomised_response", "randomised_response_recall"), strict=True):
+            caption = f"Both designs on {where}. A mark is one L, or one rate of random answers. {notes}"
+            blocks.append(
+                FigureBlock(
+                    numbered(name, index), caption, partial(_draw_randomised, comparison, means, score)
+                )
+            )
+        blocks.append(
+            _randomised_table(comparison, own, means, numbered("randomised_response", index), where)
+        )
+    return blocks
+
+
+def _randomised_table(
+    comparison: Comparison, points: pd.DataFrame, means: pd.DataFrame, name: str, where: str
+) -> TableBlock:
+    randomised, seeds = points[points["randomised"]].sort_values("careless"), int(means["planned"].max())
+    known = randomised.iloc[-1]
+    design, cells = (
+        Design.of_cell(known),
+        comparison.cells.set_index(["point", "series", "seed"]).sort_index(),
+    )
+    wanted = means[~means["randomised"]].sort_values(["series", "point"])
+    rows = []
+    for point, series in wanted[["point", "series"]].to_numpy()[:_MOST_ROWS]:
+        posterior = points.at[point, "worst_posterior"]
+        rate = design.careless_rate_for(posterior, known["worst_posterior"])
+        row = {"Method": comparison.series.at[series, "name"], "L": str(points.at[point, "L"])}
+        row |= {"Worst\nP(cl)": percent(posterior), "Careless rate of\nequal privacy": f"{rate:.3f}"}
+        for score, heading in zip(_SCORES, ("Accuracy", "Recall"), strict=True):
+            by_seed = cells[score].xs(series, level="series").unstack("point")
+            other = _at_rate(by_seed.reindex(columns=randomised.index), randomised["careless"], rate)
+            for label, values, sign in (
+                (f"{heading},\nconcealed", by_seed[point], ""),
+                (f"{heading},\nrandomised\nless concealed", other - by_seed[point], "+"),
+            ):
+                row[label] = mean_text(summary(values, "value"), "value", seeds, sign)
+        rows.append(row)
+    caption = (
+        f"Concealment against randomised response of equal privacy on {where}, in percent. "
+        f"{seeds_note(means)} Differences are paired by seed. Between two careless rates that were run, a "
+        f"score is an estimate by linear interpolation; {ABSENT} marks a rate outside them."
+    )
+    return TableBlock(name, caption + cut_note(len(rows), len(wanted), "rows"), pd.DataFrame(rows), keys=2)
+
+
+def _at_rate(scores: pd.DataFrame, rates: pd.Series, rate: float) -> pd.Series:
+    """Each seed's score at `rate`, from its scores at the ascending `rates`. It never extrapolates."""
+    run = rates.to_numpy(float)
+    if np.abs(run - rate).min() <= _SAME_RATE:
+        return scores.iloc[:, np.abs(run - rate).argmin()]
+    return scores.apply(lambda row: np.interp(rate, run, row, left=np.nan, right=np.nan), axis=1)
+
+
+def _draw_randomised(comparison: Comparison, means: pd.DataFrame, score: str) -> matplotlib.figure.Figure:
+    methods = means.sort_values("worst_posterior").groupby("series")
+    columns = 2 if len(methods) == 4 else 3
+    figure, panels = panel_figure(len(methods), columns=columns, panel_height=1.9, sharex=True, sharey=True)
+    for axes, (series, own) in zip(panels, methods, strict=True):
+        for randomised, line in own.groupby("randomised"):
+            x, y, half = (100 * line[name] for name in ("worst_posterior", score, f"{score}_half"))
+            axes.errorbar(x, y, half.fillna(0), elinewidth=0.6, **_LOOKS[randomised])
+        axes.set(xscale="log", title=style_of(comparison, series)["label"])
+        tick_at(axes, 100 * means["worst_posterior"], "{:.0f}")
+    low, high = panels[0].get_ylim()
+    panels[0].set_ylim(max(low, -3), min(high, 103))
+    label_edges(figure, panels, "worst P(sensitive | response) (%)", _SCORES[score])
+    legend_below(figure)
+    return figure

@@ -1,0 +1,181 @@
+"""Tables of scores: methods across grid points, every score at one point, and what each search chose."""
+
+import json
+import textwrap
+
+import pandas as pd
+
+from cllbench.report.blocks import ABSENT, TableBlock, numbered
+from cllbench.report.sections.comparison import SIZES, Comparison, grid_words
+from cllbench.report.sections.formatting import cut_note, mean_text, pages, percent, seeds_note
+from cllbench.report.view import METRICS
+from cllbench.study.columns import SEARCHED
+
+_COLUMNS_A_TABLE = 6
+_MOST_COLUMNS = 108
+_MOST_IN_TERMINAL = 16
+_HEADING_WIDTH = 18
+_SENSITIVE = ("sensitive_recall", "sensitive_precision")  # undefined on some seeds
+_MOST_POINTS = 6
+_FURTHER = ("balanced_accuracy", "sensitive_f1", "sensitive_auc", "calibration_error")
+
+
+def accuracy_tables(comparison: Comparison) -> list[TableBlock]:
+    """Tables narrow enough for a paper, each on one setting."""
+    points = comparison.foremost(comparison.points, _MOST_COLUMNS)
+    cut = cut_note(len(points), len(comparison.points), "grid points")
+    runs = [run for _, of in points.groupby("setting") for run in pages(of, _COLUMNS_A_TABLE, ["K", "L"])]
+    return [
+        _across(comparison, run, numbered(comparison.metric.column, i), cut) for i, run in enumerate(runs)
+    ]
+
+
+def terminal_table(comparison: Comparison) -> TableBlock:
+    if len(comparison.points) == 1:
+        table = point_table(comparison, 0, "summary")
+        caption = f"Test scores (%) on {comparison.name(0)}. {seeds_note(comparison.at(0), *_SENSITIVE)} "
+        caption += f"{selection_cost(comparison.at(0))} "
+        caption += "The oracle column picks by test labels, so it is biased upwards."
+        cells = table.cells[
+            [name for name in table.cells if not name.startswith(("Difference", "Certified"))]
+        ]
+        return TableBlock("summary", caption, cells)
+    points = comparison.foremost(comparison.points, _MOST_IN_TERMINAL)
+    return _across(
+        comparison, points, "summary", cut_note(len(points), len(comparison.points), "grid points")
+    )
+
+
+def point_table(comparison: Comparison, point: int, name: str, *, folded: bool = False) -> TableBlock:
+    means, metric, reference = comparison.at(point), comparison.metric, comparison.reference
+    if reference is None:
+        base, role, against = comparison.points.at[point, "best"], "best", "the best"
+    else:
+        base, role, against = reference, "reference", comparison.series.at[reference, "name"]
+    seeds = int(means["planned"].max())
+    rows = [
+        {
+            "Method": comparison.row_name(series),
+            metric.heading: mean_text(mean, "score", seeds),
+            f"Difference\nfrom {against}": role
+            if series == base
+            else mean_text(mean, "difference", seeds, "+"),
+            "Sensitive\nrecall": mean_text(mean, "sensitive_recall", seeds),
+            "Sensitive\nprecision": mean_text(mean, "sensitive_precision", seeds),
+            "Certified\nerror": _limits(mean["error_lower"], mean["error_upper"]),
+            "Oracle\n(test labels)": mean_text(mean, "oracle", seeds),
+        }
+        for series, mean in means.to_dict("index").items()
+    ]
+    bayes = means["bayes_accuracy"].mean()
+    caption = (
+        f"Test scores (%) on {comparison.name(point)}. {seeds_note(means, 'difference', *_SENSITIVE)} "
+        f"Differences are paired by seed. {selection_cost(means)} The oracle column takes the trial and "
+        "epoch that are best on the test labels: it is not a fair score."
+        + ("" if pd.isna(bayes) else f" The Bayes accuracy is {percent(bayes)}.")
+    )
+    bold = frozenset((row, 1) for row, wins in enumerate(winners(comparison, means)) if wins)
+    return TableBlock(
+        name, caption, pd.DataFrame(rows), bold=bold, folded=comparison.name(point) if folded else ""
+    )
+
+
+def _across(comparison: Comparison, points: pd.DataFrame, name: str, cut: str) -> TableBlock:
+    means = comparison.means.loc[points.index]
+    seeds, listed = int(means["planned"].max()), means.index.unique("series").sort_values()
+    one_setting = points["setting"].nunique() == 1
+    varied = [axis for axis in SIZES if points[axis].nunique() > 1] or SIZES
+
+    headings, columns = ["Method"], [[comparison.row_name(series) for series in listed]]
+    bold = set()
+    for column, point in enumerate(points.index, 1):
+        at = comparison.at(point)
+        texts = {series: mean_text(mean, "score", seeds) for series, mean in at.to_dict("index").items()}
+        setting = [] if one_setting else textwrap.wrap(comparison.name(point, []), _HEADING_WIDTH)
+        headings.append("\n".join(setting + [comparison.name(point, [a], setting=False) for a in varied]))
+        columns.append([texts.get(series, ABSENT) for series in listed])
+        bold |= {(listed.get_loc(series), column) for series in at.index[winners(comparison, at)]}
+
+    bayes = means["bayes_accuracy"].groupby("point").mean()
+    if bayes.notna().any() and comparison.metric.column == "accuracy":
+        for cells, text in zip(columns, ["Bayes accuracy", *map(percent, bayes)], strict=True):
+            cells.append(text)
+    common = comparison.name(points.index[0], [a for a in SIZES if a not in varied], setting=one_setting)
+    caption = (
+        f"{comparison.metric.title}{' on ' if one_setting else ' at ' if common else ''}{common}. "
+        f"{seeds_note(means)} {selection_cost(means)}"
+    )
+    caption += f" The {comparison.metric.best} mean without true labels is marked." if bold else ""
+    return TableBlock(
+        name, caption + cut, pd.DataFrame(zip(*columns, strict=True), columns=headings), bold=frozenset(bold)
+    )
+
+
+def winners(comparison: Comparison, means: pd.DataFrame) -> pd.Series:
+    """Which series share the best mean, where there are two or more to choose from."""
+    rivals = comparison.metric.sign * means["score"].mask(comparison.series["ceiling"].reindex(means.index))
+    return (rivals.max() - rivals < 1e-12) & (rivals.count() > 1)
+
+
+def selection_cost(means: pd.DataFrame) -> str:
+    least, most = means["n_validation"].min(), means["n_validation"].max()
+    rows = f"{most:,.0f}" if least == most else f"{least:,.0f} to {most:,.0f}"
+    return "" if pd.isna(most) else f"Selection used {rows} validation rows, which n leaves out."
+
+
+def _limits(lower: float, upper: float) -> str:
+    return ABSENT if pd.isna(lower) else f"{percent(lower)}–{percent(upper)}"
+
+
+def detail_tables(comparison: Comparison) -> list[TableBlock]:
+    points = comparison.references(_MOST_POINTS).index
+    cut = cut_note(len(points), len(comparison.points), "grid points")
+    tables = [
+        table(comparison, point, i, cut) for i, point in enumerate(points) for table in (_scores, _search)
+    ]
+    return [table for table in tables if len(table.cells)]
+
+
+def _scores(comparison: Comparison, point: int, index: int, cut: str) -> TableBlock:
+    means = comparison.at(point)
+    seeds = int(means["planned"].max())
+    rows = [
+        {"Method": comparison.row_name(series)}
+        | {METRICS[score].heading: mean_text(mean, score, seeds) for score in _FURTHER}
+        for series, mean in means.dropna(subset=list(_FURTHER), how="all").to_dict("index").items()
+    ]
+    caption = (
+        f"Further test scores (%) on {comparison.name(point)}. {seeds_note(means, *_FURTHER)} Probabilities "
+        "are the softmax at the temperature that suits the validation rows' answers best."
+    )
+    return TableBlock(numbered("scores", index), caption + cut, pd.DataFrame(rows))
+
+
+def _search(comparison: Comparison, point: int, index: int, cut: str) -> TableBlock:
+    cells = comparison.cells[(comparison.cells["point"] == point) & (comparison.cells["status"] == "ok")]
+    setting = comparison.settings.loc[comparison.points.at[point, "setting"]]
+    searched = [chosen for column, chosen in SEARCHED.items() if "," in (setting[column] or "")]
+    rows = []
+    for series, own in cells.groupby("series"):
+        choices = pd.Series([_choice(cell, searched) for cell in own.to_dict("records")]).value_counts()
+        rows.append(
+            {
+                "Method": comparison.row_name(series),
+                "Trials": f"{own['trials'].max():,.0f}",
+                "Seconds": ABSENT if own["seconds"].isna().all() else f"{own['seconds'].mean():.2f}",
+                "Chosen most often": choices.index[0] or ABSENT,
+                "Seeds": f"{choices.iloc[0]} of {len(own)}",
+            }
+        )
+    caption = (
+        f"The search on {comparison.name(point)}. A trial is one combination of the values searched, and any "
+        "of its epochs may be chosen. Seconds are a cell's share of the time of all that trained beside it."
+    )
+    return TableBlock(numbered("search", index), caption + cut, pd.DataFrame(rows))
+
+
+def _choice(cell: dict, searched: list[str]) -> str:
+    """What selection chose, wherever there was a choice."""
+    params, grid = (json.loads(cell[name] or "{}") for name in ("params", "param_grid"))
+    chosen = {name: value for name, value in params.items() if len(grid[name]) > 1}
+    return grid_words({name: [value] for name, value in ({n: cell[n] for n in searched} | chosen).items()})

@@ -1,0 +1,210 @@
+"""Figures of the chosen score against n, K, L and the privacy of an answer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import matplotlib.figure
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from cllbench.mechanism.design import Design
+from cllbench.report.blocks import FigureBlock, numbered
+from cllbench.report.sections.comparison import SIZES, Comparison
+from cllbench.report.sections.formatting import (
+    cut_note,
+    drawn_means,
+    figure_seeds_note,
+    pages,
+    series_note,
+    style_of,
+    tick_at,
+)
+from cllbench.report.style import label_edges, legend_below, panel_figure, wrapped, write_cells
+from cllbench.study.columns import DESIGN
+
+_PANELS_A_FIGURE = 9
+_MOST_MARKED = 25  # points on a line; beyond this it is drawn without markers and intervals
+_BARS = " Bars are 95% t intervals, and methods stand slightly apart to show them."
+_MOST_FIGURES = 3
+_MOST_WRITTEN = 5  # values of K or of L; a finer map has colours alone
+
+
+@dataclass(frozen=True)
+class _Trend:
+    name: str
+    fixed: list[str]  # the axes that a panel holds constant
+    label: str
+    x: Callable[[pd.DataFrame], pd.Series]
+    log: bool = False
+    tick: str = "{:,.0f}"
+
+
+def _privacy(means: pd.DataFrame) -> pd.Series:
+    points = means.groupby("point")
+    return means["point"].map(
+        {
+            p: Design.of_cell(own.iloc[0]).sensitive_given_none(own["sensitive_share"].mean())
+            for p, own in points
+        }
+    )
+
+
+_BY_N = _Trend("vs_n", ["K", "L"], "training rows, n", lambda means: means["n"], log=True)
+_BY_L = _Trend("vs_L", ["K", "n"], "labels shown, L", lambda means: means["L"])
+_BY_PRIVACY = _Trend("vs_privacy", ["K", "n"], "P(sensitive | none)", _privacy, log=True, tick="{:.2g}")
+
+
+def accuracy_vs_n(comparison: Comparison) -> list[FigureBlock]:
+    panels = _panels(comparison, _BY_N.fixed)
+    return _figures(comparison, _BY_N, panels, 18, "against the number of training rows.")
+
+
+def accuracy_vs_L(comparison: Comparison) -> list[FigureBlock]:
+    caption = "against the number of labels shown, at the largest n with two values of L."
+    return _figures(comparison, _BY_L, _panels_over_L(comparison), 9, caption)
+
+
+def accuracy_vs_privacy(comparison: Comparison) -> list[FigureBlock]:
+    caption = (
+        "against the chance that a row which answered none is sensitive. "
+        "Each mark is one L. Further left is more private."
+    )
+    return _figures(comparison, _BY_PRIVACY, _panels_over_L(comparison), 9, caption)
+
+
+def _panels(comparison: Comparison, fixed: list[str]) -> pd.DataFrame:
+    """One point for each panel, with the number of points that the panel holds."""
+    points = comparison.scored()
+    points = points.assign(size=points.groupby(["setting", *fixed])["K"].transform("size"))
+    return points.drop_duplicates(["setting", *fixed])
+
+
+def _panels_over_L(comparison: Comparison) -> pd.DataFrame:
+    panels = _panels(comparison, _BY_L.fixed)
+    return (
+        panels[panels["size"] > 1]
+        .sort_values("n")
+        .drop_duplicates(["setting", "K"], keep="last")
+        .sort_index()
+    )
+
+
+def _figures(
+    comparison: Comparison, trend: _Trend, panels: pd.DataFrame, most: int, caption: str
+) -> list[FigureBlock]:
+    shown, scored = comparison.foremost(panels, most), comparison.described()
+    keys = ["setting", *trend.fixed]
+    figures, metric = [], comparison.metric
+    for index, page in enumerate(pages(shown, _PANELS_A_FIGURE, ["setting", "K"])):
+        means = {}
+        for point, panel in page[keys].iterrows():
+            points = scored[(scored[keys] == panel).all(axis=1)]
+            at_points = drawn_means(comparison, points.index).join(points[[*SIZES, *DESIGN]], on="point")
+            means[comparison.name(point, trend.fixed)] = at_points
+        together = pd.concat(means.values())
+        notes = figure_seeds_note(together) + _BARS * bool(together["score_half"].count())
+        notes += series_note(comparison) + cut_note(len(shown), len(panels), "panels")
+        draw = partial(_draw_trend, comparison, trend, means)
+        figures.append(
+            FigureBlock(
+                numbered(f"{metric.column}_{trend.name}", index), f"{metric.title} {caption} {notes}", draw
+            )
+        )
+    return figures
+
+
+def _draw_trend(
+    comparison: Comparison, trend: _Trend, means: dict[str, pd.DataFrame]
+) -> matplotlib.figure.Figure:
+    figure, panels = panel_figure(
+        len(means), columns=2 if len(means) == 4 else 3, panel_height=2.3, sharey=True
+    )
+    for axes, (title, at_panel) in zip(panels, means.items(), strict=True):
+        axes.set_title(wrapped(title))
+        _draw_panel(axes, comparison, trend, at_panel.assign(x=trend.x(at_panel)))
+    low, high = panels[0].get_ylim()
+    panels[0].set_ylim(max(low, -1), min(high, 101) if comparison.metric.unit == "%" else high)
+    label_edges(figure, panels, trend.label, comparison.metric.label)
+    legend_below(figure, [style_of(comparison, series)["label"] for series in comparison.series.index[:100]])
+    return figure
+
+
+def _draw_panel(axes: Axes, comparison: Comparison, trend: _Trend, means: pd.DataFrame) -> None:
+    axes.set_xscale("log" if trend.log and means["x"].min() > 0 else "linear")
+    scale = axes.xaxis.get_transform()
+    places = np.unique(scale.transform(means["x"].to_numpy(float)))
+    spread = min(0.07 * np.ptp(places), 0.4 * np.diff(places).min()) if len(places) > 1 else 0.1
+    groups = means.sort_values("x").groupby("series")
+    bars = []
+    for position, (series, line) in enumerate(groups):
+        # Series stand slightly apart, so that their bars can be told from each other.
+        shift = (position - (len(groups) - 1) / 2) / len(groups) * spread
+        x = scale.inverted().transform(scale.transform(line["x"].to_numpy(float)).ravel() + shift).ravel()
+        y, half = 100 * line["score"].to_numpy(), 100 * line["score_half"].to_numpy()
+        style = style_of(comparison, series)
+        axes.plot(x, y, markevery=1 + len(x) // _MOST_MARKED, **style)
+        if len(x) <= _MOST_MARKED:
+            bars += [(*bar, style["color"]) for bar in zip(x, y - half, y + half, strict=True)]
+    if bars:
+        xs, lows, highs, colours = zip(*bars, strict=True)
+        axes.vlines(xs, lows, highs, colors=colours, linewidth=0.6, alpha=0.7, zorder=1.5)
+    if comparison.metric.column == "accuracy" and pd.notna(bayes := means["bayes_accuracy"].mean()):
+        axes.axhline(100 * bayes, color="0.55", linewidth=0.8, label="Bayes accuracy")
+    tick_at(axes, means["x"].astype(float), trend.tick)
+
+
+def heat_maps(comparison: Comparison) -> list[FigureBlock]:
+    points = comparison.scored()
+    # `n = all` differs with K, so each K has its own: the largest of those with the most values of L.
+    ranked = points.groupby(["setting", "K", "n"], as_index=False).size().sort_values(["size", "n"])
+    chosen = ranked.drop_duplicates(["setting", "K"], keep="last").drop(columns="size")
+    points = points.reset_index().merge(chosen).set_index("index")
+    sizes = points.groupby("setting").size()
+    settings = sizes.index[sizes > 1]
+
+    figures = []
+    for index, setting in enumerate(settings[:_MOST_FIGURES]):
+        grid = points[points["setting"] == setting]
+        means = drawn_means(comparison, grid.index).join(grid[["K", "L"]], on="point")
+        rows = ", ".join(f"n = {n} at K = {K}" for K, n in grid[["K", "n"]].drop_duplicates().to_numpy()[:12])
+        caption = (
+            f"{comparison.metric.title} over K and L on {comparison.name(grid.index[0], [])}, with {rows}. "
+            f"{figure_seeds_note(means)} A blank has no result.{series_note(comparison)}"
+            + cut_note(min(len(settings), _MOST_FIGURES), len(settings), "settings")
+        )
+        figures.append(
+            FigureBlock(
+                numbered(f"{comparison.metric.column}_heat_map", index),
+                caption,
+                partial(_draw_heat_map, comparison, means),
+            )
+        )
+    return figures
+
+
+def _draw_heat_map(comparison: Comparison, means: pd.DataFrame) -> matplotlib.figure.Figure:
+    Ks, Ls, groups = np.unique(means["K"]), np.unique(means["L"]), means.groupby("series")
+    low, high = 100 * means["score"].min(), 100 * means["score"].max() + 1e-9
+    columns = 4 if len(groups) in (7, 8) or len(Ls) > 3 else 5
+    height = 0.55 + 0.24 * min(len(Ks), _MOST_WRITTEN) + 0.25 * (len(groups) <= columns)
+    figure, panels = panel_figure(len(groups), columns=columns, panel_height=height)
+    for index, (axes, (series, of_series)) in enumerate(zip(panels, groups, strict=True)):
+        grid = 100 * of_series.pivot(index="K", columns="L", values="score").reindex(index=Ks, columns=Ls)
+        image = axes.imshow(grid, cmap="Blues", vmin=low, vmax=high, aspect="auto", interpolation="none")
+        written = max(grid.shape) <= _MOST_WRITTEN
+        texts = grid.map(lambda value: f"{value:.1f}" if pd.notna(value) else "").to_numpy()
+        write_cells(axes, (grid.to_numpy() - low) / (high - low), texts if written else texts[:0], size=6)
+        # Only the outer panels get ticks, which cost more to draw than all else.
+        for axis, values, outer in (
+            (axes.xaxis, Ls, index >= len(panels) - columns),
+            (axes.yaxis, Ks, index % columns == 0),
+        ):
+            places = np.arange(len(values) * outer)[:: 1 + (len(values) - 1) // _MOST_WRITTEN]
+            axis.set_ticks(places, [str(value) for value in values[places]])
+        axes.set_title(style_of(comparison, series)["label"].replace(" (", "\n("), size=7)
+    label_edges(figure, panels, "L", "K")
+    if not written:
+        figure.colorbar(image, ax=panels, label=comparison.metric.label, aspect=40)
+    return figure

@@ -1,0 +1,1 @@
+"""The bounds on the estimation error, and those that plug-ins register."""

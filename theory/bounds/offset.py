@@ -1,0 +1,86 @@
+"""The offset Rademacher bound on the error of `cl`. docs/proofs.md proves it."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cllbench.study.store import Record
+from theory.claims import EXACT, evidence, finite, mean_evidence, standard_error
+from theory.population import Sampler
+
+if TYPE_CHECKING:
+    from theory.classes.base import Problem
+
+# The offset that is least in the limit of large n.
+C = math.sqrt(2)
+DRAWS = 100
+# A tail mean needs this many draws in the tail.
+TAIL_DRAWS = 5
+# A small δ raises the number of draws this far unasked.
+_MOST_UNASKED = 1000
+_WEIGHTS_AT_ONCE = 1 << 22
+
+
+@dataclass(frozen=True, eq=False)
+class OffsetDraws:
+    """Independent draws of the supremum Z."""
+
+    values: np.ndarray
+    kind: str
+    delta: float
+
+    def tail(self) -> tuple[float, float]:
+        """The mean of the top share δ, and its standard error; NaN with too few draws."""
+        if len(self.values) < _needed(self.delta):
+            return math.nan, math.nan
+        quantile = float(np.quantile(self.values, 1 - self.delta, method="inverted_cdf"))
+        beyond = (self.values - quantile).clip(min=0) / self.delta
+        return quantile + float(beyond.mean()), standard_error(beyond)
+
+    def columns(self) -> Record:
+        errors = {"offset_se": standard_error(self.values), "offset_tail_se": finite(self.tail()[1])}
+        return errors | {"offset_kind": self.kind}
+
+    def checks(self, errors: np.ndarray, gaps: np.ndarray, problem: "Problem") -> list[Record]:
+        """Both forms, against the errors of fits that stopped within `gaps` of their minimum."""
+        exact = problem.error_kind == EXACT
+        # The resolution allows for rounding, where the error and the bound are both 0.
+        allowance = (1 + C) * gaps + problem.resolution if exact else np.zeros(1)
+        terms: Record = {"ceiling": problem.trivial_error(), "kind": problem.error_kind}
+        mean = float(self.values.mean() + allowance.mean())
+        found = {"offset_mean": mean_evidence(errors, mean, standard_error(self.values), **terms)}
+        if not math.isnan(tail := self.tail()[0]):
+            found["offset_tail"] = evidence(errors, tail + allowance, **terms)
+        # An error above a lower estimate of the bound refutes nothing.
+        doubt = {} if self.kind == EXACT else {"chance": 1.0}
+        return [{"claim": claim, "method": "cl", **check, **doubt} for claim, check in found.items()]
+
+    def notes(self) -> list[str]:
+        notes = [] if self.kind == EXACT else ["the offset bound is a lower estimate"]
+        if len(self.values) < (needed := _needed(self.delta)):
+            notes.append(f"offset_tail needs {needed:,} repeats at this delta")
+        return notes
+
+
+def offset_weights(sampler: Sampler, index: int) -> np.ndarray:
+    """The row weights of the mean of (c − (2+c)·σ)·ℓ̃, on a fresh sample with fresh signs."""
+    generator = sampler.generator("offset", index)
+    sample = sampler.draw(sampler.n, generator)
+    return C * sample.unbiased() - (2 + C) * sample.signed(generator).row_weights(sample.estimator("cl"))
+
+
+def measure_offset(problem: "Problem", sampler: Sampler, repeats: int, delta: float) -> OffsetDraws:
+    draws = max(repeats, DRAWS, _needed(delta) if _needed(delta) <= _MOST_UNASKED else 0)
+    step = max(1, _WEIGHTS_AT_ONCE // (2 * problem.population.rows))
+    parts = (range(start, min(start + step, draws)) for start in range(0, draws, step))
+    batches = (np.stack([offset_weights(sampler, index) for index in part]) for part in parts)
+    values = np.concatenate([problem.gains(weights, sampler.n) for weights in batches])
+    if not np.isfinite(values).all():
+        raise FloatingPointError("an offset supremum is not finite")
+    return OffsetDraws(values, problem.supremum_kind, delta)
+
+
+def _needed(delta: float) -> int:
+    return round(TAIL_DRAWS / delta)

@@ -1,0 +1,170 @@
+"""The linear class. With square φ every quantity is a quadratic over a ball.
+
+With logistic φ the problem is convex, and is solved until the duality gap is small.
+"""
+
+from collections.abc import Iterator
+from functools import cache, cached_property
+from itertools import islice
+
+import numpy as np
+from scipy.special import expit
+
+from theory.bounds.fast_rate import Rate, least_squares_rate
+from theory.claims import GROUPS, LOWER_ESTIMATE, METHODS
+from theory.classes.ball import Quadratic, minimise_diagonal, square_loss
+from theory.classes.base import Fit, Outcome, Problem
+from theory.population import (
+    DrawWeights,
+    Population,
+    Sample,
+    Sampler,
+    gram,
+    positive_eigenpairs,
+    true_weights,
+)
+
+_MOST_STEPS = 1000
+_GAIN_STEPS = 5
+_FINEST_GAP = 1e-15
+
+
+class Moments:
+    """All that the square loss needs of a sample."""
+
+    def __init__(self, population: Population, signs: np.ndarray, sample: Sample) -> None:
+        x, counts = population.x, (sample.answered, sample.none)
+        self.grams = [gram(x, part) for part in counts]
+        self.own = x.T @ (sample.answered[:, None] * signs)
+        self.as_sensitive = [np.outer(part @ x, population.sensitive_signs()) for part in counts]
+        self.sample = sample
+
+    def objective(self, charge: DrawWeights) -> Quadratic:
+        own, answered, none = charge
+        return Quadratic(
+            (own + answered) * self.grams[0] + none * self.grams[1],
+            own * self.own + answered * self.as_sensitive[0] + none * self.as_sensitive[1],
+            (own + answered) * self.sample.sizes[0] + none * self.sample.sizes[1],
+        )
+
+    @cached_property
+    def group_means(self) -> list[Quadratic]:
+        return [self.objective(self.sample.group_mean(group)) for group in GROUPS]
+
+
+class LinearSquare(Problem):
+    resolution = 1e-22
+
+    def solve_population(self) -> np.ndarray:
+        x, rows = self.population.x, self.population.rows
+        self.signs = self.population.signs()
+        self.risk = Quadratic(x.T @ x / rows, x.T @ self.signs / rows, 1.0)
+        self.best = self.risk.minimiser(self.B)
+        self.rate = cache(self._rate)
+        self._limits: dict[float, Moments] = {}
+        return x @ self.best.w
+
+    def fit(self, weights: np.ndarray, n: int) -> Fit:
+        found = self._objective(weights).minimiser(self.B)
+        return Fit(self.risk.excess(found, self.best, self.B), 0.0, lambda: self.population.x @ found.w)
+
+    def gains(self, weights: np.ndarray, n: int) -> np.ndarray:
+        objectives = map(self._objective, weights)
+        return np.array(
+            [q.excess(self.best, q.minimiser(self.B, least_squares=False), self.B) for q in objectives]
+        )
+
+    def extremes(self, weights: np.ndarray) -> tuple[float, float]:
+        return self._objective(weights).extremes(self.B)
+
+    def measure(self, sampler: Sampler, index: int) -> Outcome:
+        """The two fits and the three suprema share one pass over the rows."""
+        if sampler.rho not in self._limits:
+            self._limits = {sampler.rho: Moments(self.population, self.signs, sampler.limit)}
+        sample = sampler.sample(index)
+        moments = Moments(self.population, self.signs, sample)
+        objectives = [moments.objective(sample.estimator(method)) for method in METHODS]
+        fits = [objective.minimiser(self.B) for objective in objectives]
+        errors = [self.risk.excess(fit, self.best, self.B) for fit in fits]
+        pairs = zip(self._limits[sampler.rho].group_means, moments.group_means, strict=True)
+        deviations = [np.abs((true - seen).extremes(self.B)).max() for true, seen in pairs]
+        signs = sample.signed(sampler.generator("refit", index))
+        # Weights of 1 + σ, from whole counts, so that a row left out has a weight of exactly 0.
+        half = Sample(sample.answered + signs.answered, sample.none + signs.none, sample.rho)
+        refit = self._objective(half.row_weights(sample.estimator("cl"))).minimiser(self.B)
+        return Outcome(
+            np.array(errors), np.array(deviations), refit=objectives[0].excess(refit, fits[0], self.B)
+        )
+
+    def largest_error(self) -> float:
+        return self.risk.extremes(self.B)[1] - self.best_risk
+
+    def _objective(self, weights: np.ndarray) -> Quadratic:
+        return square_loss(self.population.x, self.population.by_class(weights))
+
+    def _rate(self, rho: float) -> Rate:
+        return least_squares_rate(self.population, *self.best, rho)
+
+
+class LinearLogistic(Problem):
+    supremum_kind = LOWER_ESTIMATE
+    default_repeats = 10
+
+    def solve_population(self) -> np.ndarray:
+        x = self.population.x
+        start = np.zeros((x.shape[1], self.population.K + 1))
+        self.best, gap = self.minimise(true_weights(self.population), start, _FINEST_GAP, 20 * _MOST_STEPS)
+        self.resolution = 10 * max(gap, _FINEST_GAP)
+        return x @ self.best
+
+    def fit(self, weights: np.ndarray, n: int) -> Fit:
+        # The error is of the order of 1/n, and moves with the root of the gap.
+        w, gap = self.minimise(weights, self.best, float(np.clip(1e-6 / n, _FINEST_GAP, 1e-10)))
+        outputs = self.population.x @ w
+        return Fit(self.error_of(outputs), gap, lambda: outputs)
+
+    def gains(self, weights: np.ndarray, n: int) -> np.ndarray:
+        """With weights of both signs the objective is not convex, so these are what a descent reached."""
+        found = []
+        for each in weights:
+            w, _ = next(islice(self._steps(each, self.best), _GAIN_STEPS, None))
+            found.append((each * (self.best_losses - self.losses(self.population.x @ w))).sum())
+        return np.maximum(found, 0)
+
+    def minimise(
+        self, weights: np.ndarray, start: np.ndarray, target: float, steps: int = _MOST_STEPS
+    ) -> tuple[np.ndarray, float]:
+        """The minimiser and its duality gap."""
+        best, least_gap = start, np.inf
+        for w, gap in islice(self._steps(weights, start), steps):
+            if gap < least_gap:
+                best, least_gap = w, gap
+            if gap <= target:
+                break
+        return best, max(least_gap, 0.0)
+
+    def _steps(self, weights: np.ndarray, start: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
+        """Accelerated steps in the metric of the Hessian's bound Σ̂/4, each with its duality gap.
+
+        As φ(z) − φ(−z) = −z, an output's objective is Σ mass·φ(−f) less a linear term.
+        """
+        x, mass, used = self.population.x, weights.sum(0), weights.any(0)
+        spectrum, basis = positive_eigenpairs(gram(x, np.abs(mass)))
+        pull = x.T @ self.population.by_class(weights)
+        x, mass = x if used.all() else x[used], mass[used, None]
+        run, w = 0, basis.T @ start
+        ahead = w
+        while True:
+            current = basis @ ahead
+            gradient = basis.T @ (x.T @ (mass * expit(x @ current)) - pull)
+            yield (
+                current,
+                float(((gradient * ahead).sum(0) + self.B * np.linalg.norm(gradient, axis=0)).mean()),
+            )
+            new, _ = minimise_diagonal(spectrum, spectrum[:, None] * ahead - 4 * gradient, self.B)
+            uphill = (spectrum[:, None] * (ahead - new) * (new - w)).sum() > 0
+            run = 0 if uphill else run + 1
+            w, ahead = new, self._into_ball(new + max(run - 1, 0) / (run + 2) * (new - w))
+
+    def _into_ball(self, w: np.ndarray) -> np.ndarray:
+        return w * (self.B / np.maximum(np.linalg.norm(w, axis=0), self.B))

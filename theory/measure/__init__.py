@@ -1,0 +1,1 @@
+"""Measuring the estimation error, and setting each claim against it."""

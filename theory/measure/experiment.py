@@ -1,0 +1,163 @@
+"""The experiments `theory` and `bounds`: plan the grid, then measure and store what is missing."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache, partial
+from itertools import product
+from operator import itemgetter
+from pathlib import Path
+
+import torch
+
+from cllbench.data.datasets.sources import Source, open_source
+from cllbench.devices import hardware_name, resolve_device
+from cllbench.errors import InputError, describe
+from cllbench.identity import content_key, derived_seed
+from cllbench.messages import progress_bar, say, say_reasons
+from cllbench.study.planning import Planner, class_counts, skip_reason
+from cllbench.study.store import Record, Store
+from theory.bounds.registered import OWN_BOUNDS
+from theory.claims import NET_BOUNDS, OTHER_METHODS
+from theory.classes import Problem, problem_type
+from theory.classes.complexity import Complexity, Family, measure_complexity
+from theory.config import BoundsConfig, TheoryConfig, check_population
+from theory.measure.point import Point
+from theory.nets.experiment import NetBench, plan_cells
+from theory.population import Population, Sampler, build_population
+
+# Raise this when a change alters any measured figure, so that stored points are computed again.
+VERSION = 2
+_VALUES_KEPT = 50_000_000
+
+# From a planned point, and a function that shows progress, to what was found.
+Measure = Callable[[Record, Callable[[], None]], Record]
+
+
+def plan_points(config: TheoryConfig, sources: Iterable[Source]) -> Planner:
+    """The points to measure, in an order that lets them share work."""
+    planner = Planner(config)
+    listed = list(dict.fromkeys([*config.method, *(bound.method for bound in OWN_BOUNDS.values())]))
+    # A price in rows is against true labels.
+    wanted = {*listed, "supervised"} if set(listed) & set(OTHER_METHODS) else set()
+    for source in sources:
+        for point in _candidates(config, source):
+            kind = problem_type(point["class"], point["phi"])
+            if reason := skip_reason(point, source):
+                planner.skip(point, reason)
+            elif kind is None:
+                planner.skip(point, f"linear has no exact solver for {point['phi']} phi")
+            else:
+                point |= {
+                    "repeats": config.repeats or kind.default_repeats,
+                    "delta": config.delta,
+                    "seed": config.seed,
+                    "others": [method for method in OTHER_METHODS if method in wanted],
+                    "own_bounds": {name: bound.version for name, bound in OWN_BOUNDS.items()},
+                }
+                planner.add(
+                    content_key("theory", VERSION, point | {"data": None}),
+                    point | {"listed": listed, "encoder": source.encoder_label},
+                )
+    planner.finish()
+    return planner
+
+
+def _candidates(config: TheoryConfig, source: Source) -> Iterator[Record]:
+    sensitive = source.sensitive_named(config.sensitive)
+    origin = {"data": source.name, "data_hash": source.population_digest, "sensitive": sensitive}
+    Ks = class_counts(config.K, source)
+    possible = [K for K in Ks if source.most_K >= K]
+    rows = {}
+    # The largest population is the first to pass a limit. The others' sizes matter only to `--n all`.
+    for K in reversed(possible if None in config.n else possible[-1:]):
+        rows[K], features = source.population(K, sensitive)[0].shape
+        check_population(rows[K], features, K)
+    for K, L in product(Ks, sorted(set(config.L))):
+        sizes = dict.fromkeys(n or rows.get(K) for n in config.n)
+        for n, name, B, phi in product(sizes, *map(dict.fromkeys, (config.classes, config.B, config.phi))):
+            yield origin | {"class": name, "B": B, "phi": phi, "K": K, "L": L, "n": n}
+
+
+class Bench:
+    """One population, and the work that its grid points share. No result depends on what is kept."""
+
+    def __init__(self, population: Population, seed: int, device: torch.device) -> None:
+        self.population, self.seed, self.device = population, seed, device
+        self.sampler = lru_cache(maxsize=1)(lambda L, n: Sampler(population, L, n, seed))
+        self.complexity = lru_cache(maxsize=1)(self._complexity)
+        room = max(1, _VALUES_KEPT // (population.rows * (3 * population.K + 3 + len(population.spectrum))))
+        self.family = lru_cache(maxsize=room)(lambda name, B: Family(name, population.x, B, device))
+        self.problem = lru_cache(maxsize=max(room, 10))(self._problem)
+
+    def measure(self, point: Record, tick: Callable[[], None] = lambda: None) -> Record:
+        name, B, phi, L, n = itemgetter("class", "B", "phi", "L", "n")(point)
+        parts = self.problem(name, B, phi), self.sampler(L, n), self.complexity(name, B, L, n)
+        asked = point.get("others", ()), list(point.get("own_bounds", ()))
+        return Point(*parts, point["repeats"], point["delta"], *asked, tick).record()
+
+    def _complexity(self, name: str, B: float, L: int, n: int) -> Complexity:
+        return measure_complexity(self.family(name, B), self.sampler(L, n))
+
+    def _problem(self, name: str, B: float, phi: str) -> Problem:
+        kind = problem_type(name, phi)
+        assert kind is not None, "the plan skips these"
+        return kind(self.population, self.family(name, B), phi, derived_seed(self.seed, self.population.K))
+
+
+class Populations:
+    """Points that follow one another share their `Bench`."""
+
+    def __init__(self, sources: dict[str, Source], device: torch.device) -> None:
+        self.sources, self.device = sources, device
+        self._bench = lru_cache(maxsize=1)(self._build)
+
+    def measure(self, point: Record, tick: Callable[[], None]) -> Record:
+        return self._bench(*itemgetter("data_hash", "sensitive", "K", "seed")(point)).measure(point, tick)
+
+    def _build(self, digest: str, sensitive: str, K: int, seed: int) -> Bench:
+        source = self.sources[digest]
+        population = build_population(*source.population(K, sensitive), K)
+        # From the raw rows, so that encoders meet the same samples.
+        return Bench(population, derived_seed(source.raw_digest, sensitive, seed), self.device)
+
+
+@contextmanager
+def finished_experiment(config: TheoryConfig | BoundsConfig, folder: Path) -> Iterator[int]:
+    """Complete the grid, and yield how many points failed while the output folder is still held."""
+    device = resolve_device(config.device)
+    sources = [open_source(spec, config.label, config, config.device) for spec in dict.fromkeys(config.data)]
+    measure: Measure
+    if isinstance(config, TheoryConfig):
+        planner, store = plan_points(config, sources), Store(folder, "theory")
+        measure = Populations({source.population_digest: source for source in sources}, device).measure
+    else:
+        planner, store = plan_cells(config, sources), Store(folder, "bounds")
+        measure = NetBench({source.digest: source for source in sources}, device).measure
+    for source in sources:
+        source.describe([source.sensitive_named(config.sensitive)])
+    with store.writing():
+        missing, planned = planner.missing(store.keys().finished), len(planner.cells)
+        planner.save(store, hardware_name(device) if missing else None)
+        say(f"{store.client}: {planned - len(missing):,} of {planned:,} grid points are already stored")
+        failures = []
+        for record in _measured(missing, measure, store.client):
+            store.add([record])
+            if record["status"] != "ok":
+                failures.append(record["status"])
+        say_reasons("not measured", failures, "grid point")
+        yield len(failures)
+
+
+def _measured(points: list[Record], measure: Measure, name: str) -> Iterator[Record]:
+    if not points:
+        return
+    with progress_bar() as progress:
+        task = progress.add_task(name, total=len(points))
+        for done, point in enumerate(points, 1):
+            tick = partial(progress.advance, task, 1 / point.get("repeats", len(NET_BOUNDS)))
+            try:
+                found = {"status": "ok"} | measure(point, tick)
+            except Exception as error:  # one point must not cost the grid its others
+                found = {"status": f"failed: {error if isinstance(error, InputError) else describe(error)}"}
+            progress.update(task, completed=done)
+            yield point | found
