@@ -10,6 +10,7 @@ from bench.baselines import train_one
 from bench.timing import seconds, table
 from cllbench import Design
 from cllbench.data.datasets.splits import scaled_split
+from cllbench.data.features.scaling import ScalingRule
 from cllbench.devices import computing_on
 from cllbench.grid.rows import Concealment, LoadedSplit, TrainingSetup, train_setups
 from cllbench.models.modules import cnn
@@ -26,7 +27,7 @@ def convolution_table(device: torch.device) -> str:
         (generator.random((rows, 28 * 28), np.float32), generator.integers(_K + 1, size=rows))
         for rows in (n, n // 4, n // 4)
     ]
-    split, recipe = scaled_split(parts, K=_K, seed=0, pixels=True), Recipe(epochs)
+    split, recipe = scaled_split(parts, ScalingRule(shared=True), K=_K, seed=0), Recipe(epochs)
     setups = [TrainingSetup("cl", "square", Concealment(Design(_K, L)), 0) for L in (1, 2, 3, 4)]
     trials = [(setup, rate) for setup in setups for rate in recipe.rates]
     train = partial(train_setups, {0: LoadedSplit(split, device)})

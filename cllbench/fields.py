@@ -15,7 +15,21 @@ DEFAULT_OUT = "results/local/latest"
 class Settings(BaseModel):
     """Each field is a TOML key and, with hyphens for underscores, a flag."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
+
+
+def option(default: Any, metavar: str, meaning: str, shown: str = "", **settings: Any) -> Any:
+    """Declare a field and its flag. --help gives the default as `shown`, if the value itself would not do.
+
+    A `metavar` that ends in "..." marks a flag that may be repeated, and an empty one a switch.
+    """
+    if not shown and metavar and default not in (None, ()):
+        values = default if isinstance(default, tuple) else [default]
+        shown = ",".join(f"{value:g}" if isinstance(value, float) else str(value) for value in values)
+    description = f"{meaning} [default: {shown}]" if shown else meaning
+    return Field(default, description=description, title=metavar, **settings)
 
 
 def _whole(value: object) -> int:
@@ -47,13 +61,18 @@ def _plain(value: Any) -> Any:
 
 def _listed(value: object) -> list[object]:
     value = _plain(value)
-    # A file's name may hold a comma.
-    if isinstance(value, str) and not os.path.lexists(value):
+    if isinstance(value, str):
         value = [part.strip() for part in value.split(",") if part.strip()]
     items = list(map(_plain, value)) if isinstance(value, list | tuple | range) else [value]
     if not items:
         raise ValueError("needs at least one value")
     return items
+
+
+def listed_paths(value: object) -> list[object]:
+    """Split a list of paths, unless it is the name of one file that holds a comma."""
+    value = _plain(value)
+    return [value] if isinstance(value, str) and os.path.lexists(value) else _listed(value)
 
 
 def _not_a_truth_value(value: object) -> object:
@@ -74,6 +93,7 @@ def one_of(kind: str, known: Collection[str]) -> AfterValidator:
 Number = Annotated[float, BeforeValidator(_not_a_truth_value)]
 Item = TypeVar("Item")
 Listed = Annotated[tuple[Item, ...], BeforeValidator(_listed)]  # "4,9", [4, 9] or 4
+Paths = Annotated[tuple[str, ...], BeforeValidator(listed_paths)]
 Whole = Annotated[int, BeforeValidator(_whole)]  # 1e6 too
 CountOrAll = Annotated[int | None, BeforeValidator(_whole_or_all)]  # None stands for "all"
 Word = Annotated[str, BeforeValidator(lambda value: str(value).strip().casefold())]
@@ -85,7 +105,7 @@ SettingsType = TypeVar("SettingsType", bound=Settings)
 def validated(
     kind: type[SettingsType], values: Mapping[str, Any], origins: Mapping[str, str | None] | None = None
 ) -> SettingsType:
-    """`origins` names the config that a value came from, for an error to blame. Any other is a flag's."""
+    """Check settings. An error blames a value's config in `origins`, or else its flag."""
     try:
         return kind.model_validate(values)
     except ValidationError as error:
@@ -98,3 +118,14 @@ def validated(
             origin, spelled = origins and origins.get(key), key.replace("_", "-")
             cause = f"{origin}: {spelled}: {cause}" if origin else f"--{spelled}: {cause}"
         raise InputError(cause) from None
+
+
+class StudySettings(Settings):
+    """What `run`, `theory` and `bounds` all take."""
+
+    data: Paths = option(("digits",), "LIST", "Data sets, by name or path.")
+    label: str | None = option(None, "COLUMN", "A table's column of classes.")
+    K: Listed[CountOrAll] = option((None,), "LIST", "Insensitive classes to keep.", "all")
+    device: Word = option("auto", "NAME", "auto, cpu, cuda or cuda:INDEX.")
+    plugin: Paths | None = option(None, "FILE...", "A Python file that registers methods, models or data.")
+    out: OutputFolder = option(DEFAULT_OUT, "DIR", "Where to write.")

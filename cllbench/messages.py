@@ -4,7 +4,7 @@ import shutil
 import sys
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -59,7 +59,7 @@ def show(text: str) -> None:
 
 
 def counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}"
+    return f"1 {thing}" if count == 1 else f"{count:,} {thing}s"
 
 
 def say_reasons(heading: str, reasons: Iterable[str], thing: str) -> None:
@@ -98,3 +98,8 @@ def progress_bar() -> Progress:
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
     clocks = TimeElapsedColumn(), TextColumn("so far,"), TimeRemainingColumn(), TextColumn("left")
     return _LoggedProgress(*columns, *clocks, console=Console(stderr=True))
+
+
+def some(names: Sequence[str], most: int = 8) -> str:
+    """Quote the first few names, for a message."""
+    return ", ".join(map(repr, names[:most])) + (", ..." if len(names) > most else "")

@@ -3,11 +3,11 @@
 import math
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, model_validator
 
 from cllbench import limits
 from cllbench.data.tables.options import Reading
-from cllbench.fields import DEFAULT_OUT, CountOrAll, Listed, Number, OutputFolder, Whole, Word, one_of
+from cllbench.fields import CountOrAll, Listed, Number, StudySettings, Whole, Word, one_of, option
 from theory.claims import CLASSES, METHODS, MODELS, OTHER_METHODS, PHIS
 
 POINTS = 10_000
@@ -32,31 +32,33 @@ def between(least: float, most: float) -> AfterValidator:
     return AfterValidator(check)
 
 
-class SharedConfig(Reading):
+class SharedConfig(StudySettings, Reading):
     """What `theory` and `bounds` both take."""
 
-    data: Listed[str] = ("digits",)
-    label: str | None = None
-    sensitive: str | None = None
-    K: Listed[CountOrAll] = (None,)
-    delta: Annotated[Number, between(LEAST_DELTA, 0.5)] = 0.05
-    device: Word = "auto"
-    plugin: Listed[str] | None = None
-    out: OutputFolder = DEFAULT_OUT
+    sensitive: str | None = option(None, "CLASS", "The sensitive class.", "the last")
+    delta: Annotated[Number, between(LEAST_DELTA, 0.5)] = option(0.05, "P", "The chance that a bound fails.")
 
 
 class TheoryConfig(SharedConfig):
-    classes: Listed[Annotated[Word, one_of("class", CLASSES)]] = Field(("linear",), alias="class")
-    B: Listed[Annotated[Number, between(LEAST_B, MOST_B)]] = (5.0,)
-    phi: Listed[Annotated[Word, one_of("phi", PHIS)]] = ("square",)
-    L: Listed[Annotated[Whole, between(1, limits.CLASSES - 1)]] = (1, 3)
-    n: Listed[Annotated[CountOrAll, between(1, ROWS_DRAWN)]] = tuple(
-        10**e for e in (2, 3, 4, 5, 6, 8, 10, 12, 14)
+    classes: Listed[Annotated[Word, one_of("class", CLASSES)]] = option(
+        ("linear",), "LIST", "linear, table or mlp.", alias="class"
     )
-    method: Listed[Annotated[Word, one_of("method", (*METHODS, *OTHER_METHODS))]] = METHODS
+    B: Listed[Annotated[Number, between(LEAST_B, MOST_B)]] = option((5.0,), "LIST", "The class's norm limit.")
+    phi: Listed[Annotated[Word, one_of("phi", PHIS)]] = option(
+        ("square",), "LIST", "square, logistic, hinge or sigmoid."
+    )
+    L: Listed[Annotated[Whole, between(1, limits.CLASSES - 1)]] = option((1, 3), "LIST", "Labels shown.")
+    n: Listed[Annotated[CountOrAll, between(1, ROWS_DRAWN)]] = option(
+        tuple(10**e for e in (2, 3, 4, 5, 6, 8, 10, 12, 14)), "LIST", "Sample sizes.", "nine from 1e2 to 1e14"
+    )
+    method: Listed[Annotated[Word, one_of("method", (*METHODS, *OTHER_METHODS))]] = option(
+        METHODS, "LIST", "Also cl-relu, cl-guided or supervised."
+    )
     # None leaves it to each class, since their repeats differ in cost a hundredfold.
-    repeats: Annotated[Whole, between(1, REPEATS)] | None = None
-    seed: Annotated[Whole, between(0, 10**18)] = 0
+    repeats: Annotated[Whole, between(1, REPEATS)] | None = option(
+        None, "COUNT", "Samples a point.", "100; logistic 10; mlp 5"
+    )
+    seed: Annotated[Whole, between(0, 10**18)] = option(0, "SEED", "Seeds the samples and the signs.")
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:
@@ -72,10 +74,12 @@ def check_population(rows: int, features: int, K: int) -> None:
 
 
 class BoundsConfig(SharedConfig):
-    L: Listed[Annotated[Whole, between(1, NET_CLASSES - 1)]] = (1,)
-    n: Listed[Annotated[CountOrAll, between(LEAST_ROWS, limits.VALUES)]] = (None,)
-    model: Listed[Annotated[Word, one_of("model", MODELS)]] = MODELS
-    seeds: Annotated[Whole, between(1, POINTS)] = 1
+    L: Listed[Annotated[Whole, between(1, NET_CLASSES - 1)]] = option((1,), "LIST", "Labels shown.")
+    n: Listed[Annotated[CountOrAll, between(LEAST_ROWS, limits.VALUES)]] = option(
+        (None,), "LIST", "Rows with concealed labels.", "all"
+    )
+    model: Listed[Annotated[Word, one_of("model", MODELS)]] = option(MODELS, "LIST", "linear or mlp.")
+    seeds: Annotated[Whole, between(1, POINTS)] = option(1, "COUNT", "How many splits.")
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:

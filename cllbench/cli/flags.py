@@ -3,25 +3,25 @@
 import inspect
 from collections.abc import Callable
 from functools import wraps
+from inspect import Parameter
 from typing import Annotated, Any
 
 from typer import Option
 
+from cllbench.data.tables.options import Reading
+from cllbench.fields import Settings
+
 Flags = dict[str, Any]  # by name, as they were typed; None if one was not given
+
+_LISTED_LAST = ("epochs", "batch_size", "device", "plugin", "out", *Reading.model_fields)
 
 Plugins = Annotated[
     list[str] | None, Option(metavar="FILE", help="A Python file that registers methods, models or data.")
 ]
-Label = Annotated[str | None, Option(metavar="COLUMN", help="A table's column of classes.")]
-EncoderName = Annotated[
-    str | None,
-    Option(metavar="NAME", help="A pretrained model for texts or pictures: a hub name or a folder."),
-]
-ImageSize = Annotated[str | None, Option(metavar="PIXELS", help="Resize pictures to a square of this side.")]
 
 
 def with_flags(**groups: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Puts a group's flags in place of the parameter of its name, which then gets what the group returns."""
+    """Put a group's flags in place of the parameter of its name, which then gets what the group returns."""
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         flags = {name: inspect.signature(group).parameters for name, group in groups.items()}
@@ -34,8 +34,8 @@ def with_flags(**groups: Callable[..., Any]) -> Callable[[Callable[..., Any]], C
 
         parameters = [
             flag.replace(kind=flag.KEYWORD_ONLY)
-            for name, own in inspect.signature(command).parameters.items()
-            for flag in (flags[name].values() if name in groups else [own])
+            for name, parameter in inspect.signature(command).parameters.items()
+            for flag in (flags[name].values() if name in groups else [parameter])
         ]
         expanded.__annotations__ = {flag.name: flag.annotation for flag in parameters}
         vars(expanded)["__signature__"] = inspect.Signature(parameters)
@@ -44,28 +44,31 @@ def with_flags(**groups: Callable[..., Any]) -> Callable[[Callable[..., Any]], C
     return decorate
 
 
-def table_flags(
-    ignore: Annotated[str | None, Option(metavar="A,B", help="Columns that are not features.")] = None,
-    categorical: Annotated[str | None, Option(metavar="A,B", help="Columns to read as categories.")] = None,
-    missing: Annotated[
-        str | None, Option(metavar="77,99", help="Values that mean an empty cell; COLUMN=77 for one column.")
-    ] = None,
-    encoding: Annotated[
-        str | None, Option(metavar="NAME", help="A text file's, such as cp1252. Default: utf-8.")
-    ] = None,
-) -> Flags:
-    return dict(locals())
+def flags_of(kind: type[Settings], *names: str) -> Callable[..., Flags]:
+    """Make a group of the settings' flags, or of those named.
+
+    The group returns each flag's text, for the settings to check, and None for one that was not given.
+    """
+    fields = {name: field for name, field in kind.model_fields.items() if field.description}
+    chosen = names or sorted(fields, key=lambda name: name in _LISTED_LAST)
+
+    def group(**values: Any) -> Flags:
+        return {fields[name].alias or name: None if value == [] else value for name, value in values.items()}
+
+    parameters = []
+    for name in chosen:
+        metavar, meaning = fields[name].title or "", fields[name].description
+        if metavar:
+            flag = Option(f"--{fields[name].alias or name}".replace("_", "-"), metavar=metavar, help=meaning)
+            annotation: Any = (
+                Annotated[list[str] | None, flag] if "..." in metavar else Annotated[str | None, flag]
+            )
+        else:
+            annotation = Annotated[bool | None, Option(help=meaning)]
+        parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
+    vars(group)["__signature__"] = inspect.Signature(parameters)
+    return group
 
 
-def media_flags(
-    text: Annotated[str | None, Option(metavar="COLUMN", help="Make features of this free text.")] = None,
-    encoder: EncoderName = None,
-    image_size: ImageSize = None,
-) -> Flags:
-    return dict(locals())
-
-
-@with_flags(table=table_flags, media=media_flags)
-def reading_flags(table: Flags, media: Flags) -> Flags:
-    """One for each field of `Reading`."""
-    return table | media
+table_flags = flags_of(Reading, "ignore", "categorical", "missing", "encoding")
+media_flags = flags_of(Reading, "text", "encoder", "image_size")

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from cllbench import limits
 from cllbench.cli.flags import Flags, table_flags, with_flags
+from cllbench.data.tables.options import Reading, listed
 from cllbench.errors import InputError
 
 _MOST_RATES = 25
@@ -46,7 +47,6 @@ def layout_flags(
     id_column: Id = None,
     table: Flags,
 ) -> Any:
-    from cllbench.data.tables.options import Reading
     from cllbench.survey.sheets import SheetLayout
 
     return SheetLayout(classes, K, sensitive, L, answer, shown, id_column, none, Reading.of(table))
@@ -79,12 +79,10 @@ def analysis_flags(
         Path | None, Option(metavar="FILE", help="Draw the results: .png, .pdf or .svg.")
     ] = None,
 ) -> Any:
-    from cllbench.data.tables.options import listed
-    from cllbench.limits import checked_rate
     from cllbench.survey.analysis import AnalysisOptions
 
     evasives, carelesses = (
-        dict.fromkeys(checked_rate(flag, rate) for rate in numbers(flag, text, float))
+        dict.fromkeys(limits.checked_rate(flag, rate) for rate in numbers(flag, text, float))
         for flag, text in (("--evasive", evasive), ("--careless", careless))
     )
     limits.require_at_most("pairs of --evasive and --careless", len(evasives) * len(carelesses), _MOST_RATES)

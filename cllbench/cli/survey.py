@@ -7,16 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from cllbench.cli.flags import (
-    EncoderName,
-    Flags,
-    ImageSize,
-    Plugins,
-    media_flags,
-    reading_flags,
-    table_flags,
-    with_flags,
-)
+from cllbench.cli.flags import Flags, Plugins, flags_of, media_flags, table_flags, with_flags
 from cllbench.cli.sheet_flags import (
     Delta,
     Features,
@@ -30,7 +21,9 @@ from cllbench.cli.sheet_flags import (
     numbers,
     rate_flags,
 )
+from cllbench.data.tables.options import Reading, listed
 from cllbench.errors import InputError
+from cllbench.survey.options import FitOptions
 
 _MOST_PLANNED = 30
 
@@ -99,7 +92,6 @@ def assign(
     table: Flags,
 ) -> None:
     """Survey: draw each respondent's shown labels, as a sheet to fill in."""
-    from cllbench.data.tables.options import Reading
     from cllbench.survey import collecting
     from cllbench.survey.classes import stated_classes
 
@@ -109,7 +101,7 @@ def assign(
     collecting.assign(respondents, n, stated, Reading.of(table), L=L, seed=seed, out=out, force=force)
 
 
-@with_flags(rates=rate_flags, table=table_flags)
+@with_flags(rates=rate_flags, pictures=flags_of(Reading, "encoder", "image_size"), table=table_flags)
 def conceal(
     data: Annotated[str, Argument(help="A labelled table, or a data set's name.")],
     label: Annotated[str | None, Option(metavar="COLUMN", help="The column of true classes.")] = None,
@@ -117,26 +109,28 @@ def conceal(
     L: Size = 1,
     shown: Annotated[bool, Option("--shown/--no-shown", help="Whether to record the shown labels.")] = True,
     seed: FreshSeed = None,
+    shuffle: Annotated[
+        bool, Option("--shuffle", help="Always shuffle the rows and replace the ids. [default: if need be]")
+    ] = False,
     *,
     rates: tuple[float, float],
     out: Out = Path("concealed.csv"),
     key: Annotated[Path | None, Option(metavar="FILE", help="Write the true labels here, by id.")] = None,
-    encoder: EncoderName = None,
-    image_size: ImageSize = None,
+    pictures: Flags,
     table: Flags,
 ) -> None:
     """Survey: turn a labelled table into a sheet of answers, for a trial run."""
-    from cllbench.data.tables.options import Reading
     from cllbench.survey.collecting import conceal_table
 
     conceal_table(
         data,
         label,
         sensitive,
-        Reading.of(table | {"encoder": encoder, "image_size": image_size}),
+        Reading.of(table | pictures),
         L=L,
         rates=rates,
         seed=seed,
+        shuffle=shuffle,
         out=out,
         key_file=key,
         keep_shown=shown,
@@ -167,55 +161,34 @@ def regress(
     options: Any,
 ) -> None:
     """Survey: odds ratios for the sensitive class."""
-    from cllbench.data.tables.options import listed
     from cllbench.survey.odds import report_odds_ratios
 
     report_odds_ratios(sheet, layout, options, listed(on))
 
 
-@with_flags(layout=layout_flags, media=media_flags, rates=rate_flags)
+@with_flags(layout=layout_flags, media=media_flags, rates=rate_flags, training=flags_of(FitOptions))
 def fit(
     sheet: SheetPath,
     layout: Any,
     media: Flags,
     rates: tuple[float, float],
+    training: Flags,
     features: Features = "",
     holdout: Annotated[float, Option(help="The share of responses kept for the certificate.")] = 0.2,
     delta: Delta = 0.05,
-    method: Annotated[str, Option(help="auto, or a name from `cllbench list`.")] = "auto",
-    model: Annotated[str, Option(help="mlp, linear, or a plug-in's model.")] = "mlp",
-    width: Annotated[int | None, Option(help="Hidden units of the mlp. [default: 128]")] = None,
-    epochs: Annotated[int, Option(help="Passes over the training rows.")] = 100,
-    lr: Annotated[str, Option(metavar="A,B", help="The learning rates to choose among.")] = "1e-3,1e-2",
-    batch_size: Annotated[int, Option(help="Rows a step.")] = 256,
-    weight_decay: Annotated[float, Option(help="AdamW's weight decay.")] = 0.01,
-    scaling: Annotated[str, Option(help="auto, columns, or shared (one factor for all).")] = "auto",
-    device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
     seed: Annotated[int, Option(min=0, help="Sets the split and the first weights.")] = 0,
     plugin: Plugins = None,
     out: Out = Path("model.npz"),
     confusion: Confusion = None,
 ) -> None:
     """Survey: train on a sheet, save the model, and certify its error."""
-    from cllbench.data.tables.options import Reading, listed
     from cllbench.methods.plugins import load_plugins
     from cllbench.models.registry import warn_of_idle_options
-    from cllbench.survey.fitting import FitOptions
     from cllbench.survey.modelling import fit_sheet
 
     load_plugins(plugin or ())
-    options = FitOptions(
-        method=method,
-        model=model.casefold(),
-        width=FitOptions.width if width is None else width,
-        epochs=epochs,
-        lr=tuple(numbers("--lr", lr, float)),
-        batch_size=batch_size,
-        weight_decay=weight_decay,
-        scaling=scaling.casefold(),
-        device=device.casefold(),
-    )
-    warn_of_idle_options([options.model], ["width"] * (width is not None))
+    options = FitOptions.of(training)
+    warn_of_idle_options([options.model], options.model_fields_set & {"width"})
     fit_sheet(
         sheet,
         replace(layout, reading=Reading.of(dict(layout.reading) | media)),
@@ -230,7 +203,7 @@ def fit(
     )
 
 
-@with_flags(reading=reading_flags)
+@with_flags(reading=flags_of(Reading))
 def predict(
     model: Annotated[Path, Argument(help="A model from `fit` or `run --save weights`.")],
     table: Annotated[
@@ -244,7 +217,6 @@ def predict(
     reading: Flags,
 ) -> None:
     """Survey: write a saved model's classes and probabilities for new rows."""
-    from cllbench.data.tables.options import Reading
     from cllbench.survey.modelling import predict_table
 
     if plugin:

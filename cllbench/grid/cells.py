@@ -9,6 +9,7 @@ import torch
 from cllbench import compat, limits
 from cllbench.data.datasets.sources import Source
 from cllbench.data.datasets.splits import Task
+from cllbench.data.tables.values import Names
 from cllbench.errors import InputError, unknown
 from cllbench.grid.config import RunConfig
 from cllbench.identity import content_key
@@ -130,7 +131,7 @@ def _sensitive_classes(config: RunConfig, source: Source) -> list[str]:
     if asked is None:
         return [source.sensitive_named(None)]
     if isinstance(asked, str):
-        if asked.strip().casefold() in map(str.casefold, source.classes):
+        if asked in Names(source.classes):
             return [source.sensitive_named(asked)]
         if asked.strip().casefold() == "each":
             return list(source.classes)

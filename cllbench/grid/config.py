@@ -7,11 +7,21 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from cllbench import limits
 from cllbench.data.tables.options import Reading
-from cllbench.fields import DEFAULT_OUT, CountOrAll, Listed, Number, OutputFolder, Whole, Word, one_of
+from cllbench.fields import CountOrAll, Listed, Number, StudySettings, Whole, Word, one_of, option
 from cllbench.limits import checked_rate
 from cllbench.methods.params import parsed_flags
 from cllbench.study.columns import SAVED
-from cllbench.training.recipe import CHECKS, DEFAULT_WIDTH, OPTIMIZERS, SCHEDULES, SELECTION_RULES, Recipe
+from cllbench.training.recipe import (
+    DEFAULT_WIDTH,
+    OPTIMIZERS,
+    SCHEDULES,
+    SELECTION_RULES,
+    Rates,
+    Recipe,
+    TrainingSettings,
+    WeightDecay,
+    Width,
+)
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _LEAST_BARE_BYTES = 10**6
@@ -32,7 +42,7 @@ def _resnet_depth(depth: int) -> int:
     return depth
 
 
-def _own_or_share(value: object) -> object:
+def _share_unless_data(value: object) -> object:
     return None if str(value).strip().casefold() == "data" else value
 
 
@@ -59,54 +69,60 @@ def _yes_or_no(value: object) -> str:
 
 Rate = Annotated[Number, AfterValidator(lambda rate: checked_rate("each", rate))]
 Count = Annotated[Whole, Field(ge=1)]
-Prior = Annotated[Annotated[Number, Field(gt=0, lt=1)] | None, BeforeValidator(_own_or_share)]
+Prior = Annotated[Annotated[Number, Field(gt=0, lt=1)] | None, BeforeValidator(_share_unless_data)]
+Spread = Annotated[Whole, Field(ge=0)]
+Skew = Annotated[Number, Field(ge=1 / limits.SKEW, le=limits.SKEW)]
+YesOrNo = Annotated[str, BeforeValidator(_yes_or_no)]
+ParamValues = Annotated[dict[str, list[Any]], BeforeValidator(parsed_flags)]
+Depth = Annotated[Whole, AfterValidator(_resnet_depth)]
+Optimizer = Annotated[Word, one_of("optimizer", OPTIMIZERS)]
+Schedule = Annotated[Word, one_of("schedule", SCHEDULES)]
+Validation = Annotated[Number, BeforeValidator(_percent), AfterValidator(_rows_or_share)]
+Selection = Annotated[Word, one_of("selection rule", SELECTION_RULES)]
+Precision = Annotated[Word, one_of("precision", ("fp32", "bf16"))]
+Bytes = Annotated[int, BeforeValidator(_bytes)]
+Saved = Annotated[Word, one_of("thing to save", SAVED)]
 
 
-class RunConfig(Reading):
-    data: Listed[str] = ("digits",)
-    label: str | None = None
+class RunConfig(TrainingSettings, StudySettings, Reading):
     # A string stays whole until the classes are known, since a class's name may hold a comma.
-    sensitive: str | tuple[str, ...] | None = None
-    prior: Listed[Prior] = (None,)
-    K: Listed[CountOrAll] = (None,)
-    L: Listed[Count] = (1,)
-    spread: Listed[Annotated[Whole, Field(ge=0)]] = (0,)
-    skew: Listed[Annotated[Number, Field(ge=1 / limits.SKEW, le=limits.SKEW)]] = (1.0,)
-    evasive: Listed[Rate] = (0.0,)
-    careless: Listed[Rate] = (0.0,)
-    told: Listed[Annotated[str, BeforeValidator(_yes_or_no)]] = ("yes",)
-    n: Listed[CountOrAll] = (None,)
-    method: Listed[Word] | None = None
-    param: Annotated[dict[str, list[Any]], BeforeValidator(parsed_flags)] | None = None
-    phi: Listed[Word] | None = None
-    model: Listed[Word] = ("mlp",)
-    seeds: Count = 5
-    first_seed: Annotated[Whole, Field(ge=0)] = 0
+    sensitive: str | tuple[str, ...] | None = option(None, "LIST", "Sensitive classes, or each.", "the last")
+    prior: Listed[Prior] = option((None,), "LIST", "Shares of the sensitive class.", "data, its own")
+    L: Listed[Count] = option((1,), "LIST", "Labels shown to each row.")
+    spread: Listed[Spread] = option((0,), "LIST", "Sizes are uniform on L-spread..L+spread.")
+    skew: Listed[Skew] = option((1.0,), "LIST", "The last label's chance over the first's.")
+    evasive: Listed[Rate] = option((0.0,), "LIST", "Rates of none for a shown own label.")
+    careless: Listed[Rate] = option((0.0,), "LIST", "Rates of answers picked at random.")
+    told: Listed[YesOrNo] = option(("yes",), "LIST", "Whether those rates are known: yes, no.")
+    n: Listed[CountOrAll] = option((None,), "LIST", "Training rows.", "all")
+    method: Listed[Word] | None = option(
+        None, "LIST", "See `cllbench list`, or all.", "fifteen, and plug-ins"
+    )
+    param: ParamValues | None = option(None, "NAME=LIST...", "Values to search for a method's parameter.")
+    phi: Listed[Word] | None = option(None, "LIST", "square, logistic, hinge, sigmoid or cross-entropy.")
+    model: Listed[Word] = option(("mlp",), "LIST", "linear, mlp, cnn or resnet.")
+    seeds: Count = option(5, "COUNT", "How many seeds.")
+    first_seed: Annotated[Whole, Field(ge=0)] = option(0, "SEED", "Where the seeds start.")
 
-    epochs: Annotated[Whole, AfterValidator(CHECKS["epochs"])] = Recipe.epochs
-    lr: Annotated[Listed[Number], AfterValidator(CHECKS["lr"])] | None = None
-    width: Listed[Annotated[Whole, AfterValidator(CHECKS["width"])]] = (DEFAULT_WIDTH,)
-    layers: Annotated[Count, Field(le=limits.LAYERS)] = 1
-    depth: Annotated[Whole, AfterValidator(_resnet_depth)] = 20
-    batch_size: Annotated[Whole, AfterValidator(CHECKS["batch_size"])] = Recipe.batch_size
-    weight_decay: Listed[Annotated[Number, AfterValidator(CHECKS["weight_decay"])]] | None = None
-    optimizer: Annotated[Word, one_of("optimizer", OPTIMIZERS)] = Recipe.optimizer
-    schedule: Annotated[Word, one_of("schedule", SCHEDULES)] = Recipe.schedule
-    validation: Annotated[Number, BeforeValidator(_percent), AfterValidator(_rows_or_share)] | None = None
-    select: Annotated[Word, one_of("selection rule", SELECTION_RULES)] = Recipe.select
-    precision: Annotated[Word, one_of("precision", ("fp32", "bf16"))] = "fp32"
-    augment: bool | None = None
+    lr: Rates | None = option(None, "LIST", "Rates to search.", "for adamw 1e-3,1e-2; 3e-4,2e-3 from 28 x 28")
+    width: Listed[Width] = option((DEFAULT_WIDTH,), "LIST", "Hidden units of mlp and cnn, to search.")
+    layers: Annotated[Count, Field(le=limits.LAYERS)] = option(1, "COUNT", "Hidden layers of mlp.")
+    depth: Depth = option(20, "COUNT", "Layers of resnet, 6k+2.")
+    weight_decay: Listed[WeightDecay] | None = option(None, "LIST", "Values to search.", "for adamw 0.01")
+    optimizer: Optimizer = option(Recipe.optimizer, "NAME", "adamw, sgd or adadelta.")
+    schedule: Schedule = option(Recipe.schedule, "NAME", "cosine, step or constant.")
+    validation: Validation | None = option(None, "ROWS", "Validation rows: a number, or a share such as 0.2.")
+    select: Selection = option(Recipe.select, "RULE", "likelihood, caught or answers.")
+    precision: Precision = option(Recipe.precision, "TYPE", "fp32 or bf16.")
+    augment: bool | None = option(None, "", "Flip and crop images.", "for resnet")
 
-    device: Word = "auto"
-    compile: bool = False
-    graphs: bool = False
-    deterministic: bool = False
-    max_memory: Annotated[int, BeforeValidator(_bytes)] | None = None
-    workers: Count | None = None
-    scheduler: str | None = None
-    plugin: Listed[str] | None = None
-    save: Listed[Annotated[Word, one_of("thing to save", SAVED)]] | None = None
-    out: OutputFolder = DEFAULT_OUT
+    compile: bool = option(False, "", "Use torch.compile on modules and on a GPU's losses.")
+    graphs: bool = option(False, "", "On a GPU, replay each step as a CUDA graph.")
+    deterministic: bool = option(False, "", "Make runs on a GPU repeatable.")
+    max_memory: Bytes | None = option(None, "SIZE", "Split stacks to stay under this, such as 4GB.")
+    workers: Count | None = option(None, "COUNT", "Start a local Dask cluster.")
+    scheduler: str | None = option(None, "ADDRESS", "Join a Dask cluster.")
+    save: Listed[Saved] | None = option(None, "LIST", "Keep predictions, weights or both.")
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:

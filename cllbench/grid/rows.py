@@ -66,6 +66,9 @@ class LoadedSplit:
         self.test_labels = cache(partial(_labels, split.test))
         self.validation_labels = cache(partial(_validation_labels, split.validation))
 
+    def held_out(self, concealment: Concealment, select: str) -> HeldOut:
+        return HeldOut(self.validation, self.validation_labels(concealment, select))
+
     @cached_property
     def input_norms(self) -> dict[str, float]:
         squares = torch.linalg.vector_norm(self.training, dim=1).double().square() + 1
@@ -83,7 +86,7 @@ def train_setups(
     keep_finished: bool = False,
     on_epoch: Callable[[int], None] = lambda epochs_done: None,
 ) -> list[list[Trial]]:
-    """For each setup, one trial a rate. `splits` is by seed. The test rows are only monitored."""
+    """Train each setup, with one trial a rate. `splits` is by seed. The test rows are only monitored."""
     truth = Concealment.none(architecture.outputs - 1)
     return train_stack(
         architecture,
@@ -93,10 +96,7 @@ def train_setups(
             )
             for method, phi, how, seed in setups
         ],
-        [
-            HeldOut(splits[seed].validation, splits[seed].validation_labels(how, recipe.select))
-            for *_, how, seed in setups
-        ],
+        [splits[seed].held_out(how, recipe.select) for *_, how, seed in setups],
         recipe,
         monitor=[HeldOut(splits[seed].test, splits[seed].test_labels(truth)) for *_, seed in setups],
         checkpoint=checkpoint,

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from cllbench.data.datasets.sources import Source
-from cllbench.data.datasets.splits import Split
 from cllbench.grid.cells import task_of
 from cllbench.grid.jobs import Job
 from cllbench.grid.rows import Concealment, LoadedSplit, TrainingSetup
@@ -22,14 +21,14 @@ from cllbench.mechanism.certificate import error_certificate
 from cllbench.mechanism.labels import recorded_arrays
 from cllbench.models.dense import layer_norms
 from cllbench.models.predictor import Predictor
-from cllbench.models.registry import build_stack, model_named
+from cllbench.models.registry import model_named
 from cllbench.models.saved import TrainedModel, model_bytes
 from cllbench.models.stack import CellRows
 from cllbench.study.columns import AXES
 from cllbench.study.store import Record
 from cllbench.training.metrics import classification_scores, share
-from cllbench.training.selection import Trial, best_temperatures, best_trial
-from cllbench.training.trainer import stack_spec
+from cllbench.training.search import calibrate
+from cllbench.training.selection import Trial, best_trial
 from cllbench.version import VERSION
 
 DIVERGED = "diverged: the objective or the outputs stopped being finite at every learning rate"
@@ -37,7 +36,7 @@ PREDICTIONS_FORMAT = 1
 
 
 class _Outputs(NamedTuple):
-    """Of one chosen trial: (rows, K+1) on the CPU, and the temperature that suits its validation rows."""
+    """A chosen trial's (rows, K+1) outputs on the CPU, and the temperature that suits its validation rows."""
 
     training: Tensor
     test: Tensor
@@ -47,17 +46,17 @@ class _Outputs(NamedTuple):
 def score_cells(
     job: Job, source: Source, splits: Mapping[int, LoadedSplit], trials: Sequence[Sequence[Trial]]
 ) -> list[Record]:
-    """One record for each of the job's cells, given its trials. What is to be saved is under `files`."""
-    chosen = [best_trial(own) for own in trials]
+    """Make a record for each of the job's cells from its trials. What is to be saved is under `files`."""
+    chosen = list(map(best_trial, trials))
     # Cells that learn from true labels share their trials.
     by_width: dict[int | None, dict[TrainingSetup, Trial]] = defaultdict(dict)
     for cell, best in zip(job.cells, chosen, strict=True):
         if best:
             by_width[best.choices["width"]][TrainingSetup.of_cell(cell)] = best
-    outputs = {setup: own for alike in by_width.values() for setup, own in _outputs(job, splits, alike)}
+    outputs = dict(pair for alike in by_width.values() for pair in _outputs(job, splits, alike))
     is_dense = model_named(job.architecture.model).module is None
     records = []
-    for cell, own, best in zip(job.cells, trials, chosen, strict=True):
+    for cell, searched, best in zip(job.cells, trials, chosen, strict=True):
         if best is None:
             records.append(cell | {"status": DIVERGED})
             continue
@@ -66,7 +65,7 @@ def score_cells(
         scaling, scores = rows.split.training.scaling, found.test.double().numpy()
         predictor = Predictor.of_weights(architecture, best.weights, cell["seed"], scaling, found.temperature)
         norms = {"layer_norms": layer_norms(best.weights) if is_dense else None, **rows.input_norms}
-        record = cell | {"status": "ok"} | best.choices | _history(best, own, len(rows.test)) | norms
+        record = cell | {"status": "ok"} | best.choices | _history(best, searched, len(rows.test)) | norms
         record |= _scores(cell, rows, found, predictor.probabilities(scores))
         if job.save:
             record["files"] = saved_files(job.save, record, source, rows, predictor, scores)
@@ -77,17 +76,14 @@ def score_cells(
 def _outputs(
     job: Job, splits: Mapping[int, LoadedSplit], chosen: Mapping[TrainingSetup, Trial]
 ) -> Iterator[tuple[TrainingSetup, _Outputs]]:
-    """For trials of one width."""
-    trials, seeds = list(chosen.values()), [setup.seed for setup in chosen]
-    spec = replace(stack_spec(job.recipe, len(trials), splits[seeds[0]].test.device), rates=1, compile=False)
-    stack = build_stack(replace(job.architecture, width=trials[0].choices["width"]), spec, seeds)
-    stack.load({name: torch.stack([trial.weights[name] for trial in trials]) for name in trials[0].weights})
-    training, validation, test = (
-        CellRows(stack, [getattr(splits[seed], part) for seed in seeds]).outputs()[0]
-        for part in Split._fields
-    )
-    labels = [splits[seed].validation_labels(how, job.recipe.select) for *_, how, seed in chosen]
-    found = map(_Outputs, training.cpu().mT, test.cpu().mT, best_temperatures(validation, labels))
+    """Calibrate trials of one width, and find their outputs."""
+    loaded = [splits[setup.seed] for setup in chosen]
+    validation = [splits[setup.seed].held_out(setup.concealment, job.recipe.select) for setup in chosen]
+    seeds = [setup.seed for setup in chosen]
+    stack, temperatures = calibrate(job.architecture, job.recipe, list(chosen.values()), seeds, validation)
+    training = CellRows(stack, [split.training for split in loaded]).outputs()[0]
+    test = CellRows(stack, [split.test for split in loaded]).outputs()[0]
+    found = map(_Outputs, training.cpu().mT, test.cpu().mT, temperatures)
     return zip(chosen, found, strict=True)
 
 

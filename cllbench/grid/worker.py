@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +18,8 @@ from cllbench.identity import content_key
 from cllbench.methods.custom import NotBatchableError
 from cllbench.study.store import Record
 from cllbench.training.checkpoint import Checkpoint
-from cllbench.training.selection import Trial, best_trial
+from cllbench.training.search import Pass, search
+from cllbench.training.selection import Trial
 
 # Is told each amount of `Job.work` as it is done.
 Progress = Callable[[float], None]
@@ -79,40 +79,33 @@ class Worker:
         results = [self._run_part(job, smaller, progress) for smaller in parts]
         records = [record for result in results for record in result.records]
         # If every cell fails by itself too, its own status says why.
+        notes = tuple(note for result in results for note in result.notes)
         helped = any(not record["status"].startswith("failed") for record in records)
-        return JobResult(
-            records, (note,) * helped + tuple(note for result in results for note in result.notes)
-        )
+        return JobResult(records, (note, *notes) if helped else notes)
 
     def _trials(
         self, job: Job, part: Job, splits: Mapping[int, LoadedSplit], progress: Progress
     ) -> list[list[Trial]]:
-        trials: dict[TrainingSetup, list[Trial]] = {setup: [] for setup in part.setups}
-        all_rates, step = part.recipe.rates, part.rates_at_once
-        passes = list(product(enumerate(part.choices), range(0, len(all_rates), step)))
-        for number, ((index, choices), start) in enumerate(passes, 1):
-            rates = all_rates[start : start + step]
-            epoch_work = len(part.cells) * len(rates) * part.cells[0]["n"]
-            trained = train_setups(
+        def train(step: Pass) -> list[list[Trial]]:
+            epoch_work = len(part.cells) * len(step.recipe.rates) * part.cells[0]["n"]
+            return train_setups(
                 splits,
                 part.setups,
-                replace(part.architecture, width=choices["width"]),
-                replace(part.recipe, rates=rates, weight_decay=choices["weight_decay"]),
-                params=choices["params"],
-                checkpoint=self._checkpoint(job, part, start, index),
+                step.architecture,
+                step.recipe,
+                params=step.params,
+                checkpoint=self._checkpoint(job, part, step.first_rate, step.choice),
                 # Nothing is stored until the whole job is done.
-                keep_finished=part.name != job.name or number < len(passes),
-                on_epoch=lambda _, work=epoch_work: progress(work),  # type: ignore[misc]
+                keep_finished=part.name != job.name or not step.is_last,
+                on_epoch=lambda _: progress(epoch_work),
             )
-            for own, new in zip(trials.values(), trained, strict=True):
-                own += [replace(trial, choices=choices) for trial in new]
-                # A long search would otherwise hold every trial's weights.
-                best = best_trial(own)
-                own[:] = [trial if trial is best else replace(trial, weights={}) for trial in own]
-        return [trials[TrainingSetup.of_cell(cell)] for cell in part.cells]
+
+        trials = search(part.architecture, part.recipe, part.choices, part.rates_at_once, train)
+        by_setup = dict(zip(part.setups, trials, strict=True))
+        return [by_setup[TrainingSetup.of_cell(cell)] for cell in part.cells]
 
     def _splits(self, job: Job) -> dict[int, LoadedSplit]:
-        """By seed. Those of the last job are kept for as long as they are wanted."""
+        """Return the splits by seed. Those of the last job are kept for as long as they are wanted."""
         (data_hash, task, n), seeds = job.rows, dict.fromkeys(setup.seed for setup in job.setups)
         self._loaded = {
             key: split for key, split in self._loaded.items() if key[0] == job.rows and key[1] in seeds
@@ -128,9 +121,10 @@ class Worker:
         if self.checkpoints is None:
             return None
         rates = part.recipe.rates[first_rate : first_rate + part.rates_at_once]
-        key = content_key(part.name, rates, *[choice] * bool(choice))
+        key = content_key(part.name, rates, choice) if choice else content_key(part.name, rates)
         # Another kind of device has other generators.
-        name = f"{job.name}-{key[:8]}{'-vmap' * part.recipe.vmap}-{self.device.type}.npz"
+        kind = f"vmap-{self.device.type}" if part.recipe.vmap else self.device.type
+        name = f"{job.name}-{key[:8]}-{kind}.npz"
         return Checkpoint(self.checkpoints / name, [cell["key"] for cell in job.cells])
 
 
@@ -138,12 +132,12 @@ def _unbatched(job: Job) -> list[Job]:
     """Each design is tried by itself first, so that how a cell trains never depends on its company."""
     designs = list(dict.fromkeys(setup.concealment for setup in job.setups))
     if len(designs) > 1:
-        return [job.only(own for own in job.setups if own.concealment == design) for design in designs]
+        return [job.only(setup for setup in job.setups if setup.concealment == design) for design in designs]
     return [job.only([setup]).in_turn() for setup in job.setups]
 
 
 def _halves(job: Job) -> list[Job]:
-    """By cells, then by learning rates. Nothing for a single trial."""
+    """Halve a job by cells, or else by learning rates. A single trial has no halves."""
     if middle := len(job.setups) // 2:
         return [job.only(job.setups[:middle]), job.only(job.setups[middle:])]
     return [replace(job, rates_at_once=job.rates_at_once // 2)] if job.rates_at_once > 1 else []

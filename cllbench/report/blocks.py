@@ -1,5 +1,6 @@
 """What a report is made of. All text is plain: each renderer escapes it for its own format."""
 
+import math
 import re
 import textwrap
 from collections.abc import Callable, Iterable
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 PAGE = "report.html"
 ABSENT = "–"
-_FIGURE = re.compile(r"[≤≥<>+−-]? ?\d[\d\W]*(e[+−-]?\d+|of \d+)?[\d\W]*")
+_FIGURE = re.compile(r"[≤≥<>+−-]? ?\d[\d\W]*(e[+−-]?\d+|of \d+|to \d)?[\d\W]*")
 _GAP = "  "
 
 
@@ -36,14 +37,14 @@ class TableBlock:
     folded: str = ""
 
     def headings(self) -> list[list[str]]:
-        """The lines of each column's heading."""
+        """Return the lines of each column's heading."""
         return [[one_line(line) for line in str(name).split("\n")] for name in self.cells.columns]
 
     def rows(self) -> list[list[str]]:
         return [[one_line(str(cell)) for cell in row] for row in self.cells.to_numpy().tolist()]
 
     def numeric(self) -> list[bool]:
-        """Which columns hold figures, and so align to the right."""
+        """Tell which columns hold figures, and so align to the right."""
         rows = self.rows()
         return [any(_FIGURE.fullmatch(row[i]) for row in rows) and i > 0 for i in range(self.cells.shape[1])]
 
@@ -83,12 +84,19 @@ def shortened(text: str, most: int = 300) -> str:
 
 
 def numbered(name: str, index: int) -> str:
-    """`name`, `name_2`, `name_3` and so on."""
+    """Return `name`, `name_2`, `name_3` and so on."""
     return f"{name}_{index + 1}" if index else name
 
 
 def terminal_text(table: TableBlock, width: int) -> str:
-    """The caption, then the table in as many blocks of columns as `width` needs. A star stands for bold."""
+    """Return the caption, and then the table."""
+    return (
+        "\n".join([textwrap.fill(one_line(table.caption), width), "", *terminal_lines(table, width)]) + "\n"
+    )
+
+
+def terminal_lines(table: TableBlock, width: float = math.inf) -> list[str]:
+    """Lay a table out in as many blocks of columns as `width` needs. A star stands for bold."""
     headings, rows = table.headings(), table.rows()
     depth = max(map(len, headings))
     columns = []
@@ -102,8 +110,10 @@ def terminal_text(table: TableBlock, width: int) -> str:
         if len(blocks[-1]) > len(keys) and cell_len(_GAP.join(c[0] for c in [*blocks[-1], column])) > width:
             blocks.append(list(keys))
         blocks[-1].append(column)
-    texts = ["\n".join(_GAP.join(line).rstrip() for line in zip(*block, strict=True)) for block in blocks]
-    return "\n\n".join([textwrap.fill(one_line(table.caption), width), *texts]) + "\n"
+    lines = []
+    for block in blocks:
+        lines += ["", *(_GAP.join(line).rstrip() for line in zip(*block, strict=True))]
+    return lines[1:]
 
 
 def _column(heading: list[str], cells: list[str], right: bool) -> list[str]:

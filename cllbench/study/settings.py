@@ -8,18 +8,14 @@ from typing import Any
 
 from cllbench import limits
 from cllbench.errors import InputError, unknown
-from cllbench.fields import (
-    SettingsType,
-    _listed,
-    validated,
-)
+from cllbench.fields import SettingsType, listed_paths, validated
 
 _SECTIONS = ("run", "theory", "bounds")
 _PRESETS = files("cllbench") / "presets"
 
 
 def presets() -> dict[str, str]:
-    """Each preset's name, and the comment on its first line."""
+    """Return each preset's name, and the comment on its first line."""
     found = sorted((file for file in _PRESETS.iterdir() if file.name.endswith(".toml")), key=str)
     return {file.name[:-5]: file.read_text("utf-8").splitlines()[0].lstrip("# ") for file in found}
 
@@ -27,7 +23,7 @@ def presets() -> dict[str, str]:
 def load_settings(
     kind: type[SettingsType], section: str, config: str | None, flags: Mapping[str, Any]
 ) -> SettingsType:
-    """Settings from a config's top-level keys, then its `[section]`, then the flags that are not None."""
+    """Take a config's top-level keys, then its `[section]`, then the flags that are not None."""
     known = {
         (field.alias or name).casefold(): field.alias or name for name, field in kind.model_fields.items()
     }
@@ -66,8 +62,8 @@ def _config_layers(config: str | None, section: str) -> list[dict[str, Any]]:
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"{config} is not valid UTF-8 TOML: {error}") from None
     sections = {key.casefold(): value for key, value in table.items() if _is_section(key, value)}
-    for name in sections.keys() - set(_SECTIONS):
-        raise unknown(f"section of {config}", name, _SECTIONS)
+    if strays := sorted(sections.keys() - set(_SECTIONS)):
+        raise unknown(f"section of {config}", strays[0], _SECTIONS)
     layers = [{k: v for k, v in table.items() if not _is_section(k, v)}, sections.get(section, {})]
     return [_with_paths_beside(path, layer) for layer in layers] if path.is_file() else layers
 
@@ -87,7 +83,7 @@ def _with_paths_beside(config: Path, layer: dict[str, Any]) -> dict[str, Any]:
 
     def each_located(names: Any) -> Any:
         whole = located(names)
-        return located(_listed(whole)) if isinstance(whole, str) and whole.strip(", ") else whole
+        return located(listed_paths(whole)) if isinstance(whole, str) and whole.strip(", ") else whole
 
     locators = {"data": each_located, "plugin": each_located, "encoder": located}
     return {k: locators[k.casefold()](v) if k.casefold() in locators else v for k, v in layer.items()}

@@ -5,16 +5,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cllbench.data.tables.options import Reading
-from cllbench.data.tables.reader import Table
+from cllbench.data.tables.options import Reading, flag
+from cllbench.data.tables.reader import read_table
+from cllbench.data.tables.table import Table
+from cllbench.data.tables.values import Names
 from cllbench.errors import InputError, unknown
 from cllbench.limits import require_fraction
 from cllbench.mechanism.certificate import Certificate, error_certificate, leak_in_predictions
 from cllbench.messages import say, warn
 from cllbench.survey import printing
 from cllbench.survey.classes import NONE, Classes, key
-from cllbench.survey.files import check_outputs, read_unguarded, write_sheet
-from cllbench.survey.ids import first_repeat, row_keys
+from cllbench.survey.files import check_outputs, first_repeat, write_sheet
 from cllbench.survey.quality import quality
 from cllbench.survey.shares import ShareEstimator
 from cllbench.survey.sheets import Sheet, SheetLayout, read_sheet
@@ -50,10 +51,10 @@ def certify_sheet(
 def assess(
     sheet: Sheet, rows: np.ndarray, predicted: np.ndarray, delta: float, noun: str, confusion: Path | None
 ) -> tuple[Certificate, list[str]]:
-    """The certificate of the predictions for some of the responses, and the lines that report on them."""
+    """Certify the predictions for some of the responses, and return the lines that report on them too."""
     labels, names = sheet.labels[rows], sheet.classes.names
-    if objection := leak_in_predictions(predicted, labels):
-        raise InputError(objection)
+    if leak := leak_in_predictions(predicted, labels):
+        raise InputError(leak)
     certificate, found = error_certificate(predicted, labels, delta), quality(predicted, labels, delta)
     if confusion:
         frame = pd.DataFrame(found.confusion.round(6), columns=[f"predicted_{name}" for name in names])
@@ -69,39 +70,57 @@ def assess(
 def _read_predictions(path: Path, column: str, encoding: str) -> Table:
     """`predict` writes UTF-8 whatever the sheet's encoding, so this table has a flag of its own."""
     try:
-        return read_unguarded(path, [column], Reading.of({"encoding": encoding}))
+        return read_table(path, [column], Reading.of({"encoding": encoding}))
     except InputError as error:
         raise InputError(str(error).replace("--encoding", "--predictions-encoding")) from None
 
 
 def _matched(sheet: Sheet, predictions: Table) -> Table:
-    """The row of `predictions` for each response: by the ids that both tables have, else by position."""
-    ids = [name for name in sheet.ids if predictions.find(name) is not None]
+    """Find each response's row of `predictions`: by the ids that both tables have, else by position."""
+    ids = {name: theirs for name in sheet.ids if (theirs := predictions.find(name)) is not None}
     if not ids:
-        if len(predictions) != len(sheet.table):
-            raise InputError(
-                f"{predictions.source} has {len(predictions):,} rows and {sheet.table.source} has "
-                f"{len(sheet.table):,}, and they share no id column to match them by"
-            )
+        _check_same_order(sheet.table, predictions)
         say("the tables share no id column, so their rows are matched in order")
         return predictions.rows(sheet.rows)
-    theirs, responses = [predictions.require(name) for name in ids], sheet.responses
-    if (row := first_repeat(predictions, theirs)) is not None:
+    if (row := first_repeat(predictions, list(ids.values()))) is not None:
         raise InputError(f"{predictions.where(row)} repeats an id, so the rows cannot be matched")
-    wanted = row_keys(responses, ids)
-    rows = row_keys(predictions, theirs).get_indexer(wanted)
+    responses, offered, wanted = sheet.responses, [], []
+    for ours, theirs in ids.items():
+        codes, names = pd.factorize(predictions.names(theirs))
+        places = map(Names(names).find, responses.names(ours))
+        offered.append(codes)
+        wanted.append([-1 if place is None else place for place in places])
+    rows = pd.MultiIndex.from_arrays(offered).get_indexer(pd.MultiIndex.from_arrays(wanted))
     if (rows < 0).any():
         row = int(rows.argmin())
-        missing = ", ".join(wanted[row])
+        missing = ", ".join(responses.names(name)[row] for name in ids)
         raise InputError(
             f"{predictions.source} has no prediction for id {missing!r} ({responses.where(row)})"
         )
     return predictions.rows(rows)
 
 
+def _check_same_order(sheet: Table, predictions: Table) -> None:
+    if len(predictions) != len(sheet):
+        raise InputError(
+            f"{predictions.source} has {len(predictions):,} rows and {sheet.source} has {len(sheet):,}, and "
+            "they share no id column to match them by. Name one with --id"
+        )
+    for heading in (name for name in sheet.headings if name not in sheet.unreadable):
+        shared = predictions.find(heading)
+        if shared is None or shared in predictions.unreadable:
+            continue
+        ours, theirs = sheet.names(heading).tolist(), predictions.names(shared).tolist()
+        if ours != theirs and sorted(ours) == sorted(theirs):
+            raise InputError(
+                f"{sheet.source} and {predictions.source} have column {heading!r} in different orders. If it "
+                f"names the rows, give {flag('id', heading)}; if not, put the rows in one order"
+            )
+
+
 def _predicted_codes(table: Table, column: str, classes: Classes, may_infer: bool) -> np.ndarray:
     """With `may_infer`, a single name that is not a shown label is taken for the sensitive class."""
-    rows, cells = pd.factorize(table.text(column))
+    rows, cells = pd.factorize(table.names(column))
     codes = [classes.code(cell) for cell in cells]
     strangers = [index for index, code in enumerate(codes) if code is None]
     names = {key(cells[index]) for index in strangers}

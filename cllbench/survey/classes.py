@@ -3,12 +3,11 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from decimal import Decimal
 from functools import cached_property
 
 from cllbench import limits
 from cllbench.data.tables.options import listed
-from cllbench.data.tables.values import folded
+from cllbench.data.tables.values import Names, typed_key
 from cllbench.errors import InputError
 
 NONE = "none"
@@ -17,11 +16,8 @@ _NONE_WORDS = re.compile(r"none( of (these|them|those|the above))?")
 
 
 def key(name: object) -> str:
-    """What survives a spreadsheet and a typist: `Cat. ` is `cat`, and `03` and `3,0` are `3`."""
-    text = folded(name)
-    text = text.removesuffix(".") or text
-    if re.fullmatch(r"[+-]?[0-9]{1,20}([.,][0-9]{1,8})?", text):
-        return f"{Decimal(text.replace(',', '.')).normalize():f}"
+    """Return the key of a typed answer. All the ways to say "none" have one."""
+    text = typed_key(name)
     return NONE if _NONE_WORDS.fullmatch(text) else text
 
 
@@ -55,7 +51,7 @@ class Classes:
 
     @classmethod
     def named(cls, names: Iterable[str], sensitive: str | None) -> "Classes":
-        """`names` may include the sensitive class or leave it out."""
+        """Build the classes from `names`, which may include the sensitive class or leave it out."""
         sensitive = DEFAULT_SENSITIVE if sensitive is None else sensitive.strip()
         return cls(tuple(name.strip() for name in names if key(name) != key(sensitive)), sensitive)
 
@@ -68,12 +64,12 @@ class Classes:
         return (*self.labels, self.sensitive)
 
     @cached_property
-    def _codes(self) -> dict[str, int]:
-        return {key(name): code for code, name in enumerate(self.names)}
+    def _known(self) -> Names:
+        return Names(self.names)
 
     def code(self, name: object) -> int | None:
-        """0..K, where K is the sensitive class; None if there is no such class."""
-        return self._codes.get(key(name))
+        """Return the class in 0..K, where K is the sensitive one, or None if there is no such class."""
+        return self._known.find(name)
 
 
 def stated_classes(names: str | None, K: int | None, sensitive: str | None) -> Classes | None:

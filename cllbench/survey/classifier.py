@@ -1,8 +1,8 @@
 """A scikit-learn classifier that trains, selects and scores on concealed labels alone."""
 
+import copy
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import fields
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -14,11 +14,17 @@ from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from cllbench import compat
-from cllbench.data.features.columns import Kind, column_kind, feature_warnings, fit_encoder
+from cllbench.data.features.columns import (
+    Kind,
+    candidate_features,
+    column_kind,
+    feature_warnings,
+    fit_encoder,
+)
 from cllbench.data.features.encoding import Encoder, dense, feature_array, is_listing
 from cllbench.data.features.media import PICTURE_COLUMN, Pictures, models_for
 from cllbench.data.tables.options import AS_WRITTEN, Reading
-from cllbench.data.tables.reader import Table, as_text
+from cllbench.data.tables.table import Table, as_text
 from cllbench.errors import InputError
 from cllbench.mechanism.design import Design, stated_design
 from cllbench.mechanism.labels import ConcealedLabels, as_array, class_codes, error_terms
@@ -26,10 +32,15 @@ from cllbench.survey.assumptions import broken_assumptions
 from cllbench.survey.classes import Classes
 from cllbench.survey.columns import is_response
 from cllbench.survey.features import harmless_inputs, sound_encoder
-from cllbench.survey.fitting import FitOptions, fit_predictor
+from cllbench.survey.fitting import fit_predictor
+from cllbench.survey.options import FitOptions
 from cllbench.survey.responses import NO_RESPONSE, Responses, answer_codes, shown_matrix, usable_responses
 
-_K, _L = 9, 1
+_K, _L, _DEFAULTS = 9, 1, FitOptions()
+_RECODED = (
+    '. If cross_val_predict(method="predict_proba") has recoded the names, give K as a number and the '
+    "answers as 0..K"
+)
 
 
 class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
@@ -66,17 +77,17 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         *,
         design: Design | None = None,
         sensitive: Any = None,
-        method: str = FitOptions.method,
-        phi: str | None = FitOptions.phi,
-        model: str = FitOptions.model,
-        width: int = FitOptions.width,
-        epochs: int = FitOptions.epochs,
-        lr: float | Sequence[float] = FitOptions.lr,
-        batch_size: int = FitOptions.batch_size,
-        weight_decay: float = FitOptions.weight_decay,
-        scaling: str = FitOptions.scaling,
-        validation_fraction: float = FitOptions.validation_fraction,
-        device: str = FitOptions.device,
+        method: str = _DEFAULTS.method,
+        phi: str | None = _DEFAULTS.phi,
+        model: str = _DEFAULTS.model,
+        width: int = _DEFAULTS.width,
+        epochs: int = _DEFAULTS.epochs,
+        lr: float | Sequence[float] = _DEFAULTS.lr,
+        batch_size: int = _DEFAULTS.batch_size,
+        weight_decay: float = _DEFAULTS.weight_decay,
+        scaling: str = _DEFAULTS.scaling,
+        validation_fraction: float = _DEFAULTS.validation_fraction,
+        device: str = _DEFAULTS.device,
         random_state: Any = 0,
         ignore: Any = None,
         categorical: Any = None,
@@ -93,14 +104,52 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         self.ignore, self.categorical, self.missing = ignore, categorical, missing
         self.text, self.encoder, self.image_size = text, encoder, image_size
 
-    def fit(self, X: Any, answers: Any, shown: Any = None) -> Self:
-        """Train on features X, and on (n,) answers or `ConcealedLabels`.
+    def fit(self, X: Any, y: Any = None, shown: Any = None, *, answers: Any = None) -> Self:
+        """Train on features X, and on y: (n,) answers or `ConcealedLabels`. `answers` is another name for y.
 
         X is an array, a sparse matrix, a data frame, or a list of texts or of pictures' files.
         `shown` is (n, K) booleans, or each row's shown names. A missing answer is a non-response. A
         column that is found to give the shown set or the answer away is named in a warning, and not used.
         """
-        options = FitOptions(**{field.name: getattr(self, field.name) for field in fields(FitOptions)})
+        # A copy is trained, so that a fit that fails leaves the last model whole.
+        trained = copy.copy(self)
+        trained._fit(X, _given_answers(y, answers), shown)
+        self.__dict__ = trained.__dict__
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        codes = self._scores(X).argmax(1)
+        return self.classes_[codes]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return (n, K+1) probabilities, in the order of `classes_`, calibrated on the validation rows."""
+        scores = self._scores(X)
+        return self._predictor.probabilities(scores)
+
+    def score(
+        self, X: Any, y: Any = None, shown: Any = None, sample_weight: Any = None, *, answers: Any = None
+    ) -> float:
+        """Estimate the accuracy on the true labels without bias, from rows that `fit` did not see.
+
+        It is not cut to [0, 1], so that folds average without bias. `shown` makes it less noisy.
+        """
+        predicted = self._scores(X).argmax(1)
+        responses = self._responses(_given_answers(y, answers), shown, len(predicted), self._fitted_design)
+        errors = error_terms(predicted[responses.rows], responses.labels)
+        if sample_weight is not None:
+            sample_weight = _one_a_row(column_or_1d(sample_weight), "weights", len(predicted))[responses.rows]
+        return 1 - float(np.average(errors, weights=sample_weight))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(compat.LATER_CLASSIFIER_ATTRIBUTES | state)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def _fit(self, X: Any, answers: Any, shown: Any) -> None:
+        options = FitOptions.of(vars(self))
         self._classes, self._numbered = self._stated_classes(), not _is_list(self.K)
         features = self._features(X, reset=True)
         responses = self._responses(answers, shown, len(features), None)
@@ -122,36 +171,6 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         self.method_, self.lr_, self.epoch_ = fitted.method, fitted.lr, fitted.epoch
         self.params_ = dict(fitted.params)
         self._predictor, self._fitted_design = fitted.predictor, responses.labels.design
-        return self
-
-    def predict(self, X: Any) -> np.ndarray:
-        codes = self._scores(X).argmax(1)
-        return self.classes_[codes]
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """(n, K+1) probabilities, in the order of `classes_`, calibrated on the validation rows."""
-        scores = self._scores(X)
-        return self._predictor.probabilities(scores)
-
-    def score(self, X: Any, answers: Any, shown: Any = None, sample_weight: Any = None) -> float:
-        """An unbiased estimate of accuracy on the true labels, for rows that `fit` did not see.
-
-        It is not cut to [0, 1], so that folds average without bias. `shown` makes it less noisy.
-        """
-        predicted = self._scores(X).argmax(1)
-        responses = self._responses(answers, shown, len(predicted), self._fitted_design)
-        errors = error_terms(predicted[responses.rows], responses.labels)
-        if sample_weight is not None:
-            sample_weight = _one_a_row(column_or_1d(sample_weight), "weights", len(predicted))[responses.rows]
-        return 1 - float(np.average(errors, weights=sample_weight))
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(compat.LATER_CLASSIFIER_ATTRIBUTES | state)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        return tags
 
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "classes_")
@@ -175,7 +194,7 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         )
 
     def _class_values(self) -> np.ndarray:
-        """The classes as the caller wrote them, so that numbers stay numbers."""
+        """Return the classes as the caller wrote them, so that numbers stay numbers."""
         if not isinstance(self.K, Iterable):
             return np.arange(self._classes.K + 1)
         values = [name for name in self.K if self._classes.code(name) != self._classes.K]
@@ -207,9 +226,10 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         if len(table) == 0 or table.frame.columns.has_duplicates:
             raise InputError("X needs at least one row, and a different name for each column")
         if self._encoder is None:
-            for name in filter(is_response, table.names):
+            for name in filter(is_response, table.headings):
                 _warn(f"X: column {name!r} holds answers or shown labels, so it is not a feature")
-            headings = [name for name in table.names if not is_response(name)]
+            headings = [name for name in table.headings if not is_response(name)]
+            headings = candidate_features(table, headings, reading, _warn)
             self._encoder = fit_encoder(table, headings, _warn, reading, self.device).anonymous()
         return self._encoder.encode(table, _warn, self.device)
 
@@ -217,8 +237,6 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         """Bare answers go by the `fitted` design, if there is one yet."""
         classes = self._classes
         stated = stated_design(classes.K, None, self._stated_design(classes.K))
-        if answers is None:
-            raise InputError("this estimator requires y to be passed, but the target y is None: give answers")
         if isinstance(answers, ConcealedLabels):
             design = answers.design
             if fitted is None and self.design not in (None, design):
@@ -236,8 +254,16 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         return usable_responses(codes, sets, classes, design, _row, _warn, binding=binding)
 
 
+def _given_answers(y: Any, answers: Any) -> Any:
+    if y is None and answers is None:
+        raise InputError("this estimator requires y to be passed, but the target y is None: give answers")
+    if y is not None and answers is not None:
+        raise InputError("y and answers are two names for one argument: give only one")
+    return answers if y is None else y
+
+
 def _image_encoder(X: Any, reading: Reading, device: str) -> Encoder | None:
-    """For an array of images that is to be resized or encoded."""
+    """Return the encoder for an array of images that is to be resized or encoded."""
     if not (reading.encoder or reading.image_size) or is_listing(X) or np.ndim(X) < 3:
         return None
     model = models_for(["pictures"], reading, "X").get("pictures")
@@ -267,12 +293,12 @@ def _codes(answers: Any, classes: Classes, numbered: bool) -> np.ndarray:
         if (column % 1 > 0).any():
             raise InputError(f"answers must be whole numbers in 0..{classes.K}, but these are continuous")
         return np.where(column.isna(), NO_RESPONSE, class_codes(column.fillna(0), classes.K, "answers"))
-    text = as_text(column)
-    return answer_codes(text.replace(classes.sensitive, "none") if numbered else text, classes, _row)
+    text = as_text(column).replace(classes.sensitive, "none") if numbered else as_text(column)
+    return answer_codes(text, classes, _row, _RECODED if column.dtype.kind in "iu" else "")
 
 
 def _sets(shown: Any, classes: Classes) -> np.ndarray:
-    """(n, K) booleans, from such a matrix or from each row's names."""
+    """Return (n, K) booleans, from such a matrix or from each row's names."""
     rows = np.array(shown, dtype=object) if isinstance(shown, list | tuple) else as_array(shown)
     if rows.ndim not in (1, 2):
         raise InputError(f"shown must have shape (n, K) = (n, {classes.K}), got {rows.shape}")

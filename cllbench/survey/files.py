@@ -1,42 +1,31 @@
 """Reading and writing the survey's tables, so that text stays text and no input is overwritten."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from cllbench.data.tables.exports import respondents_only
 from cllbench.data.tables.options import Reading
-from cllbench.data.tables.reader import Table, read_table
-from cllbench.data.tables.writer import csv_text, unguarded
+from cllbench.data.tables.reader import read_table
+from cllbench.data.tables.table import Table
+from cllbench.data.tables.writer import csv_text
 from cllbench.errors import InputError
 from cllbench.files import write_atomically
 
 
-def read_unguarded(path: Path, expected: Iterable[str], reading: Reading) -> Table:
-    """The rows of respondents. Codes for missing values stay, as one may also be a label or a stratum."""
-    table = respondents_only(read_table(path, expected, reading.model_copy(update={"missing": ()})))
-    if len(table) == 0:
-        raise InputError(f"{path} has no responses below its headings")
-    return _without_guards(table)
+def read_with_codes(path: Path, expected: Iterable[str], reading: Reading) -> Table:
+    """Read a table with the values of --missing still in it, as one may also be a label or a stratum."""
+    return read_table(path, expected, reading.model_copy(update={"missing": ()}))
 
 
-def _without_guards(table: Table) -> Table:
-    """Take off the apostrophes that keep a spreadsheet from reading our text as formulas."""
-    frame = table.frame.rename(columns=unguarded)
-    if frame.columns.has_duplicates:
-        raise InputError(
-            f"{table.source}: two columns are called {frame.columns[frame.columns.duplicated()][0]!r}"
-        )
-    for name, column in frame.items():
-        if isinstance(column.dtype, pd.StringDtype) and column.str.startswith("'").any():
-            frame[name] = column.map(unguarded, na_action="ignore").astype(column.dtype)
-    return replace(table, frame=frame)
+def first_repeat(table: Table, ids: Sequence[str]) -> int | None:
+    """Return the first row whose ids an earlier row has too."""
+    repeats = pd.MultiIndex.from_arrays([table.names(heading) for heading in ids]).duplicated()
+    return int(repeats.argmax()) if repeats.any() else None
 
 
 def check_outputs(outputs: Mapping[str, Path | None], *inputs: Path | None, model: str | None = None) -> None:
-    """`outputs` are by flag. Each is a CSV table, apart from --figure and the flag that names a `model`."""
+    """Check the files to write, by flag. Each is a CSV table, apart from --figure and a `model`."""
     flags: dict[Path, str] = {}
     for flag, out in outputs.items():
         if out is None:

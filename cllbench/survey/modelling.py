@@ -12,21 +12,21 @@ from cllbench.data.datasets.sources import FEWEST_SENSITIVE_ROWS
 from cllbench.data.features.columns import feature_warnings
 from cllbench.data.features.encoding import Encoder
 from cllbench.data.tables.options import Reading
-from cllbench.data.tables.reader import Table
-from cllbench.data.tables.values import some
+from cllbench.data.tables.reader import read_table
+from cllbench.data.tables.table import Table
 from cllbench.errors import InputError
 from cllbench.files import write_atomically
 from cllbench.limits import require_fraction
 from cllbench.mechanism.labels import recorded_arrays
-from cllbench.messages import counted, say, warn
+from cllbench.messages import counted, say, some, warn
 from cllbench.models.saved import TrainedModel, load_model, model_bytes
 from cllbench.survey import printing
 from cllbench.survey.certifying import assess
 from cllbench.survey.columns import PREDICTION
 from cllbench.survey.features import encoded, feature_headings
-from cllbench.survey.files import check_outputs, read_unguarded, write_sheet
-from cllbench.survey.fitting import FitOptions, fit_predictor, held_out
-from cllbench.survey.ids import id_headings
+from cllbench.survey.files import check_outputs, write_sheet
+from cllbench.survey.fitting import fit_predictor, held_out
+from cllbench.survey.options import FitOptions
 from cllbench.survey.sampling import Estimate
 from cllbench.survey.shares import ShareEstimator
 from cllbench.survey.sheets import Sheet, SheetLayout, read_sheet
@@ -102,8 +102,8 @@ def _describe(sheet: Sheet, encoder: Encoder, features: np.ndarray, shares: Esti
     n, classes = len(sheet.labels), sheet.classes
     sizes = f"{n:,} responses, {classes.K + 1:,} classes, {counted(encoder.width, 'feature')}"
     say(f"{sizes}; sensitive: {classes.sensitive!r}")
-    for fate in encoder.descriptions():
-        say(f"  {fate}")
+    for line in encoder.descriptions():
+        say(f"  {line}")
     for warning in feature_warnings(features, encoder):
         warn(warning)
     if (rows := max(0, round(n * shares.value[-1]))) < FEWEST_SENSITIVE_ROWS:
@@ -121,26 +121,21 @@ def predict_table(
             f"{model_path} was trained on arrays, not on a table: open it with cllbench.load_model"
         )
     is_folder = path.is_dir() and encoder.pictures and len(encoder.names) == 1
-    table = (
-        picture_table(path, encoder.names[0]) if is_folder else read_unguarded(path, encoder.names, reading)
-    )
+    table = picture_table(path, encoder.names[0]) if is_folder else read_table(path, encoder.names, reading)
     _check_media(table, encoder, reading)
-    used, ignored = ({*map(table.require, own)} for own in (encoder.names, reading.ignore))
+    used, ignored = ({*map(table.require, names)} for names in (encoder.names, reading.ignore))
     if needed := sorted(used & ignored):
         raise InputError(f"--ignore names {some(needed)}, which the model needs")
-    for name in sorted(
-        {*map(table.require, reading.categorical)} & used - {*map(table.require, encoder.categorical)}
-    ):
-        raise InputError(f"--categorical names {name!r}, which the model does not read as categories")
-    scores = predictor.scores(encoder.encode(table.without(reading.missing), warn, device))
+    forced, categorical = ({*map(table.require, flags.categorical)} for flags in (reading, encoder))
+    if others := sorted(forced & used - categorical):
+        raise InputError(f"--categorical names {some(others)}, which the model does not read as categories")
+    scores = predictor.scores(encoder.encode(table, warn, device))
     result = pd.DataFrame(predictor.probabilities(scores).round(6), columns=[f"p_{n}" for n in names])
     result.insert(0, PREDICTION, np.array(names, dtype=object)[scores.argmax(1)])
-    spare = [name for name in table.names if name not in used | ignored and name not in result.columns]
+    spare = [name for name in table.headings if name not in used | ignored and name not in result.columns]
     files = [table.require(encoder.pictures.column)] if encoder.pictures else []
-    ids = table.frame[list(dict.fromkeys(id_headings(table, spare, id_column) + files))].reset_index(
-        drop=True
-    )
-    write_sheet(out, pd.concat([ids, result], axis=1))
+    ids = pd.DataFrame({name: table.column(name) for name in table.id_headings(spare, id_column) + files})
+    write_sheet(out, pd.concat([ids.reset_index(drop=True), result], axis=1))
     say(f"wrote {out}: {len(result):,} predictions")
     say("Averages of these are biased. For a share or an odds ratio, use `cllbench shares` or `regress`.")
 
@@ -148,7 +143,7 @@ def predict_table(
 def _check_media(table: Table, encoder: Encoder, reading: Reading) -> None:
     """The model knows its own, so these flags can only repeat them."""
     texts = encoder.texts.columns if encoder.texts else ()
-    for name in {*map(table.require, reading.text)} - {*map(table.require, texts)}:
-        raise InputError(f"--text names {name!r}, which the model does not read as text")
+    if others := sorted({*map(table.require, reading.text)} - {*map(table.require, texts)}):
+        raise InputError(f"--text names {some(others)}, which the model does not read as text")
     if reading.image_size not in (None, encoder.pictures and encoder.pictures.side):
         raise InputError(f"--image-size {reading.image_size} is not what the model was trained with")

@@ -8,13 +8,13 @@ import pandas as pd
 
 from cllbench import limits
 from cllbench.data.features.columns import Kind, column_kind
-from cllbench.data.tables.numbers import read_numbers
-from cllbench.data.tables.values import near_duplicates, some, sorted_classes
+from cllbench.data.tables.numbers import number_warnings, read_numbers
+from cllbench.data.tables.values import name_warnings, sorted_names
 from cllbench.errors import InputError
 from cllbench.mechanism.labels import label_vectors
-from cllbench.messages import warn
+from cllbench.messages import some, warn
 from cllbench.survey import figures, printing
-from cllbench.survey.analysis import Analysis, AnalysisOptions, categories_of
+from cllbench.survey.analysis import Analysis, AnalysisOptions
 from cllbench.survey.regression import log_odds_ratios
 from cllbench.survey.sampling import Estimate
 from cllbench.survey.sheets import SheetLayout
@@ -35,8 +35,13 @@ class Covariates:
             kind = Kind.CATEGORIES if heading in forced else column_kind(table, heading, alone=True)
             if kind not in (Kind.NUMBERS, Kind.CATEGORIES):
                 raise InputError(f"--on takes numbers and categories, but {heading!r} holds {kind.value}")
-            cells = pd.Series((read_numbers if kind is Kind.NUMBERS else categories_of)(table, heading))
-            columns[heading] = cells.mask(cells == "")
+            if kind is Kind.NUMBERS:
+                columns[heading] = pd.Series(read_numbers(table, heading))
+                for warning in number_warnings(table, heading):
+                    warn(warning)
+            else:
+                cells = pd.Series(table.names(heading))
+                columns[heading] = cells.mask(cells == "")
         self.rows = pd.DataFrame(columns).notna().all(axis=1).to_numpy() & (analysis.sampling.weights > 0)
         if not self.rows.any():
             raise InputError(f"no response has a value in each of {some(analysis.columns)}")
@@ -52,15 +57,16 @@ class Covariates:
                 values.append(cells.to_numpy())
                 self.spreads.append(cells[self.rows].std())
                 continue
-            names = sorted_classes(cells[self.rows])
+            names = sorted_names(cells[self.rows])
             limits.require_at_most("terms", len(self.terms) + len(names) - 1, _MOST_TERMS)
-            for warning in near_duplicates(names, f"column {heading!r}"):
+            for warning in name_warnings(names, f"column {heading!r}"):
                 warn(warning)
-            self.categories |= (own := {f"{heading}={name}": (cells == name).to_numpy() for name in names})
-            reference, *others = own
+            members = {f"{heading}={name}": (cells == name).to_numpy() for name in names}
+            self.categories |= members
+            reference, *others = members
             self.references.append(reference)
             self.terms += others
-            values += [own[term] for term in others]
+            values += [members[term] for term in others]
             self.spreads += [1.0] * len(others)
         limits.require_at_most("terms", len(self.terms), _MOST_TERMS)
         self.matrix = np.column_stack(values).astype(float)
@@ -102,7 +108,7 @@ def report_odds_ratios(path: Path, layout: SheetLayout, options: AnalysisOptions
         lines.append("The data cannot pin down the marked terms. Merge rare categories, or ask more people.")
     lines += ["", "The odds ratios, if some answers are untrue:"]
     lines += printing.rate_lines(terms, results, printing.ratio, printing.ratio_interval)
-    if any(own != set_aside for _, own in fits.values()):
+    if any(left != set_aside for _, left in fits.values()):
         lines.append("Each column leaves out the categories whose estimated share is then outside 0 to 1.")
     printing.show_lines(lines)
     analysis.write(
@@ -123,7 +129,7 @@ def _fit(covariates: Covariates, targets: np.ndarray, analysis: Analysis) -> tup
     while outside := [
         name
         for name, members in covariates.categories.items()
-        if (own := members & rows).any() and not 0 < np.average(targets[own], weights=weights[own]) < 1
+        if (kept := members & rows).any() and not 0 < np.average(targets[kept], weights=weights[kept]) < 1
     ]:
         rows = rows & ~np.any([covariates.categories[name] for name in outside], axis=0)
         set_aside += outside

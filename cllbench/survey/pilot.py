@@ -6,10 +6,10 @@ import numpy as np
 
 from cllbench.identity import derived_seed
 from cllbench.mechanism.labels import ConcealedLabels
-from cllbench.survey.fitting import FitOptions, fit_predictor
+from cllbench.survey.fitting import fit_predictor
+from cllbench.survey.options import FitOptions
 
 FOLDS = 5
-FEWEST_ROWS = 100
 
 # A rough pilot gives most of the gain, so both are shorter than `fit`. The default method's neighbour graph
 # repays its time where a label has few answers.
@@ -24,15 +24,15 @@ def cross_fitted(
     seed: int,
     progress: Callable[[float], None] = lambda share_done: None,
 ) -> np.ndarray:
-    """(n, K+1) probabilities, for labels with shown sets."""
+    """Return (n, K+1) probabilities, for labels with shown sets."""
     folds = np.random.default_rng(derived_seed("pilot", seed)).permutation(len(labels)) % FOLDS
     pilot = np.empty((len(labels), labels.K + 1))
     for fold in range(FOLDS):
-        own, others = folds == fold, labels[folds != fold]
+        unseen, others = folds == fold, labels[folds != fold]
         has_many = np.count_nonzero(others.answers < labels.K) >= _MANY_ANSWERS * labels.K
         predictor = fit_predictor(
-            features[~own], others, _WITH_MANY if has_many else _WITH_FEW, seed
+            features[~unseen], others, _WITH_MANY if has_many else _WITH_FEW, seed
         ).predictor
-        pilot[own] = predictor.probabilities(predictor.scores(features[own]))
+        pilot[unseen] = predictor.probabilities(predictor.scores(features[unseen]))
         progress((fold + 1) / FOLDS)
     return pilot

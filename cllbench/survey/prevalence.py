@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from cllbench import limits
-from cllbench.data.tables.values import near_duplicates, sorted_classes
+from cllbench.data.tables.values import name_warnings, sorted_names
 from cllbench.messages import warn
 from cllbench.survey import figures, printing
-from cllbench.survey.analysis import Analysis, AnalysisOptions, categories_of
+from cllbench.survey.analysis import Analysis, AnalysisOptions
 from cllbench.survey.sampling import Estimate
 from cllbench.survey.shares import ShareEstimator
 from cllbench.survey.sheets import SheetLayout
@@ -39,7 +39,8 @@ def report_shares(path: Path, layout: SheetLayout, options: AnalysisOptions, by:
     assumed, names = results[options.rates[0]], [f"{analysis.columns[0]}={g}" if g else "all" for g in groups]
     lines = [f"Estimated shares, from {analysis.basis()}{printing.assuming(options.rates[0])}:"]
     for place, (name, rows) in enumerate(zip(names, groups.values(), strict=True)):
-        lines += ["", f"{name}, {rows.sum():,} responses:"] * (place > 0)
+        if place > 0:
+            lines += ["", f"{name}, {rows.sum():,} responses:"]
         lines += printing.share_lines(Estimate(*assumed[:, place]), classes, delta)
     sensitive = {rates: Estimate(*result[..., -1]).clipped() for rates, result in results.items()}
     lines += [
@@ -65,14 +66,14 @@ def report_shares(path: Path, layout: SheetLayout, options: AnalysisOptions, by:
 
 
 def _groups(analysis: Analysis) -> dict[str, np.ndarray]:
-    """A mask of the rows for each value of --by, after "" for the whole sample."""
+    """Return a mask of the rows for each value of --by, after "" for the whole sample."""
     groups = {"": np.ones(len(analysis.table), bool)}
     for heading in analysis.columns:
-        cells = categories_of(analysis.table, heading)
+        cells = analysis.table.names(heading)
         cells[cells == ""] = _EMPTY
-        names = sorted_classes(cells[analysis.sampling.weights > 0])
+        names = sorted_names(cells[analysis.sampling.weights > 0])
         limits.require_at_most(f"groups in column {heading!r}", len(names), limits.CATEGORIES)
-        for warning in near_duplicates(names, f"column {heading!r}"):
+        for warning in name_warnings(names, f"column {heading!r}"):
             warn(warning)
         groups |= {name: cells == name for name in sorted(names, key=_EMPTY.__eq__)}
     return groups

@@ -5,15 +5,33 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
-from rich.cells import cell_len
+import pandas as pd
 
 from cllbench.mechanism.certificate import Certificate
 from cllbench.mechanism.labels import ConcealedLabels
 from cllbench.messages import one_line, progress_bar, show
+from cllbench.report.blocks import TableBlock, terminal_lines
 from cllbench.survey.classes import Classes
 from cllbench.survey.planning import ASSURANCE, SampleSizes
 from cllbench.survey.quality import Quality
 from cllbench.survey.sampling import Estimate
+
+_SIZE_HEADINGS = (
+    "L",
+    "P(cl | none)",
+    "answered",
+    "rows for\nthe share",
+    "rows to\ncertify",
+    "rows to certify\nwithout shown sets",
+)
+_PRIVACY_HEADINGS = (
+    "design",
+    "P(cl | none)\non average",
+    "P(cl | none)\nat worst",
+    "rows for\nthe share",
+    "forced response:\nany class",
+    "forced response:\nyes or no",
+)
 
 
 def show_lines(lines: Sequence[str]) -> None:
@@ -22,7 +40,7 @@ def show_lines(lines: Sequence[str]) -> None:
 
 @contextmanager
 def training_bar(name: str) -> Iterator[Callable[[float], None]]:
-    """Gives a function that takes the share of the work that is done."""
+    """Give a function that takes the share of the work that is done."""
     bar = progress_bar()
     task = bar.add_task(name, total=1)
 
@@ -46,27 +64,20 @@ def plan_lines(
     error: float,
     delta: float,
 ) -> list[str]:
-    sizes = [
-        ["", "", "", "rows for", "rows to", "rows to certify"],
-        ["L", "P(cl | none)", "answered", "the share", "certify", "without shown sets"],
-    ]
-    privacy = [
-        ["", "P(cl | none)", "", "rows for", "forced response:", "forced response:"],
-        ["", "on average", "at worst", "the share", "any class", "yes or no"],
-    ]
+    sizes, privacy = [], []
     for plan in plans:
         average, rows = percent(plan.sensitive_given_none), f"{plan.rows_for_share:,}"
         certified = (
             f"{n:,}" if n else "-" for n in (plan.rows_to_certify, plan.rows_to_certify_without_shown)
         )
         sizes.append([str(plan.L), average, percent(plan.answered), rows, *certified])
-        forced = (f"{own.rows_for_share:,} ({own.forced:.0%})" for own in plan.alternatives)
+        forced = (f"{coin.rows_for_share:,} ({coin.forced:.0%})" for coin in plan.alternatives)
         privacy.append([f"L = {plan.L}", average, percent(plan.worst_posterior), rows, *forced])
     lines = [
         f"K = {len(shares) - 1}, and {_as_given(shares[-1])} of people are in the sensitive class (cl)"
         f"{assuming(rates)}.",
         "",
-        *_aligned(sizes),
+        *_table(_SIZE_HEADINGS, sizes),
         "",
         "P(cl | none) is the chance that someone who answers `none` is in the sensitive class.",
         f"With these rows a {level(delta)} interval lies within {100 * precision:g} points of its "
@@ -74,7 +85,7 @@ def plan_lines(
         f"Rows to certify are for a model that errs on at most {_as_given(error)} (--error), and come on top",
         "of its training rows. They are planned only for true answers. Non-responses do not count.",
         "",
-        *_aligned(privacy),
+        *_table(_PRIVACY_HEADINGS, privacy),
         "",
         "The worst case is a `none` to the commonest labels, for someone who holds the sheet.",
         "The last columns are the rows that the share needs if a coin gives the same worst case, with how",
@@ -92,13 +103,15 @@ def certificate_lines(
     certificate: Certificate, labels: ConcealedLabels, delta: float, rows: str
 ) -> list[str]:
     design, basis = labels.design, "answers alone" if labels.shown is None else "answers and shown labels"
-    return [
+    lines = [
         f"Misclassification rate: {percent(certificate.error)} ({level(delta)} interval "
         f"{interval(certificate.lower, certificate.upper)})",
         f"From the {basis} of {len(labels):,} {rows} (K = {labels.K}, L = {round(labels.L, 2)})"
         f"{assuming((design.evasive, design.careless))}.",
-        *["Every interval is approximate, as the labels' chances were counted."] * design.has_counted_chances,
     ]
+    if design.has_counted_chances:
+        lines.append("Every interval is approximate, as the labels' chances were counted.")
+    return lines
 
 
 def quality_lines(found: Quality, shares: Estimate, classes: Classes) -> list[str]:
@@ -132,18 +145,23 @@ def share_lines(shares: Estimate, classes: Classes, delta: float) -> list[str]:
         [name, percent(value), interval(*ends)]
         for name, value, *ends in zip(names, *shares.clipped(), strict=True)
     ]
-    lines = _aligned([["class", "share", f"{level(delta)} interval"], *rows])
+    lines = _table(["class", "share", f"{level(delta)} interval"], rows)
     if (total := percent(shares.clipped().value.sum())) != percent(1):
         lines.append(f"These sum to {total}, as an estimate outside 0% to 100% was cut to that range.")
     return lines
 
 
 def odds_lines(terms: Sequence[str], odds: Estimate, vague: np.ndarray, delta: float) -> list[str]:
+    headings = ["term", "odds ratio", f"{level(delta)} interval"]
     rows = [
-        [term, ratio(value), ratio_interval(lower, upper), "not pinned down" if is_vague else ""]
-        for term, value, lower, upper, is_vague in zip(terms, *odds, vague, strict=True)
+        [term, ratio(value), ratio_interval(*ends)] for term, value, *ends in zip(terms, *odds, strict=True)
     ]
-    return _aligned([["term", "odds ratio", f"{level(delta)} interval", ""], *rows])
+    if vague.any():
+        headings.append("note")
+        rows = [
+            [*row, "not pinned down" if is_vague else ""] for row, is_vague in zip(rows, vague, strict=True)
+        ]
+    return _table(headings, rows)
 
 
 def rate_lines(
@@ -152,17 +170,14 @@ def rate_lines(
     number: Callable[[float], str],
     between: Callable[[float, float], str],
 ) -> list[str]:
-    """A row for each name, and a column for each pair of an evasive and a careless rate."""
+    """Lay out a row for each name, and a column for each pair of an evasive and a careless rate."""
     values, lowers, uppers = np.array(list(results.values())).transpose(1, 2, 0)
-    headings = [
-        [kind, *(_as_given(rates[place]) for rates in results), last]
-        for place, (kind, last) in enumerate([("evasive", "the intervals"), ("careless", "together")])
-    ]
+    pairs = [f"{_as_given(evasive)}\n{_as_given(careless)}" for evasive, careless in results]
     rows = [
-        [name, *map(number, own), between(lower.min(), upper.max())]
-        for name, own, lower, upper in zip(names, values, lowers, uppers, strict=True)
+        [name, *map(number, estimates), between(lower.min(), upper.max())]
+        for name, estimates, lower, upper in zip(names, values, lowers, uppers, strict=True)
     ]
-    return _aligned(headings + rows)
+    return _table(["evasive\ncareless", *pairs, "the intervals\ntogether"], rows)
 
 
 def assuming(rates: tuple[float, float]) -> str:
@@ -183,12 +198,12 @@ def percent(fraction: float) -> str:
 
 
 def interval(lower: float, upper: float) -> str:
-    """Rounded outwards, so that the printed interval holds the computed one."""
+    """Round the ends outwards, so that the printed interval holds the computed one."""
     return f"{math.floor(1000 * lower) / 10:.1f}% to {math.ceil(1000 * upper) / 10:.1f}%"
 
 
 def ratio(value: float) -> str:
-    """With three digits, and more near 1, where the ratio for a small unit lies."""
+    """Write a ratio with three digits, and more near 1, where the ratio for a small unit lies."""
     if math.isnan(value):
         return "-"
     more = 0 if not 0 < abs(value - 1) < 0.1 else min(6, int(-math.log10(abs(value - 1))))
@@ -199,13 +214,5 @@ def ratio_interval(lower: float, upper: float) -> str:
     return f"{ratio(lower)} to {ratio(upper)}"
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """The first column to the left and the others to the right."""
-    cells = [[one_line(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    lines = []
-    for row in cells:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-        rest = (gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True))
-        lines.append("   ".join([row[0] + gaps[0], *rest]).rstrip())
-    return lines
+def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    return terminal_lines(TableBlock("", "", pd.DataFrame(rows, columns=headings)))

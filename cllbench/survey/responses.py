@@ -27,7 +27,7 @@ class Responses:
 
 
 def answer_codes(answers: pd.Series, classes: Classes, where: Where, advice: str = "") -> np.ndarray:
-    """Each text answer as 0..K-1, K for "none", or NO_RESPONSE if empty. `advice` follows an unknown one."""
+    """Code each answer as 0..K-1, K for "none", or NO_RESPONSE if empty. `advice` follows an unknown one."""
     rows, cells = pd.factorize(answers)
     codes = np.empty(len(cells), dtype=np.int64)
     for index, cell in enumerate(cells):
@@ -41,7 +41,7 @@ def answer_codes(answers: pd.Series, classes: Classes, where: Where, advice: str
 
 
 def shown_matrix(sets: Sequence[Sequence[str]], classes: Classes, where: Where) -> np.ndarray:
-    """(n, K) booleans from the names that each row was shown."""
+    """Return (n, K) booleans from the names that each row was shown."""
     limits.require_at_most("rows x labels", len(sets) * classes.K, limits.VALUES)
     shown = np.zeros((len(sets), classes.K), dtype=bool)
     codes: dict[str, int] = {}

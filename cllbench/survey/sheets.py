@@ -1,26 +1,26 @@
 """Reading a sheet: one row a respondent, with features, the labels shown to them, and their answer."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from cllbench.data.features.encoding import Note
-from cllbench.data.tables.exports import DISPLAY_ORDER
 from cllbench.data.tables.options import AS_WRITTEN, Reading
-from cllbench.data.tables.reader import Table
-from cllbench.data.tables.values import class_name, sorted_classes
+from cllbench.data.tables.table import Table, ValueLabels, as_text
+from cllbench.data.tables.values import Names, is_missing_answer, sorted_names, spellings
 from cllbench.errors import InputError
 from cllbench.mechanism.design import Design
 from cllbench.mechanism.labels import ConcealedLabels, with_errors
+from cllbench.survey import columns
 from cllbench.survey.assumptions import broken_assumptions
 from cllbench.survey.classes import NONE, Classes, key, stated_classes
-from cllbench.survey.columns import ANSWER, SHOWN, is_shown, shown_sets
-from cllbench.survey.files import read_unguarded
-from cllbench.survey.ids import first_repeat, id_headings
+from cllbench.survey.columns import ANSWER, SHOWN
+from cllbench.survey.files import first_repeat, read_with_codes
 from cllbench.survey.responses import answer_codes, shown_matrix, usable_responses
 
 _ADVICE = ". If it means none, name it with --none; if it means no response, with --missing"
@@ -67,11 +67,11 @@ def read_sheet(
 
     `rates` are those of evasive and of careless answers. A `named` column is no id, even if called `site_id`.
     """
-    table = read_unguarded(path, [layout.answer], layout.reading)
+    table = read_with_codes(path, [layout.answer], layout.reading)
     for name in (*layout.reading.ignore, *layout.reading.categorical):
         table.require(name)
     answer = table.require(layout.answer)
-    shown_headings = _shown_headings(table, answer, layout.shown)
+    shown_headings = columns.shown_headings(table, answer, layout.shown)
     classes = stated_classes(layout.classes, layout.K, layout.sensitive)
     cells, sets = _written(table, answer, shown_headings, classes, layout)
     shown = None
@@ -91,9 +91,9 @@ def read_sheet(
     labels = with_errors(responses.labels, *rates)
     for warning in broken_assumptions(labels, classes):
         note(warning)
-    rest = [name for name in table.names if name != answer and name not in shown_headings]
+    rest = [name for name in table.headings if name != answer and name not in shown_headings]
     spared = {*map(table.require, named)}
-    ids = id_headings(table, [name for name in rest if name not in spared], layout.id)
+    ids = table.id_headings([name for name in rest if name not in spared], layout.id)
     if ids and (row := first_repeat(table.rows(responses.rows), ids)) is not None:
         note(f"{table.where(responses.rows[row])} repeats an id; the intervals assume one row a respondent")
     return Sheet(
@@ -101,28 +101,21 @@ def read_sheet(
     )
 
 
-def _shown_headings(table: Table, answer: str, stem: str | None) -> list[str]:
-    found = [name for name in table.names if is_shown(name, stem or SHOWN) and name != answer]
-    if stem and not found:
-        table.require(stem)
-    return found or list(filter(None, [table.find(answer + DISPLAY_ORDER)]))
-
-
 def _written(
     table: Table, answer: str, shown_headings: list[str], classes: Classes | None, layout: SheetLayout
 ) -> tuple[pd.Series, list[list[str]]]:
-    """The answers, as "none", "" or a name; and each row's shown names, without "none" or missing values."""
-    cells, none = table.text(answer), {key(layout.none), NONE}
-    keys = {cell: key(cell) for cell in cells.unique()}
-    known = {*map(key, classes.labels)} if classes else {*keys.values()}
-    sets = shown_sets(table, shown_headings, known) if shown_headings else []
-    keys |= {name: key(name) for name in {name for names in sets for name in names}}
+    """Return the answers, as "none", "" or a name; and each row's shown names, without "none" or gaps."""
+    reader = _CellReader(table, answer, classes, layout)
+    cells, sets = reader.responses(shown_headings)
+    keys = {name: key(name) for name in {*cells, *(name for names in sets for name in names)}}
+    none = {key(layout.none), NONE}
+    stated = {keys[name] for name in keys if classes and classes.code(name) not in (None, classes.K)}
     absent = (
-        _missing_keys(table, [answer, *shown_headings], layout.reading) - none - (known if classes else set())
+        {keys[name] for name in keys if name in reader.missing or is_missing_answer(name)} - none - stated
     )
     answers, offered = [keys[cell] for cell in cells], [{keys[name] for name in names} for names in sets]
     if sets and not classes:
-        _check_no_label_is_missing(answers, offered, absent, table)
+        _check_no_label_is_missing(answers, offered, absent - {""}, table)
     # A platform lists "none" among the options. A label of that name would be in only some of the sets.
     if all(names & none for names in offered if names - absent):
         absent_or_none = absent | none
@@ -130,17 +123,68 @@ def _written(
         raise InputError(f"--none {layout.none!r} is shown to only some rows, as a label is")
     else:
         absent_or_none = absent
-    plain = {cell: "" if own in absent else NONE if own in none else cell for cell, own in keys.items()}
-    return cells.map(plain), [[name for name in names if keys[name] not in absent_or_none] for names in sets]
+    plain = {name: "" if keys[name] in absent else NONE if keys[name] in none else name for name in keys}
+    shown = [[name for name in names if keys[name] not in absent_or_none] for names in sets]
+    return pd.Series([plain[cell] for cell in cells], dtype=object), shown
 
 
-def _missing_keys(table: Table, headings: list[str], reading: Reading) -> set[str]:
-    """Of the cells that --missing empties, and of R's `NA`. `N/A` could as well mean none."""
-    emptied = table.without(reading.missing)
-    return {
-        "na",
-        *(key(cell) for name in headings for cell in table.text(name)[emptied.text(name) == ""].unique()),
-    }
+class _CellReader:
+    """Turns the cells of the answers and the shown labels into names. A flag may give a code or its label."""
+
+    def __init__(self, table: Table, answer: str, classes: Classes | None, layout: SheetLayout) -> None:
+        self._table, self._answer, self._classes, self._layout = table, answer, classes, layout
+        self.missing: set[str] = set()  # the names met so far that --missing gives
+
+    def responses(self, shown_headings: list[str]) -> tuple[list[str], list[list[str]]]:
+        """Return each row's answer and its shown names."""
+        table, answers = self._table, self._answers()
+        if not shown_headings:
+            return answers, []
+        emptied = table.without(self._layout.reading.missing)
+        if columns.holds_positions(emptied, shown_headings):
+            texts = columns.choice_names(table, shown_headings, self._answer_cells().tolist())
+            name = self._namer(self._answer, ValueLabels(texts))
+            sets = columns.displayed_choices(emptied, shown_headings)
+            nones = {code for code, text in texts.items() if key(text) == NONE} - {*texts.values()}
+            answers = [NONE if key(answer) in nones else answer for answer in answers]
+            return answers, [list(map(name, codes)) for codes in sets]
+        if columns.is_list(shown_headings, self._answer):
+            known = self._classes.labels if self._classes else set(answers)
+            sets = columns.split_lists(table.text(shown_headings[0]).tolist(), [*known, self._layout.none])
+            name = self._namer(shown_headings[0])
+            return answers, [list(map(name, cells)) for cells in sets]
+        named = [map(self._namer(heading), table.text(heading).tolist()) for heading in shown_headings]
+        return answers, [list(filter(None, names)) for names in zip(*named, strict=True)]
+
+    def _answer_cells(self) -> pd.Series:
+        return self._table.text(self._answer)
+
+    def _answers(self) -> list[str]:
+        name, cells = self._namer(self._answer), self._answer_cells()
+        # A file may declare "none" missing, as it is not one of the labels.
+        declared = as_text(self._table.declared_missing.get(self._answer, pd.Series()))
+        nones = declared[[key(name(code)) in (NONE, key(self._layout.none)) for code in declared]]
+        cells.update(nones)
+        return list(map(name, cells.tolist()))
+
+    def _namer(self, heading: str, fallback: ValueLabels | None = None) -> Callable[[str], str]:
+        """Return the function that names a column's cells. Shown codes without labels take the answer's."""
+        table, classes, layout = self._table, self._classes, self._layout
+        labels = table.value_labels.get(heading) or table.value_labels.get(self._answer) or fallback
+        none, missing = Names([layout.none]), Names(table.missing_codes(heading, layout.reading.missing))
+
+        @cache
+        def name(cell: str) -> str:
+            label = (labels and labels.label(cell)) or cell
+            if cell in none or label in none:
+                return label if key(label) == NONE else layout.none
+            if classes and classes.code(label) is None and classes.code(cell) is not None:
+                label = cell
+            if cell in missing or label in missing:
+                self.missing.add(label)
+            return label
+
+        return name
 
 
 def _check_no_label_is_missing(
@@ -148,8 +192,8 @@ def _check_no_label_is_missing(
 ) -> None:
     """Leaving out all who name one label would bias every figure."""
     for code in sorted(absent & {*answers}):
-        rows = [(own, code in names) for own, names in zip(answers, offered, strict=True)]
-        if (code, False) not in rows and any(is_shown for own, is_shown in rows if own not in absent):
+        rows = [(answer, code in names) for answer, names in zip(answers, offered, strict=True)]
+        if (code, False) not in rows and any(is_shown for answer, is_shown in rows if answer not in absent):
             raise InputError(
                 f"{table.where(answers.index(code))}: this answer means no response, but it is shown and "
                 "answered as a label is. List the labels with --classes"
@@ -157,9 +201,10 @@ def _check_no_label_is_missing(
 
 
 def _classes_shown(sets: list[list[str]], sensitive: str | None, table: Table) -> Classes:
-    spellings: dict[str, str] = {}
-    for name, _ in Counter(name for names in sets for name in names).most_common():
-        spellings.setdefault(key(name), class_name(name))
-    if not spellings:
+    """Name each class by its commonest spelling among the shown labels."""
+    counts = Counter(name for names in sets for name in names)
+    if not counts:
         raise InputError(f"{table.source}: the columns of shown labels are empty")
-    return Classes.named(sorted_classes(spellings.values()), sensitive)
+    spelt = spellings(counts)
+    by_key = {key(spelt[name]): spelt[name] for name, _ in reversed(counts.most_common())}
+    return Classes.named(sorted_names(by_key.values()), sensitive)

@@ -1,15 +1,12 @@
-"""How a model is trained, and the checks of it that `run` and the survey share."""
+"""How a model is trained, and the settings for it that `run` and the survey share."""
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple
 
-import numpy as np
+from pydantic import AfterValidator
 
 from cllbench import limits
-from cllbench.errors import InputError
+from cllbench.fields import Listed, Number, Settings, Whole, option
 
 DEFAULT_WIDTH = 128
 SCHEDULES = ("cosine", "step", "constant")
@@ -52,35 +49,38 @@ class Recipe:
     chunk_rows: int | None = None
 
 
-def _count(most: int) -> Callable[[Any], int]:
-    def check(value: Any) -> int:
-        if not isinstance(value, Integral) or not 1 <= int(value) <= most:
-            raise InputError(f"must be a whole number from 1 to the limit of {most:,}, got {value!r}")
-        return int(value)
+def _count(most: int) -> AfterValidator:
+    def check(value: int) -> int:
+        if not 1 <= value <= most:
+            raise ValueError(f"must be a whole number from 1 to the limit of {most:,}, got {value!r}")
+        return value
 
-    return check
-
-
-def _rates(value: Any) -> tuple[float, ...]:
-    rates = tuple(np.ravel(value).tolist())
-    if not 1 <= len(rates) <= limits.RATES:
-        raise InputError(f"must be from 1 number to the limit of {limits.RATES}, got {len(rates):,}")
-    if not all(isinstance(rate, Real) and 0 < float(rate) < math.inf for rate in rates):
-        raise InputError(f"must be positive numbers, got {value!r}")
-    return tuple(map(float, rates))
+    return AfterValidator(check)
 
 
-def _weight_decay(value: Any) -> float:
-    if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
-        raise InputError(f"must be 0 or more, got {value!r}")
-    return float(value)
+def _rates(rates: tuple[float, ...]) -> tuple[float, ...]:
+    if len(rates) > limits.RATES:
+        raise ValueError(f"must be from 1 number to the limit of {limits.RATES}, got {len(rates):,}")
+    if min(rates) <= 0:
+        raise ValueError(f"must be positive numbers, got {min(rates):g}")
+    return rates
 
 
-# By the setting's name. Each returns the value to use, or raises an error for the caller to put a name to.
-CHECKS: dict[str, Callable[[Any], Any]] = {
-    "epochs": _count(limits.EPOCHS),
-    "lr": _rates,
-    "width": _count(limits.WIDTH),
-    "batch_size": _count(limits.VALUES),
-    "weight_decay": _weight_decay,
-}
+def _weight_decay(value: float) -> float:
+    if value < 0:
+        raise ValueError(f"must be 0 or more, got {value!r}")
+    return value
+
+
+Rates = Annotated[Listed[Number], AfterValidator(_rates)]
+Width = Annotated[Whole, _count(limits.WIDTH)]
+WeightDecay = Annotated[Number, AfterValidator(_weight_decay)]
+
+
+class TrainingSettings(Settings):
+    """The flags that mean the same in `run` and `fit`. `run` searches lists of the types above."""
+
+    epochs: Annotated[Whole, _count(limits.EPOCHS)] = option(
+        Recipe.epochs, "COUNT", "Passes over the training rows."
+    )
+    batch_size: Annotated[Whole, _count(limits.VALUES)] = option(Recipe.batch_size, "COUNT", "Rows a step.")

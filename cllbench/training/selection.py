@@ -61,18 +61,19 @@ class Evaluator:
     """Estimates each trial's misclassification rate as the certificate does: with the shown sets, if any."""
 
     def __init__(self, stack: Stack, cells: Sequence[HeldOut]) -> None:
-        tables = {id(own): _whole_costs(own) for own in {id(c.labels): c.labels for c in cells}.values()}
+        distinct = {id(cell.labels): cell.labels for cell in cells}
+        tables = {key: _whole_costs(labels) for key, labels in distinct.items()}
         costs, scales = zip(*(tables[id(cell.labels)] for cell in cells), strict=True)
         self._rows, self._scratch = CellRows(stack, [cell.features for cell in cells]), stack.scratch
         device, classes = stack.spec.device, len(costs[0])
         # The last class comes first, to suit `_countdown`.
-        reversed_costs = torch.from_numpy(np.stack([own[::-1] for own in costs]))
+        reversed_costs = torch.from_numpy(np.stack([table[::-1] for table in costs]))
         self._costs = reversed_costs.to(device).expand(stack.spec.rates, -1, -1, -1)
         self._countdown = torch.arange(classes - 1, -1, -1, dtype=torch.float32, device=device)[:, None]
         self._scale = torch.tensor(scales, dtype=torch.float64).to(device)
 
     def errors(self, keep: Tensor | None = None) -> Tensor:
-        """(rates, cells), and NaN for a trial with an output that is not finite. `keep` gets the outputs."""
+        """Return (rates, cells) errors, with NaN where an output is not finite. `keep` gets the outputs."""
         total = self._scale.new_zeros(self._costs.shape[:2])
         for rows, outputs in self._rows.outputs_by_chunk():
             if keep is not None:
@@ -92,7 +93,7 @@ class Evaluator:
 
 
 def _whole_costs(labels: ConcealedLabels) -> tuple[np.ndarray, float]:
-    """(K+1, n): the error term of each prediction; and what turns a sum of them into an error rate.
+    """Return the (K+1, n) error terms of each prediction, and what turns a sum of them into an error rate.
 
     They are in fixed point, so that equal errors tie exactly in whatever order they are summed.
     """
@@ -111,7 +112,7 @@ class TemperatureSearch:
         self, labels: Sequence[ConcealedLabels], rates: int, device: torch.device, steps: int
     ) -> None:
         """`labels` has one entry a cell. Each step costs one pass of the loss, and halves the range."""
-        weights = torch.stack([_answer_likelihoods(own) for own in labels]).to(device)
+        weights = torch.stack(list(map(_answer_likelihoods, labels))).to(device)
         cells, n, classes = weights.shape
         self._kernel, self._steps = LikelihoodKernel(weights.expand(rates, -1, -1, -1)), steps
         self._rows, self._scales = (
@@ -123,7 +124,7 @@ class TemperatureSearch:
 
     @torch.no_grad()
     def __call__(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        """For (rates, cells, K+1, n) outputs, the least mean of −ln P(answer) found, and its temperature."""
+        """Return the least mean of −ln P(answer), and its temperature, for (rates, cells, K+1, n) outputs."""
         exponent = outputs.new_zeros(outputs.shape[:2], dtype=torch.float64)
         least, best = torch.full_like(exponent, torch.inf), torch.ones_like(exponent)
         for step in range(1, self._steps + 1):
@@ -140,7 +141,7 @@ class TemperatureSearch:
 
 
 def _answer_likelihoods(labels: ConcealedLabels) -> Tensor:
-    """(n, K+1): P(answer | class), given the shown set if it is known."""
+    """Return the (n, K+1) P(answer | class), given the shown set if it is known."""
     answers, shown = recorded_arrays(labels)
     if shown is None:
         return torch.from_numpy(labels.design.transition(answers)).float()
@@ -148,5 +149,5 @@ def _answer_likelihoods(labels: ConcealedLabels) -> Tensor:
 
 
 def best_temperatures(outputs: Tensor, labels: Sequence[ConcealedLabels]) -> list[float]:
-    """For (cells, K+1, n) outputs of finished models, to within 0.3%."""
+    """Find the temperatures for the (cells, K+1, n) outputs of finished models, to within 0.3%."""
     return TemperatureSearch(labels, 1, outputs.device, steps=12)(outputs[None])[1][0].tolist()

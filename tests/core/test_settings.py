@@ -36,3 +36,10 @@ def test_a_config_finds_each_file_beside_it(written, tmp_path):
     found = run_settings(str(tmp_path / "study.toml"), {}).data
     assert len(found) == written.count(".csv")
     assert all(Path(name).is_file() for name in found)
+
+
+def test_only_a_path_may_hold_a_comma(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("cl,likelihood").mkdir()
+    settings = run_settings(None, {"method": "cl,likelihood", "data": "cl,likelihood"})
+    assert (settings.method, settings.data) == (("cl", "likelihood"), ("cl,likelihood",))

@@ -7,7 +7,7 @@ from cllbench import Design
 from cllbench.data.datasets.dataset import Dataset
 from cllbench.data.datasets.sources import DatasetSource, Gaussian
 from cllbench.data.datasets.splits import Task
-from cllbench.data.features.scaling import Scaling
+from cllbench.data.features.scaling import ScalingRule
 
 
 def dataset(rows=500, is_test=None):
@@ -74,8 +74,8 @@ def test_a_prior_sets_the_sensitive_share(prior):
 
 def test_pixels_share_one_scale_and_empty_cells_get_the_mean():
     features = np.array([[0, 0, 7], [2, 6, 7], [np.nan, 3, 7]], dtype=np.float32)
-    assert len(set(Scaling.fit(features, pixels=True).multiplier)) == 1
-    scaled = Scaling.fit(features).apply(features)
+    assert len(set(ScalingRule(shared=True).fit(features).multiplier)) == 1
+    scaled = ScalingRule().fit(features).apply(features)
     assert scaled[:, 0].tolist() == [-1, 1, 0]
     assert not scaled[:, 2].any()
 

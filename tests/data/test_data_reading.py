@@ -12,9 +12,9 @@ from cllbench.data.datasets.catalogue import load_dataset
 from cllbench.data.datasets.sources import DatasetSource
 from cllbench.data.datasets.splits import Task
 from cllbench.data.features.columns import fit_encoder
-from cllbench.data.features.scaling import Scaling, narrowed, sparse_columns
+from cllbench.data.features.scaling import ScalingRule, fit_scaling, narrowed
 from cllbench.data.tables.options import Reading
-from cllbench.data.tables.reader import Table
+from cllbench.data.tables.table import Table
 from cllbench.errors import InputError
 
 ROWS = 40
@@ -179,9 +179,9 @@ def test_rare_categories_are_not_blown_up_and_only_their_cells_get_new_keys(load
 
 def test_only_in_a_sparse_matrix_are_rare_values_scaled_by_their_largest():
     counts = np.diag(np.arange(2.0, 22))
-    scaled = Scaling.fit(counts, sparse=sparse_columns(counts)).apply(counts)
+    scaled = fit_scaling(counts).apply(counts)
     assert np.ptp(scaled, axis=0) == pytest.approx(np.ones(20))
-    assert sparse_columns(np.column_stack([counts[:, 0], NOISE[:20]])).size == 0
+    assert ScalingRule.of(np.column_stack([counts[:, 0], NOISE[:20]])).sparse.size == 0
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.parquet", "t.npz"])

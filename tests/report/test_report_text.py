@@ -140,7 +140,6 @@ def test_csv_text_is_read_back_exactly_and_holds_no_formula(cells):
             float(cell)
 
 
-def test_csv_text_keeps_numbers_across_its_blocks(monkeypatch):
-    monkeypatch.setattr(writer, "_ROWS_AT_ONCE", 2)
+def test_csv_text_keeps_every_digit():
     frame = pd.DataFrame({"epoch": [3, None, 10**15], "risk": [0.1 + 0.2, -1e-300, None]})
     assert writer.csv_text(frame) == "epoch,risk\n3,0.30000000000000004\n,-1e-300\n1000000000000000,\n"

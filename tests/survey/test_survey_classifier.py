@@ -5,7 +5,7 @@ import pytest
 import sklearn
 import torch
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -13,8 +13,10 @@ from survey_samples import LABELS, NAMES, SENSITIVE, people
 
 import cllbench
 from cllbench import ConcealedLabelClassifier, Design, certify, conceal
+from cllbench.data.features.scaling import ScalingRule
 from cllbench.methods.registry import METHODS
 from cllbench.survey import fitting
+from cllbench.survey.options import FitOptions
 from cllbench.training.metrics import calibration_error
 
 FRAME, Y = people(600)
@@ -24,8 +26,6 @@ NEW, NEW_Y = people(1000, seed=1)
 NEW_X = NEW[["sleep", "pain"]].to_numpy()
 
 CANNOT_APPLY = {
-    "check_fit_score_takes_y": "the second argument is called answers, since it is not the true label",
-    "check_n_features_in_after_fitting": "it passes the answers to score as y=",
     "check_classifiers_classes": "the classes come from K, since the answers never name the sensitive one",
     **dict.fromkeys(
         ("check_classifiers_train", "check_estimator_sparse_array", "check_estimator_sparse_matrix"),
@@ -70,7 +70,7 @@ def test_it_learns_the_class_that_no_answer_names(model, shown):
 def test_the_exported_network_is_the_one_that_was_selected(method, monkeypatch):
     chosen, best_trial = [], fitting.best_trial
     monkeypatch.setattr(fitting, "best_trial", lambda trials: chosen.append(best_trial(trials)) or chosen[0])
-    options = fitting.FitOptions(method=method, epochs=3, width=8)
+    options = FitOptions(method=method, epochs=3, width=8)
     features = X.astype(np.float32)
     predictor = fitting.fit_predictor(features, SURVEY, options, 0).predictor
     rows = fitting.held_out(len(X), 0.2, 0, "validation")[1]
@@ -101,6 +101,32 @@ def test_the_classifier_keeps_sets_of_every_size():
     np.testing.assert_array_equal(fitted.predict_proba(X), expected.predict_proba(X))
 
 
+def test_the_answers_may_be_called_y():
+    fitted = quick(epochs=1).fit(X, y=SURVEY.answers)
+    expected = quick(epochs=1).fit(X, answers=SURVEY.answers).score(X, answers=SURVEY.answers)
+    assert fitted.score(X, y=SURVEY.answers) == expected
+    with pytest.raises(ValueError, match="give only one"):
+        fitted.score(X, SURVEY.answers, answers=SURVEY.answers)
+
+
+def test_a_fit_that_is_refused_leaves_the_last_model_whole():
+    fitted = quick(epochs=1).fit(FRAME, SURVEY)
+    before = fitted.predict_proba(NEW)
+    with pytest.raises(ValueError, match="inconsistent numbers"):
+        fitted.fit(FRAME.iloc[:, ::-1], SURVEY[1:])
+    np.testing.assert_array_equal(fitted.predict_proba(NEW), before)
+
+
+def test_cross_val_predict_gives_probabilities_for_numbers_and_a_cause_for_names():
+    assert cross_val_predict(quick(epochs=1), X, SURVEY.answers, cv=2, method="predict_proba").shape == (
+        600,
+        4,
+    )
+    answers = np.array([*LABELS, "none"])[SURVEY.answers]
+    with pytest.raises(ValueError, match="cross_val_predict"):
+        cross_val_predict(quick(LABELS), X, answers, cv=2, method="predict_proba")
+
+
 def test_names_and_numbers_train_the_same_model():
     numbered = quick().fit(FRAME, SURVEY)
     answers = np.where(SURVEY.answers == 3, "None of these", NAMES[SURVEY.answers])
@@ -122,8 +148,8 @@ def test_tensors_and_the_units_of_a_column_change_nothing():
 
 def test_one_hot_columns_do_not_pass_for_pixels():
     random = np.random.default_rng(0)
-    assert fitting.share_a_range(random.integers(0, 17, (500, 8)) / 16)
-    assert not fitting.share_a_range(np.c_[random.integers(0, 2, (500, 8)), random.random(500) / 1000])
+    assert ScalingRule.of(random.integers(0, 17, (500, 8)) / 16).shared
+    assert not ScalingRule.of(np.c_[random.integers(0, 2, (500, 8)), random.random(500) / 1000]).shared
 
 
 def test_non_responses_ids_and_answers_are_left_out():

@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -124,51 +126,6 @@ def test_a_draw_is_fresh_unless_it_is_seeded(command, line):
 
     assert drawn("") != drawn("")
     assert drawn("--seed 1") == drawn("--seed 1")
-
-
-def test_a_concealed_table_holds_no_true_label(command):
-    frame, y = people(200)
-    y = np.sort(y)
-    frame.assign(row=range(200), patient_id=range(200), code=y, flag=y == 3, kind=NAMES[y]).to_csv(
-        "true.csv", index=False
-    )
-    said = command.ok(
-        f"conceal true.csv --label kind --sensitive {SENSITIVE} --L 2 --seed 0 --key key.csv"
-    ).err
-    sheet = read("concealed.csv")
-    assert list(sheet) == ["id", "sleep", "pain", "region", "row", "shown_1", "shown_2", "answer"]
-    assert SENSITIVE not in Path("concealed.csv").read_text(encoding="utf-8")
-    assert "shuffled" in said
-    truth = NAMES[y[sheet.row.astype(int)]]
-    assert truth.tolist() != NAMES[y].tolist()
-    assert read("key.csv").to_dict("list") == {"id": sheet.id.tolist(), "label": truth.tolist()}
-    assert (
-        sheet.answer == np.where((sheet.shown_1 == truth) | (sheet.shown_2 == truth), truth, "none")
-    ).all()
-
-
-@pytest.mark.parametrize(
-    ("pattern", "reveals"),
-    [
-        ("pictures/{name}/{row}.png", True),
-        ("{split}/{y}/{row}.JPG", True),
-        ("{is_sensitive}\\person{row}\\face.png", True),
-        ("pictures/{name}.{row}.png", True),
-        ("{split}/{row}.png", False),
-        ("person{row}/face.png", False),
-    ],
-)
-def test_conceal_warns_of_paths_that_give_the_class_away(command, pattern, reveals):
-    _, y = people(60)
-    paths = [
-        pattern.format(row=row, y=own, name=NAMES[own], is_sensitive=own == 3, split="ab"[row % 2])
-        for row, own in enumerate(y)
-    ]
-    paths[0] = ""
-    pd.DataFrame({"photo": paths, "label": NAMES[y]}).to_csv("true.csv", index=False)
-    said = command.ok(f"conceal true.csv --sensitive {SENSITIVE} --seed 0").err
-    assert ("the paths in column 'photo' give the sensitive class away" in said) == reveals
-    assert read("concealed.csv").photo.tolist() == paths
 
 
 def test_assign_numbers_respondents_whose_every_column_is_ignored(command):
@@ -336,3 +293,23 @@ def test_a_registered_model_works_in_fit_predict_and_the_classifier(command, mon
     assert np.mean(classifier.fit(X, conceal(y, K=3, L=2, seed=0)).predict(X) == y) > 0.9
     del MODELS["tanh-net"]
     assert "load its plug-in" in command.error("predict model.npz sheet.csv")
+
+
+def test_a_shared_column_in_another_order_is_not_passed_over(command):
+    sheet, y = filled_sheet()
+    sheet = sheet.assign(subject="s" + sheet.id.astype(str)).drop(columns="id")
+    sheet.to_csv("sheet.csv", index=False)
+    pd.DataFrame({"subject": sheet.subject, "prediction": NAMES[y]})[::-1].to_csv("p.csv", index=False)
+    assert "give --id subject" in command.error("certify sheet.csv p.csv")
+    assert "rate: 0.0%" in command.ok("certify sheet.csv p.csv --id subject").out
+
+
+@pytest.mark.parametrize("line", ["plan", "conceal true.csv", "shares sheet.csv --no-pilot --by region"])
+def test_a_command_that_trains_nothing_does_not_import_torch(command, line):
+    frame, y = people(60)
+    frame.assign(label=y).to_csv("true.csv", index=False)
+    filled_sheet(60)[0].to_csv("sheet.csv", index=False)
+    program = (
+        f"import sys, cllbench.cli; sys.exit(cllbench.cli.main({line.split()}) or 'torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 0

@@ -95,7 +95,7 @@ class NetBench:
         source = self.sources[digest]
         split = source.split(Task(K, sensitive), n, seed)
         other, train, test = _as_read(source, [split.validation, split.training, split.test])
-        inputs = Inputs(other, pixels=source.image_shape is not None, blocks=source.blocks)
+        inputs = Inputs(other, pixels=source.scaling.shared, blocks=source.blocks)
         return split, inputs, inputs(train), inputs(test)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from cllbench.data.features.scaling import Scaling
+from cllbench.data.features.scaling import fit_scaling
 from cllbench.losses.plain import likelihood_terms
 from cllbench.mechanism.labels import ConcealedLabels
 from theory.nets.formulas import kl_upper, pac_bayes_budget
@@ -44,7 +44,7 @@ class Inputs:
         # Imported here, so that `cllbench theory` need not wait for it.
         from sklearn.utils.extmath import randomized_svd
 
-        self._scaling = Scaling.judged(other, pixels=pixels, blocks=blocks)
+        self._scaling = fit_scaling(other, blocks, shared=pixels)
         other = self._scaling.apply(other)
         self._axes = randomized_svd(other, min(COMPONENTS, *other.shape), random_state=0)[2].T
         squares = np.square(other @ self._axes).sum(1)

@@ -11,18 +11,13 @@ import pandas as pd
 
 from cllbench import limits
 from cllbench.data.datasets.dataset import Dataset
-from cllbench.data.features.encoding import _array, feature_array
+from cllbench.data.features.encoding import feature_array, rectangular
 from cllbench.data.features.scaling import narrowed
-from cllbench.data.tables.reader import as_text
-from cllbench.data.tables.values import (
-    absent_labels,
-    class_name,
-    some,
-    sorted_classes,
-)
+from cllbench.data.tables.table import Table
+from cllbench.data.tables.values import sorted_names
 from cllbench.errors import InputError
 from cllbench.files import ARCHIVE_ERRORS, read_member
-from cllbench.messages import say, warn
+from cllbench.messages import say, some, warn
 
 LabelledArrays = tuple[np.ndarray, np.ndarray]  # features and labels
 
@@ -33,13 +28,12 @@ _KEYS = ("x", "features", "images", "data"), ("y", "labels", "label", "target")
 
 
 def coded_labels(labels: Any, source: str) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Each row's index into the sorted classes, and those classes."""
-    rows, cells = pd.factorize(as_text(pd.Series(labels)))
-    limits.require_at_most(f"classes in {source}", len(cells), limits.CLASSES)
-    names = [class_name(cell) for cell in cells]
-    if (absent := np.isin(names, list(absent_labels(names)))).any():
+    """Return each row's index into the sorted classes, and those classes."""
+    rows, names = pd.factorize(Table(pd.DataFrame({"label": labels}), source).names("label"))
+    limits.require_at_most(f"classes in {source}", len(names), limits.CLASSES)
+    if (absent := names == "").any():
         raise InputError(f"{source}: row {int(absent[rows].argmax())} has no label")
-    classes = sorted_classes(names)
+    classes = sorted_names(names)
     if len(classes) < 2:
         raise InputError(f"{source} needs at least two classes, but has {len(classes)}")
     if len(classes) > max(_FEW_CLASSES, len(rows) / 2):
@@ -53,13 +47,13 @@ def coded_labels(labels: Any, source: str) -> tuple[np.ndarray, tuple[str, ...]]
 def labelled_parts(
     parts: Sequence[np.ndarray], source: str
 ) -> tuple[np.ndarray, tuple[str, ...], np.ndarray | None]:
-    """`coded_labels` of one part, or of a training and a test part; and which rows are the test part's."""
+    """Code the labels of one part, or of a training and a test part, and mark the test part's rows."""
     labels, classes = coded_labels(np.concatenate(parts), source)
     if len(parts) == 1:
         return labels, classes, None
     is_test = np.arange(len(labels)) >= len(parts[0])
     trained, tested = ([classes[code] for code in np.unique(labels[rows])] for rows in (~is_test, is_test))
-    unseen = sorted_classes({*tested} - {*trained})
+    unseen = sorted_names({*tested} - {*trained})
     if len(unseen) == len(tested):
         raise InputError(
             f"{source}: the training rows ({some(trained, 4)}) and the test rows ({some(tested, 4)}) "
@@ -71,7 +65,7 @@ def labelled_parts(
 
 
 def from_parts(name: str, source: str, parts: Sequence[tuple[Any, Any]]) -> Dataset:
-    """A data set from one (features, labels) pair, or from a training pair and a test pair."""
+    """Build a data set from one (features, labels) pair, or from a training pair and a test pair."""
     checked = [_checked(source, features, labels) for features, labels in parts]
     shape, test_shape = checked[0][0].shape[1:], checked[-1][0].shape[1:]
     if shape != test_shape:
@@ -91,14 +85,14 @@ def from_parts(name: str, source: str, parts: Sequence[tuple[Any, Any]]) -> Data
 
 
 def _checked(source: str, features: Any, labels: Any) -> LabelledArrays:
-    features, labels = feature_array(source, features), _array(source, labels)
+    features, labels = feature_array(source, features), rectangular(source, labels)
     if labels.shape not in ((len(features),), (len(features), 1)):
         raise InputError(f"{source}: {len(features)} rows need one label each, got shape {labels.shape}")
     return features, labels.ravel()
 
 
 def read_npz(path: Path) -> Dataset:
-    """Arrays `x` and `y`; or `x_train`, `y_train`, `x_test` and `y_test`, and perhaps `x_val` and `y_val`."""
+    """Read `x` and `y`; or `x_train`, `y_train`, `x_test` and `y_test`, and perhaps `x_val` and `y_val`."""
     try:
         with zipfile.ZipFile(path) as archive:
             members = {name.removesuffix(".npy").casefold(): name for name in archive.namelist()}

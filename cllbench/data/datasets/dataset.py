@@ -3,8 +3,8 @@
 Its raw rows are as they were before any encoder. Their order and hash decide the splits.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,6 +29,9 @@ class RawMatrix:
 
     def order(self) -> np.ndarray:
         return np.argsort(self._bytes.view(f"V{self._bytes.shape[1]}")[:, 0], kind="stable")
+
+    def distinct_rows(self) -> int:
+        return len({hash(row.tobytes()) for row in self._bytes})
 
     def chunks(self, rows: np.ndarray) -> Iterator[bytes]:
         for start in range(0, len(rows), _HASHED_ROWS):
@@ -92,3 +95,5 @@ class Dataset:
     term_counts: Any = None
     # What became of each column, for the summary.
     notes: tuple[str, ...] = ()
+    # The class of each code, where a file names its codes.
+    class_codes: Mapping[str, str] = field(default_factory=dict)

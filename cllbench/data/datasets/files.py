@@ -13,7 +13,7 @@ from cllbench import limits
 from cllbench.data.datasets.arrays import PARTS, from_parts, labelled_parts, read_npz
 from cllbench.data.datasets.dataset import Dataset, Raw, RawMatrix, RawPixels, hash_matrix
 from cllbench.data.datasets.folders import cifar_parts, files_under, idx_parts, picture_groups, visible
-from cllbench.data.features.columns import choose_encoder
+from cllbench.data.features.columns import candidate_features, choose_encoder
 from cllbench.data.features.encoding import Encoder, side_by_side
 from cllbench.data.features.media import PICTURE_COLUMN, Pictures, models_for
 from cllbench.data.features.pictures import PICTURE_SUFFIXES, picture_hash, read_headers
@@ -21,10 +21,11 @@ from cllbench.data.features.pretrained import text_hash
 from cllbench.data.features.scaling import narrowed
 from cllbench.data.features.tfidf import term_counts
 from cllbench.data.tables.options import AS_WRITTEN, Reading
-from cllbench.data.tables.reader import TABLE_SUFFIXES, Table, read_table
-from cllbench.data.tables.values import absent_labels, folded, near_duplicates, some
+from cllbench.data.tables.reader import TABLE_SUFFIXES, read_table
+from cllbench.data.tables.table import Table
+from cllbench.data.tables.values import folded, name_warnings
 from cllbench.errors import InputError
-from cllbench.messages import counted, say
+from cllbench.messages import counted, say, some
 
 FILE_SUFFIXES = (*TABLE_SUFFIXES, ".npz")
 LABEL_HEADINGS = ("label", "class", "target")
@@ -81,15 +82,14 @@ def from_tables(
     """`parts` is the files of one part, or of a training and a test part. The first decides the columns."""
     labelled = [[labelled_table(path, label, usual, reading) for path in paths] for paths in parts]
     tables, (first, label_column) = [table for part in labelled for table, _ in part], labelled[0][0]
-    texts_of_labels = [
-        np.concatenate([np.asarray(t.text(column)) for t, column in part]) for part in labelled
-    ]
-    labels, classes, is_test = labelled_parts(texts_of_labels, first.source)
+    names = [np.concatenate([table.names(column) for table, column in part]) for part in labelled]
+    labels, classes, is_test = labelled_parts(names, first.source)
 
     notes: list[str] = []  # held back, so that an error is the only line
-    encoder = choose_encoder(
-        first, [h for h in first.names if h != label_column], notes.append, reading, device
+    headings = candidate_features(
+        first, [h for h in first.headings if h != label_column], reading, notes.append
     )
+    encoder = choose_encoder(first, headings, notes.append, reading, device)
     limits.require_at_most(f"values in {first.source}", len(labels) * encoder.width, limits.VALUES)
     plain = narrowed(np.concatenate([encoder.plain(table, notes.append) for table in tables]))
     blocks, hashes, counts = [plain], [], None
@@ -106,30 +106,39 @@ def from_tables(
             counts = term_counts(texts)
 
     ignored = [f"left out by --ignore: {some(reading.ignore)}"] if reading.ignore else []
-    notes = [*encoder.descriptions(), *ignored, *notes, *near_duplicates(classes, "the classes")]
+    notes = [*encoder.descriptions(), *ignored, *notes, *name_warnings(classes, "the classes")]
     shown = tuple(note.removeprefix(first.source).lstrip(":, ") for note in notes)
     shape = pictures.image_shape if pictures and pictures.width == encoder.width else None
     raw = RawMatrix(plain, *map(hash_matrix, hashes)) if hashes else None
-    return Dataset(name, side_by_side(blocks), labels, classes, shape, is_test, encoder, raw, counts, shown)
+    codes = class_codes(first, label_column)
+    return Dataset(
+        name, side_by_side(blocks), labels, classes, shape, is_test, encoder, raw, counts, shown, codes
+    )
+
+
+def class_codes(table: Table, column: str) -> dict[str, str]:
+    """Return the name of each code that has a value label."""
+    labels = table.value_labels.get(column)
+    return {code: labels.name(code) or code for code in labels.by_code} if labels else {}
 
 
 def labelled_table(
     path: Path, label: str | None, usual: Sequence[str] = LABEL_HEADINGS, reading: Reading = AS_WRITTEN
 ) -> tuple[Table, str]:
-    """The rows of a table that have a label, and the heading of the labels."""
+    """Return the rows of a table that have a label, and the heading of the labels."""
     table = read_table(path, usual if label is None else [label], reading)
     if label is None:
-        candidates = [heading for heading in table.names if folded(heading) in usual]
+        candidates = [heading for heading in table.headings if folded(heading) in usual]
         if len(candidates) != 1:
-            listed = ", ".join(table.names[:20]) + (", ..." if len(table.names) > 20 else "")
+            listed = ", ".join(table.headings[:20]) + (", ..." if len(table.headings) > 20 else "")
             raise InputError(f"{path}: name the column of classes with --label. Its columns: {listed}")
         label = candidates[0]
     column = table.require(label)
     text = table.text(column)
     for row in np.flatnonzero(text == column):
-        if list(table.frame.iloc[row].astype(str)) == table.names:
+        if list(table.frame.iloc[row].astype(str)) == table.headings:
             raise InputError(f"{table.where(int(row))} repeats the header")
-    empty = text.isin(absent_labels(text.unique())).to_numpy(bool)
+    empty = table.names(column) == ""
     if empty.all():
         raise InputError(f"{path}: column {column!r} is empty")
     if not empty.any():
@@ -182,7 +191,7 @@ def with_encoded_images(dataset: Dataset, reading: Reading, device: str) -> Data
 
 
 def picture_table(folder: Path, heading: str) -> Table:
-    """The pictures under a folder, as a table of their paths."""
+    """List the pictures under a folder, as a table of their paths."""
     files = list(files_under(folder, set()))
     names = [path.relative_to(folder).as_posix() for path in files if path.suffix.lower() in PICTURE_SUFFIXES]
     if not names:

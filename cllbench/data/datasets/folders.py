@@ -13,9 +13,8 @@ import numpy as np
 from cllbench import limits
 from cllbench.data.datasets.arrays import PARTS, LabelledArrays
 from cllbench.data.features.pictures import PICTURE_SUFFIXES
-from cllbench.data.tables.values import some
 from cllbench.errors import InputError
-from cllbench.messages import say
+from cllbench.messages import say, some
 
 _IDX_NAME = re.compile(r"(.*)(images|labels)[-._]idx\d[-._]\w+(\.gz)?")
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}

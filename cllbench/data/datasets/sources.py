@@ -16,19 +16,20 @@ from cllbench.data.features.columns import (
 )
 from cllbench.data.features.encoding import Encoder
 from cllbench.data.features.media import models_for
-from cllbench.data.features.scaling import sparse_columns
+from cllbench.data.features.scaling import ScalingRule
 from cllbench.data.features.tfidf import TFIDF_WIDTH, Tfidf
 from cllbench.data.tables.options import AS_WRITTEN, Reading
-from cllbench.data.tables.values import some
+from cllbench.data.tables.values import MANY_ROWS, Names
 from cllbench.errors import InputError, unknown
 from cllbench.identity import content_key, derived_seed
-from cllbench.messages import counted, say, warn
+from cllbench.messages import counted, say, some, warn
 
 # Class j is N(SEPARATION·e_j, I); the dimensions past K+1 are noise.
 SEPARATION = 3.0
 _FEWEST_FEATURES = 20
 _ROWS = {"training": 5_000, "validation": 2_000, "test": 10_000, "population": 2_000}
 _TEST_SHARE = _VALIDATION_SHARE = 0.2  # each of what is left: 64/16/20
+_TOLERATED_REPEATS = 0.02
 FEWEST_SENSITIVE_ROWS = 20
 
 
@@ -40,6 +41,7 @@ class Gaussian:
     classes: tuple[str, ...] = ("sensitive",)
     encoder_label = None
     blocks: tuple[int, ...] = ()
+    scaling = ScalingRule()
     all_K = 9
     most_K = limits.CLASSES - 1
 
@@ -75,7 +77,7 @@ class Gaussian:
         sizes = _ROWS | {"training": n, "validation": task.validation_rows(n, _ROWS["validation"])}
         parts = [self._draw(task, sizes[part], derived_seed(stream, part)) for part in Split._fields]
         return scaled_split(
-            [(x, y, np.arange(len(y))) for x, y in parts], K=task.K, seed=stream, pixels=False
+            [(x, y, np.arange(len(y))) for x, y in parts], self.scaling, K=task.K, seed=stream
         )
 
     def population(self, K: int, sensitive: str) -> tuple[np.ndarray, np.ndarray]:
@@ -109,9 +111,12 @@ class DatasetSource:
         self.encoder_label = self._encoder and self._encoder.label
         self.blocks = self._encoder.blocks if self._encoder else ()
         self._features, self._term_counts = np.ascontiguousarray(dataset.features), dataset.term_counts
-        self._labels, self._notes = dataset.labels, dataset.notes
+        self._labels, self._notes, self._class_codes = dataset.labels, dataset.notes, dataset.class_codes
         raw = dataset.raw or RawMatrix(self._features, image_shape=self.image_shape)
         order = raw.order()
+        self._distinct_rows = (
+            raw if isinstance(raw, RawMatrix) else RawMatrix(self._features)
+        ).distinct_rows()
         is_test = dataset.is_test
         self._pools = [order] if is_test is None else [order[~is_test[order]], order[is_test[order]]]
         self._counts = [np.bincount(self._labels[pool], minlength=len(self.classes)) for pool in self._pools]
@@ -127,43 +132,56 @@ class DatasetSource:
         self.population_digest = content_key(self.raw_digest, media) if media else self.raw_digest
 
         # A column's kind, like its being numbers or categories, is settled for all splits at once.
-        plain = self._plain()
-        self._sparse = sparse_columns(plain if is_test is None else plain[~is_test])
-        # Splits scale such columns in their own way. A population is not scaled, so its hash ignores that.
-        sparse_digest = content_key(self.population_digest, "sparse")
-        self.digest = sparse_digest if len(self._sparse) else self.population_digest
+        plain = self._plain() if is_test is None else self._plain()[~is_test]
+        self.scaling = ScalingRule.of(plain, self.blocks, shared=True if self.image_shape else None)
+        # A table's splits depend on that rule. A population is not scaled, so its hash ignores it.
+        self.digest = self.population_digest
+        if self.scaling.shared and not self.image_shape:
+            self.digest = content_key(self.population_digest, "shared")
+        elif len(self.scaling.sparse):
+            self.digest = content_key(self.population_digest, "sparse")
 
     def _plain(self) -> np.ndarray:
-        """The columns that are neither pixels nor an encoder's."""
+        """Return the columns that are neither pixels nor an encoder's."""
         return self._features[:, : 0 if self.image_shape else self.feature_count(0) - sum(self.blocks)]
 
     def describe(self, sensitive: Sequence[str]) -> None:
         """Say what was read, and warn of what could not be learned from."""
         rows = dict(zip(self.classes, np.sum(self._counts, axis=0).tolist(), strict=True))
-        say(summary_line(self.name, rows, self.feature_count(0), sensitive))
+        say(_summary_line(self.name, rows, self.feature_count(0), sensitive))
         for note in self._notes or (self._encoder.descriptions() if self._encoder else ()):
             say(f"  {note}")
         names = self._encoder.column_names if self._encoder else None
         warnings = row_number_warnings(self._plain(), names)
-        warnings += rare_class_warnings({name: rows[name] for name in sensitive})
+        warnings += _rare_class_warnings({name: rows[name] for name in sensitive})
         if self._term_counts is None or not (self._term_counts.max(0) - self._term_counts.min(0)).nnz:
             warnings += constant_warnings(self._features)
+        warnings += self._repeat_warnings()
         for warning in warnings:
             warn(f"{self.name}: {warning}")
 
+    def _repeat_warnings(self) -> list[str]:
+        """Point out copies of rows, which a random split puts on both of its sides."""
+        n, distinct = len(self._labels), self._distinct_rows
+        if n - distinct <= _TOLERATED_REPEATS * n:
+            return []
+        # Rows of coarse columns coincide by chance, but pictures, texts and two measurements do not.
+        fine = sum(2 * len(np.unique(column)) > distinct >= MANY_ROWS for column in self._plain().T)
+        if fine < 2 and not (self.image_shape or self.blocks):
+            return []
+        return [
+            f"{n - distinct:,} of {n:,} rows repeat another's features. A test row may also be a training "
+            "row, which flatters the scores: remove the copies"
+        ]
+
     def sensitive_named(self, name: str | None) -> str:
-        if name is None:
-            return self.classes[-1]
-        alike = [known for known in self.classes if known.casefold() == name.strip().casefold()]
-        if name not in self.classes and len(alike) != 1:
-            raise unknown(f"class of {self.name}", name, self.classes)
-        return name if name in self.classes else alike[0]
+        return sensitive_class(name, self.classes, self._class_codes, f"class of {self.name}")
 
     def feature_count(self, K: int) -> int:
         return int(self._features.shape[1]) + (0 if self._term_counts is None else TFIDF_WIDTH)
 
     def all_rows(self, task: Task) -> int:
-        """How many training rows there are; 0 if some part would be empty or the prior is out of reach."""
+        """Count the training rows, which are 0 if some part would be empty or the prior is out of reach."""
         sizes = self._part_sizes(task)
         return sizes[0] if min(sizes) > 0 else 0
 
@@ -176,7 +194,7 @@ class DatasetSource:
         return (*[name for name in self.classes if name != task.sensitive][: task.K], task.sensitive)
 
     def class_shares(self, task: Task) -> np.ndarray:
-        """(K+1,), over all of the task's rows."""
+        """Return the (K+1,) shares, over all of the task's rows."""
         codes = self._codes(task.K, task.sensitive)
         counts = np.bincount(codes[codes >= 0], np.sum(self._counts, axis=0)[codes >= 0])
         share = counts[-1] / counts.sum() if task.prior is None else task.prior
@@ -196,17 +214,16 @@ class DatasetSource:
         chosen = training[:n], validation, test
         features, encoder = self.unscaled(chosen)
         parts = [(x, y[part], part) for x, part in zip(features, chosen, strict=True)]
-        pixels = self.image_shape is not None
-        return scaled_split(parts, K=task.K, seed=stream, pixels=pixels, sparse=self._sparse, encoder=encoder)
+        return scaled_split(parts, self.scaling, K=task.K, seed=stream, encoder=encoder)
 
     def population(self, K: int, sensitive: str) -> tuple[np.ndarray, np.ndarray]:
-        """Every row of the kept classes, unscaled, and its class in 0..K."""
+        """Return every row of the kept classes, unscaled, and its class in 0..K."""
         y, order = self._codes(K, sensitive)[self._labels], np.concatenate(self._pools)
         rows = order[y[order] >= 0]
         return self.unscaled([rows])[0][0], y[rows]
 
     def unscaled(self, parts: Sequence[np.ndarray]) -> tuple[list[np.ndarray], Encoder | None]:
-        """Each part's features, and what gave them. Only the first part's rows fit TF-IDF."""
+        """Return each part's features, and what gave them. Only the first part's rows fit TF-IDF."""
         if self._encoder is None or self._term_counts is None:
             return [self._features[rows] for rows in parts], self._encoder
         reduction = Tfidf.fit(self._term_counts[parts[0]])
@@ -219,7 +236,7 @@ class DatasetSource:
         return None
 
     def _codes(self, K: int, sensitive: str) -> np.ndarray:
-        """For each class, its index in 0..K, or -1 if it is left out."""
+        """Return each class's index in 0..K, or -1 if it is left out."""
         index = self.classes.index(sensitive)
         codes = np.full(len(self.classes), -1)
         codes[np.delete(np.arange(len(codes)), index)[:K]] = np.arange(K)
@@ -227,7 +244,7 @@ class DatasetSource:
         return codes
 
     def _part_sizes(self, task: Task, n: int | None = None) -> tuple[int, int, int]:
-        """The rows left for training, and those for validation beside n of them, and for testing."""
+        """Count the rows left for training, those for validation beside n of them, and those for testing."""
         codes = self._codes(task.K, task.sensitive)
         is_sensitive, is_other = codes == task.K, (codes >= 0) & (codes < task.K)
         rest, *official = (
@@ -244,7 +261,7 @@ class DatasetSource:
 
 
 def _thinned(sensitive: int, others: int, prior: float | None) -> tuple[int, int]:
-    """The most sensitive and other rows that can be kept with a sensitive share of `prior`."""
+    """Count the most sensitive and other rows that can be kept with a sensitive share of `prior`."""
     if prior is None:
         return sensitive, others
     odds = prior / (1 - prior)
@@ -266,7 +283,7 @@ Source = DatasetSource | Gaussian
 def open_source(
     spec: str, label: str | None = None, reading: Reading = AS_WRITTEN, device: str = "auto"
 ) -> Source:
-    """The source that `--data` names. An encoder runs on `device`."""
+    """Open the source that `--data` names. An encoder runs on `device`."""
     if spec.strip().casefold() != Gaussian.name:
         return DatasetSource(load_dataset(spec, label, reading, device))
     models_for([], reading, Gaussian.name)  # refuses an encoder
@@ -274,14 +291,26 @@ def open_source(
     return Gaussian()
 
 
-def summary_line(name: str, rows: Mapping[str, int], features: int, sensitive: Sequence[str]) -> str:
+def sensitive_class(name: str | None, classes: Sequence[str], codes: Mapping[str, str], kind: str) -> str:
+    """Return the class that --sensitive gives by its name or else by its code. The default is the last."""
+    if name is None:
+        return classes[-1]
+    if (place := Names(classes).find(name)) is not None:
+        return classes[place]
+    place = Names(codes).find(name)
+    if place is None or (found := list(codes.values())[place]) not in classes:
+        raise unknown(kind, name, classes)
+    return found
+
+
+def _summary_line(name: str, rows: Mapping[str, int], features: int, sensitive: Sequence[str]) -> str:
     """`rows` is by class."""
     which = some(sensitive, 4) + (f" ({counted(rows[sensitive[0]], 'row')})" if len(sensitive) == 1 else "")
     sizes = f"{sum(rows.values()):,} rows, {len(rows):,} classes, {counted(features, 'feature')}"
     return f"{name}: {sizes}; sensitive: {which}"
 
 
-def rare_class_warnings(rows: Mapping[str, int]) -> list[str]:
+def _rare_class_warnings(rows: Mapping[str, int]) -> list[str]:
     """`rows` is by sensitive class."""
     rare = [
         f"{name!r} ({counted(count, 'row')})" for name, count in rows.items() if count < FEWEST_SENSITIVE_ROWS

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cllbench.data.features.encoding import Encoder
-from cllbench.data.features.scaling import Scaling
+from cllbench.data.features.scaling import Scaling, ScalingRule
 from cllbench.identity import derived_seed
 from cllbench.mechanism.design import Design
 from cllbench.mechanism.labels import ConcealedLabels, simulate
@@ -52,15 +52,14 @@ class Split(NamedTuple):
 
 def scaled_split(
     parts: Sequence[tuple[np.ndarray, ...]],
+    rule: ScalingRule,
     *,
     K: int,
     seed: int,
-    pixels: bool,
-    sparse: np.ndarray | None = None,
     encoder: Encoder | None = None,
 ) -> Split:
-    """From the (features, y, rows) of the training, validation and test rows."""
-    scaling = Scaling.fit(parts[0][0], pixels=pixels, sparse=sparse, blocks=encoder.blocks if encoder else ())
+    """Build a split from the (features, y, rows) of the training, validation and test rows."""
+    scaling = rule.fit(parts[0][0])
     return Split(
         *(
             Part(scaling.apply(features), y, K, derived_seed(seed, "shown", name), scaling, rows, encoder)

@@ -1,6 +1,7 @@
-"""Deciding how each of a table's columns is read."""
+"""Deciding which of a table's columns are features, and of what kind. Every entry point does it here."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
@@ -14,32 +15,35 @@ from cllbench.data.features.media import Pictures, Texts, models_for, picture_pa
 from cllbench.data.features.pictures import PICTURE_SUFFIXES, read_headers
 from cllbench.data.features.pretrained import Medium
 from cllbench.data.features.tfidf import Tfidf, term_counts
-from cllbench.data.tables.numbers import holds_numbers, plain_numbers
+from cllbench.data.tables.exports import metadata_headings
+from cllbench.data.tables.numbers import holds_numbers, number_warnings, plain_numbers, with_decimal_points
 from cllbench.data.tables.options import AS_WRITTEN, Reading, flag
-from cllbench.data.tables.reader import Table, is_identifier
-from cllbench.data.tables.values import NOT_A_NUMBER, class_name, composed, folded, near_duplicates, some
+from cllbench.data.tables.table import Table
+from cllbench.data.tables.values import MANY_ROWS, NOT_A_NUMBER, counts_rows, folded, name_warnings
 from cllbench.errors import InputError
+from cllbench.messages import some
 
 ANY_DATE = re.compile(
     r"([0-9]{1,4}[/.-][0-9]{1,2}[/.-][0-9]{1,4}|[0-9]{1,2}[ -][A-Za-z]{3,9}[ -][0-9]{2,4}"
     r"|[A-Za-z]{3,9} [0-9]{1,2}, [0-9]{4})([ T,]+[0-9]{1,2}:.{,20})?"
 )
 
-# Fewer rows than this may all differ by chance.
-MANY_ROWS = 20
 _DISTINCT_SHARE = 0.9
 _FEWEST_CODES = 5
 _MOST_STOCK_SENTENCES = 100
-_INDEX = re.compile(r"(index|level_[0-9]+)(\.[0-9]+)?")
-_COUNTER = re.compile(r"idx|rownames|row\.names|obs|\.\.\.1|(.*[ _.-])?(row|line|#|no\.?|nr\.?|num|number)")
 _REMARKS = re.compile(r".*(comment|remark|feedback|message|specify|\bnotes?\b|[ _]text$).*")
 # Four words, a line break, or a run of a script that puts no spaces between words.
 _SENTENCE = re.compile(r"\S\s+\S+\s+\S+\s+\S|\n|[\u0e00-\u0e7f\u3040-\u9fff]{8}")
 _PHRASE = re.compile(r"[^\W\d][,.]? [a-zà-ÿа-я]")  # unlike a name
+_LEFT_OUT = {
+    Kind.IDS: "names the rows, so it is not a feature",
+    Kind.FREE_TEXT: "is free text, which is not a feature without --text",
+    Kind.PICTURES: "names pictures, which are not features without --image-size or an --encoder for them",
+}
 
 
-def cell_counts(table: Table, heading: str) -> dict[str, int]:
-    """How often each text occurs, apart from the empty one."""
+def _cell_counts(table: Table, heading: str) -> dict[str, int]:
+    """Count each text of a column, apart from the empty one."""
     found = table.cells(heading).value_counts()
     counts = dict(zip(found.field(0).to_pylist(), found.field(1).to_pylist(), strict=True))
     counts.pop("", None)
@@ -47,14 +51,15 @@ def cell_counts(table: Table, heading: str) -> dict[str, int]:
 
 
 def column_kind(table: Table, heading: str, *, alone: bool = False) -> Kind:
-    """A column that is `alone` is taken for row numbers only if its heading says so."""
-    if is_identifier(heading) or heading in table.index_columns:
-        return Kind.PICTURES if _are_pictures(cell_counts(table, heading)) else Kind.IDS
+    """Return what a column holds. If it is `alone`, only its heading can mark it as row numbers."""
+    if table.holds_ids(heading, by_place=not alone):
+        return Kind.PICTURES if _are_pictures(_cell_counts(table, heading)) else Kind.IDS
+    if _is_labelled(table, heading):
+        return Kind.CATEGORIES
     declared = isinstance(table.column(heading).dtype, pd.CategoricalDtype)
-    if not declared and (values := plain_numbers(table, heading)) is not None:
-        is_first = not alone and heading == table.frame.columns[0]
-        return Kind.IDS if _are_row_numbers(values, folded(heading), is_first) else Kind.NUMBERS
-    counts = cell_counts(table, heading)
+    if not declared and plain_numbers(table, heading) is not None:
+        return Kind.NUMBERS
+    counts = _cell_counts(table, heading)
     filled = sum(counts.values())
     distinct = filled >= MANY_ROWS and len(counts) >= _DISTINCT_SHARE * filled
     if not declared and holds_numbers(counts):
@@ -69,22 +74,26 @@ def column_kind(table: Table, heading: str, *, alone: bool = False) -> Kind:
     return Kind.DATES if present and all(map(ISO_DATE.fullmatch, present)) else Kind.CATEGORIES
 
 
-def counts_rows(values: np.ndarray) -> bool:
-    """Whether these are whole numbers that never repeat and leave few gaps, as no measurement does."""
-    n = len(values)
-    return bool(n >= MANY_ROWS and n - 1 <= np.ptp(values) < 2 * n and _distinct_wholes(values) == n)
+def _is_labelled(table: Table, heading: str) -> bool:
+    """Tell whether all its codes, or all but one, have a value label. A scale has them only at its ends."""
+    if (labels := table.value_labels.get(heading)) is None:
+        return False
+    codes = _cell_counts(table, heading)
+    labelled = sum(labels.label(code) is not None for code in codes)
+    return labelled > 0 and labelled >= len(codes) - 1
 
 
-def _are_row_numbers(values: np.ndarray, heading: str, is_first: bool) -> bool:
-    if _INDEX.fullmatch(heading):  # joining tables makes an index repeat
-        return _distinct_wholes(values) >= min(len(values), MANY_ROWS)
-    if _COUNTER.fullmatch(heading):
-        return _distinct_wholes(values) == len(values) >= MANY_ROWS
-    return is_first and counts_rows(values) and values.min() < len(values)
-
-
-def _distinct_wholes(values: np.ndarray) -> int:
-    return len(np.unique(values)) if (values == np.round(values)).all() else 0
+def copied_columns(table: Table, headings: Sequence[str], reading: Reading, note: Note) -> pd.DataFrame:
+    """Return columns ready for a CSV file, in which they will be read as they are here."""
+    forced, columns = {*map(table.require, reading.categorical)}, {}
+    for heading in headings:
+        if heading in table.value_labels and (heading in forced or _is_labelled(table, heading)):
+            columns[heading] = pd.Series(table.names(heading), table.frame.index)
+        elif heading in forced or table.holds_ids(heading):
+            columns[heading] = table.column(heading)
+        else:
+            columns[heading] = with_decimal_points(table, heading, note)
+    return pd.DataFrame(columns, table.frame.index).reset_index(drop=True)
 
 
 def _are_pictures(counts: dict[str, int]) -> bool:
@@ -92,7 +101,7 @@ def _are_pictures(counts: dict[str, int]) -> bool:
 
 
 def _are_codes(counts: dict[str, int]) -> bool:
-    """Whether those that are not all digits are many, and mix digits with letters, as `QX 1004` does."""
+    """Tell whether those that are not all digits are many, and mix digits with letters, as `QX 1004` does."""
     others = [cell for cell in counts if not cell.isdigit()]
     return len(others) >= _FEWEST_CODES and all(
         re.fullmatch(r"(?=.*\d)(?=.*[^\W\d])[\w /-]+", c) for c in others
@@ -106,36 +115,47 @@ def _is_free_text(counts: dict[str, int], heading: str, rows: int) -> bool:
         for cell, count in counts.items()
         if _SENTENCE.search(cell) and not ANY_DATE.fullmatch(cell)
     }
-    if sentences and _REMARKS.fullmatch(heading):
-        return True
-    if not sentences or 2 * len(sentences) < len(counts):
+    if not sentences:
         return False
     seen_once = sum(count == 1 for count in sentences.values())
-    return (rows >= MANY_ROWS and 2 * seen_once > len(sentences)) or len(sentences) > _MOST_STOCK_SENTENCES
-
-
-_LEFT_OUT = {
-    Kind.IDS: "names the rows, so it is not a feature",
-    Kind.FREE_TEXT: "is free text, which is not a feature without --text",
-    Kind.PICTURES: "names pictures, which are not features without --image-size or an --encoder for them",
-}
+    are_most = 2 * len(sentences) >= len(counts)
+    if _REMARKS.fullmatch(heading):
+        return are_most or seen_once > 0
+    are_rare = rows >= MANY_ROWS and 2 * seen_once > len(sentences)
+    return are_most and (are_rare or len(sentences) > _MOST_STOCK_SENTENCES)
 
 
 def fit_encoder(
-    table: Table, headings: Sequence[str], note: Note, reading: Reading = AS_WRITTEN, device: str = "auto"
+    table: Table,
+    headings: Sequence[str],
+    note: Note,
+    reading: Reading = AS_WRITTEN,
+    device: str = "auto",
 ) -> Encoder:
-    """`choose_encoder`, and TF-IDF if it needs that, for a table of training rows."""
-    encoder = choose_encoder(table := table.without(reading.missing), headings, note, reading, device)
+    """Choose an encoder for a table of training rows, and fit its TF-IDF if it has one."""
+    table = table.without(reading.missing)
+    encoder = choose_encoder(table, headings, note, reading, device)
     if encoder.texts and not encoder.texts.model:
         return encoder.reducing(Tfidf.fit(term_counts(encoder.texts.of(table))))
     return encoder
+
+
+def candidate_features(table: Table, headings: Sequence[str], reading: Reading, note: Note) -> list[str]:
+    """Return the `headings` less a platform's metadata, unless a flag says how to read it."""
+    named = set().union(*_named_columns(table, reading))
+    metadata = [name for name in metadata_headings(table) if name in headings and name not in named]
+    if metadata:
+        note(f"{table.source}: the platform's metadata are not features: {some(metadata, 30)}")
+    return [name for name in headings if name not in metadata]
 
 
 def choose_encoder(
     table: Table, headings: Sequence[str], note: Note, reading: Reading, device: str
 ) -> Encoder:
     """Decide how to read each of the `headings`. `note` is told of those that are left out unasked."""
-    ignored, forced, texts = _named_columns(table, headings, reading)
+    ignored, forced, texts = _named_columns(table, reading)
+    if stray := sorted(texts - set(headings)):
+        raise InputError(f"--text: column {stray[0]!r} of {table.source} cannot be a feature")
     headings = [name for name in headings if name not in ignored]
     features, left_out, pictures = [], [], []
     for heading in (name for name in headings if name not in texts):
@@ -148,6 +168,8 @@ def choose_encoder(
             features.append(_categories(table, heading, heading in forced, note))
         else:
             features.append(Feature(name=heading, dates=kind is Kind.DATES))
+            for warning in number_warnings(table, heading):
+                note(warning)
     if not (features or texts or pictures):
         raise InputError("; ".join([f"{table.source} has no column of features", *left_out[-3:]]))
     media = _media(table, [name for name in headings if name in texts], pictures, reading, device)
@@ -159,16 +181,14 @@ def choose_encoder(
     return Encoder(features=tuple(features), missing=reading.missing, **media)
 
 
-def _named_columns(table: Table, headings: Sequence[str], reading: Reading) -> list[set[str]]:
-    """Those of --ignore, --categorical and --text."""
+def _named_columns(table: Table, reading: Reading) -> list[set[str]]:
+    """Return the columns of --ignore, of --categorical and of --text."""
     named = {
         name: {*map(table.require, getattr(reading, name))} for name in ("ignore", "categorical", "text")
     }
     for one, other in combinations(named, 2):
-        for heading in named[one] & named[other]:
-            raise InputError(f"column {heading!r} is named by both --{one} and --{other}")
-    for heading in named["text"] - set(headings):
-        raise InputError(f"--text: column {heading!r} of {table.source} cannot be a feature")
+        if both := sorted(named[one] & named[other]):
+            raise InputError(f"column {both[0]!r} is named by both --{one} and --{other}")
     return list(named.values())
 
 
@@ -192,22 +212,19 @@ def _note_missing(table: Table, headings: Sequence[str], reading: Reading, note:
         if name and not table.find(name):
             note(f"{table.source} has no column {name!r}, which --missing names")
     if emptied := [f"{count:,} of {name!r}" for name, count in table.emptied.items() if name in headings]:
-        note(
-            f"{table.source}: --missing emptied cells: {', '.join(emptied[:8])}{', ...' * (len(emptied) > 8)}"
-        )
+        listed = ", ".join(emptied if len(emptied) <= 8 else [*emptied[:8], "..."])
+        note(f"{table.source}: --missing emptied cells: {listed}")
 
 
 def _categories(table: Table, heading: str, forced: bool, note: Note) -> Feature:
-    counts: dict[str, int] = {}
-    for cell, count in cell_counts(table, heading).items():
-        name = class_name(cell) if forced else composed(cell)
-        counts[name] = counts.get(name, 0) + count
+    counts = Counter(filter(None, table.names(heading)))
     try:
         what = f"categories in column {heading!r} of {table.source}"
         limits.require_at_most(what, len(counts), limits.CATEGORIES)
     except InputError as error:
         raise InputError(f"{error}. Give {flag('ignore', heading)} or {flag('text', heading)}") from None
-    for message in near_duplicates(categories := sorted(counts), f"{table.source}, column {heading!r}"):
+    categories = sorted(counts)
+    for message in name_warnings(categories, f"{table.source}, column {heading!r}"):
         note(message)
     if counts and not forced and all(map(ANY_DATE.fullmatch, counts)):
         note(f"{table.source}: column {heading!r} holds dates; write them as 2024-12-31 to make one number")
@@ -227,7 +244,7 @@ def constant_warnings(features: np.ndarray) -> list[str]:
 
 
 def row_number_warnings(features: np.ndarray, names: Sequence[str] | None) -> list[str]:
-    """For a column that is kept, since nothing but its values suggests that it numbers the rows."""
+    """Point out a column that was kept, since nothing but its values suggests that it numbers the rows."""
     wide_enough = np.flatnonzero(np.fmax.reduce(features) - np.fmin.reduce(features) >= len(features) - 1)
     column = next((j for j in wide_enough.tolist() if counts_rows(features[:, j])), None)
     if column is None:

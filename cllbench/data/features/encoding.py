@@ -18,17 +18,14 @@ from cllbench.data.features.pretrained import Pretrained, Stored
 from cllbench.data.features.tfidf import Tfidf
 from cllbench.data.tables.numbers import read_numbers
 from cllbench.data.tables.options import flag
-from cllbench.data.tables.reader import Table
-from cllbench.data.tables.values import (
-    NOT_A_NUMBER,
-    composed,
-    some,
-    value_key,
-)
+from cllbench.data.tables.table import Table
+from cllbench.data.tables.values import NOT_A_NUMBER, Names, typed_key
 from cllbench.errors import InputError
+from cllbench.messages import some
 
 Note = Callable[[str], None]
 _CHANNELS = (1, 3, 4)
+_TRUTH_TWINS = {"true": "1", "false": "0", "1": "true", "0": "false"}
 ISO_DATE = re.compile(r"[0-9]{4}-[01][0-9]-[0-3][0-9]([ T][0-9]{2}:[0-9]{2}[0-9:.]*(Z|[+-][0-9:]+)?)?")
 
 
@@ -76,7 +73,7 @@ class Encoder(Stored):
 
     @property
     def column_names(self) -> list[str]:
-        """Of each column of `plain`."""
+        """The heading behind each column of `plain`."""
         return [feature.name for feature in self.features for _ in range(feature.width)]
 
     @property
@@ -85,7 +82,7 @@ class Encoder(Stored):
 
     @property
     def parts(self) -> list[Feature | Pictures | Texts]:
-        """In the order of their features."""
+        """All that it reads, in the order of the features."""
         return [*self.features, *self.media]
 
     @property
@@ -106,40 +103,39 @@ class Encoder(Stored):
         return sum(part.width for part in self.parts)
 
     def descriptions(self) -> list[str]:
-        """A line for each kind of column that is a feature."""
+        """Return a line for each kind of column that is a feature."""
         names = {kind: [f.name for f in self.features if f.kind is kind] for kind in Kind}
         lines = [f"read as {kind.value}: {some(found)}" for kind, found in names.items() if found]
         if pictures := self.pictures:
             how = pictures.label if pictures.model else " x ".join(map(str, pictures.shape)) + " pixels"
-            lines.append(
-                f"read as pictures ({how})" + f": {pictures.column!r}" * (pictures.column != PICTURE_COLUMN)
-            )
+            column = "" if pictures.column == PICTURE_COLUMN else f": {pictures.column!r}"
+            lines.append(f"read as pictures ({how}){column}")
         if self.texts:
             lines.append(f"read as text ({self.texts.label}): {some(self.texts.columns)}")
         return lines
 
     def reducing(self, reduction: Tfidf) -> "Encoder":
-        """With the TF-IDF that was fitted on its training rows."""
+        """Return a copy with the TF-IDF that was fitted on its training rows."""
         assert self.texts is not None
         return self.model_copy(update={"texts": self.texts.model_copy(update={"reduction": reduction})})
 
     def relocated(self, name: str, source: str) -> "Encoder":
-        """With its pretrained model taken from `name`, which must hold the same one."""
-        own = {
+        """Return a copy that takes its pretrained model from `name`, which must hold the same one."""
+        media = {
             key: medium for key in ("pictures", "texts") if (medium := getattr(self, key)) and medium.model
         }
-        if not own:
+        if not media:
             raise InputError(f"--encoder: {source} was trained without a pretrained encoder")
-        used = next(iter(own.values())).model
+        used = next(iter(media.values())).model
         found = used if name == used.name else Pretrained.named(name)  # the hub may have a newer revision
         if used.revision != found.revision:
             raise InputError(f"--encoder: {source} was trained with {used.label}, but this is {found.label}")
         return self.model_copy(
-            update={k: medium.model_copy(update={"model": found}) for k, medium in own.items()}
+            update={k: medium.model_copy(update={"model": found}) for k, medium in media.items()}
         )
 
     def anonymous(self) -> "Encoder":
-        """For a model's file. A category that only one row had loses its name, and then counts as new."""
+        """Return a copy for a model's file. A category of one row loses its name, and then counts as new."""
         features = [
             Feature(name=f.name, categories=tuple("" if c in f.seen_once else c for c in f.categories))
             if f.categories
@@ -149,7 +145,7 @@ class Encoder(Stored):
         return self.model_copy(update={"features": tuple(features)})
 
     def encode(self, table: Table, note: Note, device: str = "auto") -> np.ndarray:
-        """(rows, width), with NaN for what is missing. Columns are matched by name."""
+        """Return (rows, width) features, with NaN for what is missing. Columns are matched by name."""
         limits.require_at_most(f"values in {table.source}", len(table) * self.width, limits.VALUES)
         table = table.without(self.missing)
         blocks = [self.plain(table, note)]
@@ -160,7 +156,7 @@ class Encoder(Stored):
         return side_by_side(blocks)
 
     def encode_values(self, X: Any, note: Note, device: str = "auto") -> np.ndarray | None:
-        """Of a data frame, or of the texts or pictures that are its only input. None for other arrays."""
+        """Encode a data frame, or the texts or pictures that are its only input. Other arrays give None."""
         if isinstance(X, pd.DataFrame):
             return self.encode(Table(X.rename(columns=str), "X"), note, device)
         if not self.media or len(self.names) > 1:
@@ -172,7 +168,7 @@ class Encoder(Stored):
         return None
 
     def plain(self, table: Table, note: Note) -> np.ndarray:
-        """The numbers, dates and categories, as float64."""
+        """Return the numbers, dates and categories, as float64."""
         headings = [table.require(feature.name) for feature in self.features]
         matrix = np.zeros((len(table), self.width - sum(self.blocks)))
         start = 0
@@ -190,7 +186,7 @@ class Encoder(Stored):
 
 
 def is_listing(X: Any) -> bool:
-    """Whether X is one text or path a row."""
+    """Tell whether X is one text or path a row."""
     is_flat = isinstance(X, list | tuple) or getattr(X, "ndim", None) == 1
     return is_flat and any(isinstance(item, str | PathLike) for item in X)
 
@@ -203,20 +199,24 @@ def side_by_side(blocks: Sequence[np.ndarray]) -> np.ndarray:
 def _category_codes(
     table: Table, heading: str, categories: Sequence[str], note: Note
 ) -> tuple[np.ndarray, bool]:
-    """Each row's category, or -1 where the cell is empty or new; and whether every cell is empty."""
+    """Return each row's category, or -1 where the cell is empty or new; and whether every cell is empty."""
     coded = table.cells(heading).dictionary_encode()
-    cells = coded.dictionary.to_pylist()
-    exact = {category: code for code, category in enumerate(categories) if category}
-    loose = {value_key(category): code for category, code in exact.items()}
-    codes = np.array([exact.get(composed(cell), loose.get(value_key(cell), -1)) for cell in cells], np.int64)
-    if new := [cell for cell, code in zip(cells, codes, strict=True) if cell and code < 0]:
+    cells, rows = coded.dictionary.to_pylist(), coded.indices.to_numpy()
+    names = np.empty(len(cells), dtype=object)
+    names[rows] = table.names(heading)
+    known, codes = Names(categories), np.full(len(cells), -1)
+    for place, (name, cell) in enumerate(zip(names, cells, strict=True)):
+        # The table may hold a code where the model saw its label, or 1 where it saw True.
+        readings = filter(None, (name, cell, _TRUTH_TWINS.get(typed_key(cell))))
+        codes[place] = next((code for code in map(known.find, readings) if code is not None), -1)
+    if new := [name for name, code in zip(names, codes, strict=True) if name and code < 0]:
         what = "new or rare values" if "" in categories else "new values"
         note(f"{table.source}, column {heading!r}: {what}, such as {new[0][:40]!r}, count as empty")
-    return codes[coded.indices.to_numpy()], not any(cells)
+    return codes[rows], not any(cells)
 
 
 def _days(table: Table, heading: str) -> np.ndarray:
-    """Since 1970. Only the year-first spelling is read, as 01/02/2024 is two dates."""
+    """Return the days since 1970. Only the year-first spelling is read, as 01/02/2024 is two dates."""
     cells = table.text(heading)
     dates = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
     bad = (
@@ -232,8 +232,8 @@ def _days(table: Table, heading: str) -> np.ndarray:
 
 
 def feature_array(source: str, features: Any) -> np.ndarray:
-    """As (rows, d) or (rows, channels, height, width)."""
-    features = _array(source, features)
+    """Return the features as (rows, d) or (rows, channels, height, width)."""
+    features = rectangular(source, features)
     if features.dtype.kind not in "biuf":
         raise InputError(f"{source}: features must be numbers, got values of type {features.dtype}")
     if not 2 <= features.ndim <= 4 or features.size == 0:
@@ -244,7 +244,7 @@ def feature_array(source: str, features: Any) -> np.ndarray:
 
 
 def dense(source: str, values: Any) -> Any:
-    """A sparse matrix as an array, since models train on those. Anything else is left as it is."""
+    """Turn a sparse matrix into an array, since models train on those. Anything else is left as it is."""
     if not issparse(values):
         return values
     what = f"values in the sparse matrix of {source}, zeros included (TruncatedSVD gives fewer)"
@@ -252,7 +252,7 @@ def dense(source: str, values: Any) -> Any:
     return values.toarray()
 
 
-def _array(source: str, values: Any) -> np.ndarray:
+def rectangular(source: str, values: Any) -> np.ndarray:
     values = dense(source, values)
     try:
         return np.asarray(values)

@@ -14,7 +14,7 @@ from cllbench.data.features.pictures import Headers, Picture, pixels
 from cllbench.data.features.pretrained import Medium, Pretrained, Stored
 from cllbench.data.features.tfidf import TFIDF_WIDTH, Tfidf, term_counts
 from cllbench.data.tables.options import Reading
-from cllbench.data.tables.reader import Table
+from cllbench.data.tables.table import Table
 from cllbench.data.tables.values import composed
 from cllbench.errors import InputError
 

@@ -1,7 +1,7 @@
 """Feature scaling, fitted on training rows alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -15,60 +15,79 @@ class Scaling:
     centre: np.ndarray
     multiplier: np.ndarray
 
-    @classmethod
-    def fit(
-        cls,
-        features: np.ndarray,
-        *,
-        pixels: bool = False,
-        sparse: np.ndarray | None = None,
-        blocks: Sequence[int] = (),
-    ) -> "Scaling":
-        """Centre each column, then scale a table by column and pixels by one number.
-
-        The `sparse` columns are divided by their largest magnitude, so 0 and 1 stay one apart. `blocks` are
-        the widths of the last columns, which came from texts or pictures. Each is scaled by one number, and
-        varies about as much as the rest of the table together, which it would otherwise drown.
-        """
-        present = ~np.isnan(features)
-        counts = np.maximum(present.sum(0), 1)
-        centre = (features.sum(0, dtype=np.float64, where=present) / counts).astype(features.dtype)
-        centred = features - centre
-        centred[~present] = 0
-        variance = np.einsum("ij,ij->j", centred, centred, dtype=np.float64) / counts
-        if pixels:
-            variance[:] = variance.mean()
-        # Training says nothing about a column that never varied, so it is switched off.
-        varies = variance > (8 * np.finfo(np.float64).eps * centre.astype(np.float64)) ** 2
-        unit = np.sqrt(variance)
-        if not pixels and sparse is not None:
-            unit[sparse] = np.fmax.reduce(np.abs(features[:, sparse]))
-        if not pixels and blocks:
-            ends = len(unit) - sum(blocks) + np.cumsum([0, *blocks])
-            others = np.flatnonzero(varies[: ends[0]])
-            theirs = max(np.sum(variance[others] / unit[others] ** 2), _LEAST_BLOCK_VARIANCE)
-            total = min(*blocks, theirs if len(others) else np.inf)
-            for block in map(slice, ends, ends[1:]):
-                unit[block] = np.sqrt(variance[block].sum() / total)
-        multiplier = np.divide(1, unit, out=np.zeros_like(unit), where=varies)
-        return cls(centre, multiplier.astype(features.dtype))
-
-    @classmethod
-    def judged(cls, features: np.ndarray, *, pixels: bool, blocks: Sequence[int] = ()) -> "Scaling":
-        """`fit`, with these same rows telling which columns are sparse."""
-        plain = features[:, : 0 if pixels else features.shape[1] - sum(blocks)]
-        return cls.fit(features, pixels=pixels, sparse=sparse_columns(plain), blocks=blocks)
-
     def apply(self, features: np.ndarray) -> np.ndarray:
-        """Scaled float32 features, with the training mean in each empty cell."""
+        """Return scaled float32 features, with the training mean in each empty cell."""
         scaled = np.subtract(features, self.centre, dtype=self.centre.dtype)
         scaled *= self.multiplier
         scaled[np.isnan(scaled)] = 0
         return scaled.astype(np.float32, copy=False)
 
 
-def sparse_columns(features: np.ndarray) -> np.ndarray:
-    """The indices of the columns that hold only 0 and 1, or are nearly all 0 in a matrix that is.
+@dataclass(frozen=True, eq=False)
+class ScalingRule:
+    """How a matrix's columns are scaled once they are centred. By default each is standardised."""
+
+    # Whether all are divided by one number, as suits columns of one unit.
+    shared: bool = False
+    # The columns that are divided by their largest magnitude, so that 0 and 1 stay one apart.
+    sparse: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    # The widths of the last columns, which came from texts or pictures. Each block is scaled by one number,
+    # and varies about as much as the rest of the table together, which it would otherwise drown.
+    blocks: Sequence[int] = ()
+
+    @classmethod
+    def of(cls, plain: np.ndarray, blocks: Sequence[int] = (), shared: bool | None = None) -> "ScalingRule":
+        """Choose the rule from the `plain` columns, which precede the blocks, unless `shared` is given."""
+        if shared is None:
+            shared = not blocks and _share_a_range(plain)
+        return cls(shared=True) if shared else cls(sparse=_sparse_columns(plain), blocks=blocks)
+
+    def fit(self, features: np.ndarray) -> Scaling:
+        present = ~np.isnan(features)
+        counts = np.maximum(present.sum(0), 1)
+        centre = (features.sum(0, dtype=np.float64, where=present) / counts).astype(features.dtype)
+        centred = features - centre
+        centred[~present] = 0
+        variance = np.einsum("ij,ij->j", centred, centred, dtype=np.float64) / counts
+        if self.shared:
+            variance[:] = variance.mean()
+        # Training says nothing about a column that never varied, so it is switched off.
+        varies = variance > (8 * np.finfo(np.float64).eps * centre.astype(np.float64)) ** 2
+        unit = np.sqrt(variance)
+        unit[self.sparse] = np.fmax.reduce(np.abs(features[:, self.sparse]))
+        if self.blocks:
+            ends = len(unit) - sum(self.blocks) + np.cumsum([0, *self.blocks])
+            others = np.flatnonzero(varies[: ends[0]])
+            theirs = max(np.sum(variance[others] / unit[others] ** 2), _LEAST_BLOCK_VARIANCE)
+            total = min(*self.blocks, theirs if len(others) else np.inf)
+            for block in map(slice, ends, ends[1:]):
+                unit[block] = np.sqrt(variance[block].sum() / total)
+        multiplier = np.divide(1, unit, out=np.zeros_like(unit), where=varies)
+        return Scaling(centre, multiplier.astype(features.dtype))
+
+
+def fit_scaling(features: np.ndarray, blocks: Sequence[int] = (), shared: bool | None = None) -> Scaling:
+    """Choose the rule and fit it, both on these rows."""
+    return ScalingRule.of(features[:, : features.shape[1] - sum(blocks)], blocks, shared).fit(features)
+
+
+def _share_a_range(features: np.ndarray) -> bool:
+    """Tell whether most columns that vary span one and the same range, as pixels or ratings do.
+
+    Such columns have one unit. Scaling each by itself would blow up the few that hardly vary. Columns of
+    two values, such as one-hot categories, say nothing about units and do not count towards the majority.
+    """
+    lowest, highest = np.fmin.reduce(features), np.fmax.reduce(features)
+    varies = highest > lowest
+    if varies.sum() < 2:
+        return False
+    low, high = lowest[varies].min(), highest[varies].max()
+    graded = ((features > low) & (features < high)).any(0)
+    return bool(np.mean(((lowest == low) & (highest == high) & graded)[varies]) > 0.5)
+
+
+def _sparse_columns(features: np.ndarray) -> np.ndarray:
+    """Return the indices of the columns that hold only 0 and 1, or are nearly all 0 in a matrix that is.
 
     Categories and counts of words are such. Standardising would blow their rare values up.
     """
@@ -80,7 +99,7 @@ def sparse_columns(features: np.ndarray) -> np.ndarray:
 
 
 def narrowed(features: np.ndarray) -> np.ndarray:
-    """As float32, unless that would blur a column far from zero, such as Unix times. Then as float64."""
+    """Return float32, or float64 if float32 would blur a column far from zero, such as Unix times."""
     with np.errstate(over="ignore", invalid="ignore"):
         narrow = features.astype(np.float32, copy=False)
         if np.can_cast(features.dtype, np.float32):

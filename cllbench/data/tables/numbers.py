@@ -1,6 +1,7 @@
 """A column of numbers, as spreadsheets in any locale write it. What could be two numbers is refused."""
 
 import re
+from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -9,17 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cllbench.data.tables.options import flag
-from cllbench.data.tables.reader import Table
-from cllbench.data.tables.values import NOT_A_NUMBER, TRUTH_VALUES
+from cllbench.data.tables.table import Table
+from cllbench.data.tables.values import MAY_BE_THOUSANDS, NOT_A_NUMBER, NUMBER, TRUTH_VALUES, decimal_marks
 from cllbench.errors import InputError
 
-_PLAIN = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
-_WITH_COMMA = r"[+-]?[0-9]*,[0-9]+(?:[eE][+-]?[0-9]+)?"
-_NUMBER = re.compile(f"{_PLAIN}|{_WITH_COMMA}")
-_GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # one thousand and something, or one and a bit
 # 12%, $5, (3), −3 and 1,234.5 are meant as numbers, so they are refused rather than taken for categories.
 _FORMATTED = "[-+−–(]?[$€£¥]? ?[-+−]?[0-9][0-9.,' \u00a0\u202f]*[%$€£¥]?[-)]?"
-_MEANT_AS_NUMBER = re.compile(f"{_NUMBER.pattern}|{_FORMATTED}")
+_MEANT_AS_NUMBER = re.compile(f"{NUMBER.pattern}|{_FORMATTED}")
 _EMPTY = pa.array(NOT_A_NUMBER, pa.large_string())
 _NULL = pa.scalar(None, pa.large_string())
 _AS_FLOAT = pc.CastOptions(pa.float64())
@@ -29,13 +26,13 @@ _marks_found: WeakKeyDictionary[Table, set[str]] = WeakKeyDictionary()
 
 
 def holds_numbers(counts: dict[str, int]) -> bool:
-    """Whether at least half of the cells that are not empty are meant as numbers; `counts` is by text."""
+    """Tell whether at least half of the filled cells are meant as numbers; `counts` is by text."""
     numeric = sum(count for cell, count in counts.items() if _MEANT_AS_NUMBER.fullmatch(cell))
     return 2 * numeric >= sum(count for cell, count in counts.items() if cell.lower() not in NOT_A_NUMBER)
 
 
 def plain_numbers(table: Table, heading: str) -> np.ndarray | None:
-    """float64, with NaN for a missing value. None if some cell is not a plain number."""
+    """Return float64, with NaN for a missing value; or None unless each cell is one plain number."""
     found = _numbers_found.setdefault(table, {})
     if heading not in found:
         found[heading] = _parsed(table, heading)
@@ -56,13 +53,12 @@ def _parsed(table: Table, heading: str) -> np.ndarray | None:
         values = _cast(pc.replace_substring(present, ",", ".") if has_comma else present)
     if values is None or np.isinf(values).any():
         return None
-    if has_comma or table.separator not in (None, ","):
-        _check_marks(table, heading, cells)
-    return values
+    is_doubtful = (has_comma or table.separator not in (None, ",")) and _mark_error(table, heading)
+    return None if is_doubtful else values
 
 
 def read_numbers(table: Table, heading: str) -> np.ndarray:
-    """As `plain_numbers`, or an error that names the cell. Truth values are 0 and 1."""
+    """Return the plain numbers, or raise an error that names the cell. Truth values are 0 and 1."""
     values = plain_numbers(table, heading)
     if values is None:
         cells = table.text(heading).str.lower()
@@ -76,18 +72,48 @@ def read_numbers(table: Table, heading: str) -> np.ndarray:
     return values
 
 
-def with_decimal_points(table: Table) -> pd.DataFrame:
-    """The table's cells, ready to be written with commas between them."""
-    frame = table.frame.copy()
-    for heading in table.names if table.separator else ():
-        # The new file no longer shows which mark the old one meant, so reading settles that here.
-        if _parsed(table, heading) is not None and _holding(table.cells(heading), ",").any():
-            frame[heading] = table.text(heading).str.replace(",", ".")
-    return frame
+def number_warnings(table: Table, heading: str) -> list[str]:
+    """Point out what else a column may mean, when it is read as numbers."""
+    place, warnings = f"{table.source}: column {heading!r} is read as numbers", []
+    if labels := table.value_labels.get(heading):
+        named = {cell: labels.label(cell) for cell in table.cells(heading).unique().to_pylist()}
+        meanings = [f"{float(cell):g} = {label!r}" for cell, label in named.items() if label]
+        if meanings:
+            warnings.append(
+                f"{place}, with {', '.join(sorted(meanings)[:8])}. If a code means no value, give it to "
+                f"--missing; if all are codes, give {flag('categorical', heading)}"
+            )
+    elif listed := _possible_list(table, heading):
+        warnings.append(f"{place}. If {listed!r} lists two codes, give {flag('categorical', heading)}")
+    return warnings
+
+
+def _possible_list(table: Table, heading: str) -> str | None:
+    """Return a cell such as `1,2`, if each one with a comma joins two values that also stand alone."""
+    if table.separator == ";" or table.column(heading).dtype.kind in "iuf":
+        return None
+    cells = table.cells(heading)
+    if not _holding(cells, ",").any():
+        return None
+    distinct = set(cells.unique().to_pylist())
+    joined = sorted(cell for cell in distinct if "," in cell)
+    return joined[0] if all(distinct.issuperset(cell.split(",")) for cell in joined) else None
+
+
+def with_decimal_points(table: Table, heading: str, note: Callable[[str], None]) -> pd.Series:
+    """Return a column for a comma-separated file, which will no longer show what mark its numbers had."""
+    if table.separator in (None, ",") or _possible_list(table, heading):
+        return table.column(heading)
+    cells = table.text(heading)
+    if plain_numbers(table, heading) is not None:
+        return cells.str.replace(",", ".")
+    if all(map(_is_plain, cells)) and (error := _mark_error(table, heading)):
+        note(f"{error}. It is copied as it stands")
+    return cells
 
 
 def _is_plain(cell: str) -> bool:
-    return cell.lower() in NOT_A_NUMBER or _NUMBER.fullmatch(cell) is not None
+    return cell.lower() in NOT_A_NUMBER or NUMBER.fullmatch(cell) is not None
 
 
 def _cast(cells: pa.Array) -> np.ndarray | None:
@@ -101,25 +127,30 @@ def _holding(cells: pa.Array, mark: str) -> np.ndarray:
     return pc.match_substring(cells, mark).to_numpy(zero_copy_only=False)
 
 
-def _check_marks(table: Table, heading: str, cells: pa.Array) -> None:
+def _mark_error(table: Table, heading: str) -> InputError | None:
+    """Return the error for a column of numbers whose points or commas can be read in two ways."""
+    cells = table.cells(heading)
     point, comma = _holding(cells, "."), _holding(cells, ",")
     if point.any() and comma.any():
         rarer = min(point, comma, key=np.sum)
         why = f"but the column mixes points and commas in its numbers: mend it, {_or_ignore(heading)}"
-        raise _bad_cell(table, heading, rarer, why)
+        return _bad_cell(table, heading, rarer, why)
     mark, marked = (",", comma) if comma.any() else (".", point)
-    grouped = (_GROUPED.fullmatch(cells[row].as_py()) for row in np.flatnonzero(marked))
-    if marked.any() and all(grouped) and _decimal_marks(table) != {mark}:
-        why = f"where the {_MARKS[mark]} may mark thousands or decimals. Save it with no thousands mark"
-        raise _bad_cell(table, heading, marked, f"{why} or, if it is decimal, with four decimals")
+    grouped = (MAY_BE_THOUSANDS.fullmatch(cells[row].as_py()) for row in np.flatnonzero(marked))
+    if marked.any() and all(grouped) and _table_marks(table) != {mark}:
+        why = (
+            f"where the {_MARKS[mark]} may mark thousands or decimals. Save it with no thousands mark or, if "
+            f"it is decimal, with four decimals; or read the column with {flag('categorical', heading)}"
+        )
+        return _bad_cell(table, heading, marked, why)
+    return None
 
 
-def _decimal_marks(table: Table) -> set[str]:
-    """The marks that are decimal beyond doubt somewhere in the table, else the one its separator implies."""
+def _table_marks(table: Table) -> set[str]:
+    """Return the marks that are surely decimal somewhere in the table, or else the separator's."""
     if table not in _marks_found:
-        cells = (cell for heading in table.names for cell in table.cells(heading).unique().to_pylist())
-        clear = (cell for cell in cells if _NUMBER.fullmatch(cell) and not _GROUPED.fullmatch(cell))
-        _marks_found[table] = {mark for cell in clear for mark in _MARKS if mark in cell}
+        headings = [h for h in table.headings if h not in table.unreadable and not _possible_list(table, h)]
+        _marks_found[table] = decimal_marks(c for h in headings for c in table.cells(h).unique().to_pylist())
     # Spreadsheets write semicolons exactly where the comma is the decimal mark.
     return _marks_found[table] or {"," if table.separator == ";" else "."}
 
@@ -127,9 +158,9 @@ def _decimal_marks(table: Table) -> set[str]:
 def _stray_cell(table: Table, heading: str) -> InputError:
     cells = table.text(heading).tolist()
     stray = np.array([not _is_plain(cell) for cell in cells])
-    if not stray.any():  # a number past the range of float64
-        infinite = np.isinf([float(c.replace(",", ".")) if _NUMBER.fullmatch(c) else 0 for c in cells])
-        return _too_large(table, heading, infinite)
+    if not stray.any():
+        infinite = np.isinf([float(c.replace(",", ".")) if NUMBER.fullmatch(c) else 0 for c in cells])
+        return _mark_error(table, heading) or _too_large(table, heading, infinite)
     why = (
         f"which is not a plain number. Read it as empty with {flag('missing', cells[stray.argmax()][:80])}, "
         f"read the column with {flag('categorical', heading)}, {_or_ignore(heading)}"

@@ -11,29 +11,29 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, field_serializer
 
 from cllbench import limits
-from cllbench.fields import Settings, Whole, validated
+from cllbench.fields import Settings, Whole, option, validated
 
 
 def listed(text: str) -> list[str]:
-    """The items of a flag, separated by commas; quote an item that holds one."""
+    """Split a flag's text at its commas. An item that holds one is quoted."""
     rows = csv.reader(text.splitlines(), skipinitialspace=True)
     return [item.strip() for row in rows for item in row if item.strip()]
 
 
 def as_listed(items: Iterable[str]) -> str:
-    """The flag that `listed` reads as `items`."""
+    """Return the text that `listed` reads as `items`."""
     text = io.StringIO()
     csv.writer(text, lineterminator="").writerow(items)
     return text.getvalue()
 
 
 def flag(name: str, item: str) -> str:
-    """A flag with one item, as it is typed."""
+    """Write a flag with one item, as it is typed."""
     return f"--{name} {shlex.quote(as_listed([item]))}"
 
 
 def _items(value: object) -> list[str]:
-    """From a list, or from a flag's text."""
+    """Take the items from a list, or from a flag's text."""
     items = listed(value) if isinstance(value, str) else value if isinstance(value, Iterable) else [value]
     return list(dict.fromkeys(filter(None, (str(item).strip() for item in items))))
 
@@ -52,13 +52,19 @@ NameOrPath = Annotated[
 
 
 class Reading(Settings):
-    ignore: Items = ()
-    categorical: Items = ()
-    missing: Items = ()  # each a value, or COLUMN=VALUE
-    encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
-    text: Items = ()
-    encoder: NameOrPath | None = None
-    image_size: Annotated[Whole, Field(ge=1, le=limits.IMAGE_SIZE)] | None = None
+    ignore: Items = option((), "A,B", "Columns that are not features.")
+    categorical: Items = option((), "A,B", "Columns to read as categories.")
+    missing: Items = option((), "77,99", "Values that mean an empty cell; COLUMN=77 for one column.")
+    encoding: Annotated[str, AfterValidator(_known_encoding)] = option(
+        "utf-8", "NAME", "A text file's, such as cp1252."
+    )
+    text: Items = option((), "COLUMN", "Make features of this free text.")
+    encoder: NameOrPath | None = option(
+        None, "NAME", "A pretrained model for texts or pictures: a hub name or a folder."
+    )
+    image_size: Annotated[Whole, Field(ge=1, le=limits.IMAGE_SIZE)] | None = option(
+        None, "PIXELS", "Resize pictures to a square of this side."
+    )
 
     @field_serializer("encoder")
     def _without_path(self, name: str | None) -> str | None:
@@ -67,7 +73,7 @@ class Reading(Settings):
 
     @staticmethod
     def of(flags: Mapping[str, Any]) -> "Reading":
-        """From a command's arguments. Other names, and None, are passed over."""
+        """Take the settings from a command's arguments. Other names, and None, are passed over."""
         return validated(Reading, {k: flags[k] for k in Reading.model_fields if flags.get(k) is not None})
 
 

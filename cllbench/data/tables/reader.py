@@ -1,15 +1,14 @@
-"""Reading a table as people save it, with every cell kept as it was written."""
+"""Reading a table from a file, as people save it."""
 
 import codecs
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import TextIO
 
 import numpy as np
 import pandas as pd
@@ -17,10 +16,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cllbench import limits
-from cllbench.data.tables.formats import Record, check_size, read_parquet, read_statistics, workbook_records
+from cllbench.data.tables.exports import is_qualtrics, respondents_only
+from cllbench.data.tables.formats import check_size, read_parquet, read_statistics, workbook_records
+from cllbench.data.tables.header import Record, extent, header_position, holds_any
 from cllbench.data.tables.options import AS_WRITTEN, Reading
-from cllbench.data.tables.values import TRUTH_VALUES, folded, value_key
-from cllbench.errors import InputError, unknown
+from cllbench.data.tables.table import Table
+from cllbench.data.tables.values import NUMBER, folded
+from cllbench.data.tables.writer import unguarded
+from cllbench.errors import InputError
+from cllbench.messages import counted, say
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq", ".xlsx", ".sav", ".dta")
 
@@ -29,105 +33,11 @@ _SEPARATORS = "\t;,|"
 _LINES_SAMPLED = 200
 _CELLS_AT_ONCE = 1 << 20
 _TOTAL = re.compile(r"((grand )?totals?|sum):?")
-_IDENTIFIER = re.compile(r"|id|.*[ _.-]id|unnamed: 0(\.[0-9]+)*")
-_TEXT = pd.StringDtype("pyarrow")
-
-
-def is_identifier(heading: str) -> bool:
-    """Whether a heading marks row numbers or ids: `id`, `respondent id`, `PassengerId`, or none at all."""
-    return bool(_IDENTIFIER.fullmatch(folded(heading)) or re.fullmatch(r".*[a-z]I[dD]", heading))
-
-
-@dataclass(frozen=True, eq=False)
-class Table:
-    """A frame whose index says where each row is in `source`. A column without a heading is called ""."""
-
-    frame: pd.DataFrame
-    source: str
-    unit: str = "row"
-    separator: str | None = None  # empty for a workbook, whose cells are text too
-    folder: Path = Path()  # where the paths in its cells start
-    index_columns: tuple[str, ...] = ()  # of the frame that a Parquet file was saved from
-    missing: tuple[str, ...] = ()  # the values that `without` last took out
-    emptied: Mapping[str, int] = field(default_factory=dict)  # how many cells it took, by column
-
-    def __len__(self) -> int:
-        return len(self.frame)
-
-    @property
-    def names(self) -> list[str]:
-        return list(self.frame.columns)
-
-    def find(self, name: str) -> str | None:
-        """The heading that `name` stands for, if there is one."""
-        if name in self.frame.columns:
-            return name
-        matches = [heading for heading in self.names if folded(heading) == folded(name)]
-        if len(matches) > 1:
-            raise InputError(f"{self.source}: {name!r} could be column {matches[0]!r} or {matches[1]!r}")
-        return matches[0] if matches else None
-
-    def require(self, name: str) -> str:
-        heading = self.find(name)
-        if heading is None:
-            raise InputError(f"{self.source}: {unknown('column', name, self.names)}")
-        return heading
-
-    def column(self, name: str) -> pd.Series:
-        return self._columns[name]
-
-    @cached_property
-    def _columns(self) -> dict[str, pd.Series]:
-        """Pandas is slow to hand a column out, so it is asked once."""
-        return dict(self.frame.items())
-
-    def text(self, name: str) -> pd.Series:
-        return as_text(self.frame[name])
-
-    def cells(self, name: str) -> pa.Array:
-        """As `text`, but without the overhead of pandas, which a table of many columns would feel."""
-        column = self.column(name)
-        cells = pa.array((column if column.dtype == _TEXT else column.astype(_TEXT)).array)
-        cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
-        return pc.utf8_trim_whitespace(cells.fill_null("") if cells.null_count else cells)
-
-    def where(self, row: int) -> str:
-        return f"{self.source}, {self.unit} {self.frame.index[row]}"
-
-    def rows(self, rows: Any) -> "Table":
-        return replace(self, frame=self.frame.iloc[rows])
-
-    def without(self, missing: Sequence[str]) -> "Table":
-        """With empty cells for the `missing` values. `COLUMN=VALUE` is for one column; ids are spared."""
-        if not missing or tuple(missing) == self.missing:
-            return self
-        keys: dict[str | None, set[object]] = {None: set()}
-        for item in missing:
-            name, _, value = item.rpartition("=")
-            heading = self.find(name) if name else None
-            keys.setdefault(heading, set()).add(value_key(value if heading else item))
-        columns, emptied = dict(self._columns), dict(self.emptied)
-        for heading, column in columns.items():
-            own = keys.get(heading, set()) | (set() if is_identifier(heading) else keys[None])
-            if (found := _among(self.cells(heading), own)).any():
-                columns[heading] = column.mask(found)
-                emptied[heading] = emptied.get(heading, 0) + int(found.sum())
-        return replace(self, frame=pd.DataFrame(columns), missing=tuple(missing), emptied=emptied)
-
-
-def _among(cells: pa.Array, keys: set[object]) -> np.ndarray:
-    # A code 0 or 1 does not stand for a truth value.
-    found = [c for c in cells.unique().to_pylist() if value_key(c) in keys and c.lower() not in TRUTH_VALUES]
-    return np.asarray(pc.is_in(cells, pa.array(found, cells.type)))
-
-
-def as_text(column: pd.Series) -> pd.Series:
-    """Each cell as text with no space around it, and "" where it is empty."""
-    return column.astype(_TEXT).fillna("").str.strip()
+_QUOTED = re.compile(r' *"((?:[^"]|"")*+)" *')
 
 
 def read_table(path: Path, expected: Iterable[str] = (), reading: Reading = AS_WRITTEN) -> Table:
-    """Read a table. Any one of the `expected` headings tells the header from a title above it."""
+    """Read a table that should have one of the `expected` headings. Of an export, read the respondents."""
     if not path.is_file():
         raise InputError(f"{path} is a folder, not a table" if path.is_dir() else f"file not found: {path}")
     limits.require_at_most(f"bytes in {path}", path.stat().st_size, limits.TABLE_BYTES)
@@ -141,6 +51,7 @@ def read_table(path: Path, expected: Iterable[str] = (), reading: Reading = AS_W
         ) from None
     finally:
         csv.field_size_limit(field_limit)
+    table = respondents_only(table)
     if len(table) == 0:
         raise InputError(f"{path} has no rows below its header")
     _check_no_totals(table)
@@ -155,18 +66,15 @@ def _read(path: Path, expected: set[str], encoding: str) -> Table:
         case ".xlsx" | ".xlsm":
             return _read_workbook(path, expected)
         case ".parquet" | ".pq":
-            frame, index_columns = read_parquet(path)
+            return _with_distinct_headings(read_parquet(path))
         case ".sav" | ".dta":
-            frame, index_columns = read_statistics(path, None if is_utf8 else encoding), ()
+            return read_statistics(path, None if is_utf8 else encoding)
         case _:
             return _read_text(path, expected, "utf-8-sig" if is_utf8 else encoding)
-    _check_headings(path, list(frame.columns))
-    frame.index += 1
-    return Table(frame, str(path), index_columns=index_columns)
 
 
 def _check_no_totals(table: Table) -> None:
-    last = ((name, column.iloc[-1]) for name, column in table.frame.items())
+    last = ((name, column.iloc[-1]) for name, column in table.frame.items() if name not in table.unreadable)
     heading, cell = next(((name, cell) for name, cell in last if str(cell)), ("", ""))
     if _TOTAL.fullmatch(folded(cell)) and len(table) > 1 and (table.text(heading) == cell).sum() == 1:
         raise InputError(f"{table.where(-1)} starts with {cell!r}, like a row of totals: delete it")
@@ -181,9 +89,9 @@ def _read_workbook(path: Path, expected: set[str]) -> Table:
     width = max(len(cells) for _, cells in sample)
     rows = ((line, cells + [""] * (width - len(cells))) for line, cells in chain(sample, records))
     first = list(islice(rows, _LINES_SAMPLED))
-    return Table(
-        _frame(path, chain(first[_header_position(first, expected)[0] :], rows)), str(path), separator=""
-    )
+    start = header_position(first, expected)
+    _say_skipped(path, first[:start])
+    return _table(path, chain(first[start:], rows), "row", "")
 
 
 def _read_text(path: Path, expected: set[str], encoding: str) -> Table:
@@ -193,27 +101,50 @@ def _read_text(path: Path, expected: set[str], encoding: str) -> Table:
             sample += islice(file, _LINES_SAMPLED - len(sample))
         if any("\0" in line for line in sample):
             raise UnicodeError
-        separator, first_line = _layout(path, sample, expected)
-        records = _records(path, chain(sample[first_line - 1 :], file), separator, first_line)
-        return Table(_frame(path, records), str(path), "line", separator)
+        separator, first_line, above = _layout(path, sample, expected)
+        _say_skipped(path, above)
+        if separator == "\t" and _has_a_row_a_line(_from_line(file, first_line)):
+            records = _lines_as_records(_from_line(file, first_line), first_line)
+        else:
+            records = _records(path, _from_line(file, first_line), separator, first_line)
+        return _table(path, records, "line", separator)
 
 
-def _frame(path: Path, records: Iterator[Record]) -> pd.DataFrame:
-    """From the header and the rows below it."""
-    header = _without_empty_end(next(records)[1])
-    lines, cells = _body(path, records, len(header))
-    by_column = cells.take(np.arange(len(cells)).reshape(-1, len(header)).T.ravel())
-    columns = [by_column.slice(j * len(lines), len(lines)) for j in range(len(header))]
-    kept = [
-        (name.strip(), column)
-        for name, column in zip(header, columns, strict=True)
-        if name.strip() or pc.any(pc.not_equal(column, "")).as_py()
-    ]
-    _check_headings(path, [name for name, _ in kept])
-    arrays = {place: pd.arrays.ArrowStringArray(column) for place, (_, column) in enumerate(kept)}
-    frame = pd.DataFrame(arrays, index=lines, copy=False)
-    frame.columns = pd.Index([name for name, _ in kept], dtype=object)
-    return frame
+def _from_line(file: TextIO, line: int) -> Iterator[str]:
+    file.seek(0)
+    return islice(file, line - 1, None)
+
+
+def _layout(path: Path, sample: list[str], expected: set[str]) -> tuple[str, int, list[Record]]:
+    """Return the separator, the header's line and the rows above it.
+
+    The separator is the one that finds an expected heading, and then fits the most rows.
+    """
+    layouts = []
+    # A separator that never occurs reads one column, as any other such does.
+    absent = [mark for mark in _SEPARATORS if not any(mark in line for line in sample)]
+    for separator in (mark for mark in _SEPARATORS if mark not in absent[1:]):
+        if separator == "\t" and _has_a_row_a_line(sample):
+            records = list(_lines_as_records(sample, 1))
+        else:
+            records = list(_records(path, sample, separator, strict=False))
+        if not records:
+            continue
+        start = header_position(records, expected)
+        line, header = records[start]
+        fitting = sum(len(cells) == len(header) for _, cells in records[start:])
+        layouts.append(
+            ((holds_any(header, expected), len(header) > 1, fitting), separator, line, records[:start])
+        )
+    if not layouts:
+        raise InputError(f"{path} is empty, or its first line is far too long for a header")
+    return max(layouts, key=lambda layout: layout[0])[1:]
+
+
+def _say_skipped(path: Path, above: list[Record]) -> None:
+    if above:
+        start = next(cell.strip() for cell in above[0][1] if cell.strip())
+        say(f"{path}: skipped {counted(len(above), 'row')} above the header, starting with {start[:40]!r}")
 
 
 def _records(
@@ -232,66 +163,81 @@ def _records(
             raise InputError(f"{path}, line {line}: {cause} ({error})") from None
 
 
-def _layout(path: Path, sample: list[str], expected: set[str]) -> tuple[str, int]:
-    """The separator and the header's line: the reading that finds a heading and fits the most rows."""
-    readings = []
-    # A separator that never occurs reads one column, as any other such does.
-    absent = [mark for mark in _SEPARATORS if not any(mark in line for line in sample)]
-    for separator in (mark for mark in _SEPARATORS if mark not in absent[1:]):
-        records = list(_records(path, sample, separator, strict=False))
-        if not records:
+def _has_a_row_a_line(lines: Iterable[str]) -> bool:
+    """Tell whether every line has the same number of tabs, so that no quotation mark hides one.
+
+    Many programs write tab-separated text without quoting, and a text may then start with a quotation mark.
+    """
+    tabs = {line.count("\t") for line in lines if line.strip()}
+    return len(tabs) == 1 and tabs != {0}
+
+
+def _lines_as_records(lines: Iterable[str], first_line: int) -> Iterator[Record]:
+    for line, text in enumerate(lines, first_line):
+        cells = text.rstrip("\r\n").split("\t")
+        if '"' in text:
+            cells = [found[1].replace('""', '"') if (found := _QUOTED.fullmatch(c)) else c for c in cells]
+        if any(map(str.strip, cells)):
+            yield line, cells
+
+
+def _table(path: Path, records: Iterator[Record], unit: str, separator: str) -> Table:
+    """Build a table from the header and the rows below it."""
+    header = [unguarded(cell.strip()) for cell in next(records)[1]]
+    lines, cells = _body(path, records, header)
+    by_column = cells.take(np.arange(len(cells)).reshape(-1, len(header)).T.ravel())
+    headings: list[str] = []
+    arrays, unreadable = {}, {}
+    for place, heading in enumerate(header):
+        column = by_column.slice(place * len(lines), len(lines))
+        if not heading and not pc.any(pc.not_equal(column, "")).as_py():
             continue
-        start, named = _header_position(records, expected)
-        width = len(records[start][1])
-        fitting = sum(len(cells) == width for _, cells in records[start:])
-        readings.append(((named, width > 1, fitting), separator, records[start][0]))
-    if not readings:
-        raise InputError(f"{path} is empty, or its first line is far too long for a header")
-    _, separator, line = max(readings, key=lambda reading: reading[0])
-    return separator, line
+        if not heading and headings:
+            heading = f"column {place + 1}"
+            unreadable[heading] = f"{heading} holds values but has no heading"
+        headings.append(heading)
+        arrays[place] = pd.arrays.ArrowStringArray(column)
+    frame = pd.DataFrame(arrays, index=lines, copy=False)
+    frame.columns = pd.Index(headings, dtype=object)
+    return _with_distinct_headings(Table(frame, str(path), unit, separator, unreadable=unreadable))
 
 
-def _header_position(records: list[Record], expected: set[str]) -> tuple[int, bool]:
-    """Which record is the header, and whether it holds an expected heading."""
-    filled = [len(cells) - list(map(str.strip, cells)).count("") for _, cells in records]
-    usual = Counter(filled).most_common(1)[0][0]
-    # A title fills fewer cells than a row does. A header may leave one cell empty, above row numbers.
-    wide = [i for i, count in enumerate(filled) if count >= max(usual - 1, min(usual, 2))]
-    for i in wide:
-        if not expected.isdisjoint(map(folded, records[i][1])):
-            return i, True
-    width = Counter(len(cells) for _, cells in records).most_common(1)[0][0]
-    return next((i for i in wide if len(records[i][1]) >= width), wide[0]), False
-
-
-def _without_empty_end(cells: list[str]) -> list[str]:
-    end = len(cells)
-    while not cells[end - 1].strip():
-        end -= 1
-    return cells[:end]
-
-
-def _body(path: Path, records: Iterator[Record], width: int) -> tuple[list[int], pa.Array]:
-    """Each row's line, and all the cells, row after row."""
-    check_size(path, 1, width)
+def _body(path: Path, records: Iterator[Record], header: list[str]) -> tuple[list[int], pa.Array]:
+    """Return each row's line, and all the cells, row after row."""
+    width, named = len(header), extent(header)
+    check_size(path, 1, named)
     lines: list[int] = []
     blocks = [pa.array([], pa.large_string())]
     while block := list(islice(records, max(1, _CELLS_AT_ONCE // width))):
-        check_size(path, len(lines) + len(block), width)
+        check_size(path, len(lines) + len(block), named)
         cells: list[str] = []
         for line, row in block:
-            if len(row) < width or any(map(str.strip, row[width:])):
-                raise InputError(f"{path}, line {line}: {len(row)} cells, but the header has {width}")
+            if len(row) < named or extent(row) > width:
+                raise InputError(f"{path}, line {line}: {len(row)} cells, but the header has {named}")
             lines.append(line)
-            cells += row[:width]
-        blocks.append(pc.utf8_trim_whitespace(pa.array(cells, pa.large_string())))
+            cells += row if len(row) == width else (row + [""] * width)[:width]
+        texts = pc.utf8_trim_whitespace(pa.array(cells, pa.large_string()))
+        if pc.any(pc.starts_with(texts, "'")).as_py():
+            texts = pa.array(map(unguarded, texts.to_pylist()), pa.large_string())
+        blocks.append(texts)
     return lines, pa.concat_arrays(blocks)
 
 
-def _check_headings(path: Path, names: Sequence[str]) -> None:
-    if "" in names[1:]:
-        raise InputError(f"{path}: column {names.index('', 1) + 1} holds values but has no heading")
-    for name, count in Counter(names).items():
-        if count > 1:
-            hint = "; the first row must hold the columns' names" if re.fullmatch(r"[-\d.,]+", name) else ""
-            raise InputError(f"{path}: {count} columns are called {name!r}{hint}")
+def _with_distinct_headings(table: Table) -> Table:
+    """Number the questions that share a name in Qualtrics' exports. Elsewhere such a column is unreadable."""
+    repeated = {name: count for name, count in Counter(table.headings).items() if count > 1}
+    if not repeated:
+        return table
+    if is_qualtrics(table):
+        headings, seen = [], Counter[str]()
+        for name in table.headings:
+            seen[name] += 1
+            headings.append(f"{name} ({seen[name]})" if name in repeated else name)
+        for name, count in repeated.items():
+            say(f"{table.source}: the columns called {name!r} are read as '{name} (1)' to '{name} ({count})'")
+        return replace(table, frame=table.frame.set_axis(headings, axis=1))
+    causes = {name: f"{count} columns are called {name!r}" for name, count in repeated.items()}
+    if number := next(filter(NUMBER.fullmatch, repeated), None):
+        raise InputError(f"{table.source}: {causes[number]}; the first row must hold the columns' names")
+    frame = table.frame.loc[:, ~table.frame.columns.duplicated()]
+    return replace(table, frame=frame, unreadable={**table.unreadable, **causes})

@@ -1,54 +1,45 @@
-"""CSV in which users' text stays text when a spreadsheet opens it."""
+"""Writing CSV in which users' text stays text when a spreadsheet opens it."""
 
+import csv
 import re
 
+import numpy as np
 import pandas as pd
+
+from cllbench.data.tables.values import NUMBER
 
 # Leading apostrophes count too, so that guarding can be undone exactly.
 _FORMULA = re.compile(r"'*(?:\s*[=+\-@]|[\t\r])")
-_NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
-_ROWS_AT_ONCE = 10_000
 
 
 def guarded(text: str) -> str:
-    """`text`, behind an apostrophe if a spreadsheet would read it as a formula. `-1` is a number."""
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+    """Put an apostrophe before text that a spreadsheet would read as a formula. `-1` is a number."""
+    return f"'{text}" if _FORMULA.match(text) and not NUMBER.fullmatch(text) else text
 
 
 def unguarded(cell: str) -> str:
-    """The text that `csv_text` wrote as `cell`."""
+    """Return the text that `csv_text` wrote as `cell`."""
     return cell[1:] if guarded(cell[1:]) == cell else cell
 
 
 def csv_text(frame: pd.DataFrame) -> str:
-    """`frame` as CSV, without its index. Floats keep every digit, and a missing value is an empty cell."""
-    parts = [_lines([[_cell(str(name))] for name in frame.columns])]
-    for start in range(0, len(frame), _ROWS_AT_ONCE):
-        parts.append(
-            _lines([_cells(column) for _, column in frame.iloc[start : start + _ROWS_AT_ONCE].items()])
-        )
-    return "".join(parts)
-
-
-def _lines(columns: list[list[str]]) -> str:
-    # A reader would skip an empty line.
-    return "".join((",".join(row) or '""') + "\n" for row in zip(*columns, strict=True))
-
-
-def _cells(column: pd.Series) -> list[str]:
-    codes, values = pd.factorize(column)
-    # A missing value has the code -1, which finds the last entry.
-    texts = [*map(_cell, values.tolist()), ""]
-    return [texts[code] for code in codes.tolist()]
+    """Return `frame` as CSV, without its index. Floats keep every digit, and a missing value is empty."""
+    header = [guarded(str(name)) for name in frame.columns]
+    columns, texts = {}, set(header)
+    for place, (_, column) in enumerate(frame.items()):
+        codes, values = pd.factorize(column)
+        # A missing value has the code -1, which finds the last entry.
+        cells = np.array([*map(_cell, values.tolist()), ""], dtype=object)
+        columns[place] = cells[codes]
+        texts.update(cells if column.dtype.kind not in "iuf" else ())
+    # Spreadsheets in many locales split an unquoted cell at these too, and its rest may be a formula.
+    quoting = csv.QUOTE_ALL if re.search(r"[;\t\r]", "".join(texts)) else csv.QUOTE_MINIMAL
+    written = pd.DataFrame(columns, dtype=object)
+    return written.to_csv(index=False, header=header, quoting=quoting, lineterminator="\n")
 
 
 def _cell(value: object) -> str:
     if isinstance(value, float):
         # One empty cell makes pandas hold a column of whole numbers as floats.
         return str(int(value)) if value.is_integer() and abs(value) < 1e16 else repr(float(value))
-    return _quoted(guarded(str(value)))
-
-
-def _quoted(text: str) -> str:
-    # Semicolons and tabs too: spreadsheets in many locales split on them.
-    return '"' + text.replace('"', '""') + '"' if re.search(r'[,;"\t\r\n]', text) else text
+    return guarded(str(value))

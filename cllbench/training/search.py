@@ -1,0 +1,73 @@
+"""From members to chosen, calibrated models: the one path that `run`, `fit` and the classifier take."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import product
+from typing import Any, NamedTuple
+
+import torch
+
+from cllbench.methods.params import Params
+from cllbench.models.registry import Architecture, build_stack
+from cllbench.models.stack import CellRows, Stack
+from cllbench.training.recipe import Recipe
+from cllbench.training.selection import HeldOut, Trial, best_temperatures, best_trial
+from cllbench.training.trainer import stack_spec
+
+Choices = Mapping[str, Any]  # one value each of width, weight_decay and params
+
+
+class Pass(NamedTuple):
+    """One stack of a search: every cell, at one combination of choices and some of the rates."""
+
+    architecture: Architecture
+    recipe: Recipe
+    params: Params
+    choice: int  # its place among the choices
+    first_rate: int  # the place of its first rate among the recipe's
+    is_last: bool
+
+
+def search(
+    architecture: Architecture,
+    recipe: Recipe,
+    choices: Sequence[Choices],
+    rates_at_once: int,
+    train: Callable[[Pass], list[list[Trial]]],
+) -> list[list[Trial]]:
+    """Train every cell at each of the choices and rates, and return each cell's trials.
+
+    `train` returns a pass's trials, by cell. Only a cell's best trial keeps its weights.
+    """
+    trials: dict[int, list[Trial]] = {}
+    passes = list(product(enumerate(choices), range(0, len(recipe.rates), rates_at_once)))
+    for number, ((index, chosen), start) in enumerate(passes, 1):
+        rates = recipe.rates[start : start + rates_at_once]
+        step = Pass(
+            replace(architecture, width=chosen["width"]),
+            replace(recipe, rates=rates, weight_decay=chosen["weight_decay"]),
+            chosen["params"],
+            index,
+            start,
+            number == len(passes),
+        )
+        for cell, trained in enumerate(train(step)):
+            so_far = trials.get(cell, []) + [replace(trial, choices=dict(chosen)) for trial in trained]
+            best = best_trial(so_far)
+            trials[cell] = [trial if trial is best else replace(trial, weights={}) for trial in so_far]
+    return list(trials.values())
+
+
+def calibrate(
+    architecture: Architecture,
+    recipe: Recipe,
+    trials: Sequence[Trial],
+    seeds: Sequence[int],
+    validation: Sequence[HeldOut],
+) -> tuple[Stack, list[float]]:
+    """Load chosen trials of one width as a stack, and find the temperature that suits each one's rows."""
+    spec = replace(stack_spec(recipe, len(trials), validation[0].features.device), rates=1, compile=False)
+    stack = build_stack(replace(architecture, width=trials[0].choices["width"]), spec, seeds)
+    stack.load({name: torch.stack([trial.weights[name] for trial in trials]) for name in trials[0].weights})
+    outputs = CellRows(stack, [rows.features for rows in validation]).outputs()[0]
+    return stack, best_temperatures(outputs, [rows.labels for rows in validation])
