@@ -98,7 +98,7 @@ def model_bytes(model: TrainedModel) -> bytes:
         format=FORMAT,
         labels=model.classes[:-1],
         sensitive=model.classes[-1],
-        **(dict(encoder.anonymous()) if encoder else {"features": None}),
+        **(dict(encoder) if encoder else {"features": None}),
         layers=len(predictor.layers),
         link=predictor.link,
         temperature=predictor.temperature,

@@ -230,7 +230,7 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
                 _warn(f"X: column {name!r} holds answers or shown labels, so it is not a feature")
             headings = [name for name in table.headings if not is_response(name)]
             headings = candidate_features(table, headings, reading, _warn)
-            self._encoder = fit_encoder(table, headings, _warn, reading, self.device).anonymous()
+            self._encoder = fit_encoder(table, headings, _warn, reading, self.device)
         return self._encoder.encode(table, _warn, self.device)
 
     def _responses(self, answers: Any, shown: Any, n: int, fitted: Design | None) -> Responses:

@@ -40,7 +40,7 @@ def encoded(
 ) -> tuple[Encoder | None, np.ndarray]:
     """Encode every response, as learnt from and tested on `rows`. The encoder is None if all columns leak."""
     table = sheet.responses
-    encoder = fit_encoder(table.rows(rows), headings, warn, sheet.reading, device).anonymous()
+    encoder = fit_encoder(table.rows(rows), headings, warn, sheet.reading, device)
     features = encoder.encode(table, warn, device)
     kept = harmless_inputs(features[rows], encoder, sheet.labels[rows], warn)
     return sound_encoder(encoder, kept) if kept.any() else None, features.compress(kept, axis=1)

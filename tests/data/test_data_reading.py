@@ -157,7 +157,7 @@ def test_free_text_is_named_as_such_but_stock_answers_are_categories(load):
 
 def test_a_category_of_one_row_is_not_named_for_a_model(load):
     encoder = load(SORTED.assign(drug=["none"] * 39 + ["sertraline"])).encoder
-    assert encoder.anonymous().features[1].categories == ("none", "")
+    assert encoder.features[1].categories == ("none", "")
 
 
 def test_dates_that_repeat_are_one_number(load):

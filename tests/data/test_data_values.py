@@ -84,6 +84,7 @@ def test_awkward_values_come_back_and_give_one_set_of_features_everywhere(folder
         np.testing.assert_array_equal(read_numbers(table, heading), frame[heading])
 
     one_hot = [pd.get_dummies(frame[h].replace("", None)).sort_index(axis=1) for h in ("word", "band")]
+    one_hot[0] *= one_hot[0].sum() > 1  # the category of a single row is not kept
     expected = pd.concat([*one_hot, frame[["amount", "count"]]], axis=1).to_numpy(float)
     of_run = load_dataset(str(labelled), None, reading).features
     answers = np.random.default_rng(seed).choice(["a", "none"], ROWS)

@@ -1,4 +1,4 @@
-"""Sheets from Qualtrics, SPSS and Stata, and awkward names in any sheet, against the same survey in plain form."""
+"""Sheets from Qualtrics, SPSS and Stata, and sheets with awkward names, against the same plain survey."""
 
 from pathlib import Path
 

@@ -228,8 +228,10 @@ def _categories(table: Table, heading: str, forced: bool, note: Note) -> Feature
         note(message)
     if counts and not forced and all(map(ANY_DATE.fullmatch, counts)):
         note(f"{table.source}: column {heading!r} holds dates; write them as 2024-12-31 to make one number")
-    once = [name for name, count in counts.items() if count == 1 and len(table) >= MANY_ROWS and not forced]
-    return Feature(name=heading, categories=tuple(categories), seen_once=frozenset(once))
+    if len(table) >= MANY_ROWS and not forced:
+        # One person may have typed the category of a single row, so a model must not hold its name.
+        categories = [name if counts[name] > 1 else "" for name in categories]
+    return Feature(name=heading, categories=tuple(categories))
 
 
 def feature_warnings(features: np.ndarray, encoder: Encoder | None) -> list[str]:

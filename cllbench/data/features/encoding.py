@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import Field
 from scipy.sparse import issparse
 
 from cllbench import limits
@@ -40,10 +39,9 @@ class Kind(Enum):
 
 class Feature(Stored):
     name: str
-    categories: tuple[str, ...] | None = None  # None for a column of numbers or dates
+    # None for a column of numbers or dates. A category that has lost its name is "", and matches no cell.
+    categories: tuple[str, ...] | None = None
     dates: bool = False
-    # The categories of one row alone, which that person may have typed.
-    seen_once: frozenset[str] = Field(default=frozenset(), exclude=True)
 
     @property
     def width(self) -> int:
@@ -133,16 +131,6 @@ class Encoder(Stored):
         return self.model_copy(
             update={k: medium.model_copy(update={"model": found}) for k, medium in media.items()}
         )
-
-    def anonymous(self) -> "Encoder":
-        """Return a copy for a model's file. A category of one row loses its name, and then counts as new."""
-        features = [
-            Feature(name=f.name, categories=tuple("" if c in f.seen_once else c for c in f.categories))
-            if f.categories
-            else f
-            for f in self.features
-        ]
-        return self.model_copy(update={"features": tuple(features)})
 
     def encode(self, table: Table, note: Note, device: str = "auto") -> np.ndarray:
         """Return (rows, width) features, with NaN for what is missing. Columns are matched by name."""

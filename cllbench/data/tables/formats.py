@@ -94,7 +94,7 @@ def _cell_text(value: object) -> str:
 def _unmerged(records: Iterator[Record], ranges: list[str]) -> Iterator[Record]:
     """Yield the filled rows, with a merged range's value in each of its cells.
 
-    A range is spread only over rows that hold some other value, so that a merged title stays one cell.
+    A row of nothing but ranges that start in it is a title, and stays as it is.
     """
     from openpyxl.utils import range_boundaries
 
@@ -109,9 +109,10 @@ def _unmerged(records: Iterator[Record], ranges: list[str]) -> Iterator[Record]:
             for left, right, bottom in starting[line]
             if left < len(cells) and cells[left]
         ]
-        merged += anchors
         filled = sum(map(bool, cells))
-        if filled > len(anchors):
+        is_data = filled > len(anchors) or bool(filled and merged)
+        merged += anchors
+        if is_data:
             for left, right, _, value in merged:
                 cells += [""] * (right - len(cells))
                 cells[left:right] = [value] * (right - left)

@@ -140,7 +140,8 @@ def _mark_error(table: Table, heading: str) -> InputError | None:
     if marked.any() and all(grouped) and _table_marks(table) != {mark}:
         why = (
             f"where the {_MARKS[mark]} may mark thousands or decimals. Save it with no thousands mark or, if "
-            f"it is decimal, with four decimals; or read the column with {flag('categorical', heading)}"
+            f"it is decimal, with four decimals. Or give {flag('categorical', heading)}, "
+            f"{_or_ignore(heading)}"
         )
         return _bad_cell(table, heading, marked, why)
     return None
