@@ -20,9 +20,14 @@ from typing import Any
 FACTOR = 1.4
 _CONFIG = Path("asv.conf.json")
 _PREFIXES = ("time_", "track_", "peakmem_", "mem_")
+# A benchmark that the base's suite defines may be gone only if it has a successor here.
+_SUCCESSORS = {
+    "training.Seeds.time_epoch": "training.Seeds.track_training_time",
+    "training.Stack.time_epoch": "training.Stack.track_training_time",
+}
 
-# By case, as in `losses.Conceal.time_conceal(3)`: the least sample, or NaN if it failed or was skipped.
-Values = dict[str, float]
+# By case, as in `losses.Conceal.time_conceal(3)`: the least sample, None if it failed, or NaN if it skipped.
+Values = dict[str, float | None]
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -45,21 +50,24 @@ def main(arguments: Sequence[str]) -> int:
 
 def compare(base: str, head: str, machine: str) -> int:
     """A regression must show in asv's test of the medians and in the fastest samples, and then once more."""
-    expected = _defined_at(base) | _defined_at(head)
+    expected = {_SUCCESSORS.get(name, name) for name in _defined_at(base) | _defined_at(head)}
     suspects: list[str] = []
     for _ in range(2):
         if suspects:
             print(f"Measuring {len(suspects)} again, to rule out a noisy moment.", flush=True)
         status, before, after = _continuous(base, head, machine, suspects)
         cases = suspects or sorted(before | after)
-        absent = [
-            case for case in cases if math.isnan(before.get(case, math.nan) + after.get(case, math.nan))
-        ]
-        # asv alone lets a skipped or deleted benchmark pass.
-        if absent := absent + sorted(expected - {case.partition("(")[0] for case in cases}):
+        # asv alone lets a benchmark pass that the head skips or has deleted.
+        absent = [case for case in cases if _is_lost(before.get(case), after.get(case))]
+        absent += sorted(expected - {case.partition("(")[0] for case in cases})
+        if absent:
             return _verdict(2, f"Failed or missing: {'; '.join(absent)}")
         if status not in (0, 1):
             return _verdict(2, "asv failed.")
+        for case in cases:
+            if math.isnan(before[case]):
+                print(f"{'Skipped on both' if math.isnan(after[case]) else 'New'}: {case}")
+        # No comparison with NaN holds, so a new case is never a suspect.
         suspects, expected = [case for case in cases if after[case] > FACTOR * before[case]], set()
         if status == 0 or not suspects:
             return _verdict(0, "No regression.")
@@ -67,9 +75,16 @@ def compare(base: str, head: str, machine: str) -> int:
     return _verdict(1, f"Regression, measured twice:{ratios}")
 
 
+def _is_lost(before: float | None, after: float | None) -> bool:
+    """Whether a case failed on either commit, or ran on the base and skipped on the head."""
+    if before is None or after is None:
+        return True
+    return math.isnan(after) and not math.isnan(before)
+
+
 def best_values(stored: dict[str, Any]) -> Values:
     """From one of asv's result files."""
-    values = {}
+    values: Values = {}
     for name, row in stored["results"].items():
         columns = dict(zip(stored["result_columns"], row, strict=False))
         for index, parameters in enumerate(product(*columns.get("params") or [])):
@@ -77,7 +92,7 @@ def best_values(stored: dict[str, Any]) -> Values:
                 columns[key][index] if columns.get(key) else None for key in ("result", "samples")
             )
             case = f"{name}({', '.join(parameters)})" if parameters else name
-            values[case] = math.nan if result is None else min(samples or [result])
+            values[case] = None if result is None else min(samples or [result])
     return values
 
 

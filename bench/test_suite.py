@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 
+from bench.suite import training
 from bench.suite.measuring import peak_bytes
 
 
@@ -31,6 +32,24 @@ def prepared(suite, method, values):
 def test_time(suite, method, values, benchmark):
     benchmark.group = suite.__name__
     benchmark(prepared(suite, method, values), *values)
+
+
+@pytest.mark.parametrize(("suite", "method", "values"), list(cases("track_training_time")))
+def test_training_time(suite, method, values, monkeypatch):
+    monkeypatch.setattr(training, "_GRID_REPEATS", 1)
+    assert prepared(suite, method, values)(*values) > 0
+
+
+def test_operator_calls_leave_out_what_happens_once():
+    """Every epoch makes the same calls, so anything else would show as a fraction."""
+    calls = prepared(training.Seeds, "track_operator_calls", ("cl", "cpu"))("cl", "cpu")
+    assert calls > 0 and calls.is_integer()
+
+
+def test_a_case_skips_on_a_release_without_its_name(monkeypatch):
+    monkeypatch.setattr("cllbench.__all__", ["conceal"])
+    with pytest.raises(NotImplementedError, match="has no cllbench"):
+        training.Stack().setup("linear", "cpu")
 
 
 @pytest.mark.parametrize(("suite", "method", "values"), list(cases("track_peak_memory")))

@@ -3,15 +3,20 @@
 import ast
 import json
 import math
-import subprocess
+import re
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
+import cllbench
+import theory
 from bench import compare, quick
 
 ROOT = Path(__file__).parents[1]
+_SUITE = sorted((ROOT / "bench" / "suite").glob("*.py"))
+_PUBLIC = {"cllbench": cllbench.__all__, "theory": theory.__all__}
 
 
 @pytest.mark.parametrize(
@@ -62,6 +67,7 @@ _SLOWER = (1, _BASE | {"a(2)": 2.0})
         pytest.param([_SLOWER, (1, {})], 2, id="not measured again"),
         pytest.param([(2, _BASE)], 2, id="failed in one round"),
         pytest.param([(0, _BASE | {"a(1)": math.nan})], 2, id="skipped"),
+        pytest.param([(0, _BASE | {"a(1)": None})], 2, id="failed"),
         pytest.param([(0, {"a(1)": 1.0, "a(2)": 1.0})], 2, id="deleted"),
         pytest.param([(1, {})], 2, id="asv crashed"),
     ],
@@ -80,15 +86,41 @@ def test_the_comparisons_exit_status(runs, status, monkeypatch):
     assert asked == [[], ["a(2)"]][: len(runs)]
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "status", "said"),
+    [
+        (math.nan, 9.0, 0, "New: b"),
+        (math.nan, math.nan, 0, "Skipped on both: b"),
+        (math.nan, None, 2, "Failed or missing: b"),
+        (None, 1.0, 2, "Failed or missing: b"),
+    ],
+)
+def test_the_base_may_skip_a_case_but_not_fail_it(before, after, status, said, monkeypatch, capsys):
+    monkeypatch.setattr(compare, "_continuous", lambda *_: (0, _BASE | {"b": before}, _BASE | {"b": after}))
+    monkeypatch.setattr(compare, "_defined_at", lambda commit: {"a", "b"})
+    assert compare.compare("base", "head", "machine") == status
+    assert said in capsys.readouterr().out.splitlines()
+
+
+@pytest.mark.parametrize(("successor", "status"), [("b", 0), ("absent", 2)])
+def test_a_renamed_benchmark_needs_its_successor(successor, status, monkeypatch):
+    monkeypatch.setattr(compare, "_continuous", lambda *_: (0, _BASE, _BASE))
+    monkeypatch.setattr(compare, "_defined_at", lambda commit: {"old"} if commit == "base" else {"a"})
+    monkeypatch.setattr(compare, "_SUCCESSORS", {"old": successor})
+    assert compare.compare("base", "head", "machine") == status
+
+
 def test_asvs_results_are_read_case_by_case():
     results = {
         "time": [[2.0, None], [["1", "2"], ["'cpu'"]], [[3.0, 1.5, 2.0], None]],
         "track": [[7], []],
         "broken": [None, [["1"]]],
+        "skipped": [[math.nan], []],
     }
     values = compare.best_values({"result_columns": ["result", "params", "samples"], "results": results})
-    expected = {"time(1, 'cpu')": 1.5, "time(2, 'cpu')": math.nan, "track": 7, "broken(1)": math.nan}
-    assert values == pytest.approx(expected, nan_ok=True)
+    expected = {"time(1, 'cpu')": 1.5, "time(2, 'cpu')": None, "track": 7, "broken(1)": None}
+    assert math.isnan(values.pop("skipped"))
+    assert values == expected
 
 
 def test_benchmarks_are_named_as_asv_names_them():
@@ -96,21 +128,44 @@ def test_benchmarks_are_named_as_asv_names_them():
     assert compare.benchmark_names("m", source) == {"m.A.time_x", "m.A.track_y"}
 
 
-def test_the_asv_environment_has_what_the_suite_imports():
-    """asv installs the library without its dependencies."""
-    modules = ", ".join(f"bench.suite.{path.stem}" for path in (ROOT / "bench" / "suite").glob("[a-z]*.py"))
-    script = f"""
-import sys, {modules}
-ours = [vars(m) for name, m in sys.modules.items() if name.split(".")[0] in ("cllbench", "theory", "bench")]
-print([names["__file__"] for names in ours if names.get("__file__")])
-"""
-    files = ast.literal_eval(subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True))
-    imported = set()
-    for node in (node for file in files for node in ast.parse(Path(file).read_bytes()).body):
+def _names_used(source: str) -> set[str]:
+    """The dotted names that a module imports, or reads from `cllbench` and `theory`."""
+    names = set()
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
-            imported |= {alias.name.split(".")[0] for alias in node.names}
+            names |= {alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom) and not node.level:
-            imported.add(node.module.split(".")[0])
+            names |= {f"{node.module}.{alias.name}" for alias in node.names}
+        elif isinstance(node, ast.Attribute) and ast.unparse(node.value) in _PUBLIC:
+            names.add(ast.unparse(node))
+    return names
+
+
+def _private_names(source: str) -> set[str]:
+    public = {f"{package}.{name}" for package, names in _PUBLIC.items() for name in [*names, "__all__"]}
+    return {name for name in _names_used(source) if name.startswith(("cllbench.", "theory."))} - public
+
+
+@pytest.mark.parametrize("path", _SUITE, ids=lambda path: path.name)
+def test_the_suite_uses_no_private_name(path):
+    assert _private_names(path.read_text(encoding="utf-8")) == set()
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["import theory.nets", "from cllbench import grid", "from cllbench.cli import main", "cllbench.limits.X"],
+)
+def test_a_private_name_is_noticed(source):
+    assert _private_names(f"def setup(): {source}")
+
+
+def test_the_asv_environment_has_what_the_suite_imports():
+    """asv installs the library without its dependencies, and a public name may load any of them on use."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+    requirements = project["project"]["dependencies"] + project["build-system"]["requires"]
+    declared = {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}
+    used = {name for path in _SUITE for name in _names_used(path.read_text(encoding="utf-8"))}
+    imported = {name.partition(".")[0] for name in used} - sys.stdlib_module_names - set(_PUBLIC)
     listed = json.loads((ROOT / "asv.conf.json").read_bytes())["matrix"]["req"]
     assert "torch" in imported
-    assert imported - sys.stdlib_module_names - {"cllbench", "theory"} <= set(listed)
+    assert set(listed) == declared | imported

@@ -1,1 +1,1 @@
-"""The asv suite. asv runs the working tree's copy of it against each commit's build of the library."""
+"""The asv suite. asv runs the working tree's copy against each commit, so it uses only public names."""

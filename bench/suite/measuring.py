@@ -7,6 +7,8 @@ from itertools import accumulate
 import torch
 from torch.autograd.profiler import profile
 
+import cllbench
+
 # asv forks after importing this, and `is_available` would start CUDA, which a fork cannot use.
 DEVICES = ["cpu", "cuda"] if torch.cuda.device_count() else ["cpu"]
 
@@ -21,6 +23,12 @@ class Sampled:
     rounds = 2
     repeat = (15, 40, 0.1)  # the least, the most, and the seconds after which the least will do
     warmup_time = 0.03
+
+
+def skip_without(name: str) -> None:
+    """Call this in `setup`. asv then skips the case on a release that lacks the public name."""
+    if name not in cllbench.__all__:
+        raise NotImplementedError(f"this release has no cllbench.{name}")
 
 
 def wait_for(device: str) -> None:

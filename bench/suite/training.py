@@ -1,23 +1,26 @@
-"""Training: an epoch of a stack with its validation, the kernel alone, and the operator calls of a step."""
+"""Training: one cell, a grid's stacks, the operator calls of an epoch, and the loss of many trials."""
 
+import io
+import tempfile
+from contextlib import redirect_stderr, redirect_stdout
 from functools import cache
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from cllbench import Design, conceal
-from cllbench.losses.kernel import LikelihoodKernel, RiskKernel
-from cllbench.losses.weights import ABS, UNBIASED, RiskWeights
-from cllbench.methods.registry import method_named
-from cllbench.models.registry import Architecture
-from cllbench.training.recipe import Recipe
-from cllbench.training.selection import HeldOut
-from cllbench.training.trainer import Training
+import cllbench
+from cllbench import ConcealedLabelClassifier, ConcealedLabels, conceal, concealed_risk, likelihood_loss
 
-from .measuring import DEVICES, Sampled, wait_for
+from .measuring import DEVICES, Sampled, skip_without, wait_for
 
-_ROWS, _VALIDATION_ROWS, _FEATURES, _K = 1024, 256, 16, 9
+_K, _L, _WIDTH = 9, 3, 32
+_TRIALS, _BATCH_SIZE = 48, 256
+# These are stated so that a new default does not look like a change of speed.
+_RECIPE = {"L": _L, "lr": (1e-3, 1e-2), "batch_size": _BATCH_SIZE, "width": _WIDTH}
+_GRID = {"data": "digits", "n": 1024, "select": "caught"}
+_GRID_REPEATS = 3
 
 
 class OperatorCalls(TorchDispatchMode):
@@ -31,85 +34,115 @@ class OperatorCalls(TorchDispatchMode):
 
 
 @cache
-def _training(model: str, methods: tuple[str, ...], seeds: int, device: str) -> Training:
-    members, validation, rows = [], [], _ROWS + _VALIDATION_ROWS
-    for seed in range(seeds):
-        generator = np.random.default_rng(seed)
-        features = torch.from_numpy(generator.standard_normal((rows, _FEATURES), np.float32)).to(device)
-        labels = conceal(generator.integers(_K + 1, size=rows), K=_K, L=3, seed=seed)
-        training, held_out = features[:_ROWS], HeldOut(features[_ROWS:], labels[_ROWS:])
-        members += [method_named(name).member(training, labels[:_ROWS], seed=seed) for name in methods]
-        validation += [held_out] * len(methods)
-    architecture = Architecture(model, (_FEATURES,), _K + 1, width=32 if model == "mlp" else None)
-    with torch.no_grad():
-        # More epochs than any timing takes.
-        return Training(architecture, members, validation, Recipe(epochs=20_000, select="caught"))
+def _survey(rows: int) -> tuple[np.ndarray, ConcealedLabels]:
+    generator = np.random.default_rng(0)
+    features = generator.standard_normal((rows, 16), np.float32)
+    classes = generator.integers(_K + 1, size=rows)
+    return features, conceal(classes, K=_K, L=_L, seed=0)
 
 
-def _epoch(training: Training) -> None:
-    with torch.no_grad():
-        training.run_epoch()
-    wait_for(training.device.type)
+class Classifier(Sampled):
+    """One cell at two rates, for enough epochs to outweigh the checks of its input."""
+
+    param_names = ("model", "device")
+    params = (["linear", "mlp"], DEVICES)
+    repeat = 8
+
+    def setup(self, model: str, device: str) -> None:
+        self.features, self.labels = _survey(1280)
+
+    def time_fit(self, model: str, device: str) -> None:
+        classifier = ConcealedLabelClassifier(
+            K=_K, method="likelihood", model=model, epochs=120, device=device, **_RECIPE
+        )
+        classifier.fit(self.features, self.labels)
 
 
-class Stack(Sampled):
+def _training_seconds(**flags: object) -> float:
+    """The grid's own record of its stacks' time. Timing the call would mostly time its report."""
+    unread = io.StringIO()
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(unread), redirect_stderr(unread):
+        # A limit on memory keeps the work in this process, where its operator calls can be counted.
+        results = cllbench.run(out=folder, max_memory="4GB", **_RECIPE, **_GRID, **flags)
+    if failures := set(results["status"]) - {"ok"}:
+        raise RuntimeError(f"a cell did not train: {failures}")
+    return float(results["seconds"].sum())
+
+
+def _least_training_seconds(**flags: object) -> float:
+    """asv takes a tracked value only once, and a process's first grid also loads the kernel."""
+    return min(_training_seconds(**flags) for _ in range(_GRID_REPEATS))
+
+
+def _operator_calls(**flags: object) -> int:
+    with OperatorCalls() as calls:
+        _training_seconds(**flags)
+    return calls.count
+
+
+class Stack:
     """Three methods on one seed, at two rates."""
 
     param_names = ("model", "device")
     params = (["linear", "mlp"], DEVICES)
 
     def setup(self, model: str, device: str) -> None:
-        self.training = _training(model, ("cl", "cl-abs", "likelihood"), 1, device)
+        skip_without("run")
 
-    def time_epoch(self, model: str, device: str) -> None:
-        _epoch(self.training)
+    def track_training_time(self, model: str, device: str) -> float:
+        methods = ["cl", "cl-abs", "likelihood"]
+        return _least_training_seconds(method=methods, model=model, seeds=1, epochs=100, device=device)
+
+    track_training_time.unit = "seconds"
 
 
-class Seeds(Sampled):
+class Seeds:
     """One method on eight seeds, at two rates."""
 
     param_names = ("method", "device")
     params = (["cl", "likelihood", "cllbench"], DEVICES)
 
     def setup(self, method: str, device: str) -> None:
-        self.training = _training("mlp", (method,), 8, device)
+        skip_without("run")
+        self.flags = {"method": method, "model": "mlp", "seeds": 8, "device": device}
 
-    def time_epoch(self, method: str, device: str) -> None:
-        _epoch(self.training)
+    def track_training_time(self, method: str, device: str) -> float:
+        return _least_training_seconds(epochs=60, **self.flags)
+
+    track_training_time.unit = "seconds"
 
     def track_operator_calls(self, method: str, device: str) -> float:
-        _epoch(self.training)  # the first also makes the buffers
-        with OperatorCalls() as calls:
-            _epoch(self.training)
-        return calls.count / self.training.steps_per_epoch
+        """The difference of two trainings leaves out what happens once, such as splitting and scoring."""
+        short = _operator_calls(epochs=10, **self.flags)
+        long = _operator_calls(epochs=20, **self.flags)
+        return (long - short) / 10
 
-    track_operator_calls.unit = "calls a step"
+    track_operator_calls.unit = "calls an epoch"
 
 
 @cache
-def _kernel_step(loss: str, device: str):
-    shape, generator = (2, 24, _K + 1, 256), torch.Generator().manual_seed(0)
-    outputs = torch.randn(shape, generator=generator).to(device)
-    picks = torch.randint(_K + 1, (24, 256), generator=generator).to(device)
-    buffers = torch.empty_like(outputs), outputs.new_zeros(2, *shape[:2])
-    if loss == "likelihood":
-        kernel = LikelihoodKernel(torch.rand(*shape[:3], _K + 1, generator=generator).to(device))
-        arguments = outputs, picks, outputs.new_full((24,), 1 / 256), *buffers
-    else:
-        kernel = RiskKernel(RiskWeights.of([(Design(_K, 3), UNBIASED, ABS)] * 24), loss, outputs.device)
-        arguments = outputs, picks, *buffers
-    return lambda: kernel(*arguments)
+def _trials(rows: int, device: str) -> tuple[Tensor, Tensor, Tensor]:
+    _, labels = _survey(_TRIALS * rows)
+    outputs = torch.randn(_TRIALS, _K + 1, rows, generator=torch.Generator().manual_seed(0))
+    answers = torch.as_tensor(labels.answers).reshape(_TRIALS, rows)
+    shown = torch.as_tensor(labels.shown).reshape(_TRIALS, rows, _K)
+    return outputs.to(device).mT.requires_grad_(), answers.to(device), shown.to(device)
 
 
 class Kernel(Sampled):
-    """The loss and its gradient for 48 trials, with rows innermost as a stack has them."""
+    """The loss and its gradient for 48 trials under vmap, with rows innermost as a stack has them."""
 
     param_names = ("loss", "device")
     params = (["square", "logistic", "hinge", "sigmoid", "likelihood"], DEVICES)
 
     def setup(self, loss: str, device: str) -> None:
-        self.step = _kernel_step(loss, device)
+        # With a single batch of rows, vmap itself would take most of the time.
+        self.outputs, self.answers, self.shown = _trials(16 * _BATCH_SIZE, device)
 
     def time_step(self, loss: str, device: str) -> None:
-        self.step()
+        if loss == "likelihood":
+            values = torch.vmap(likelihood_loss)(self.outputs, self.answers, self.shown)
+        else:
+            values = torch.vmap(concealed_risk)(self.outputs, self.answers, L=_L, phi=loss, correction="abs")
+        torch.autograd.grad(values.sum(), self.outputs)
         wait_for(device)
