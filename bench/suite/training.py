@@ -113,6 +113,8 @@ class Seeds:
 
     def track_operator_calls(self, method: str, device: str) -> float:
         """The difference of two trainings leaves out what happens once, such as splitting and scoring."""
+        # The first grid in a process makes calls that later ones do not.
+        _training_seconds(epochs=1, **self.flags)
         short = _operator_calls(epochs=10, **self.flags)
         long = _operator_calls(epochs=20, **self.flags)
         return (long - short) / 10
