@@ -1,4 +1,4 @@
-"""Assembling the report on the studies in some folders, and writing it without losing a user's file."""
+"""Assembling the report on some folders' studies and their provenance, and writing it with no file lost."""
 
 import gc
 import hashlib
@@ -20,6 +20,7 @@ from cllbench.report.view import View, results_frame
 from cllbench.study.store import Studies, load_studies
 
 _MANIFEST_FORMAT = 1
+_PROVENANCE_FORMAT = 1
 _MANIFEST = ".report-files.json"
 _NAME = re.compile(r"((figures|tables)/)?\w[\w.-]*")
 _TABLES = (
@@ -31,7 +32,6 @@ _TABLES = (
     "bounds.csv",
 )
 _MOST_NAMES = 6
-_PROVENANCE_FORMAT = 1
 _MOST_COMMANDS = 12
 _MOST_HASHES = 40
 
@@ -144,11 +144,14 @@ def _publish(studies: Studies, out: Path, view: View) -> str:
     sections = run_sections(run, chosen, view) if run else []
     if experiment:
         from theory.bounds.trained import measure_trained
+        from theory.report.outline import theory_sections
 
         trained = measure_trained(run, experiment.records[0]["delta"]) if run else None
-        sections += theory.report.sections(experiment, trained)
+        sections += theory_sections(experiment, trained)
     if nets:
-        sections += theory.report.net_sections(nets)
+        from theory.report.nets import bound_sections
+
+        sections += bound_sections(nets)
     sections = sorted(joined([*sections, origin_section(facts)]), key=lambda section: section.appendix)
     provenance = json.dumps(facts, indent=2, ensure_ascii=False) + "\n"
     folder.write({"provenance.json": provenance} | report_files(_title(studies), sections))

@@ -1,8 +1,8 @@
-"""The look that every figure shares: sizes for a paper, a fixed style for each method, and safe text."""
+"""The look that every figure shares: sizes for a paper, a style for each method, ticks and safe text."""
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
@@ -13,6 +13,9 @@ import numpy as np
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
+
+from cllbench.report.text import number, power_of_ten, size
 
 COLUMN_WIDTH = 3.4  # inches: one column of a two-column paper
 PAGE_WIDTH = 7.0
@@ -81,10 +84,15 @@ def column_figure(height: float = 2.6) -> tuple[Figure, Axes]:
 
 
 def panel_figure(
-    count: int, *, columns: int = 3, panel_height: float = 2.2, sharex: bool = False, sharey: bool = False
+    count: int,
+    *,
+    columns: int | None = None,
+    panel_height: float = 2.2,
+    sharex: bool = False,
+    sharey: bool = False,
 ) -> tuple[Figure, list[Axes]]:
-    """`count` panels in rows of `columns`: as wide as a column if one abreast, else as a page."""
-    columns = min(count, columns)
+    """Lay out `count` panels in rows of `columns`: as wide as a column if one abreast, else as a page."""
+    columns = min(count, columns or (2 if count == 4 else 3))
     rows = math.ceil(count / columns)
     width = COLUMN_WIDTH if columns == 1 else PAGE_WIDTH
     figure = Figure(figsize=(width, rows * panel_height), layout="constrained")
@@ -102,6 +110,42 @@ def label_edges(figure: Figure, panels: list[Axes], x: str, y: str) -> None:
         axes.set_ylabel(y)
     for axes in panels[-columns:]:
         axes.set_xlabel(x)
+
+
+def tick_at(axes: Axes, values: Any, label: Callable[[float], str] = "{:,.0f}".format, most: int = 7) -> None:
+    """Put x ticks at `values`, from the largest down, and leave out any that would stand too close."""
+    values = np.unique(values)
+    places = axes.xaxis.get_transform().transform(values).ravel()
+    # The allowance is for rounding, so that evenly spaced values keep even ticks.
+    least_gap = np.ptp(places) / (most - 1) * (1 - 1e-9)
+    kept = [len(values) - 1]
+    for index in reversed(range(len(values) - 1)):
+        if places[kept[-1]] - places[index] >= least_gap:
+            kept.append(index)
+    axes.set_xticks(values[kept], [label(value) for value in values[kept]])
+    axes.xaxis.set_minor_locator(NullLocator())
+
+
+def log_axes(axes: Axes, n: Any, *, ticks: int = 6) -> None:
+    """Make both axes logarithmic, with the sizes `n` along the bottom. Call it before plotting."""
+    axes.set(xscale="log", yscale="log")
+    least, most = float(np.min(n)), float(np.max(n))
+    margin = max((most / least) ** 0.03, 1.3)
+    axes.set_xlim(least / margin, most * margin)
+    decades = np.arange(math.ceil(math.log10(least)), math.floor(math.log10(most)) + 1)
+    tick_at(axes, 10.0**decades if len(decades) > 1 else [least, most], size, ticks)
+
+
+def log_y_ticks(axes: Axes, label: Callable[[float], str] = number) -> None:
+    """Label a logarithmic y axis plainly, however many decades it spans. Call it after plotting."""
+    low, high = axes.get_ylim()
+    axes.yaxis.set_minor_locator(NullLocator())
+    if high / low < 300:
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.yaxis.set_major_formatter(lambda value, _: label(value))
+    else:
+        axes.yaxis.set_major_locator(LogLocator(numticks=9))
+        axes.yaxis.set_major_formatter(lambda value, _: power_of_ten(value))
 
 
 def legend_below(figure: Figure, order: Sequence[str] = ()) -> None:
@@ -163,12 +207,14 @@ def _glyphs() -> frozenset[int]:
     return frozenset(font_manager.get_font(path).get_charmap())
 
 
-def write_cells(axes: Axes, shades: np.ndarray, texts: np.ndarray, size: float = 6.5) -> None:
+def write_cells(axes: Axes, shades: np.ndarray, texts: np.ndarray, font_size: float = 6.5) -> None:
     """Text on a heat map whose `shades` run from 0, light, to 1, dark."""
     for (row, column), text in np.ndenumerate(texts):
         if text:
             colour = "white" if shades[row, column] > 0.6 else "black"
-            axes.text(column, row, text, ha="center", va="center", size=size, color=colour, in_layout=False)
+            axes.text(
+                column, row, text, ha="center", va="center", size=font_size, color=colour, in_layout=False
+            )
     axes.grid(False)
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)

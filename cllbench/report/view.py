@@ -61,14 +61,15 @@ class View:
     methods: Sequence[str] = ()  # none stands for all
     metric: Metric = METRICS["accuracy"]
     reference: str | None = None
-    names: Mapping[str, str] = field(default_factory=dict)  # by the method's or the data set's own
+    names: Mapping[str, str] = field(default_factory=dict)  # by the stored name of a method or data set
     every_run: bool = False
 
     @classmethod
     def of_flags(
         cls, methods: str | None, metric: str, reference: str | None, names: Sequence[str], every_run: bool
     ) -> Self:
-        if (column := metric.strip().casefold().replace("-", "_")) not in METRICS:
+        column = metric.strip().casefold().replace("-", "_")
+        if column not in METRICS:
             raise unknown("metric", metric, METRICS)
         shown = {}
         for text in names:
@@ -91,8 +92,8 @@ class View:
             if name not in methods:
                 raise InputError(f"{unknown('method', name, methods)}{hint}")
         known = [*methods, *results["data"].unique()]
-        for name in self.names.keys() - set(map(str.casefold, known)):
-            raise InputError(f"--name: {unknown('method or data set', name, known)}")
+        if unmatched := self.names.keys() - set(map(str.casefold, known)):
+            raise InputError(f"--name: {unknown('method or data set', min(unmatched), known)}")
         if self.methods:
             places = {name: place for place, name in enumerate((self.reference, *self.methods))}
             order = results["method"].map(places).dropna().sort_values(kind="stable")

@@ -22,6 +22,7 @@ from theory.measure.experiment import Bench
 from theory.report import gap
 from theory.report.frames import Measured
 from theory.report.nets import rank_correlation, trained_section
+from theory.report.outline import theory_sections
 
 PROMISED = (
     "data class B phi K L n method error_mean error_q95 rademacher rademacher_se rademacher_upper theorem5 "
@@ -62,7 +63,7 @@ def table(tmp_path):
 
 @pytest.fixture
 def undrawn(monkeypatch):
-    monkeypatch.setattr(report, "sections", lambda study, run: [])
+    monkeypatch.setattr("theory.report.outline.theory_sections", lambda study, run: [])
 
 
 @pytest.fixture
@@ -130,7 +131,9 @@ def test_every_class_end_to_end_beside_a_run(tmp_path, table, sketched, monkeypa
         "import sys, pathlib, theory.report as r; from cllbench.study.store import load_study as load; "
         "t, run = (load([pathlib.Path(sys.argv[1])], kind) for kind in ('theory', 'run')); "
         "from theory.bounds.trained import measure_trained; "
-        "r.tables(t); r.sections(t, measure_trained(run, 0.05)); sys.exit('torch' in sys.modules)"
+        "r.tables(t); assert 'matplotlib' not in sys.modules; "
+        "from theory.report.outline import theory_sections; "
+        "theory_sections(t, measure_trained(run, 0.05)); sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script, out], check=False).returncode == 0
 
@@ -294,7 +297,7 @@ def test_merged_studies_that_differ_in_a_setting_get_curves_of_their_own(tmp_pat
         patch.setattr(report, "sections", lambda study, run: [])
         for seed in "01":
             assert theory(tmp_path / seed, *table, "--L", "1", "--n", "1e6", "--seed", seed) == 0
-    section = report.sections(load_study([tmp_path / "0", tmp_path / "1"], "theory"), None)[1]
+    section = theory_sections(load_study([tmp_path / "0", tmp_path / "1"], "theory"), None)[1]
     first, _, second = (block for block in section.blocks if isinstance(block, FigureBlock))
     assert "seed 0" in first.caption and "seed 1" in second.caption
     assert "figures/bound_vs_gap_linear_square.png" in report_files("", [Section("", [second])])

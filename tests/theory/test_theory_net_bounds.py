@@ -12,7 +12,6 @@ from torch.distributions import Normal, kl_divergence
 
 import cllbench
 from cllbench.cli import main
-from theory import report
 from theory.claims import NET_BOUNDS
 from theory.nets import experiment, formulas, training
 from theory.nets.training import Answered, Inputs
@@ -136,7 +135,7 @@ def test_the_command_reports_and_resumes(tmp_path, sketched, capsys, monkeypatch
     assert rows["bound"].tolist() == [*NET_BOUNDS] * 4 and rows["n"].unique().tolist() == [10, 120]
     assert (out / "figures" / "net_bounds.png").exists() and rows["value"].notna().all()
 
-    monkeypatch.setattr(report, "net_sections", lambda study: [])
+    monkeypatch.setattr("theory.report.nets.bound_sections", lambda study: [])
     assert bounds(out, *words, "--model", "linear", "--seeds", "2") == 0
     assert "2 of 4 grid points are already stored" in capsys.readouterr().err
     assert main(["status", str(out)]) == 0
@@ -144,7 +143,7 @@ def test_the_command_reports_and_resumes(tmp_path, sketched, capsys, monkeypatch
 
 
 def test_test_labels_move_no_bound_and_training_rows_move_no_input(tmp_path, monkeypatch):
-    monkeypatch.setattr(report, "net_sections", lambda study: [])
+    monkeypatch.setattr("theory.report.nets.bound_sections", lambda study: [])
     others, fit = [], Inputs.__init__
     monkeypatch.setattr(
         Inputs, "__init__", lambda self, x, **options: others.append(x) or fit(self, x, **options)

@@ -21,7 +21,7 @@ def notes(tmp_path, monkeypatch):
 
 
 def test_theory_measures_a_population_of_texts(notes, monkeypatch, capsys):
-    monkeypatch.setattr("theory.report.sections", lambda *_: [])  # drawing is slow
+    monkeypatch.setattr("theory.report.outline.theory_sections", lambda *_: [])  # drawing is slow
     flags = "--data notes.csv --text note --encoding cp1252 --L 1 --n 1e4 --repeats 2 --out o"
     assert main(["theory", *flags.split()]) == 0
     rows = pd.read_csv("o/theory.csv")

@@ -1,155 +1,13 @@
-"""The theory's tables and figures, in order. They read stored records, and load no torch."""
+"""The theory's tables and figures. They read stored records, and load no torch.
 
-from collections import Counter
-from functools import partial
+This module makes the CSV files. It does not load matplotlib, so that they are written before any figure.
+"""
 
 import pandas as pd
 
-from cllbench.report.blocks import FigureBlock, Section, TableBlock, numbered
 from cllbench.study.store import Study
-from theory.claims import Trained
-from theory.report import anatomy, estimators, gap, text_tables
-from theory.report.frames import (
-    LARGE_N,
-    Measured,
-    bound_rows,
-    check_rows,
-    hardest_design,
-    repeat_rows,
-    rounded,
-    theory_rows,
-)
-from theory.report.marks import size
-from theory.report.nets import trained_section
-from theory.report.verdicts import point_verdicts, slack, verdict_rows
-
-_MOST_SETTINGS = 12
-_READING = (
-    "Theorem 3 is an identity between expectations, and it is true. Its rows ask whether an estimator is "
-    "centred on the risk, and the group means of cl-released are not. The paper proves Theorem 5 for the "
-    "minimiser of those means; its rows for cl try the same bound on the unbiased P + N."
-)
-
-
-def theory_sections(study: Study, trained: Trained | None) -> list[Section]:
-    measured, sections = Measured(study), []
-    if measured.settings:
-        table, summary = text_tables.verdict_tables(verdict_rows(measured.checks))
-        verdicts = Section(
-            "The paper's claims", [_READING, table, text_tables.identity_table(measured, 0)], summary
-        )
-        sections += [_summary(measured), _errors(measured), verdicts, _anatomy(measured)]
-        sections += estimators.price_sections(measured)
-    if trained:
-        sections.append(trained_section(trained))
-    if len((absent := text_tables.absence_table(study, "theory")).cells):
-        sections.append(Section("Theory points without a result", [absent]))
-    return sections
-
-
-def _summary(measured: Measured) -> Section:
-    first = measured.settings[0]
-    caption = (
-        f"The estimation error of cl over {first['repeats']:,} repeats, beside bounds on it at δ = "
-        f"{first['delta']:g}: the paper's Theorem 5 as printed, and the tail form of the offset Rademacher "
-        f"bound, which is {text_tables.offset_words(measured.of(0))}."
-    )
-    return Section("Summary", [FigureBlock("bound_vs_gap", caption, partial(gap.at_real_sizes, measured))])
-
-
-def _errors(measured: Measured) -> Section:
-    settings = sorted(
-        list(dict.fromkeys([*measured.leading(), *range(len(measured.names))]))[:_MOST_SETTINGS]
-    )
-    suffixes = _suffixes(measured, settings)
-    tables = [text_tables.error_tables(measured, s, f"errors{suffixes[s]}") for s in settings]
-    figures = [
-        FigureBlock(
-            f"bound_vs_gap{suffixes[s] or '_long_range'}",
-            _gap_caption(measured, s),
-            partial(gap.bound_vs_gap, measured, s),
-        )
-        for s in settings
-    ]
-    blocks: list[str | TableBlock | FigureBlock] = [
-        "A table is taken as the whole population, so every risk is an exact mean. The estimation error is "
-        "the risk of the function that minimises an estimator on a sample, less the least risk in its "
-        "class. cl minimises the unbiased risk P + N. cl-released minimises the group means, as the "
-        "paper's Equation 18 and its code do.",
-        figures[0],
-    ]
-    if (designs := measured.of(0).groupby(["K", "L"]).ngroups) > 1:
-        which = "each pair" if designs <= gap.MOST_PANELS else f"{gap.MOST_PANELS} of {designs:,} pairs"
-        caption = f"The same for {which} of K and L."
-        blocks.append(FigureBlock("bound_vs_gap_grid", caption, partial(gap.bound_vs_gap_grid, measured, 0)))
-    blocks += [*estimators.one_sample_blocks(measured), *(table for table, _ in tables)]
-    blocks += [text_tables.exponent_table(measured, measured.leading()), *figures[1:]]
-    if len(settings) < len(measured.names):
-        blocks.append(f"{len(settings)} of {len(measured.names):,} settings are shown; theory.csv holds all.")
-    return Section("Bounds against the estimation error", blocks, tables[0][1])
-
-
-def _gap_caption(measured: Measured, setting: int) -> str:
-    first = measured.settings[setting]
-    explained = (
-        " Mean and sum are two readings of a vector class's complexity, over its outputs. Every bound is "
-        "fed the proved upper bound on the complexity, but for the grey band, which is fed estimates and "
-        "so is no bound. The offset bound is its tail form. The shade lies above the error of predicting 0. "
-        f"Slopes are fitted from n = {size(LARGE_N)} on where the grid allows."
-    )
-    return (
-        f"{measured.names[setting]}. Marks are mean errors over {first['repeats']:,} repeats; one that the "
-        "solver cannot tell from 0 is left out. Lines are at δ = "
-        f"{first['delta']:g}.{explained * (setting == 0)}"
-    )
-
-
-def _anatomy(measured: Measured) -> Section:
-    leading = measured.leading()
-    suffixes = {s: f"_{measured.settings[s]['class']}" * (s > 0) for s in leading}
-    blocks: list[str | TableBlock | FigureBlock] = []
-    for s in leading:
-        blocks += anatomy.step_blocks(measured, s, f"proof_steps{suffixes[s]}")
-    for s in leading:
-        caption = "How many times each bound exceeds the 95% quantile of cl's error. A dash has no figure."
-        blocks.append(FigureBlock(f"slack{suffixes[s]}", caption, partial(anatomy.slack, measured, s)))
-    for s in leading:
-        caption = "The six terms of Theorem 5 as printed, under the mean reading, and their total."
-        blocks.append(
-            FigureBlock(f"bound_terms{suffixes[s]}", caption, partial(anatomy.bound_terms, measured, s))
-        )
-    caption = (
-        "The complexity of each class on all n rows, as a mean over outputs, with the fitted slope in "
-        "brackets. Below, the estimate as a share of its proved bound, ± two standard errors."
-    )
-    blocks.append(FigureBlock("rademacher", caption, partial(anatomy.rademacher, measured)))
-    for s in leading:
-        caption = (
-            "Lemma 4 for each group: the 95% quantile of the largest deviation, and the right-hand sides "
-            "fed the upper bounds. Marks above a line contradict it. This is the class's setting of least "
-            "slack."
-        )
-        draw = partial(anatomy.lemma4, measured, _tightest(measured, s))
-        blocks.append(FigureBlock(f"lemma4{suffixes[s]}", caption, draw))
-    return Section("What makes the bounds large", blocks)
-
-
-def _tightest(measured: Measured, setting: int) -> int:
-    """The setting of the same class in which the printed Lemma 4 has least slack."""
-    checks = measured.checks
-    checks = checks[(checks["claim"] == "lemma4") & (checks["class"] == measured.settings[setting]["class"])]
-    slacks = slack(hardest_design(checks)).dropna()
-    return int(checks.at[slacks.idxmin(), "setting"]) if len(slacks) else setting
-
-
-def _suffixes(measured: Measured, settings: list[int]) -> dict[int, str]:
-    """For file names: nothing for the first setting, then the class and φ, numbered where those repeat."""
-    suffixes, seen = {}, Counter[str]()
-    for setting in settings[1:]:
-        name = "_{class}_{phi}".format_map(measured.settings[setting])
-        suffixes[setting] = numbered(name, seen[name])
-        seen[name] += 1
-    return {settings[0]: ""} | suffixes
+from theory.report.frames import Measured, bound_rows, check_rows, repeat_rows, rounded, theory_rows
+from theory.report.verdicts import point_verdicts, verdict_rows
 
 
 def tables(study: Study) -> dict[str, pd.DataFrame]:
@@ -166,15 +24,3 @@ def tables(study: Study) -> dict[str, pd.DataFrame]:
 def net_tables(study: Study) -> dict[str, pd.DataFrame]:
     """The same for `cllbench bounds`."""
     return {"bounds.csv": rounded(bound_rows(study.records))}
-
-
-def net_sections(study: Study) -> list[Section]:
-    from theory.report.nets import bound_sections
-
-    return bound_sections(study)
-
-
-def sections(study: Study, trained: Trained | None) -> list[Section]:
-    # Imported here, so that the CSV files are safe before matplotlib loads.
-
-    return theory_sections(study, trained)

@@ -9,10 +9,27 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from cllbench.report.blocks import FigureBlock, TableBlock
-from cllbench.report.style import COLUMN_WIDTH, column_figure, legend_below, panel_figure, write_cells
-from theory.claims import EXACT, GROUPS, LOWER_ESTIMATE, PROOF_STEPS, TERMS
+from cllbench.report.style import (
+    COLUMN_WIDTH,
+    column_figure,
+    legend_below,
+    log_axes,
+    log_y_ticks,
+    panel_figure,
+    write_cells,
+)
+from cllbench.report.text import number, signed, size
+from theory.claims import EXACT, GROUPS, PROOF_STEPS, TERMS
 from theory.report import marks
-from theory.report.frames import LARGE_N, Measured, data_name, hardest_design, resolved, slope
+from theory.report.frames import (
+    LARGE_N,
+    Measured,
+    data_name,
+    hardest_design,
+    offset_is_lower_estimate,
+    resolved,
+    slope,
+)
 from theory.report.text_tables import MOST_ROWS, point_keys
 
 MOST_VALUES = 8  # of K or of L, in a heat map
@@ -44,7 +61,7 @@ def slack(measured: Measured, setting: int) -> Figure:
     for column, name in _SLACKS.items():
         ratios = rows.assign(slack=rows[column] / resolved(rows, "error_q95"))
         grid = ratios.pivot(index="K", columns="L", values="slack")
-        if column == "offset_tail" and (rows["offset_kind"] == LOWER_ESTIMATE).any():
+        if column == "offset_tail" and offset_is_lower_estimate(rows):
             name += " (lower estimate)"
         if column.startswith("theorem5") or grid.notna().any(axis=None):
             grids[name] = grid.iloc[_spread(len(grid)), _spread(grid.shape[1])]
@@ -57,12 +74,12 @@ def slack(measured: Measured, setting: int) -> Figure:
         values = grid.to_numpy()
         shades = 0.05 + 0.85 * np.log(values.clip(min=1)) / np.log(most)
         axes.imshow(shades, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-        write_cells(axes, shades, np.vectorize(marks.number)(values), size=7 if grid.shape[1] < 6 else 5.5)
+        write_cells(axes, shades, np.vectorize(number)(values), font_size=7 if grid.shape[1] < 6 else 5.5)
         axes.set_xticks(range(grid.shape[1]), grid.columns)
         axes.set_yticks(range(len(grid)), grid.index)
         axes.set(title=name, ylabel="K")
     panels[-1].set_xlabel("L")
-    heading = marks.title(f"{measured.names[setting]}, n = {marks.size(rows['n'].iloc[0])}")
+    heading = marks.title(f"{measured.names[setting]}, n = {size(rows['n'].iloc[0])}")
     estimated = "" if rows["error_kind"].iloc[0] == EXACT else "estimated "
     figure.suptitle(f"Bound ÷ 95% quantile of cl's {estimated}error\n{heading}", size=7.5)
     return figure
@@ -80,13 +97,13 @@ def bound_terms(measured: Measured, setting: int) -> Figure:
         left += shares[term].to_numpy()
     axes.set_yticks(places, [f"K = {K}, L = {L}" for K, L in zip(rows["K"], rows["L"], strict=True)])
     totals = axes.secondary_yaxis("right")
-    totals.set_yticks(places, ["∞" if np.isnan(total) else marks.number(total) for total in rows["theorem5"]])
+    totals.set_yticks(places, ["∞" if np.isnan(total) else number(total) for total in rows["theorem5"]])
     totals.set_ylabel("total")
     for side in (axes, totals):
         side.tick_params(axis="y", length=0)
     axes.set(xlim=(0, 100), ylim=(len(rows) - 0.5, -0.5), xlabel="share of Theorem 5 as printed (%)")
     axes.grid(False)
-    figure.suptitle(marks.title(f"{measured.names[setting]}, n = {marks.size(rows['n'].iloc[0])}"), size=7.5)
+    marks.add_title(figure, f"{measured.names[setting]}, n = {size(rows['n'].iloc[0])}")
     legend_below(figure)
     return figure
 
@@ -95,14 +112,14 @@ def rademacher(measured: Measured) -> Figure:
     figure = Figure(figsize=(COLUMN_WIDTH, 3.3), layout="constrained")
     top, bottom = figure.subplots(2, sharex=True, height_ratios=[2.2, 1])
     curves = {setting: hardest_design(measured.of(setting)) for setting in measured.leading()}
-    marks.log_axes(top, pd.concat(curves.values())["n"])
+    log_axes(top, pd.concat(curves.values())["n"])
     for rows in curves.values():
         name, upper = rows["class"].iloc[0], rows["rademacher_upper"]
         colour, marker, line = _CLASS_STYLES[name]
         dots = {"color": colour, "marker": marker, "markerfacecolor": "white", "markersize": 3.4}
         rate = slope(rows["n"], rows["rademacher"])
         kind = "lower estimate" if name == "mlp" else "estimate"
-        label = f"{name}, {kind}" + ("" if np.isnan(rate) else f" ({marks.signed(rate)})")
+        label = f"{name}, {kind}" + ("" if np.isnan(rate) else f" ({signed(rate)})")
         bound = {
             "color": colour,
             "linestyle": line,
@@ -115,12 +132,12 @@ def rademacher(measured: Measured) -> Figure:
         bottom.errorbar(rows["n"], rows["rademacher"] / upper, errors, linewidth=0.7, linestyle=line, **dots)
     low, high = top.get_ylim()
     top.set_ylim(low, high * (high / low) ** 0.15)  # room for the legend
-    marks.decade_ticks(top)
+    log_y_ticks(top)
     top.set_ylabel("Rademacher complexity")
     top.legend(loc="upper right", fontsize=6, handlelength=2.2, labelspacing=0.25, borderaxespad=0)
     bottom.set(xlabel="rows n", ylabel="estimate ÷ bound", ylim=(0, 1.08), yticks=[0, 0.5, 1])
     first = next(iter(curves.values())).iloc[0]
-    figure.suptitle(marks.title(f"{data_name(first)}, B = {first['B']:g}, K = {first['K']}"), size=7.5)
+    marks.add_title(figure, f"{data_name(first)}, B = {first['B']:g}, K = {first['K']}")
     return figure
 
 
@@ -135,7 +152,7 @@ def lemma4(measured: Measured, setting: int) -> Figure:
         "lemma4_repaired": ("repaired", marks.REPAIRED),
     }
     for axes, group in zip(panels, groups, strict=True):
-        marks.log_axes(axes, checks["n"], ticks=3)
+        log_axes(axes, checks["n"], ticks=3)
         for claim, (label, style) in readings.items():
             own = checks[(checks["claim"] == claim) & (checks["group"] == group)]
             root = np.sqrt(own["n"])
@@ -146,10 +163,10 @@ def lemma4(measured: Measured, setting: int) -> Figure:
         dots = {"color": "#d55e00", "marker": "o", "markersize": 2.6, "linewidth": 0.7}
         axes.plot(own["n"], root * own["q95"].where(own["q95"] > 0), label=label, **dots)
         axes.set(title=group, xlabel="n")
-    marks.decade_ticks(panels[0])
+    log_y_ticks(panels[0])
     panels[0].set_ylabel("√n × largest deviation")
     design = f"{measured.names[setting]}, K = {checks['K'].iloc[0]}, L = {checks['L'].iloc[0]}"
-    figure.suptitle(marks.title(design), size=7.5)
+    marks.add_title(figure, design)
     legend_below(figure)
     return figure
 
@@ -166,7 +183,7 @@ def step_blocks(measured: Measured, setting: int, name: str) -> list[FigureBlock
     if rows.empty:
         return []
     point = typical_size(hardest_design(rows)).iloc[0]
-    heading = f"{measured.names[setting]}, K = {point['K']}, L = {point['L']}, n = {marks.size(point['n'])}"
+    heading = f"{measured.names[setting]}, K = {point['K']}, L = {point['L']}, n = {size(point['n'])}"
     caption = (
         "Where the slack goes. Each bar ends at the measured mean of one line of the printed proof, and "
         "gives its ratio to the line before. The factors multiply to Theorem 5 over the mean error. The "
@@ -175,7 +192,7 @@ def step_blocks(measured: Measured, setting: int, name: str) -> list[FigureBlock
     shown = rows.tail(MOST_ROWS)
     factors = np.exp(np.diff(np.log([_levels(row) for _, row in shown.iterrows()])))
     columns = {
-        label.capitalize().replace(" ", "\n", 1): list(map(marks.number, column))
+        label.capitalize().replace(" ", "\n", 1): list(map(number, column))
         for label, column in zip(PROOF_STEPS.values(), factors.T, strict=True)
     }
     table_caption = f"{measured.names[setting]}. The factor of each step of the proof."
@@ -197,11 +214,11 @@ def _waterfall(levels: list[float], heading: str) -> Figure:
         axes.barh(
             place, abs(after - before), 0.62, min(before, after), color=_RISE if after > before else _FALL
         )
-        axes.annotate(f"× {marks.number(after / before)}", (max(before, after), place), **beside)
+        axes.annotate(f"× {number(after / before)}", (max(before, after), place), **beside)
     axes.vlines(levels, np.arange(len(levels)), np.arange(len(levels)) + 1, color="0.3", linewidth=0.5)
     for place, level, colour in ((0, levels[0], "#0072b2"), (len(levels), levels[-1], "black")):
         axes.plot(level, place, "o", color=colour)
-        axes.annotate(marks.number(level), (level, place), **beside)
+        axes.annotate(number(level), (level, place), **beside)
     axes.set_yticks(range(len(levels) + 1), ["mean error of cl", *PROOF_STEPS.values(), "Theorem 5"])
     span = max(max(levels) / min(levels), 10)
     axes.set(xlim=(min(levels) / span**0.06, max(levels) * span**0.25), ylim=(len(levels) + 0.5, -0.5))
@@ -209,5 +226,5 @@ def _waterfall(levels: list[float], heading: str) -> Figure:
     axes.tick_params(axis="y", length=0)
     axes.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
     axes.grid(False, axis="y")
-    figure.suptitle(marks.title(heading), size=7.5)
+    marks.add_title(figure, heading)
     return figure

@@ -7,7 +7,15 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from cllbench.report.blocks import FigureBlock, Section, TableBlock, numbered
-from cllbench.report.style import column_figure, legend_below, panel_figure, series_style
+from cllbench.report.style import (
+    column_figure,
+    legend_below,
+    log_axes,
+    log_y_ticks,
+    panel_figure,
+    series_style,
+)
+from cllbench.report.text import number
 from theory.report import marks
 from theory.report.frames import Measured, resolved
 from theory.report.text_tables import MOST_ROWS, point_keys
@@ -58,13 +66,13 @@ def one_sample_blocks(measured: Measured) -> list[FigureBlock]:
 
 
 def _priced(measured: Measured, setting: int) -> pd.DataFrame:
-    rows, designs = measured.rows[measured.rows["setting"] == setting], []
+    rows, designs = measured.all_methods(setting), []
     for _, own in rows.groupby(["K", "L"]):
-        if len(supervised := own[own["method"] == "supervised"]):
+        supervised = own[own["method"] == "supervised"]
+        if len(supervised):
             errors = resolved(own, "error_mean")
-            designs.append(
-                own.assign(error=errors, price=own["n"] / rows_with_true_labels(errors, supervised))
-            )
+            prices = own["n"] / rows_with_true_labels(errors, supervised)
+            designs.append(own.assign(error=errors, price=prices))
     return pd.concat(designs)
 
 
@@ -77,17 +85,17 @@ def _price_figure(rows: pd.DataFrame, name: str) -> Figure:
     figure, panels = panel_figure(2 * len(designs), columns=len(designs), panel_height=1.9, sharex=True)
     for top, bottom, ((K, L), design) in zip(panels, panels[len(designs) :], designs, strict=False):
         for axes, column in ((top, "error"), (bottom, "price")):
-            marks.log_axes(axes, rows["n"])
+            log_axes(axes, rows["n"])
             for place, (method, own) in enumerate(design.groupby("method", sort=False)):
                 axes.plot(own["n"], own[column], label=method, **series_style(method, place=place))
             known = rows.loc[rows["K"] == K, column].dropna()
             axes.set_ylim(*((known.min() / 1.5, known.max() * 1.5) if len(known) else (1, 10)))
-            marks.decade_ticks(axes)
+            log_y_ticks(axes)
         top.set_title(f"K = {K}, L = {L}")
         bottom.set_xlabel("training rows n")
     panels[0].set_ylabel(marks.error_label(rows))
     panels[len(designs)].set_ylabel("rows needed ÷ supervised")
-    figure.suptitle(marks.title(name), size=7.5)
+    marks.add_title(figure, name)
     legend_below(figure)
     return figure
 
@@ -97,14 +105,14 @@ def _table(rows: pd.DataFrame, name: str, block: str) -> TableBlock:
     methods = rows["method"].unique()
     columns = {f"Error of\n{method}": wide["error", method] for method in methods}
     columns |= {f"Price of\n{method}": wide["price", method] for method in methods if method != "supervised"}
-    cells = {label: list(map(marks.number, values)) for label, values in columns.items()}
+    cells = {label: list(map(number, values)) for label, values in columns.items()}
     caption = f"{name}. Mean errors, and prices in rows against supervised."
     return TableBlock(block, caption, point_keys(wide.index.to_frame()).assign(**cells), keys=3)
 
 
 def _one_sample(cl: pd.DataFrame, name: str) -> Figure:
     figure, axes = column_figure(2.0)
-    marks.log_axes(axes, cl["n"])
+    log_axes(axes, cl["n"])
     axes.set(
         yscale="linear", xlabel="training rows n", ylabel="estimate ÷ mean error", title=marks.title(name)
     )

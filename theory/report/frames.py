@@ -1,14 +1,14 @@
-"""Stored records as frames: one row for each point and method, and one for each check."""
+"""Stored records as frames: a row for each point and method or for each check, and fits of their rates."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from cllbench.report.text import HASH_LENGTH, differs, name_parts
 from cllbench.study.store import Record, Study
-from theory.claims import CLAIMS, COMPLEXITIES, METHODS, NET_BOUNDS, TERMS
+from theory.claims import CLAIMS, COMPLEXITIES, LOWER_ESTIMATE, METHODS, NET_BOUNDS, TERMS
 
 AXES = ("data", "class", "B", "phi", "K", "L", "n")
 # Points that differ in any of these never share a curve.
@@ -72,6 +72,9 @@ class Measured:
         self.checks = _frame(checks, [*columns, *_CHECK_FLAGS], _CHECK_MEASURES).drop_duplicates(
             [*point, "claim", "method", "group"], keep="last"
         )
+
+    def all_methods(self, setting: int) -> pd.DataFrame:
+        return self.rows[self.rows["setting"] == setting]
 
     def of(self, setting: int, method: str = "cl") -> pd.DataFrame:
         return self.rows[(self.rows["setting"] == setting) & (self.rows["method"] == method)]
@@ -140,6 +143,10 @@ def resolved_offset(rows: pd.DataFrame) -> pd.Series:
     return rows["offset_tail"].where(rows["offset_tail"] > 2 * rows["resolution"])
 
 
+def offset_is_lower_estimate(rows: pd.DataFrame) -> bool:
+    return bool((rows["offset_kind"] == LOWER_ESTIMATE).any())
+
+
 def _rows(pairs: Sequence[tuple[Record, str]], *extra: str) -> pd.DataFrame:
     own = list({OWN + name: None for record, _ in pairs for name in record.get("own_bounds", ())})
     rows = [_method_row(record, method) for record, method in pairs]
@@ -169,17 +176,16 @@ def data_name(setting: Any) -> str:
     return f"{setting['data']}, {encoder}" if isinstance(encoder, str) else setting["data"]
 
 
-def _setting_names(settings: list[dict[str, Any]]) -> list[str]:
-    plain = [f"{data_name(s)}, {s['class']}, B = {s['B']:g}, {s['phi']} φ" for s in settings]
-    counts, names = Counter(plain), []
-    for name, setting in zip(plain, settings, strict=True):
-        alike = (
-            [s for s, other in zip(settings, plain, strict=True) if other == name] if counts[name] > 1 else []
-        )
-        differing = [key for key in SETTING if any(other[key] != setting[key] for other in alike)]
-        shown = setting | {"data_hash": setting["data_hash"][:8]}
-        names.append(name + "".join(f", {key.replace('_', ' ')} {shown[key]}" for key in differing))
-    return names
+def _setting_names(settings: list[Record]) -> list[str]:
+    """Name each setting by its data, class, B and φ, and by whatever else sets it apart."""
+
+    def described(column: str, value: Any) -> str:
+        return f"{column.replace('_', ' ')} {value[:HASH_LENGTH] if column == 'data_hash' else value}"
+
+    names = [f"{data_name(s)}, {s['class']}, B = {s['B']:g}, {s['phi']} φ" for s in settings]
+    rows = pd.DataFrame(settings, columns=SETTING, dtype=object).assign(name=names)
+    extras = name_parts(rows, {column: differs(rows, column, ["name"]) for column in SETTING}, described)
+    return [", ".join([name, *extra]) for name, extra in zip(names, extras, strict=True)]
 
 
 def settled(n: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -16,16 +16,20 @@ from cllbench.report.style import (
     figure_text,
     label_edges,
     legend_below,
+    log_axes,
+    log_y_ticks,
     panel_figure,
     series_style,
 )
-from theory.claims import LOWER_ESTIMATE, METHODS
+from cllbench.report.text import number, signed
+from theory.claims import METHODS
 from theory.report import marks
 from theory.report.frames import (
     LARGE_N,
     OWN,
     Measured,
     hardest_design,
+    offset_is_lower_estimate,
     own_columns,
     resolved,
     resolved_offset,
@@ -53,13 +57,13 @@ class Curve(NamedTuple):
 
 def at_real_sizes(measured: Measured) -> Figure:
     """Few curves, on the sizes that people have."""
-    rows = hardest_design(measured.rows[measured.rows["setting"] == 0])
+    rows = hardest_design(measured.all_methods(0))
     real = rows[rows["n"] <= LARGE_N]
     return _labelled(measured.names[0], real if real["n"].nunique() > 1 else rows, _few_curves)
 
 
 def bound_vs_gap(measured: Measured, setting: int) -> Figure:
-    rows = hardest_design(measured.rows[measured.rows["setting"] == setting])
+    rows = hardest_design(measured.all_methods(setting))
     return _labelled(measured.names[setting], rows, _all_curves)
 
 
@@ -83,9 +87,8 @@ def _labelled(name: str, rows: pd.DataFrame, curves_of: Callable[[pd.DataFrame],
 
 
 def bound_vs_gap_grid(measured: Measured, setting: int) -> Figure:
-    designs = list(measured.rows[measured.rows["setting"] == setting].groupby(["K", "L"]))[-MOST_PANELS:]
-    columns = 2 if len(designs) == 4 else 3
-    figure, panels = panel_figure(len(designs), columns=columns, sharex=True, sharey=True)
+    designs = list(measured.all_methods(setting).groupby(["K", "L"]))[-MOST_PANELS:]
+    figure, panels = panel_figure(len(designs), sharex=True, sharey=True)
     curves = [_all_curves(rows) for _, rows in designs]
     for axes, ((K, L), rows), own in zip(panels, designs, curves, strict=True):
         _draw(axes, own, list(chain(*curves)), rows)
@@ -130,7 +133,7 @@ def _bound_curve(rows: pd.DataFrame, label: str, column: str, style: dict[str, A
 
 
 def _offset_curve(cl: pd.DataFrame) -> Curve:
-    label = "offset, lower estimate" if (cl["offset_kind"] == LOWER_ESTIMATE).any() else "offset bound"
+    label = "offset, lower estimate" if offset_is_lower_estimate(cl) else "offset bound"
     return Curve(label, cl["n"], resolved_offset(cl), marks.OFFSET)
 
 
@@ -154,17 +157,18 @@ def _error_curve(rows: pd.DataFrame, label: str, column: str) -> Curve:
 
 def _draw(axes: Axes, curves: list[Curve], every: list[Curve], rows: pd.DataFrame) -> None:
     """`every` holds the curves of all panels that share these axes."""
-    marks.log_axes(axes, pd.concat([rows["n"], *(curve.n for curve in every)]))
+    log_axes(axes, pd.concat([rows["n"], *(curve.n for curve in every)]))
     for curve in curves:
         alone: dict[str, Any] = {"marker": "_", "markersize": 9} if curve.values.count() == 1 else {}
         axes.plot(curve.n, curve.values, label=curve.label, **(alone | curve.style))
     heights = np.log10(pd.concat([curve.values for curve in every]) if every else np.ones(1))
     margin = 0.04 * max(heights.max() - heights.min(), 3)
     axes.set_ylim(10 ** (heights.min() - margin), 10 ** (heights.max() + margin))
-    if (trivial := rows["trivial_error"].iloc[0]) > 0:
+    trivial = rows["trivial_error"].iloc[0]
+    if trivial > 0:
         axes.axhspan(trivial, max(trivial, axes.get_ylim()[1]), color="0.93", linewidth=0, zorder=0)
         axes.axhline(trivial, label="error of predicting 0", **marks.TRIVIAL)
-    marks.decade_ticks(axes)
+    log_y_ticks(axes)
 
 
 def _name_the_shade(axes: Axes, ceiling: float) -> None:
@@ -184,7 +188,7 @@ def _mark_the_ratio(axes: Axes, cl: pd.DataFrame, lower: str, upper: str, along:
     if _share_of_height(axes, bound) - _share_of_height(axes, error) > 0.1:
         arrow = {"arrowstyle": "<->", "color": "0.2", "linewidth": 0.6, "mutation_scale": 6, "shrinkB": 1}
         axes.annotate("", (n, bound), (n, error), arrowprops=arrow)
-        text, height = "× " + marks.number(float(f"{bound / error:.2g}")), error * (bound / error) ** up
+        text, height = "× " + number(float(f"{bound / error:.2g}")), error * (bound / error) ** up
         axes.annotate(text, (n, height), (2.5, 0), textcoords="offset points", va="center", size=_LABEL_SIZE)
 
 
@@ -199,7 +203,7 @@ def _label_ends(axes: Axes, curves: list[Curve], spacing: float) -> None:
     places = isotonic_regression(wanted - steps).x.clip(0.01, 0.99 - steps[-1]) + steps
     for (n, value, curve), place in zip(ends, places, strict=True):
         rate, colour = slope(curve.n, curve.values), _INKS.get(curve.style["color"], curve.style["color"])
-        trend = "" if np.isnan(rate) or not curve.sloped else f"\nslope {marks.signed(rate)}"
+        trend = "" if np.isnan(rate) or not curve.sloped else f"\nslope {signed(rate)}"
         text = curve.label + ("\nfalls to 0" if curve.reaches_zero else trend)
         leader = {"arrowstyle": "-", "color": colour, "linewidth": 0.4, "shrinkA": 1, "shrinkB": 2.5}
         if n < curve.n.max():  # a long solid leader would pass for more of the curve

@@ -9,17 +9,29 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from cllbench.report.blocks import FigureBlock, Section, TableBlock, numbered
-from cllbench.report.style import column_figure, figure_text, legend_below, panel_figure, series_style
+from cllbench.report.style import (
+    column_figure,
+    figure_text,
+    legend_below,
+    log_axes,
+    log_y_ticks,
+    panel_figure,
+    series_style,
+)
+from cllbench.report.text import cut_note, number, signed, size
 from cllbench.study.store import Study
 from theory.claims import NET_BOUNDS, Trained
 from theory.report import marks
 from theory.report.frames import bound_rows, data_name
-from theory.report.text_tables import MOST_ROWS, absence_table, point_keys
+from theory.report.text_tables import MOST_ROWS, absence_sections, point_keys
 
 _SETTING = ["data", "data_hash", "sensitive", "delta"]
 _MOST_SETTINGS = 6
 _MOST_DESIGNS = 4
 _MOST_IN_TERMINAL = 32
+_MOST_METHODS = 16
+_MOST_DOTS = 5_000
+_MOST_TRAINED_ROWS = 60
 _LOOKS = {
     "paper": ("the paper's route", "black", "s"),
     "pac-bayes": ("PAC-Bayes", "#d55e00", "^"),
@@ -35,10 +47,7 @@ _WORDS = (
     "out of training. Every net reads principal components of other, unlabelled rows. The test error is an "
     "estimate."
 )
-_MOST_METHODS = 16
-_MOST_DOTS = 5_000
-_MOST_ROWS = 60
-_TITLE = "Theorem 5 on trained nets"
+_TRAINED_TITLE = "Theorem 5 on trained nets"
 
 
 def bound_sections(study: Study) -> list[Section]:
@@ -59,13 +68,11 @@ def bound_sections(study: Study) -> list[Section]:
             _net_bound_table(means, name, block),
         ]
         summary = summary or _net_bound_table(means, name, block, _MOST_IN_TERMINAL)
-    if len(settings) > _MOST_SETTINGS:
-        blocks.append(f"{_MOST_SETTINGS} of {len(settings):,} settings are shown; bounds.csv holds all.")
+    if cut := cut_note(_MOST_SETTINGS, len(settings), "settings", "bounds.csv holds all"):
+        blocks.append(cut.strip())
     if settings:
         sections.append(Section("Bounds for trained nets", blocks, summary))
-    if len((absent := absence_table(study, "bounds")).cells):
-        sections.append(Section("Nets without a bound", [absent]))
-    return sections
+    return sections + absence_sections(study, "bounds", "Nets without a bound")
 
 
 def _net_bound_table(means: pd.DataFrame, name: str, block: str, most: int = MOST_ROWS) -> TableBlock:
@@ -75,7 +82,7 @@ def _net_bound_table(means: pd.DataFrame, name: str, block: str, most: int = MOS
     cells.insert(0, "Model", keys["model"].tolist())
     for bound in NET_BOUNDS:
         pairs = zip(wide["value", bound], wide["test_error", bound], strict=True)
-        texts = [f"{marks.number(value)} ({error:.3f})" for value, error in pairs]
+        texts = [f"{number(value)} ({error:.3f})" for value, error in pairs]
         cells[bound.replace("-learned", "-\nlearned")] = texts
     caption = f"{name}. Each bound, with its net's test error in brackets; means over seeds."
     return TableBlock(block, caption, cells, keys=4)
@@ -95,9 +102,9 @@ def _net_bound_figure(means: pd.DataFrame, name: str) -> Figure:
     top = 1 + _DECADE * (decades + 0.3)
     for axes, (model, K, L) in zip(panels, [(m, *design) for m in models for design in designs], strict=True):
         own = means[(means["model"] == model) & (means["K"] == K) & (means["L"] == L)]
-        marks.log_axes(axes, own["n"] if len(own) else means["n"], ticks=3)
+        log_axes(axes, own["n"] if len(own) else means["n"], ticks=3)
         axes.set(yscale="linear", ylim=(0, top), title=f"{model}, K = {K}, L = {L}", xlabel="rows n")
-        axes.set_yticks(_height(ticks), [f"{tick:g}" if tick <= 1 else marks.size(tick) for tick in ticks])
+        axes.set_yticks(_height(ticks), [f"{tick:g}" if tick <= 1 else size(tick) for tick in ticks])
         axes.axhspan(K / (K + 1), top, color="0.93", linewidth=0, zorder=0)
         for bound, (label, colour, marker) in _LOOKS.items():
             curve = own[own["bound"] == bound]
@@ -109,7 +116,7 @@ def _net_bound_figure(means: pd.DataFrame, name: str) -> Figure:
     )
     for axes in panels[::columns]:
         axes.set_ylabel("misclassification rate")
-    figure.suptitle(marks.title(name), size=7.5)
+    marks.add_title(figure, name)
     legend_below(figure)
     return figure
 
@@ -125,7 +132,7 @@ def trained_section(trained: Trained) -> Section:
     rows, cells, delta = trained
     if rows.empty:
         return Section(
-            _TITLE,
+            _TRAINED_TITLE,
             [
                 "No run has a finite bound: it needs a one-vs-rest method, linear or mlp, the paper's design "
                 "and no empty group."
@@ -139,19 +146,20 @@ def trained_section(trained: Trained) -> Section:
         "correlation."
     )
     return Section(
-        _TITLE, [FigureBlock("trained_nets", caption, lambda: _trained_figure(rows)), _trained_table(rows)]
+        _TRAINED_TITLE,
+        [FigureBlock("trained_nets", caption, lambda: _trained_figure(rows)), _trained_table(rows)],
     )
 
 
 def _trained_table(rows: pd.DataFrame) -> TableBlock:
-    alike = list(rows.groupby(["data", "model", "method", "risk_phi"], sort=False))[:_MOST_ROWS]
+    alike = list(rows.groupby(["data", "model", "method", "risk_phi"], sort=False))[:_MOST_TRAINED_ROWS]
     cells = [
         {
             **dict(zip(("Data", "Model", "Method", "φ"), key, strict=True)),
             "Runs": f"{len(own):,}",
-            "Rank correlation\nwith the bound": marks.signed(rank_correlation(own, "bound")),
-            "Rank correlation\nwith K/(L·n)": marks.signed(rank_correlation(own, "scarcity")),
-            "Median\nbound ÷ gap": marks.number((own["bound"] / own["gap"]).median()),
+            "Rank correlation\nwith the bound": signed(rank_correlation(own, "bound")),
+            "Rank correlation\nwith K/(L·n)": signed(rank_correlation(own, "scarcity")),
+            "Median\nbound ÷ gap": number((own["bound"] / own["gap"]).median()),
         }
         for key, own in alike
     ]
@@ -168,7 +176,7 @@ def _trained_figure(rows: pd.DataFrame) -> Figure:
         xscale="log", yscale="log", xlabel="Theorem 5 at the trained norms", ylabel="|test − training| risk"
     )
     for place, (method, own) in enumerate(list(rows.groupby("method", sort=False))[:_MOST_METHODS]):
-        label = f"{figure_text(str(method)[:24])} ({marks.signed(rank_correlation(own, 'bound'))})"
+        label = f"{figure_text(str(method)[:24])} ({signed(rank_correlation(own, 'bound'))})"
         dots = own.iloc[:: math.ceil(len(rows) / _MOST_DOTS)]
         style: dict[str, Any] = series_style(method, place=place) | {
             "linestyle": "",
@@ -176,7 +184,7 @@ def _trained_figure(rows: pd.DataFrame) -> Figure:
             "markeredgewidth": 0.5,
         }
         axes.plot(dots["bound"], dots["gap"], label=label, alpha=0.8, **style)
-    marks.decade_ticks(axes)
+    log_y_ticks(axes)
     axes.tick_params(axis="x", which="minor", labelbottom=False)
     # Out to whole powers of ten, so that even a narrow range has labelled ticks.
     low, high = map(math.log10, axes.get_xlim())

@@ -4,11 +4,18 @@ from collections import Counter
 
 import pandas as pd
 
-from cllbench.report.blocks import ABSENT, TableBlock, shortened
+from cllbench.report.blocks import ABSENT, Section, TableBlock
+from cllbench.report.text import absence_reason, number, signed, size
 from cllbench.study.store import MISSING, Study
-from theory.claims import CLAIMS, ESTIMATE, EXACT, FAILS, LEVEL, LOWER_ESTIMATE
-from theory.report.frames import LARGE_N, Measured, exponents, resolved, resolved_offset
-from theory.report.marks import number, signed, size
+from theory.claims import CLAIMS, ESTIMATE, EXACT, FAILS, LEVEL
+from theory.report.frames import (
+    LARGE_N,
+    Measured,
+    exponents,
+    offset_is_lower_estimate,
+    resolved,
+    resolved_offset,
+)
 
 MOST_ROWS = 80
 _MOST_IN_TERMINAL = 32
@@ -89,9 +96,7 @@ def error_tables(measured: Measured, setting: int, name: str) -> tuple[TableBloc
 
 def offset_words(rows: pd.DataFrame) -> str:
     how = "estimated from fresh samples and signs"
-    return (
-        f"a lower estimate: it is {how}, by ascent" if (rows["offset_kind"] == LOWER_ESTIMATE).any() else how
-    )
+    return f"a lower estimate: it is {how}, by ascent" if offset_is_lower_estimate(rows) else how
 
 
 def exponent_table(measured: Measured, settings: list[int]) -> TableBlock:
@@ -102,7 +107,7 @@ def exponent_table(measured: Measured, settings: list[int]) -> TableBlock:
         quantities = {
             f"Error of {m['method'].iloc[0]}{estimate}": resolved(m, "error_mean") for m in (cl, released)
         }
-        lower = " (lower estimate)" * bool((cl["offset_kind"] == LOWER_ESTIMATE).any())
+        lower = " (lower estimate)" if offset_is_lower_estimate(cl) else ""
         quantities[CLAIMS["offset_tail"] + lower] = resolved_offset(cl)
         quantities |= {CLAIMS[claim]: cl[claim] for claim in ("theorem5", "theorem5_repaired", "fast_rate")}
         rows += [
@@ -141,21 +146,23 @@ def identity_table(measured: Measured, setting: int) -> TableBlock:
     return TableBlock("identities", caption, point_keys(cl).assign(**columns), keys=3, folded=folded)
 
 
-def absence_table(study: Study, client: str) -> TableBlock:
-    reasons = Counter(
-        ("missing", "not computed yet") if status == MISSING else ("failed", status.removeprefix("failed: "))
+def absence_sections(study: Study, client: str, title: str) -> list[Section]:
+    """Count the grid points without a result, by reason. There is no section if every point has one."""
+    counts = Counter(
+        ("missing" if status == MISSING else "failed", status.removeprefix("failed: "))
         for status in (record["status"] for record in study.records)
         if status != "ok"
     )
-    reasons.update(("skipped", point["reason"]) for plan in study.plans for point in plan.skipped)
-    rows = [(state, f"{count:,}", shortened(why)) for (state, why), count in reasons.items()]
+    counts.update(("skipped", point["reason"]) for plan in study.plans for point in plan.skipped)
+    if not counts:
+        return []
+    rows = [(state, f"{count:,}", absence_reason(why)) for (state, why), count in counts.items()]
+    cells = pd.DataFrame(rows[:MOST_ROWS], columns=["State", "Points", "Reason"])
     caption = (
         "Grid points without a result. The same command tries the failed and missing ones again, and "
         f"{client}.csv names them. Skipped points cannot exist."
     )
-    return TableBlock(
-        f"{client}_absent", caption, pd.DataFrame(rows[:MOST_ROWS], columns=["State", "Points", "Reason"])
-    )
+    return [Section(title, [TableBlock(f"{client}_absent", caption, cells)])]
 
 
 def point_keys(rows: pd.DataFrame) -> pd.DataFrame:

@@ -12,17 +12,18 @@ from scipy import stats
 
 from cllbench.report.blocks import ABSENT, FigureBlock, TableBlock, numbered
 from cllbench.report.sections.comparison import SIZES, Comparison, foremost_first
-from cllbench.report.sections.formatting import cut_note, mean_text, percent, seeds_note
+from cllbench.report.sections.formatting import mean_text, seed_count, seeds_note
 from cllbench.report.sections.scores import selection_cost, winners
 from cllbench.report.style import PAGE_WIDTH, wrapped
+from cllbench.report.text import cut_note, percent
 from cllbench.study.columns import DESIGN
 
+LEVEL = 0.05
 _MOST_PANELS = 4
 _MOST_PAIRS = 120
 _LINE, _LETTER = 0.16, 0.062  # inches
 
 Block = TableBlock | FigureBlock
-LEVEL = 0.05
 
 
 def data_set_blocks(comparison: Comparison) -> list[Block]:
@@ -51,7 +52,6 @@ def _varied(points: pd.DataFrame) -> list[str]:
 
 
 def _blocks(comparison: Comparison, points: pd.DataFrame, index: int, cut: str) -> list[Block]:
-
     scores = comparison.means.loc[points.index, "score"].unstack()
     entered = scores.loc[:, ~comparison.series.loc[scores.columns, "ceiling"].astype(bool)]
     rivals = entered.dropna(axis=1)
@@ -73,7 +73,8 @@ def _blocks(comparison: Comparison, points: pd.DataFrame, index: int, cut: str) 
         "A bar joins methods that are not shown to differ at the 5% level: all of them unless that test "
         f"rejects, and else those within Nemenyi's critical difference, CD = {difference:.2f}."
     )
-    if unranked := list(map(comparison.row_name, entered.columns.difference(rivals.columns))):
+    unranked = [comparison.row_name(series) for series in entered.columns.difference(rivals.columns)]
+    if unranked:
         caption += f" Not ranked, for lack of a result on some data set: {', '.join(unranked)}."
     draw = partial(_draw, comparison, average, difference, runs)
     return [
@@ -108,7 +109,8 @@ def _table(
 
 def _differences(comparison: Comparison, points: pd.DataFrame, name: str) -> list[TableBlock]:
     means = comparison.means.loc[points.index]
-    if (reference := comparison.reference) is None or reference not in means.index.unique("series"):
+    reference = comparison.reference
+    if reference is None or reference not in means.index.unique("series"):
         return []
     caption = (
         f"{comparison.metric.title} less that of {comparison.row_name(reference)}, paired by seed, at the "
@@ -121,7 +123,7 @@ def _differences(comparison: Comparison, points: pd.DataFrame, name: str) -> lis
 def _columns(comparison: Comparison, points: pd.DataFrame, score: str, sign: str = "") -> pd.DataFrame:
     """By series: the method's name, and its mean on each data set."""
     means = comparison.means.loc[points.index]
-    seeds, listed = int(means["planned"].max()), means.index.unique("series").sort_values()
+    seeds, listed = seed_count(means), means.index.unique("series").sort_values()
     columns = {"Method": pd.Series({series: comparison.row_name(series) for series in listed})}
     for point in points.index:
         # An encoder's name is long, so it gets a line of its own.
@@ -135,7 +137,6 @@ def _columns(comparison: Comparison, points: pd.DataFrame, score: str, sign: str
 
 
 def _pairs(comparison: Comparison, scores: pd.DataFrame, ranked: list[int], name: str) -> TableBlock:
-
     pairs, reference = list(combinations(ranked, 2)), comparison.reference
     if reference is not None and reference in scores.columns:
         pairs = [(other, reference) for other in ranked if other != reference]
@@ -144,10 +145,11 @@ def _pairs(comparison: Comparison, scores: pd.DataFrame, ranked: list[int], name
     for pair, own, p, corrected in zip(pairs, differences, p_values, holm(p_values), strict=True):
         merits = comparison.metric.sign * own
         rows.append(
-            dict(zip(("Method", "Against"), map(comparison.row_name, pair), strict=True))
-            | {"Mean\ndifference": percent(own.mean(), "+")}
-            | {"Won–tied–lost": f"{(merits > 0).sum()}–{(merits == 0).sum()}–{(merits < 0).sum()}"}
-            | {
+            {
+                "Method": comparison.row_name(pair[0]),
+                "Against": comparison.row_name(pair[1]),
+                "Mean\ndifference": percent(own.mean(), "+"),
+                "Won–tied–lost": f"{(merits > 0).sum()}–{(merits == 0).sum()}–{(merits < 0).sum()}",
                 "p": _p_text(p),
                 "Corrected p": _p_text(corrected),
                 "Differ": "yes" if corrected < LEVEL else "no",
@@ -157,9 +159,9 @@ def _pairs(comparison: Comparison, scores: pd.DataFrame, ranked: list[int], name
     caption = (
         f"Wilcoxon's signed-rank test of {comparison.metric.label} over {len(scores)} data sets, exact and "
         f"two-sided, with Holm's correction over the pairs ({len(pairs):,})."
-        + f" No pair can differ at the 5% level with fewer than {needed} data sets."
-        * (len(scores) < needed)
     )
+    if len(scores) < needed:
+        caption += f" No pair can differ at the 5% level with fewer than {needed} data sets."
     cut = cut_note(min(len(rows), _MOST_PAIRS), len(rows), "pairs")
     return TableBlock(name, caption + cut, pd.DataFrame(rows[:_MOST_PAIRS]), keys=2)
 

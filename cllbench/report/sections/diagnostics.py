@@ -12,26 +12,33 @@ from cllbench.report.blocks import ABSENT, FigureBlock, TableBlock, numbered
 from cllbench.report.sections.comparison import Comparison
 from cllbench.report.sections.formatting import (
     MOST_SERIES,
-    cut_note,
     figure_seeds_note,
     mean_text,
-    percent,
+    seed_count,
     seeds_note,
     series_note,
     style_of,
 )
-from cllbench.report.style import column_figure, figure_text, legend_below, panel_figure, wrapped
+from cllbench.report.style import (
+    column_figure,
+    figure_text,
+    legend_below,
+    panel_figure,
+    wrapped,
+)
+from cllbench.report.text import cut_note, percent
 from cllbench.study.store import Study
 from cllbench.training.recipe import LOGGED
 
 _MOST_FIGURES = 3
-_MOST_OWN = 12
+_MOST_LOGGED = 12
+_MOST_DOTS = 200
 _PANELS = {"objective": "training objective", "N": "the term N", "test_accuracy": "test accuracy (%)"}
+_BIAS_COLUMNS = {"Selected": "accuracy", "Oracle": "oracle", "Selection\nbias": "selection_bias"}
+# Papers include the files by this name.
+_SELECTION_BIAS_FILE = "oracle_flattery"
 
 Curves = dict[str, list[float]]
-_MOST_DOTS = 200
-# Papers include the files by this name.
-_FILE = "oracle_flattery"
 
 
 def curve_figures(comparison: Comparison, study: Study) -> list[FigureBlock]:
@@ -44,7 +51,8 @@ def curve_figures(comparison: Comparison, study: Study) -> list[FigureBlock]:
         seed = cells.groupby("seed").size().idxmax()
         keys = cells[cells["seed"] == seed].set_index("series")["key"].sort_index()[:MOST_SERIES]
         stored = study.curves(list(keys))
-        if curves := {series: stored[key] for series, key in keys.items() if stored.get(key)}:
+        curves = {series: stored[key] for series, key in keys.items() if stored.get(key)}
+        if curves:
             caption = (
                 f"Training on {comparison.name(point)}, seed {seed}, in each method's selected "
                 "trial. Objectives differ between methods, so compare their shapes, not their heights. Test "
@@ -57,15 +65,13 @@ def curve_figures(comparison: Comparison, study: Study) -> list[FigureBlock]:
 
 def _draw_curves(comparison: Comparison, point: int, curves: dict[int, Curves]) -> matplotlib.figure.Figure:
     names = [name for name in _PANELS if any(of_series.get(name) for of_series in curves.values())]
-    names += list({name: None for own in curves.values() for name in own if name.startswith(LOGGED)})[
-        :_MOST_OWN
-    ]
-    figure, panels = panel_figure(len(names), columns=2 if len(names) == 4 else 3)
+    logged = [name for of_series in curves.values() for name in of_series if name.startswith(LOGGED)]
+    names += list(dict.fromkeys(logged))[:_MOST_LOGGED]
+    figure, panels = panel_figure(len(names))
     for axes, name in zip(panels, names, strict=True):
+        scale = 100 if name == "test_accuracy" else 1
         for position, (series, of_series) in enumerate(curves.items()):
-            values = np.array(of_series.get(name) or [], dtype=float) * (
-                100 if name == "test_accuracy" else 1
-            )
+            values = scale * np.array(of_series.get(name) or [], dtype=float)
             if len(values):
                 step = max(1, len(values) // 4)
                 marks = (position * step // len(curves), step)  # staggered, so that they do not pile up
@@ -87,15 +93,11 @@ def selection_bias_blocks(comparison: Comparison) -> list[TableBlock | FigureBlo
         return []
     (point,) = comparison.references(1).index
     means = comparison.at(point)
-    seeds, several = int(means["planned"].max()), len(bias.index.unique("point")) > 1
+    seeds, several = seed_count(means), len(bias.index.unique("point")) > 1
     rows = []
     for series, values in bias.groupby("series"):
         row = {"Method": comparison.series.at[series, "name"]}
-        for heading, score in {
-            "Selected": "accuracy",
-            "Oracle": "oracle",
-            "Selection\nbias": "selection_bias",
-        }.items():
+        for heading, score in _BIAS_COLUMNS.items():
             row[heading] = mean_text(means.loc[series], score, seeds) if series in means.index else ABSENT
         if several:
             spread = {"Least": values.min(), "Median": values.median(), "Most": values.max()}
@@ -106,18 +108,18 @@ def selection_bias_blocks(comparison: Comparison) -> list[TableBlock | FigureBlo
     caption = (
         f"Test accuracy (%) on {comparison.name(point)}, as selected on validation rows and as an oracle "
         f"would select on test labels, and the paired difference. {seeds_note(means)}"
-        + " The later columns range over all of a method's grid points."
-        * several
     )
-    figure_caption = (
-        "What an oracle adds to test accuracy by picking the trial and epoch on test labels. "
-        + ("A dot is a grid point, and the large mark their median. " if several else "")
-        + figure_seeds_note(comparison.means)
-        + series_note(comparison)
-        + f" At most {_MOST_DOTS} dots a method are drawn." * (len(comparison.points) > _MOST_DOTS)
+    figure_caption = "What an oracle adds to test accuracy by picking the trial and epoch on test labels. "
+    if several:
+        caption += " The later columns range over all of a method's grid points."
+        figure_caption += "A dot is a grid point, and the large mark their median. "
+    figure_caption += figure_seeds_note(comparison.means) + series_note(comparison)
+    if len(comparison.points) > _MOST_DOTS:
+        figure_caption += f" At most {_MOST_DOTS} dots a method are drawn."
+    figure = FigureBlock(
+        _SELECTION_BIAS_FILE, figure_caption, partial(_draw_selection_bias, comparison, bias)
     )
-    figure = FigureBlock(_FILE, figure_caption, partial(_draw_selection_bias, comparison, bias))
-    return [figure, TableBlock(_FILE, caption, pd.DataFrame(rows))]
+    return [figure, TableBlock(_SELECTION_BIAS_FILE, caption, pd.DataFrame(rows))]
 
 
 def _draw_selection_bias(comparison: Comparison, bias: pd.Series) -> matplotlib.figure.Figure:
@@ -156,7 +158,7 @@ def certificate_blocks(comparison: Comparison) -> list[TableBlock]:
     caption = (
         f"The 95% certificate in {counted(len(cells), 'cell')}, against the error on the true test labels. "
         "Widths are in percentage points. Cells of one seed share their test rows, so they miss together."
-        + " Cells that were not told their error rates are left out."
-        * (not told.all())
     )
+    if not told.all():
+        caption += " Cells that were not told their error rates are left out."
     return [TableBlock("certificate", caption, table.dropna())]

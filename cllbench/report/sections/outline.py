@@ -1,4 +1,4 @@
-"""The outline of the report on a `run` study, and the words between its tables and figures."""
+"""The outline of the report on a `run` study: its words, its settings, and the cells without a result."""
 
 from collections.abc import Sequence
 
@@ -10,12 +10,12 @@ from cllbench.report.sections import trends
 from cllbench.report.sections.comparison import Comparison, column_words, compare, described
 from cllbench.report.sections.data_sets import data_set_blocks
 from cllbench.report.sections.diagnostics import certificate_blocks, curve_figures, selection_bias_blocks
-from cllbench.report.sections.formatting import cut_note
 from cllbench.report.sections.price import price_blocks
 from cllbench.report.sections.ranking import ranking_blocks
 from cllbench.report.sections.respondents import randomised_response_blocks, respondent_blocks
 from cllbench.report.sections.scores import accuracy_tables, detail_tables, point_table, terminal_table
 from cllbench.report.sections.trends import heat_maps
+from cllbench.report.text import absence_reason, cut_note
 from cllbench.report.view import View
 from cllbench.study.columns import AXES, IDEAL_DESIGN, RECIPE, non_default_axes
 from cllbench.study.store import MISSING, Study
@@ -23,6 +23,8 @@ from cllbench.study.store import MISSING, Study
 _MOST_HEADLINES = 4
 _MOST_POINTS = 60
 _MOST_SETTINGS = 40
+_MOST_ROWS = 60
+_MOST_SEEDS = 8
 _APPENDICES = ("Every grid point", "Settings")
 
 _TERMS = (
@@ -68,8 +70,6 @@ _CERTIFICATE = (
     "concealed labels alone. The tables of each grid point give its limits, averaged over seeds. The error "
     "on the true test labels, with which it is compared here, is itself an estimate of that rate."
 )
-_MOST_ROWS = 60
-_MOST_SEEDS = 8
 
 
 def run_sections(study: Study, results: pd.DataFrame, view: View | None = None) -> list[Section]:
@@ -129,11 +129,10 @@ def _summary(study: Study, comparison: Comparison, chosen: int) -> Section:
 
 def _counts(study: Study) -> str:
     done, failed, missing = study.counts()
-    skipped = len(skipped_points(study))
-    return (
-        f"{counted(len(study.records), 'cell')}: {done:,} done, {failed:,} failed, {missing:,} missing."
-        + f" Skipped: {counted(skipped, 'grid point')} that cannot exist." * bool(skipped)
-    )
+    text = f"{counted(len(study.records), 'cell')}: {done:,} done, {failed:,} failed, {missing:,} missing."
+    if skipped := len(skipped_points(study)):
+        text += f" Skipped: {counted(skipped, 'grid point')} that cannot exist."
+    return text
 
 
 def _every_point(comparison: Comparison) -> tuple[str, list[TableBlock]]:
@@ -177,15 +176,16 @@ def absence_tables(comparison: Comparison, study: Study) -> list[TableBlock]:
 
 def skipped_points(study: Study) -> list[tuple[str, str]]:
     """Each grid point that cannot exist, once, in words; and the reason."""
-    points = {
-        (
-            (*((a, entry[a]) for a in AXES if entry.get(a) is not None), *non_default_axes(entry).items()),
-            entry["reason"],
-        ): None
-        for plan in study.plans
-        for entry in plan.skipped
-    }
-    return [(", ".join(described(*pair) for pair in pairs), reason) for pairs, reason in points]
+    points = []
+    for plan in study.plans:
+        for entry in plan.skipped:
+            axes = {axis: entry[axis] for axis in AXES if entry.get(axis) is not None} | non_default_axes(
+                entry
+            )
+            points.append((tuple(axes.items()), entry["reason"]))
+    return [
+        (", ".join(described(*pair) for pair in pairs), reason) for pairs, reason in dict.fromkeys(points)
+    ]
 
 
 def _cells(comparison: Comparison, cells: pd.DataFrame, name: str, caption: str) -> TableBlock:
@@ -197,18 +197,22 @@ def _cells(comparison: Comparison, cells: pd.DataFrame, name: str, caption: str)
         {
             "Grid point": comparison.name(point),
             "Method": comparison.series.at[series, "name"],
-            "Seeds": ", ".join(map(str, same["seed"][:_MOST_SEEDS]))
-            + f", … ({len(same):,})" * (len(same) > _MOST_SEEDS),
-            "Reason": "not computed yet" if status == MISSING else shortened(status),
+            "Seeds": _seeds_text(same["seed"]),
+            "Reason": absence_reason(status),
         }
         for (point, series, status), same in shown.merge(cells).groupby(list(shown), sort=False)
     ]
     return TableBlock(name, caption + cut_note(len(shown), len(groups), "rows"), pd.DataFrame(rows))
 
 
+def _seeds_text(seeds: pd.Series) -> str:
+    listed = ", ".join(map(str, seeds[:_MOST_SEEDS]))
+    return f"{listed}, … ({len(seeds):,})" if len(seeds) > _MOST_SEEDS else listed
+
+
 def _skipped(study: Study) -> TableBlock:
     points = skipped_points(study)
     rows = [(point, shortened(reason)) for point, reason in points[:_MOST_ROWS]]
-    cut = f" The first {len(rows)} of {len(points):,} are shown." * (len(rows) < len(points))
+    cut = f" The first {len(rows)} of {len(points):,} are shown." if len(rows) < len(points) else ""
     cells = pd.DataFrame(rows, columns=["Grid point", "Reason"])
     return TableBlock("skipped", f"Grid points that cannot exist, and were skipped.{cut}", cells)

@@ -6,20 +6,20 @@ from functools import partial
 import matplotlib.figure
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from cllbench.mechanism.design import Design
 from cllbench.report.blocks import ABSENT, FigureBlock, TableBlock, numbered
 from cllbench.report.sections.comparison import Comparison
-from cllbench.report.sections.formatting import (
-    cut_note,
-    drawn_means,
-    figure_seeds_note,
-    percent,
-    style_of,
+from cllbench.report.sections.formatting import drawn_means, figure_seeds_note, style_of
+from cllbench.report.style import (
+    label_edges,
+    legend_below,
+    log_y_ticks,
+    panel_figure,
     tick_at,
+    wrapped,
 )
-from cllbench.report.style import label_edges, legend_below, panel_figure, wrapped
+from cllbench.report.text import cut_note, percent
 
 _MOST_GRIDS = 6
 _MOST_L = 8
@@ -123,7 +123,7 @@ def _exact(rows: dict[float, tuple[float, str]]) -> dict[float, float]:
 
 
 def _draw(comparison: Comparison, prices: list[_Price]) -> matplotlib.figure.Figure:
-    figure, panels = panel_figure(len(prices), columns=2 if len(prices) == 4 else 3, panel_height=2.3)
+    figure, panels = panel_figure(len(prices), panel_height=2.3)
     for axes, price in zip(panels, prices, strict=True):
         lines = {series: _exact(rows) for series, rows in price.rows.items() if len(_exact(rows)) > 1}
         for series, line in lines.items():
@@ -132,9 +132,8 @@ def _draw(comparison: Comparison, prices: list[_Price]) -> matplotlib.figure.Fig
         top = max(line.get(ratios[-1], 0) for line in lines.values())
         axes.plot(ratios, top * ratios / ratios[-1], color="0.75", linewidth=2.5, zorder=1, label="∝ K/L")
         axes.set(xscale="log", yscale="log", title=wrapped(price.title))
-        axes.yaxis.set(major_formatter=StrMethodFormatter("{x:,.0f}"), minor_formatter=NullFormatter())
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        tick_at(axes, ratios, "{:.3g}")
+        log_y_ticks(axes, "{:,.0f}".format)
+        tick_at(axes, ratios, "{:.3g}".format)
     label_edges(figure, panels, "K/L", "training and validation rows")
     legend_below(figure)
     return figure

@@ -10,16 +10,21 @@ from cllbench.messages import counted
 from cllbench.report.blocks import ABSENT, FigureBlock, TableBlock
 from cllbench.report.sections.comparison import SIZES, Comparison
 from cllbench.report.sections.formatting import (
-    cut_note,
     drawn_means,
     figure_seeds_note,
     mean_text,
-    percent,
+    seed_count,
     seeds_note,
     series_note,
     style_of,
 )
-from cllbench.report.style import PAGE_WIDTH, column_figure, wrapped, write_cells
+from cllbench.report.style import (
+    PAGE_WIDTH,
+    column_figure,
+    wrapped,
+    write_cells,
+)
+from cllbench.report.text import cut_note, percent
 
 _MOST_ROWS = 60
 _MOST_COLUMNS = 27
@@ -46,7 +51,7 @@ def ranking_blocks(comparison: Comparison) -> list[TableBlock | FigureBlock]:
 def _winners(comparison: Comparison, contested: pd.DataFrame, rivals: pd.Series) -> TableBlock:
     points = comparison.foremost(contested, _MOST_ROWS)
     means, names = comparison.means.loc[points.index], comparison.series["name"]
-    seeds, metric = int(means["planned"].max()), comparison.metric
+    seeds, metric = seed_count(means), comparison.metric
     rows = []
     for point, best in points["best"].items():
         second = rivals.loc[point].drop(best).idxmax()
@@ -75,8 +80,10 @@ def _winners(comparison: Comparison, contested: pd.DataFrame, rivals: pd.Series)
 def _verdict(lead: float, half: float, seeds: int) -> str:
     if abs(lead) < 1e-12:
         return "tie"
-    is_clear = lead > 0 and seeds >= _SEEDS_FOR_A_SIGN_TEST if pd.isna(half) else lead > half
-    return ABSENT if seeds < 2 else "yes" if is_clear else "no"
+    if seeds < 2:
+        return ABSENT
+    is_clear = (lead > 0 and seeds >= _SEEDS_FOR_A_SIGN_TEST) if pd.isna(half) else lead > half
+    return "yes" if is_clear else "no"
 
 
 def _ranks(comparison: Comparison, rivals: pd.Series) -> TableBlock:
@@ -102,7 +109,8 @@ def _ranks(comparison: Comparison, rivals: pd.Series) -> TableBlock:
         caption += (
             f" Left out: {counted(len(fields) - len(table), 'point')} where not all of these have a result."
         )
-    if unranked := list(comparison.series.loc[rivals.index.unique("series").difference(field), "name"]):
+    unranked = list(comparison.series.loc[rivals.index.unique("series").difference(field), "name"])
+    if unranked:
         caption += f" Not ranked, for lack of results on those points: {', '.join(unranked)}."
     return TableBlock("ranks", caption, cells.loc[ranked.index])
 
@@ -128,10 +136,11 @@ def _draw_gaps(comparison: Comparison, points: pd.DataFrame, means: pd.DataFrame
     spans = pd.Series(range(len(points))).groupby(points["setting"].to_numpy())
     upright = spans.size() < len(points) / 8  # too narrow for a level name
 
-    figure, axes = column_figure(height=0.7 + 0.2 * len(gaps) + 0.4 * several + 0.7 * upright.any())
+    height = 0.7 + 0.2 * len(gaps) + (0.4 if several else 0) + (0.7 if upright.any() else 0)
+    figure, axes = column_figure(height)
     figure.set_figwidth(min(PAGE_WIDTH, 2.2 + 0.45 * len(points)))
     axes.imshow(shades, cmap="Oranges", vmin=0, vmax=1, aspect="auto", interpolation="none")
-    write_cells(axes, shades, texts, size=6 if len(points) > 12 else 6.5)
+    write_cells(axes, shades, texts, font_size=6 if len(points) > 12 else 6.5)
     axes.set_yticks(range(len(gaps)), [style_of(comparison, series)["label"] for series in gaps.index])
     labels = [f"{K}\n{L}\n{n if len(points) <= 18 else _short(n)}" for K, L, n in points[SIZES].to_numpy()]
     axes.set_xticks(range(len(points)), labels, size=5.5 if len(points) > 12 else 6.5)

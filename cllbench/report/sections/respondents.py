@@ -10,32 +10,27 @@ from cllbench.mechanism.design import Design
 from cllbench.report.blocks import ABSENT, FigureBlock, TableBlock, numbered
 from cllbench.report.sections.comparison import SETTING, SIZES, Comparison, summary
 from cllbench.report.sections.formatting import (
-    cut_note,
     drawn_means,
     figure_seeds_note,
     mean_text,
-    percent,
+    seed_count,
     seeds_note,
     series_note,
     style_of,
-    tick_at,
 )
-from cllbench.report.style import label_edges, legend_below, panel_figure
+from cllbench.report.style import label_edges, legend_below, panel_figure, tick_at
+from cllbench.report.text import cut_note, percent
 
 _ERRORS = ("evasive", "careless")
 _MOST_SWEEPS = 3
-_MOST_COLUMNS = 9
-_PANELS = {
-    "accuracy": "test accuracy (%)",
-    "sensitive_recall": "sensitive recall (%)",
-    "covered": "certificate's coverage (%)",
-}
-_TOLD = {"yes": "told", "no": "not told"}
 _MOST_PAIRINGS = 3
+_MOST_COLUMNS = 9
 _MOST_ROWS = 80
 # The table gives rates to three decimals, and a run at such a rate counts as being at that privacy.
 _SAME_RATE = 1e-3
 _SCORES = {"accuracy": "test accuracy (%)", "sensitive_recall": "sensitive recall (%)"}
+_PANELS = _SCORES | {"covered": "certificate's coverage (%)"}
+_TOLD = {"yes": "told", "no": "not told"}
 _LOOKS: dict[bool, dict] = {
     False: {"label": "concealment", "color": "#0072b2", "marker": "o"},
     True: {"label": "randomised response", "color": "#d55e00", "marker": "s", "linestyle": "--"},
@@ -46,9 +41,8 @@ def respondent_blocks(comparison: Comparison) -> list[TableBlock | FigureBlock]:
     """A figure and a table for each sweep: the points that differ only in one error's rate, and in `told`."""
     points, blocks = comparison.described(), list[TableBlock | FigureBlock]()
     for error in _ERRORS:
-        sweep = points.groupby(
-            [c for c in (*SETTING, *SIZES) if c not in (error, "told")], dropna=False
-        ).ngroup()
+        fixed = [column for column in (*SETTING, *SIZES) if column not in (error, "told")]
+        sweep = points.groupby(fixed, dropna=False).ngroup()
         erring = points[points[error] > 0]
         firsts = erring[~sweep[erring.index].duplicated()]
         shown = comparison.foremost(firsts, _MOST_SWEEPS)
@@ -72,10 +66,12 @@ def _error_rate_table(
 ) -> TableBlock:
     shown = points.sort_values([error, "told"], ascending=[True, False])[:_MOST_COLUMNS]
     means = comparison.means.loc[shown.index]
-    seeds, listed = int(means["planned"].max()), means.index.unique("series").sort_values()
+    seeds, listed = seed_count(means), means.index.unique("series").sort_values()
     columns = {"Method": [comparison.row_name(series) for series in listed]}
     for point, row in shown.iterrows():
-        heading = f"{100 * row[error]:g}%" + f"\n{_TOLD[row['told']]}" * bool(row[list(_ERRORS)].any())
+        heading = f"{100 * row[error]:g}%"
+        if row[list(_ERRORS)].any():
+            heading += f"\n{_TOLD[row['told']]}"
         texts = {s: mean_text(mean, "accuracy", seeds) for s, mean in comparison.at(point).iterrows()}
         columns[heading] = [texts.get(series, ABSENT) for series in listed]
     caption = f"Test accuracy (%) by the share of {error} answers on {where}. {seeds_note(means)}"
@@ -95,7 +91,7 @@ def _draw_error_rates(comparison: Comparison, means: pd.DataFrame, error: str) -
             if score == "covered":
                 axes.axhline(95, color="0.55", linewidth=0.8, zorder=1)
             axes.set(title=f"{label}, {_TOLD[told]}", ylim=(-3, 103))
-            tick_at(axes, 100 * means[error].astype(float), "{:g}")
+            tick_at(axes, 100 * means[error].astype(float), "{:g}".format)
     for axes in panels[-len(_PANELS) :]:
         axes.set_xlabel(f"{error} answers (%)")
     legend_below(figure)
@@ -125,11 +121,8 @@ def randomised_response_blocks(comparison: Comparison) -> list[TableBlock | Figu
         notes += cut_note(min(len(pairings), _MOST_PAIRINGS), len(pairings), "comparisons")
         for score, name in zip(_SCORES, ("randomised_response", "randomised_response_recall"), strict=True):
             caption = f"Both designs on {where}. A mark is one L, or one rate of random answers. {notes}"
-            blocks.append(
-                FigureBlock(
-                    numbered(name, index), caption, partial(_draw_randomised, comparison, means, score)
-                )
-            )
+            draw = partial(_draw_randomised, comparison, means, score)
+            blocks.append(FigureBlock(numbered(name, index), caption, draw))
         blocks.append(
             _randomised_table(comparison, own, means, numbered("randomised_response", index), where)
         )
@@ -139,12 +132,10 @@ def randomised_response_blocks(comparison: Comparison) -> list[TableBlock | Figu
 def _randomised_table(
     comparison: Comparison, points: pd.DataFrame, means: pd.DataFrame, name: str, where: str
 ) -> TableBlock:
-    randomised, seeds = points[points["randomised"]].sort_values("careless"), int(means["planned"].max())
+    randomised, seeds = points[points["randomised"]].sort_values("careless"), seed_count(means)
     known = randomised.iloc[-1]
-    design, cells = (
-        Design.of_cell(known),
-        comparison.cells.set_index(["point", "series", "seed"]).sort_index(),
-    )
+    design = Design.of_cell(known)
+    cells = comparison.cells.set_index(["point", "series", "seed"]).sort_index()
     wanted = means[~means["randomised"]].sort_values(["series", "point"])
     rows = []
     for point, series in wanted[["point", "series"]].to_numpy()[:_MOST_ROWS]:
@@ -179,14 +170,13 @@ def _at_rate(scores: pd.DataFrame, rates: pd.Series, rate: float) -> pd.Series:
 
 def _draw_randomised(comparison: Comparison, means: pd.DataFrame, score: str) -> matplotlib.figure.Figure:
     methods = means.sort_values("worst_posterior").groupby("series")
-    columns = 2 if len(methods) == 4 else 3
-    figure, panels = panel_figure(len(methods), columns=columns, panel_height=1.9, sharex=True, sharey=True)
+    figure, panels = panel_figure(len(methods), panel_height=1.9, sharex=True, sharey=True)
     for axes, (series, own) in zip(panels, methods, strict=True):
         for randomised, line in own.groupby("randomised"):
             x, y, half = (100 * line[name] for name in ("worst_posterior", score, f"{score}_half"))
             axes.errorbar(x, y, half.fillna(0), elinewidth=0.6, **_LOOKS[randomised])
         axes.set(xscale="log", title=style_of(comparison, series)["label"])
-        tick_at(axes, 100 * means["worst_posterior"], "{:.0f}")
+        tick_at(axes, 100 * means["worst_posterior"], "{:.0f}".format)
     low, high = panels[0].get_ylim()
     panels[0].set_ylim(max(low, -3), min(high, 103))
     label_edges(figure, panels, "worst P(sensitive | response) (%)", _SCORES[score])

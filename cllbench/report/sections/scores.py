@@ -7,16 +7,17 @@ import pandas as pd
 
 from cllbench.report.blocks import ABSENT, TableBlock, numbered
 from cllbench.report.sections.comparison import SIZES, Comparison, grid_words
-from cllbench.report.sections.formatting import cut_note, mean_text, pages, percent, seeds_note
+from cllbench.report.sections.formatting import mean_text, pages, seed_count, seeds_note
+from cllbench.report.text import cut_note, percent
 from cllbench.report.view import METRICS
 from cllbench.study.columns import SEARCHED
 
 _COLUMNS_A_TABLE = 6
 _MOST_COLUMNS = 108
 _MOST_IN_TERMINAL = 16
+_MOST_POINTS = 6
 _HEADING_WIDTH = 18
 _SENSITIVE = ("sensitive_recall", "sensitive_precision")  # undefined on some seeds
-_MOST_POINTS = 6
 _FURTHER = ("balanced_accuracy", "sensitive_f1", "sensitive_auc", "calibration_error")
 
 
@@ -52,7 +53,7 @@ def point_table(comparison: Comparison, point: int, name: str, *, folded: bool =
         base, role, against = comparison.points.at[point, "best"], "best", "the best"
     else:
         base, role, against = reference, "reference", comparison.series.at[reference, "name"]
-    seeds = int(means["planned"].max())
+    seeds = seed_count(means)
     rows = [
         {
             "Method": comparison.row_name(series),
@@ -82,7 +83,7 @@ def point_table(comparison: Comparison, point: int, name: str, *, folded: bool =
 
 def _across(comparison: Comparison, points: pd.DataFrame, name: str, cut: str) -> TableBlock:
     means = comparison.means.loc[points.index]
-    seeds, listed = int(means["planned"].max()), means.index.unique("series").sort_values()
+    seeds, listed = seed_count(means), means.index.unique("series").sort_values()
     one_setting = points["setting"].nunique() == 1
     varied = [axis for axis in SIZES if points[axis].nunique() > 1] or SIZES
 
@@ -138,7 +139,7 @@ def detail_tables(comparison: Comparison) -> list[TableBlock]:
 
 def _scores(comparison: Comparison, point: int, index: int, cut: str) -> TableBlock:
     means = comparison.at(point)
-    seeds = int(means["planned"].max())
+    seeds = seed_count(means)
     rows = [
         {"Method": comparison.row_name(series)}
         | {METRICS[score].heading: mean_text(mean, score, seeds) for score in _FURTHER}

@@ -13,22 +13,28 @@ from cllbench.mechanism.design import Design
 from cllbench.report.blocks import FigureBlock, numbered
 from cllbench.report.sections.comparison import SIZES, Comparison
 from cllbench.report.sections.formatting import (
-    cut_note,
     drawn_means,
     figure_seeds_note,
     pages,
     series_note,
     style_of,
-    tick_at,
 )
-from cllbench.report.style import label_edges, legend_below, panel_figure, wrapped, write_cells
+from cllbench.report.style import (
+    label_edges,
+    legend_below,
+    panel_figure,
+    tick_at,
+    wrapped,
+    write_cells,
+)
+from cllbench.report.text import cut_note
 from cllbench.study.columns import DESIGN
 
 _PANELS_A_FIGURE = 9
 _MOST_MARKED = 25  # points on a line; beyond this it is drawn without markers and intervals
-_BARS = " Bars are 95% t intervals, and methods stand slightly apart to show them."
-_MOST_FIGURES = 3
+_MOST_HEAT_MAPS = 3
 _MOST_WRITTEN = 5  # values of K or of L; a finer map has colours alone
+_BARS = " Bars are 95% t intervals, and methods stand slightly apart to show them."
 
 
 @dataclass(frozen=True)
@@ -42,13 +48,11 @@ class _Trend:
 
 
 def _privacy(means: pd.DataFrame) -> pd.Series:
-    points = means.groupby("point")
-    return means["point"].map(
-        {
-            p: Design.of_cell(own.iloc[0]).sensitive_given_none(own["sensitive_share"].mean())
-            for p, own in points
-        }
-    )
+    chances = {
+        point: Design.of_cell(rows.iloc[0]).sensitive_given_none(rows["sensitive_share"].mean())
+        for point, rows in means.groupby("point")
+    }
+    return means["point"].map(chances)
 
 
 _BY_N = _Trend("vs_n", ["K", "L"], "training rows, n", lambda means: means["n"], log=True)
@@ -104,23 +108,18 @@ def _figures(
             at_points = drawn_means(comparison, points.index).join(points[[*SIZES, *DESIGN]], on="point")
             means[comparison.name(point, trend.fixed)] = at_points
         together = pd.concat(means.values())
-        notes = figure_seeds_note(together) + _BARS * bool(together["score_half"].count())
+        notes = figure_seeds_note(together) + (_BARS if together["score_half"].count() else "")
         notes += series_note(comparison) + cut_note(len(shown), len(panels), "panels")
         draw = partial(_draw_trend, comparison, trend, means)
-        figures.append(
-            FigureBlock(
-                numbered(f"{metric.column}_{trend.name}", index), f"{metric.title} {caption} {notes}", draw
-            )
-        )
+        name = numbered(f"{metric.column}_{trend.name}", index)
+        figures.append(FigureBlock(name, f"{metric.title} {caption} {notes}", draw))
     return figures
 
 
 def _draw_trend(
     comparison: Comparison, trend: _Trend, means: dict[str, pd.DataFrame]
 ) -> matplotlib.figure.Figure:
-    figure, panels = panel_figure(
-        len(means), columns=2 if len(means) == 4 else 3, panel_height=2.3, sharey=True
-    )
+    figure, panels = panel_figure(len(means), panel_height=2.3, sharey=True)
     for axes, (title, at_panel) in zip(panels, means.items(), strict=True):
         axes.set_title(wrapped(title))
         _draw_panel(axes, comparison, trend, at_panel.assign(x=trend.x(at_panel)))
@@ -150,9 +149,10 @@ def _draw_panel(axes: Axes, comparison: Comparison, trend: _Trend, means: pd.Dat
     if bars:
         xs, lows, highs, colours = zip(*bars, strict=True)
         axes.vlines(xs, lows, highs, colors=colours, linewidth=0.6, alpha=0.7, zorder=1.5)
-    if comparison.metric.column == "accuracy" and pd.notna(bayes := means["bayes_accuracy"].mean()):
+    bayes = means["bayes_accuracy"].mean()
+    if comparison.metric.column == "accuracy" and pd.notna(bayes):
         axes.axhline(100 * bayes, color="0.55", linewidth=0.8, label="Bayes accuracy")
-    tick_at(axes, means["x"].astype(float), trend.tick)
+    tick_at(axes, means["x"].astype(float), trend.tick.format)
 
 
 def heat_maps(comparison: Comparison) -> list[FigureBlock]:
@@ -165,22 +165,17 @@ def heat_maps(comparison: Comparison) -> list[FigureBlock]:
     settings = sizes.index[sizes > 1]
 
     figures = []
-    for index, setting in enumerate(settings[:_MOST_FIGURES]):
+    for index, setting in enumerate(settings[:_MOST_HEAT_MAPS]):
         grid = points[points["setting"] == setting]
         means = drawn_means(comparison, grid.index).join(grid[["K", "L"]], on="point")
         rows = ", ".join(f"n = {n} at K = {K}" for K, n in grid[["K", "n"]].drop_duplicates().to_numpy()[:12])
         caption = (
             f"{comparison.metric.title} over K and L on {comparison.name(grid.index[0], [])}, with {rows}. "
             f"{figure_seeds_note(means)} A blank has no result.{series_note(comparison)}"
-            + cut_note(min(len(settings), _MOST_FIGURES), len(settings), "settings")
+            + cut_note(min(len(settings), _MOST_HEAT_MAPS), len(settings), "settings")
         )
-        figures.append(
-            FigureBlock(
-                numbered(f"{comparison.metric.column}_heat_map", index),
-                caption,
-                partial(_draw_heat_map, comparison, means),
-            )
-        )
+        name = numbered(f"{comparison.metric.column}_heat_map", index)
+        figures.append(FigureBlock(name, caption, partial(_draw_heat_map, comparison, means)))
     return figures
 
 
@@ -188,20 +183,22 @@ def _draw_heat_map(comparison: Comparison, means: pd.DataFrame) -> matplotlib.fi
     Ks, Ls, groups = np.unique(means["K"]), np.unique(means["L"]), means.groupby("series")
     low, high = 100 * means["score"].min(), 100 * means["score"].max() + 1e-9
     columns = 4 if len(groups) in (7, 8) or len(Ls) > 3 else 5
-    height = 0.55 + 0.24 * min(len(Ks), _MOST_WRITTEN) + 0.25 * (len(groups) <= columns)
+    height = 0.55 + 0.24 * min(len(Ks), _MOST_WRITTEN) + (0.25 if len(groups) <= columns else 0)
     figure, panels = panel_figure(len(groups), columns=columns, panel_height=height)
     for index, (axes, (series, of_series)) in enumerate(zip(panels, groups, strict=True)):
         grid = 100 * of_series.pivot(index="K", columns="L", values="score").reindex(index=Ks, columns=Ls)
         image = axes.imshow(grid, cmap="Blues", vmin=low, vmax=high, aspect="auto", interpolation="none")
         written = max(grid.shape) <= _MOST_WRITTEN
         texts = grid.map(lambda value: f"{value:.1f}" if pd.notna(value) else "").to_numpy()
-        write_cells(axes, (grid.to_numpy() - low) / (high - low), texts if written else texts[:0], size=6)
+        write_cells(
+            axes, (grid.to_numpy() - low) / (high - low), texts if written else texts[:0], font_size=6
+        )
         # Only the outer panels get ticks, which cost more to draw than all else.
         for axis, values, outer in (
             (axes.xaxis, Ls, index >= len(panels) - columns),
             (axes.yaxis, Ks, index % columns == 0),
         ):
-            places = np.arange(len(values) * outer)[:: 1 + (len(values) - 1) // _MOST_WRITTEN]
+            places = np.arange(len(values) if outer else 0)[:: 1 + (len(values) - 1) // _MOST_WRITTEN]
             axis.set_ticks(places, [str(value) for value in values[places]])
         axes.set_title(style_of(comparison, series)["label"].replace(" (", "\n("), size=7)
     label_edges(figure, panels, "L", "K")
