@@ -103,8 +103,8 @@ def chance_of_so_many(check: Mapping[str, Any]) -> float:
 
     A check that needs another test brings its own `chance`.
     """
-    if (own := finite(check.get("chance"))) is not None:
-        return own
+    if (chance := finite(check.get("chance"))) is not None:
+        return chance
     return float(bdtrc(check["exceeded"] - 1, int(check["trials"]), check["delta"]))
 
 

@@ -63,17 +63,17 @@ def plan_cells(config: RunConfig, sources: Sequence[Source]) -> Planner:
                 method, grid = METHODS[name], grids[name]
                 if name not in versions:
                     versions[name] = _method_version(method, source, point)
-                own: Record = {"method": name, "phi": phi, "method_version": versions[name]}
+                variant: Record = {"method": name, "phi": phi, "method_version": versions[name]}
                 # The declared values are part of the version.
                 if overrides := {k: values for k, values in grid.items() if values != method.params[k]}:
-                    own["param_overrides"] = overrides
+                    variant["param_overrides"] = overrides
                 searched = (*grid.values(), *(point[column] or [None] for column in SEARCHED))
                 limits.require_at_most(
                     f"trials of {name}", trials := math.prod(map(len, searched)), limits.TRIALS
                 )
-                cell = point | own | {"needs": method.needs, "param_grid": grid or None, "trials": trials}
+                cell = point | variant | {"needs": method.needs, "param_grid": grid or None, "trials": trials}
                 for seed in range(config.first_seed, config.first_seed + config.seeds):
-                    planner.add(content_key(point_key, own, {"seed": seed}), cell | {"seed": seed})
+                    planner.add(content_key(point_key, variant, {"seed": seed}), cell | {"seed": seed})
     planner.finish()
     return planner
 
@@ -116,12 +116,14 @@ def _variants(config: RunConfig) -> tuple[list[tuple[str, str]], list[Record]]:
     variants: list[tuple[str, str]] = []
     skipped: list[Record] = []
     for name in dict.fromkeys(names):
-        own = list(method_named(name).losses)
-        has_choice = config.phi is not None and len(own) > 1
-        chosen = [phi for phi in dict.fromkeys(config.phi or ()) if phi in own] if has_choice else own[:1]
+        offered = list(method_named(name).losses)
+        has_choice = config.phi is not None and len(offered) > 1
+        chosen = (
+            [phi for phi in dict.fromkeys(config.phi or ()) if phi in offered] if has_choice else offered[:1]
+        )
         variants += [(name, phi) for phi in chosen]
         if not chosen:
-            skipped.append({"method": name, "reason": f"{name} takes only these phi: {', '.join(own)}"})
+            skipped.append({"method": name, "reason": f"{name} takes only these phi: {', '.join(offered)}"})
     return variants, skipped
 
 

@@ -123,7 +123,9 @@ class Cluster:
         if others := set(versions) - {VERSION}:
             raise InputError(f"a worker has cllbench {min(others)}, but this is {VERSION}")
         self.capacity = Capacity(
-            min(own.memory for own in capacities), all(own.is_gpu for own in capacities), len(capacities)
+            min(capacity.memory for capacity in capacities),
+            all(capacity.is_gpu for capacity in capacities),
+            len(capacities),
         )
         self.hardware = "; ".join(f"{count} x {kind}" for kind, count in Counter(hardware).items())
 

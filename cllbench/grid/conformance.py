@@ -72,7 +72,7 @@ def faults(name: str) -> Iterator[str]:
                     TrainingSetup(name, phi, Concealment.none(_K) if is_supervised else Concealment(_DESIGN))
                 )
             except Exception as error:
-                yield f"it raises {describe(error)}{_own_line(error)}"
+                yield f"it raises {describe(error)}{_plug_in_line(error)}"
                 break
             if fault:
                 yield f"{title}{f' ({phi})' if len(method.losses) > 1 else ''}: {fault}"
@@ -81,7 +81,7 @@ def faults(name: str) -> Iterator[str]:
                 break
 
 
-def _own_line(error: Exception) -> str:
+def _plug_in_line(error: Exception) -> str:
     frames = [
         f" ({frame.f_code.co_filename}, line {line})"
         for frame, line in traceback.walk_tb(error.__traceback__)

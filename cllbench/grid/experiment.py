@@ -65,10 +65,10 @@ def execute(settings: RunConfig, dry_run: bool = False, *, may_spawn: bool = Tru
 
     folder = output_folder(settings.out, settings.data)
     receipt = None if dry_run else Receipt(settings, folder)
-    if receipt and (said := receipt.earlier()):
-        for line in said.messages:
+    if receipt and (earlier := receipt.earlier()):
+        for line in earlier.messages:
             say(line)
-        announce(said.summary, folder)
+        announce(earlier.summary, folder)
         return 0
 
     from cllbench.grid.runner import estimate_grid, plan_grid, run_grid
@@ -126,9 +126,9 @@ class Receipt:
         except (OSError, ValueError, KeyError, TypeError):
             return None
 
-    def keep(self, said: CommandOutput) -> None:
+    def keep(self, output: CommandOutput) -> None:
         if self._inputs:
-            content = {"format": _FORMAT, "state": self._state(), "said": said}
+            content = {"format": _FORMAT, "state": self._state(), "said": output}
             write_atomically(self._folder / _NAME, json.dumps(content))
 
     def _state(self) -> str:

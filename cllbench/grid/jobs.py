@@ -80,7 +80,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class _Family:
+class _CellGroup:
     """Cells that could all share a stack, by setup and seed by seed."""
 
     setups: dict[TrainingSetup, list[Record]]
@@ -122,23 +122,23 @@ def make_jobs(
     for keys in begun:
         if keys and pending.keys() >= set(keys):
             stack = [pending[key] for key in keys]
-            family = _family(stack, workloads[_shape_of(stack[0])], capacity)
+            group = _cell_group(stack, workloads[_shape_of(stack[0])], capacity)
             # A user's loss may have shared this stack on another kind of device.
-            if not family.trains_in_turn or len(family.setups) == 1:
-                jobs.append(_job([pending.pop(key) for key in keys], family, capacity))
+            if not group.trains_in_turn or len(group.setups) == 1:
+                jobs.append(_job([pending.pop(key) for key in keys], group, capacity))
     kinds = defaultdict(list)
     for cell in pending.values():
         kinds[kind(cell)].append(cell)
-    families = [_family(own, workloads[key[0]], capacity) for key, own in kinds.items()]
+    groups = [_cell_group(alike, workloads[key[0]], capacity) for key, alike in kinds.items()]
 
-    are_few = sum(family.fewest_stacks for family in families) < _JOBS_A_WORKER * capacity.workers
-    for family in families:
-        setups, count = list(family.setups), family.fewest_stacks
-        if are_few and _stacks_widely(family.workload, capacity):
+    are_few = sum(group.fewest_stacks for group in groups) < _JOBS_A_WORKER * capacity.workers
+    for group in groups:
+        setups, count = list(group.setups), group.fewest_stacks
+        if are_few and _stacks_widely(group.workload, capacity):
             count = min(len(setups), count + -count % capacity.workers)
         for index in range(count):
             part = _side_by_side(setups[index * len(setups) // count : (index + 1) * len(setups) // count])
-            jobs.append(_job([cell for setup in part for cell in family.setups[setup]], family, capacity))
+            jobs.append(_job([cell for setup in part for cell in group.setups[setup]], group, capacity))
     return jobs
 
 
@@ -157,7 +157,7 @@ def _workload(cell: Record, source: Source, compile: bool, graphs: bool) -> Work
     return Workload(architecture, recipe, cell["n"], source.held_out_rows(task_of(cell), cell["n"]))
 
 
-def _family(cells: Sequence[Record], workload: Workload, capacity: Capacity) -> _Family:
+def _cell_group(cells: Sequence[Record], workload: Workload, capacity: Capacity) -> _CellGroup:
     setups = defaultdict(list)
     for cell in sorted(cells, key=lambda cell: cell["seed"]):
         setups[TrainingSetup.of_cell(cell)].append(cell)
@@ -171,7 +171,7 @@ def _family(cells: Sequence[Record], workload: Workload, capacity: Capacity) -> 
     )
     trials_a_seed = min(Counter(setup.seed for setup in setups).values()) * len(recipe.rates)
     workload = replace(workload, recipe=recipe)
-    return _Family(setups, workload, most_trials(workload, capacity, trials_a_seed))
+    return _CellGroup(setups, workload, most_trials(workload, capacity, trials_a_seed))
 
 
 def _side_by_side(setups: Sequence[TrainingSetup]) -> list[TrainingSetup]:
@@ -182,9 +182,9 @@ def _side_by_side(setups: Sequence[TrainingSetup]) -> list[TrainingSetup]:
     return [setup for run in runs.values() for same in run.values() for setup in same]
 
 
-def _job(cells: Sequence[Record], family: _Family, capacity: Capacity) -> Job:
-    workload = family.workload
-    rates = min(family.most_trials, len(workload.recipe.rates))
+def _job(cells: Sequence[Record], group: _CellGroup, capacity: Capacity) -> Job:
+    workload = group.workload
+    rates = min(group.most_trials, len(workload.recipe.rates))
     size = len(cells) * rates, len({cell["seed"] for cell in cells})
     recipe = replace(workload.recipe, chunk_rows=chunk_rows(workload, capacity, *size))
     return Job(

@@ -55,9 +55,9 @@ class Grid:
     def describe(self) -> None:
         """Say what was read."""
         for digest, source in self.sources.items():
-            own = (cell["sensitive"] for cell in self.planner.cells if cell["data_hash"] == digest)
-            if sensitive := list(dict.fromkeys(own)):
-                source.describe(sensitive)
+            sensitive = [cell["sensitive"] for cell in self.planner.cells if cell["data_hash"] == digest]
+            if sensitive:
+                source.describe(list(dict.fromkeys(sensitive)))
 
     @property
     def nothing_to_do(self) -> str:
@@ -124,9 +124,9 @@ def _run_jobs(jobs: Sequence[Job], executor: Executor, store: Store) -> list[str
     failures, notes, work_done = [], set(), 0
     with progress_bar() as bar:
         task = bar.add_task("training", total=sum(job.work for job in jobs))
-        for job, (records, own_notes) in executor.run(jobs, lambda work: bar.advance(task, work)):
+        for job, (records, job_notes) in executor.run(jobs, lambda work: bar.advance(task, work)):
             store.add(records)
-            for note in own_notes:
+            for note in job_notes:
                 if note not in notes:
                     notes.add(note)
                     say(f"note: {note}")
@@ -140,10 +140,10 @@ def _run_jobs(jobs: Sequence[Job], executor: Executor, store: Store) -> list[str
 
 def _begun(store: Store, done: set[str]) -> list[tuple[str, ...]]:
     """The cells of each stack that has a checkpoint still of use."""
-    stacks, own = [], store.checkpoint_files()
-    for path in sorted({*store.checkpoints.glob("*.npz")} - {*own}):
+    stacks, files = [], store.checkpoint_files()
+    for path in sorted({*store.checkpoints.glob("*.npz")} - {*files}):
         say(f"left {path} alone: it is not named as a checkpoint is")
-    for path in own:
+    for path in files:
         if (keys := saved_cells(path)) is None:
             store.set_aside(path, "it is truncated, damaged, or not a checkpoint")
         elif done.issuperset(keys):

@@ -72,7 +72,8 @@ class Workload:
 
     @property
     def step_bytes(self) -> float:
-        return 4 * own.weights + own.per_row * self.batch if (own := self.footprint) else math.inf
+        footprint = self.footprint
+        return 4 * footprint.weights + footprint.per_row * self.batch if footprint else math.inf
 
     @property
     def is_small(self) -> bool:
@@ -93,9 +94,10 @@ def capacity_of(device: torch.device, max_memory: int | None, sharers: int = 1) 
 
 
 def most_trials(workload: Workload, capacity: Capacity, trials_a_seed: int = _MOST_TRIALS) -> int:
-    if (own := workload.footprint) is None:
+    footprint = workload.footprint
+    if footprint is None:
         return 1
-    seed, trial = _seed_bytes(workload), _trial_bytes(workload, own)
+    seed, trial = _seed_bytes(workload), _trial_bytes(workload, footprint)
     fitting = (capacity.memory - seed) // trial
     if fitting < 1:
         _warn_once(workload.architecture.model)
@@ -106,25 +108,26 @@ def most_trials(workload: Workload, capacity: Capacity, trials_a_seed: int = _MO
         budget = _CPU_STEP_BYTES * (2 if workload.recipe.vmap else 1)
         # Under vmap, a module on a CPU is slower than one at a time, and rounds differently.
         fitting = min(fitting, int(budget // workload.step_bytes) if workload.is_dense else 1)
-    elif own.has_convolutions:
+    elif footprint.has_convolutions:
         # Stacked, they become grouped convolutions, which may be slower than separate ones.
         fitting = 1
-    return max(1, min(fitting, _MOST_TRIALS, _MOST_ELEMENTS // (workload.batch * own.widest)))
+    return max(1, min(fitting, _MOST_TRIALS, _MOST_ELEMENTS // (workload.batch * footprint.widest)))
 
 
 def chunk_rows(workload: Workload, capacity: Capacity, trials: int, seeds: int) -> int | None:
     """How many rows to evaluate at once. On a CPU it affects rounding, so None keeps the usual number."""
-    if not capacity.is_gpu or (own := workload.footprint) is None:
+    if not capacity.is_gpu or workload.footprint is None:
         return None
+    footprint = workload.footprint
     spare = capacity.memory - stack_bytes(workload, trials, seeds)
-    rows = min(own.chunk_rows + max(0, spare) // (2 * trials * own.per_row), _MOST_CHUNK_ROWS)
-    return max(1, min(rows // 8 * 8, _MOST_ELEMENTS // (trials * own.widest)))
+    rows = min(footprint.chunk_rows + max(0, spare) // (2 * trials * footprint.per_row), _MOST_CHUNK_ROWS)
+    return max(1, min(rows // 8 * 8, _MOST_ELEMENTS // (trials * footprint.widest)))
 
 
 def stack_bytes(workload: Workload, trials: int, seeds: int) -> int:
     """An estimate of the memory that a stack needs."""
-    own = workload.footprint
-    return seeds * _seed_bytes(workload) + (trials * _trial_bytes(workload, own) if own else 0)
+    footprint = workload.footprint
+    return seeds * _seed_bytes(workload) + (trials * _trial_bytes(workload, footprint) if footprint else 0)
 
 
 def _seed_bytes(workload: Workload) -> int:
@@ -132,10 +135,12 @@ def _seed_bytes(workload: Workload) -> int:
     return 4 * (workload.n + workload.held_out_rows) * math.prod(workload.architecture.input_shape) * _FLOAT
 
 
-def _trial_bytes(workload: Workload, own: Footprint) -> int:
+def _trial_bytes(workload: Workload, footprint: Footprint) -> int:
     inputs, rows = math.prod(workload.architecture.input_shape) * _FLOAT, workload.n + workload.held_out_rows
     # The weights, their gradient, two moments, the best so far, and that copied out twice.
-    trial = 8 * own.weights + 2 * (own.per_row + inputs) * max(workload.batch, own.chunk_rows)
+    trial = 8 * footprint.weights + 2 * (footprint.per_row + inputs) * max(
+        workload.batch, footprint.chunk_rows
+    )
     # Curves; then each row's labels, state, place in the batches and final outputs.
     return trial + 200 * workload.recipe.epochs + 4 * rows * (workload.architecture.outputs + 4) * _FLOAT
 

@@ -10,7 +10,7 @@ from cllbench.errors import InputError, unknown
 Reduction = Literal["mean", "sum", "none"]
 
 
-def own_tensor(values: object, beside: Tensor) -> Tensor:
+def copied_if_array(values: object, beside: Tensor) -> Tensor:
     """An array is copied, since autograd would not notice if it were overwritten."""
     return values if isinstance(values, Tensor) else torch.tensor(values, device=beside.device)
 
@@ -24,7 +24,7 @@ def checked_inputs(outputs: Tensor, answers: object, reduction: str) -> tuple[Te
     shape = outputs.shape
     if len(shape) != 2 or shape[0] < 1 or shape[1] < 2:
         raise InputError(f"outputs must have shape (n, K+1) with n and K at least 1, got {tuple(shape)}")
-    codes = own_tensor(answers, outputs)
+    codes = copied_if_array(answers, outputs)
     if codes.shape != shape[:1]:
         raise InputError(f"answers must have shape ({shape[0]},), one for each row, got {tuple(codes.shape)}")
     if codes.dtype != torch.int64:

@@ -62,9 +62,9 @@ def _margin(phi: int, f: Any) -> Any:
         shifted = f + 1
         return shifted * shifted, shifted + shifted, f * -4, broadcast(-4), f
     if phi == _HINGE:
-        rest, own = at_least(f + 1, 0), at_least(1 - f, 0)
+        rest, as_target = at_least(f + 1, 0), at_least(1 - f, 0)
         on_rest = if_less(0, rest, 1, 0)
-        return rest, on_rest, own - rest, if_less(0, own, -1, 0) - on_rest, f
+        return rest, on_rest, as_target - rest, if_less(0, as_target, -1, 0) - on_rest, f
     small = simd.exp(0 - simd.absolute(f))
     upper = 1 / (small + 1)
     lower = small * upper
@@ -77,7 +77,7 @@ def _margin(phi: int, f: Any) -> Any:
 
 @simd.inlined
 def _risk_tile(phi: int, source: Tile, target: Tile, rows: Any, offsets: np.ndarray, scalars: Any) -> Any:
-    """Each row's term of P + N, and of N. ℓ(f, y) is Σ_j φ(−f_j), with the charge of y then swapped."""
+    """Each row's term of P + N, and of N. ℓ(f, y) is Σ_j φ(−f_j), with the term of y then swapped."""
     K, (answers, u, v), (offset_sum, p_factor, n_factor) = len(offsets), rows, scalars
     on_rest = (u - offset_sum) * p_factor + v * n_factor
     rest, swaps, product, label = broadcast(0), broadcast(0), broadcast(1), broadcast(0)
@@ -87,14 +87,14 @@ def _risk_tile(phi: int, source: Tile, target: Tile, rows: Any, offsets: np.ndar
         for j in range(first, min(K, first + _MOST_FACTORS)):
             tiles.look_ahead(source, j)
             tiles.look_ahead(target, j)
-            charge, derivative, swap, swap_derivative, factor = _margin(phi, get(source, j))
+            rest_term, derivative, swap, swap_derivative, factor = _margin(phi, get(source, j))
             weight = if_equal(answers, label, u, 0) - offsets[np.uint64(j)]
             put(target, j, multiply_add(on_rest, derivative, weight * p_factor * swap_derivative))
-            rest, swaps = rest + charge, multiply_add(weight, swap, swaps)
+            rest, swaps = rest + rest_term, multiply_add(weight, swap, swaps)
             product, label = product * factor, label + 1
-    charge, derivative, swap, swap_derivative, factor = _margin(phi, get(source, K))
+    rest_term, derivative, swap, swap_derivative, factor = _margin(phi, get(source, K))
     put(target, K, multiply_add(on_rest, derivative, v * n_factor * swap_derivative))
-    rest += charge + simd.log(product * factor) if phi == _LOGISTIC else charge
+    rest += rest_term + simd.log(product * factor) if phi == _LOGISTIC else rest_term
     # Not as P + N, whose parts of opposite sign would make a NaN of an overflow.
     return multiply_add(u - offset_sum + v, rest, multiply_add(v, swap, swaps)), v * (rest + swap)
 
@@ -164,9 +164,9 @@ def risk(
     weights = scratch[3].reshape(LANES, classes)
     K, is_valid = classes - 1, True
     for cell in range(cells):
-        own, answered, offset_sum = answers[cell], 0, np.float32(0)
+        cell_answers, answered, offset_sum = answers[cell], 0, np.float32(0)
         for i in range(rows if by_group[cell, 0] else 0):
-            answered += own[i] != K
+            answered += cell_answers[i] != K
         for j in range(classes):
             weights[0, j], is_none = j, int(j == K)
             for part in range(3):
@@ -185,7 +185,7 @@ def risk(
                 for start in range(0, rows, _BLOCK):
                     stop = min(rows, start + _BLOCK)
                     if rows > _BLOCK or rate == attempt == 0:
-                        is_valid &= _look_up(own[start:stop], weights, block)
+                        is_valid &= _look_up(cell_answers[start:stop], weights, block)
                     matrices = outputs[rate, cell, :, start:stop], gradient[rate, cell, :, start:stop]
                     sums = _risk_block(phi, *matrices, weights[3, :K], scalars, (block, scratch))
                     total, N = total + sums[0], N + sums[1]
@@ -263,20 +263,20 @@ def likelihood(
     answers, values = tiles.spaced(tiles.address_of(block), _BLOCK * FLOAT_BYTES)[:2]
     is_valid, weight_tile = True, tiles.as_tile(scratch[2])
     for cell in range(cells):
-        own, sets, scale = picks[cell], shown[cell], scales[cell]
+        cell_picks, sets, scale = picks[cell], shown[cell], scales[cell]
         for rate in range(rates):
             source, target, table, total = outputs[rate, cell], gradient[rate, cell], weights[rate, cell], 0.0
             for start in range(0, rows, _BLOCK):
                 stop, block_total = min(rows, start + _BLOCK), broadcast(0)
                 for i in range(np.uint64(_BLOCK if shown.size else 0)):
-                    block[0, i] = own[min(np.uint64(start) + i, np.uint64(rows - 1))]
+                    block[0, i] = cell_picks[min(np.uint64(start) + i, np.uint64(rows - 1))]
                 for row in range(start, stop, LANES):
                     at = (row - start) * FLOAT_BYTES
                     if shown.size:
                         tiles.read_bytes(sets, row, scratch[2])
                         is_valid &= _candidates(weight_tile, classes - 1, simd.load(answers + at))
                     else:
-                        tiles.gather(table, own, row, scratch[2])
+                        tiles.gather(table, cell_picks, row, scratch[2])
                     places = tiles.read(source, row, scratch[0]), tiles.place(target, row, scratch[1])
                     losses = _likelihood_tile(*places, weight_tile, classes, scale)
                     tiles.write(target, row, scratch[1])

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cllbench.errors import InputError
 from cllbench.losses import plain
-from cllbench.losses.checks import Reduction, can_read, check_values, checked_inputs, own_tensor
+from cllbench.losses.checks import Reduction, can_read, check_values, checked_inputs, copied_if_array
 from cllbench.losses.dispatch import Arrays, evaluate, in_threads, reduced
 from cllbench.losses.kernel import compiled
 from cllbench.mechanism.design import Design, stated_design
@@ -41,7 +41,7 @@ def likelihood_loss(
     n, K = outputs.shape[0], outputs.shape[1] - 1
     if shown is None:
         raise InputError('likelihood_loss needs the shown sets (a plug-in gets them with needs="shown")')
-    shown = own_tensor(shown, outputs)
+    shown = copied_if_array(shown, outputs)
     if shown.shape != (n, K):
         raise InputError(f"shown must have shape (n, K) = ({n}, {K}), got {tuple(shown.shape)}")
     if shown.device != outputs.device:

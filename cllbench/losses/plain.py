@@ -44,7 +44,7 @@ def risk_terms(
 ) -> tuple[Tensor, Tensor]:
     """Each row's term of P + N, and of N.
 
-    `targets` and `weights` are (..., 2, rows): the class that P charges and the one that N charges, then u
+    `targets` and `weights` are (..., 2, rows): the target class in P and the one in N, then u
     and v. `offsets` is (..., K+1, 1). The weights and offsets are already divided by K+1.
     """
     rest = margin.phi(-outputs).sum(-2, keepdim=True)

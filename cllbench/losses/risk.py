@@ -97,11 +97,13 @@ class _Risk(NamedTuple):
     def _likely_sign(self, arrays: Arrays) -> int:
         """From a sample of the rows that answered, and one of the rest."""
         answered, totals = arrays.answers[0] != self.design.K, np.zeros((2, 2, 1, 1), np.float32)
-        for own, rows in zip(totals, (np.flatnonzero(answered), np.flatnonzero(~answered)), strict=True):
+        for group_totals, rows in zip(
+            totals, (np.flatnonzero(answered), np.flatnonzero(~answered)), strict=True
+        ):
             if len(sample := rows[:: 1 + len(rows) // _SAMPLED_ROWS]):
                 outputs = arrays.outputs.mT[:, :, sample].mT
                 part = arrays._replace(outputs=outputs, answers=arrays.answers[:, sample])
-                self._run(len(rows) / len(sample), 1, part, own)
+                self._run(len(rows) / len(sample), 1, part, group_totals)
         return -1 if totals[0, 1] < -totals[1, 1] else 1
 
     def _run(self, scale: float, sign: int, arrays: Arrays, totals: np.ndarray) -> bool:

@@ -155,10 +155,10 @@ def read_bytes(matrix: np.ndarray, row: int, scratch: np.ndarray) -> None:
 def gather(table: np.ndarray, indices: np.ndarray, row: int, scratch: np.ndarray) -> None:
     """Into the scratch tile, the rows of an (n, classes) table that `indices` names from `row` on."""
     if row + LANES <= len(indices) and table.strides[1] == FLOAT_BYTES and table.shape[1] >= LANES:
-        start, step, own = address_of(table), table.strides[0], indices[row:]
+        start, step, ids = address_of(table), table.strides[0], indices[row:]
         rows = (
-            start + step * own[0], start + step * own[1], start + step * own[2], start + step * own[3],
-            start + step * own[4], start + step * own[5], start + step * own[6], start + step * own[7],
+            start + step * ids[0], start + step * ids[1], start + step * ids[2], start + step * ids[3],
+            start + step * ids[4], start + step * ids[5], start + step * ids[6], start + step * ids[7],
         )  # fmt: skip
         _transpose_rows(rows, table.shape[1], load, FLOAT_BYTES, scratch)
     else:

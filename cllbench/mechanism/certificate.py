@@ -40,8 +40,8 @@ def certify(predictions: Any, labels: ConcealedLabels, *, delta: float = 0.05) -
         raise InputError(f"there are {len(predicted)} predictions for {n} labels")
     if n == 0:
         raise InputError("there are no rows to certify on")
-    if objection := leak_in_predictions(predicted, labels):
-        warnings.warn(objection, UserWarning, stacklevel=2)
+    if warning := leak_in_predictions(predicted, labels):
+        warnings.warn(warning, UserWarning, stacklevel=2)
     return error_certificate(predicted, labels, delta)
 
 

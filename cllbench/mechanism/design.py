@@ -255,8 +255,10 @@ class Design:
         """(n, K+1): P(answer | class), for when the shown set is not known."""
         named, guessed = np.append(self._named_rates(), 0), self._guess_rates()
         after_none = (1 - guessed.sum() - named).clip(min=0)
-        own = (answers[:, None] == np.arange(self.K + 1)) * named
-        return np.where((answers == self.K)[:, None], after_none, own + np.append(guessed, 0)[answers, None])
+        truthful = (answers[:, None] == np.arange(self.K + 1)) * named
+        return np.where(
+            (answers == self.K)[:, None], after_none, truthful + np.append(guessed, 0)[answers, None]
+        )
 
     def _named_rates(self) -> np.ndarray:
         """(K,): how often a row of class j names it in earnest."""

@@ -58,8 +58,8 @@ class LeakTests:
             rows, harmless = np.flatnonzero(predicted < self._K), classes[classes < self._K]
             hits = np.bincount(groups[rows], self._shown[rows, predicted[rows]], len(harmless))
             # Whether a row's own prediction was shown, with one shift for all classes.
-            own = _log_ratios(hits, np.bincount(groups[rows]), self._chances[harmless], _SHIFTS).sum(0)
-            evidence[_SHOWN] = [float(_log_mean(own))]
+            ratios = _log_ratios(hits, np.bincount(groups[rows]), self._chances[harmless], _SHIFTS).sum(0)
+            evidence[_SHOWN] = [float(_log_mean(ratios))]
             if len(classes) * self._K <= _MOST_COUNTS:
                 evidence[_SHOWN].append(self._shown_evidence(groups))
         return _verdict(evidence, _LEVEL)

@@ -31,11 +31,14 @@ def worst_posterior(design: "Design", shares: np.ndarray) -> float:
     return float(possible * shares[-1] / total) if shares[-1] else 0.0
 
 
-def careless_rate_for(design: "Design", posterior: float, own_posterior: float) -> float:
+def careless_rate_for(design: "Design", posterior: float, design_posterior: float) -> float:
     """At L = K: the careless rate whose worst posterior is `posterior`, given the design's own."""
     possible, ruled_out = design.likelihood_weights(0.0, design.K)
     # Posterior odds are the prior's times the ratio of the two weights, which is 1 + (K+1)(1 − β)/β.
-    above, below = possible * posterior * (1 - own_posterior), ruled_out * own_posterior * (1 - posterior)
+    above, below = (
+        possible * posterior * (1 - design_posterior),
+        ruled_out * design_posterior * (1 - posterior),
+    )
     return (design.K + 1) * below / (design.K * below + above)
 
 

@@ -63,8 +63,8 @@ def compu(outputs: Tensor, batch: UserBatch) -> Tensor:
 def esa(outputs: Tensor, batch: UserBatch) -> Tensor:
     """an unbiased risk on the rows whose terms are not yet too low"""
     losses, classes = _class_losses(outputs), batch.K + 1
-    own, as_sensitive = losses.gather(1, batch.answers[:, None])[:, 0], losses[:, -1]
-    differences = (1 - batch.state["shares"][-1]) * (own - as_sensitive)
+    as_answered, as_sensitive = losses.gather(1, batch.answers[:, None])[:, 0], losses[:, -1]
+    differences = (1 - batch.state["shares"][-1]) * (as_answered - as_sensitive)
     kept = (batch.answers < batch.K) & (classes * differences > batch.params["answered_floor"])
     return mean_over(kept, differences) + mean_over(
         classes * as_sensitive > batch.params["floor"], as_sensitive

@@ -29,7 +29,7 @@ _CAUSES = {
     "setup_context": "it draws from torch.distributions, or uses an autograd.Function that vmap cannot batch",
 }
 # What the `phi` column shows.
-OWN_LOSS = "own"
+USER_LOSS = "own"
 
 
 class NotBatchableError(Exception):
@@ -103,8 +103,8 @@ class Custom(Objective):
         if (inputs := self._functions.inputs) is None:
             return batch.inputs
 
-        def rows_and_more(_: Tensor, own: UserBatch) -> tuple[Tensor, Any]:
-            result = inputs(own)
+        def rows_and_more(_: Tensor, given: UserBatch) -> tuple[Tensor, Any]:
+            result = inputs(given)
             rows, *more = result if isinstance(result, tuple) else (result,)
             if not isinstance(rows, Tensor) or len(more) > 1:
                 raise TypeError("inputs must return the features, or a pair of them and what to pass on")
@@ -118,10 +118,10 @@ class Custom(Objective):
         return self.scratch.get("inputs", chosen.shape).copy_(chosen)
 
     def step(self, outputs: Tensor, batch: Batch, gradient: Tensor, totals: Tensor) -> None:
-        def value(first: Tensor, own: UserBatch) -> tuple[Tensor, Any]:
+        def value(first: Tensor, given: UserBatch) -> tuple[Tensor, Any]:
             # The stack's own pass gives no gradient in its inputs.
-            scores = first if features is None else own.model(first)
-            loss = self._functions.loss(scores if self._context.recipe.vmap else scores.clone(), own)
+            scores = first if features is None else given.model(first)
+            loss = self._functions.loss(scores if self._context.recipe.vmap else scores.clone(), given)
             if not isinstance(loss, Tensor) or loss.numel() != 1:
                 got = f"shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
                 raise TypeError(f"the loss must return a scalar tensor, got {got}")
@@ -210,8 +210,8 @@ class Custom(Objective):
             )
         d, sizes = self._context.rows.features.shape[2], [len(group.slots) for group in self._groups]
 
-        def call(design: Design, state: dict[str, Tensor], own: Sequence[Tensor], passed: Any) -> tuple:
-            first, trial, indices, answers, *shown = own
+        def call(design: Design, state: dict[str, Tensor], entries: Sequence[Tensor], passed: Any) -> tuple:
+            first, trial, indices, answers, *shown = entries
             given = UserBatch(
                 *(answers, shown[0] if shown else None, indices, design),
                 *(batch.epoch, self._context.recipe.epochs, batch.stage, dict(self._members[0].params)),
@@ -223,10 +223,10 @@ class Custom(Objective):
 
         run, results = self._at_once if self._context.recipe.vmap else self._in_turn, []
         by_group = zip(*(t.split(sizes) if len(sizes) > 1 else [t] for t in tensors), strict=True)
-        for group, own, passed in zip(self._groups, by_group, self._passed, strict=True):
+        for group, entries, passed in zip(self._groups, by_group, self._passed, strict=True):
             # Copies of the parameters, which unlike leaves may be changed in place.
             live = {name: leaf.clone() for name, leaf in group.leaves.items()}
-            results.append(run(partial(call, group.design), group, live, own, passed, batch.epoch))
+            results.append(run(partial(call, group.design), group, live, entries, passed, batch.epoch))
         values, passed_on = zip(*results, strict=True)
         return torch.cat(values) if len(values) > 1 else values[0], list(passed_on)
 
@@ -264,8 +264,8 @@ class Custom(Objective):
             state = {name: tensor[slot].data for name, tensor in group.state.items()} | parameters
             # Every trial draws the same random numbers: only the last moves the generators on.
             with torch.random.fork_rng([device] * (device.type == "cuda"), enabled=slot < group.count - 1):
-                own = [tensors[0][slot], *(tensor[slot].clone() for tensor in tensors[1:])]
-                *result, replaced, logged = call(state, own, passed and passed[slot])
+                entries = [tensors[0][slot], *(tensor[slot].clone() for tensor in tensors[1:])]
+                *result, replaced, logged = call(state, entries, passed and passed[slot])
             group.store(parameters | replaced, slot)
             self._log(logged, epoch, trial)
             results.append(result)
@@ -321,7 +321,7 @@ def defined_method(
     if functions.evaluate_average and functions.average is None:
         raise InputError("evaluate_average needs a decay: add average=0.99, say")
     limits.require_at_most("combinations of params", math.prod(map(len, grid.values())), limits.TRIALS)
-    losses = {OWN_LOSS: Loss(Custom, functions)}
+    losses = {USER_LOSS: Loss(Custom, functions)}
     return Method(
         name,
         summary_of(loss),

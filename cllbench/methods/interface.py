@@ -125,7 +125,7 @@ class TrialGroup:
         self.design, self.count, self._rates = design, len(trials), rates
         self.slots = trials + trials[:1] * (-len(trials) % multiple)
         by_slot = [*states] * rates + [states[0]] * (len(self.slots) - self.count)
-        self.state = {name: torch.stack([own[name].detach() for own in by_slot]) for name in states[0]}
+        self.state = {name: torch.stack([state[name].detach() for state in by_slot]) for name in states[0]}
         names = [name for name, tensor in states[0].items() if is_trained(tensor)]
         self.leaves = {name: self.state[name].data.requires_grad_() for name in names}
         # The optimiser's layout of the parameters and of their gradients.
@@ -181,11 +181,11 @@ class ModelCopies:
         if which == "previous" and not stage:
             raise TypeError("batch.previous needs an earlier stage, and this is stage 0")
         # Copies, so a further call leaves batch norm's running statistics alone.
-        own = {name: tensor[trial[None]][0] for name, tensor in self._tensors[which].items()}
+        weights = {name: tensor[trial[None]][0] for name, tensor in self._tensors[which].items()}
         if in_step:
-            return self._stack.apply(own, features, training=which == "model", hidden=hidden)
+            return self._stack.apply(weights, features, training=which == "model", hidden=hidden)
         chunks = features.split(self._stack.chunk_rows)
-        parts = [self._stack.apply(own, chunk, training=False, hidden=hidden) for chunk in chunks]
+        parts = [self._stack.apply(weights, chunk, training=False, hidden=hidden) for chunk in chunks]
         return tuple(map(torch.cat, zip(*parts, strict=True))) if hidden else torch.cat(parts)
 
     def add_gradients(self, gradients: Sequence[Tensor | None]) -> None:

@@ -39,10 +39,10 @@ def nearest(points: Tensor, k: int, block_rows: int = BLOCK_ROWS) -> tuple[Tenso
         return _search(points, n, k)
     order = principal_components(points - points.mean(1, keepdim=True), 1)[..., 0].argsort(dim=1, stable=True)
     neighbours, distances = order.new_empty(sets, n, k), points.new_empty(sets, n, k)
-    own = _set_indices(points)
+    set_index = _set_indices(points)
     for half in order.chunk(2, dim=1):
-        found, distances[own, half] = nearest(points[own, half], k, block_rows)
-        neighbours[own, half] = half[own[..., None], found]
+        found, distances[set_index, half] = nearest(points[set_index, half], k, block_rows)
+        neighbours[set_index, half] = half[set_index[..., None], found]
     return neighbours, distances
 
 

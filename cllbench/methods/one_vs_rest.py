@@ -65,12 +65,12 @@ class Area(Objective):
     def step(self, outputs: Tensor, batch: Batch, gradient: Tensor, totals: Tensor) -> None:
         indices = batch.indices[:, None].expand(outputs.shape[1:])
         weights = self.scratch.get("weights", indices.shape)
-        hinge, charges = (self.scratch.get(name, outputs.shape) for name in ("hinge", "charges"))
+        hinge, terms = (self.scratch.get(name, outputs.shape) for name in ("hinge", "terms"))
         gradient.zero_()
         totals.zero_()
         for sign, table in zip((-1, 1), self.weights, strict=True):
             torch.gather(table, 2, indices, out=weights).div_(outputs.shape[-1])
             torch.mul(outputs, sign, out=hinge).add_(1).relu_()
-            totals[0].add_(torch.mul(hinge, weights, out=charges).sum((2, 3)))
+            totals[0].add_(torch.mul(hinge, weights, out=terms).sum((2, 3)))
             # A hinge's derivative is 1 wherever its value is positive.
             gradient.add_(hinge.sign_().mul_(weights), alpha=sign)

@@ -66,7 +66,7 @@ def searched_grids(declared: Mapping[str, ParamGrid], flags: ParamGrid) -> dict[
         owner, _, name = flag.rpartition(".")
         takers = [m for m, grid in declared.items() if name in grid and owner.casefold() in ("", m)]
         if not takers:
-            known = [f"{m}.{own}" if owner else own for m, grid in declared.items() for own in grid]
+            known = [f"{m}.{param}" if owner else param for m, grid in declared.items() for param in grid]
             cause = unknown("parameter", flag, known) if known else "no chosen method has parameters"
             raise InputError(f"--param {flag}: {cause}")
         for method in takers:

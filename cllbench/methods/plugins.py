@@ -14,7 +14,7 @@ from torch import Tensor
 from cllbench import limits
 from cllbench.errors import InputError, describe, unknown
 from cllbench.identity import content_key
-from cllbench.methods.custom import OWN_LOSS, defined_method, summary_of
+from cllbench.methods.custom import USER_LOSS, defined_method, summary_of
 from cllbench.methods.fingerprint import fingerprint
 from cllbench.methods.interface import UserBatch, UserLoss
 from cllbench.methods.registry import METHODS
@@ -169,7 +169,7 @@ def stamp_definitions_in_memory() -> None:
     """Version them by their code and by the values that it reads, which may change after it is registered."""
     for name, method in METHODS.items():
         if is_in_memory(method.version):
-            parts = method.losses[OWN_LOSS].options, method.params, method.stages, method.needs
+            parts = method.losses[USER_LOSS].options, method.params, method.stages, method.needs
             METHODS[name] = replace(method, version=_IN_MEMORY + fingerprint(parts)[:12])
     for name, model in MODELS.items():
         if is_in_memory(model.version):

@@ -151,7 +151,7 @@ class _DensePass(Pass):
         if groups == 1:
             return self._product(left, inputs.expand(trials, -1, -1), out)
         by_rate = zip(left.split(groups), out.split(groups), strict=True)
-        return [call for own, target in by_rate for call in self._product(own, inputs, target)]
+        return [call for part, target in by_rate for call in self._product(part, inputs, target)]
 
     def _product(self, left: Tensor, right: Tensor, out: Tensor) -> list[Call]:
         # BLAS treats a lone product apart from those in a batch, and may sum it in another order.

@@ -56,8 +56,8 @@ class ModuleStack(Stack):
     def _call(self, tensors: dict[str, Tensor], inputs: Tensor) -> Tensor:
         """(trials, rows, K+1)."""
 
-        def one_trial(own: dict[str, Tensor], rows: Tensor) -> Tensor:
-            return torch.func.functional_call(self.module, own, rows.unflatten(1, self._input_shape))
+        def one_trial(weights: dict[str, Tensor], rows: Tensor) -> Tensor:
+            return torch.func.functional_call(self.module, weights, rows.unflatten(1, self._input_shape))
 
         lowered = self.spec.dtype != torch.float32
         # A CUDA graph cannot hold autocast's cache.

@@ -168,8 +168,8 @@ def _assembled(header: _Header, archive: zipfile.ZipFile) -> TrainedModel:
         layers.append(Layer(weight, array(f"bias{index}", inputs)))
     if bool(layers) == bool(header.module):
         raise ValueError("it needs either layers or a module")
-    if own := header.module:
-        weights = {name: read_member(archive, f"module.{name}.npy") for name in own.weights}
-        module = StoredModule(own.model_dump(exclude={"seed", "weights"}), own.seed, weights)
+    if stored := header.module:
+        weights = {name: read_member(archive, f"module.{name}.npy") for name in stored.weights}
+        module = StoredModule(stored.model_dump(exclude={"seed", "weights"}), stored.seed, weights)
     predictor = Predictor(scaling, tuple(layers), header.link, header.temperature, module)
     return TrainedModel(classes, header.about, encoder, predictor)

@@ -65,8 +65,8 @@ class ReportFolder:
         self._list(set(self._written.items()))
 
     def _keep_if_foreign(self, name: str) -> None:
-        own = (digest for listed, digest in self._earlier if listed == name)
-        if (self.path / name).is_file() and not any(self._holds(name, digest) for digest in own):
+        digests = (digest for listed, digest in self._earlier if listed == name)
+        if (self.path / name).is_file() and not any(self._holds(name, digest) for digest in digests):
             kept = self.path / "replaced" / f"{time.time_ns()}-{Path(name).name}"
             kept.parent.mkdir(exist_ok=True)
             (self.path / name).rename(kept)

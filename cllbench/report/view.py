@@ -73,16 +73,16 @@ class View:
             raise unknown("metric", metric, METRICS)
         shown = {}
         for text in names:
-            own, _, name = (part.strip() for part in text.partition("="))
-            if not own or not name:
+            old, _, name = (part.strip() for part in text.partition("="))
+            if not old or not name:
                 raise InputError(f"--name takes OLD=NEW, such as cl=Unbiased, got {text!r}")
-            shown[own.casefold()] = name
+            shown[old.casefold()] = name
         listed = [name.strip().casefold() for name in (methods or "").split(",") if name.strip()]
         chosen = () if "all" in listed else listed
         return cls(chosen, METRICS[column], reference and reference.strip().casefold(), shown, every_run)
 
-    def shown_name(self, own: str) -> str:
-        return self.names.get(own.casefold(), own)
+    def shown_name(self, name: str) -> str:
+        return self.names.get(name.casefold(), name)
 
     def select(self, results: pd.DataFrame) -> pd.DataFrame:
         """The chosen methods' rows, in the order given. It refuses a flag that the results cannot meet."""

@@ -31,7 +31,7 @@ Record = dict[str, Any]
 Client = Literal["run", "theory", "bounds"]
 CLIENTS: tuple[Client, ...] = get_args(Client)
 # The folder may hold a user's files too, which are never read or moved.
-_OWN_NAME = re.compile(rf"({'|'.join(CLIENTS)})(-\d+-\w+\.jsonl|\.plan)")
+_STORE_FILE_NAME = re.compile(rf"({'|'.join(CLIENTS)})(-\d+-\w+\.jsonl|\.plan)")
 _CHECKPOINT_NAME = re.compile(r"[0-9a-f]{32}-[0-9a-f]{8}(-vmap)?-[a-z]+\.npz")
 MISSING = "missing"
 
@@ -169,7 +169,7 @@ class Store:
 
     def _files(self) -> list[Path]:
         paths = self.root.iterdir() if self.root.is_dir() else []
-        return sorted(path for path in paths if _OWN_NAME.fullmatch(path.name) and path.is_file())
+        return sorted(path for path in paths if _STORE_FILE_NAME.fullmatch(path.name) and path.is_file())
 
     def _shards(self) -> list[Path]:
         return [path for path in self._files() if path.name.startswith(f"{self.client}-")]

@@ -124,11 +124,11 @@ class Training:
         epochs, cells = self.best_epoch.tolist(), self.stack.spec.cells
 
         def trial(r: int, cell: int) -> Trial:
-            own = {name: curve[r][cell] for name, curve in curves.items()}
-            if not any(own["N"]):
-                del own["N"]
+            history = {name: curve[r][cell] for name, curve in curves.items()}
+            if not any(history["N"]):
+                del history["N"]
             weights = {name: tensor[r * cells + cell].clone() for name, tensor in best.items()}
-            return Trial(self.recipe.rates[r], epochs[r][cell], weights, own, diverged[r][cell])
+            return Trial(self.recipe.rates[r], epochs[r][cell], weights, history, diverged[r][cell])
 
         return [[trial(r, cell) for r in range(len(self.recipe.rates))] for cell in range(cells)]
 
@@ -181,10 +181,10 @@ class Training:
         inputs = self.lead.inputs(Batch(batches.indices, batches.inputs, epoch, stage))
         bound, parts = self._bound.get(inputs.shape) or self._bind(inputs)
         bound.forward()
-        for (objective, _), own, (outputs, gradient, totals) in zip(
+        for (objective, _), rows, (outputs, gradient, totals) in zip(
             self.objectives, indices, parts, strict=True
         ):
-            objective.step(outputs, Batch(own, batches.inputs, epoch, stage), gradient, totals)
+            objective.step(outputs, Batch(rows, batches.inputs, epoch, stage), gradient, totals)
         self.sums += self.totals
         bound.backward()
         self.lead.before_update()
@@ -215,9 +215,9 @@ class Training:
 
     def _swap_evaluated(self) -> None:
         for name, other in self.lead.evaluated.items():
-            own = self.model[name].clone()
+            trained = self.model[name].clone()
             self.model[name].copy_(other)
-            other.copy_(own)
+            other.copy_(trained)
 
     def _state(self) -> dict[str, Tensor]:
         groups = {

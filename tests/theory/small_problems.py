@@ -11,7 +11,7 @@ from cllbench.data.datasets.sources import open_source
 from theory.bounds.offset import OffsetDraws
 from theory.claims import EXACT
 from theory.measure import identities
-from theory.measure.experiment import Bench
+from theory.measure.experiment import PopulationCache
 from theory.population import build_population
 
 CPU = torch.device("cpu")
@@ -26,15 +26,15 @@ PHI = {
 
 
 @cache
-def small_bench(rows=12, features=2, K=2):
+def small_setup(rows=12, features=2, K=2):
     y = np.arange(rows) % (K + 1)
     x = np.random.default_rng(0).normal(size=(rows, features)) + y[:, None]
-    return Bench(build_population(x, y, K), 0, CPU)
+    return PopulationCache(build_population(x, y, K), 0, CPU)
 
 
 @cache
-def digits_bench():
-    return Bench(build_population(*open_source("digits").population(9, "9"), 9), 0, CPU)
+def digits_setup():
+    return PopulationCache(build_population(*open_source("digits").population(9, "9"), 9), 0, CPU)
 
 
 @cache
@@ -48,7 +48,7 @@ def digits_point(L, n, name="linear", B=5.0):
             patch.setattr(identities, "SAMPLES", 2)
             undrawn = OffsetDraws(np.ones(2), EXACT, 0.05)
             patch.setattr("theory.measure.point.measure_offset", lambda *_: undrawn)
-        return digits_bench().measure(point)
+        return digits_setup().measure(point)
 
 
 def check_of(record, claim, **which):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from small_problems import PHI, small_bench
+from small_problems import PHI, small_setup
 
 from theory.bounds.fast_rate import Rate
 from theory.bounds.theorem5 import Bounds, depth_factor, margin_constants
@@ -85,7 +85,7 @@ def test_margin_constants(phi, M):
 @pytest.mark.parametrize("B", [0.8, 50])
 @pytest.mark.parametrize("rho", [1, 2])
 def test_rate_constants_by_enumeration(B, rho):
-    problem = small_bench().problem("linear", B, "square")
+    problem = small_setup().problem("linear", B, "square")
     x, y, w = problem.population.x, problem.population.y, problem.best.w
     assert (problem.best.multipliers > 0).any() == (B < 1)
     code = 2 * np.eye(3) - 1

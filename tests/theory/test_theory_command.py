@@ -18,7 +18,7 @@ from theory import config, report
 from theory.bounds import registered
 from theory.bounds.trained import Trained, measure_trained
 from theory.claims import TERMS
-from theory.measure.experiment import Bench
+from theory.measure.experiment import PopulationCache
 from theory.report import gap
 from theory.report.frames import Measured
 from theory.report.nets import rank_correlation, trained_section
@@ -30,7 +30,7 @@ PROMISED = (
     "offset_mean offset_se offset_tail refit_estimate trivial_error"
 )
 EVERY_METHOD = "cl,cl-released,cl-relu,cl-guided,supervised"
-OWN_BOUNDS = """
+BOUNDS_PLUG_IN = """
 import theory
 
 @theory.register_bound("<b>$1/n^$")
@@ -46,7 +46,7 @@ def false(point):
 @pytest.fixture(autouse=True)
 def quick_and_clean(few_draws, unstamped):
     yield
-    registered.OWN_BOUNDS.clear()
+    registered.REGISTERED_BOUNDS.clear()
 
 
 def write_table(path, features, labels):
@@ -70,9 +70,9 @@ def undrawn(monkeypatch):
 def measured(monkeypatch):
     """The n of each point that is computed. Such tests read no verdict, so none is pooled."""
     monkeypatch.setattr(report, "verdict_rows", lambda checks: pd.DataFrame({"claim": []}))
-    sizes, measure = [], Bench.measure
+    sizes, measure = [], PopulationCache.measure
     monkeypatch.setattr(
-        Bench, "measure", lambda self, p, tick: sizes.append(p["n"]) or measure(self, p, tick)
+        PopulationCache, "measure", lambda self, p, tick: sizes.append(p["n"]) or measure(self, p, tick)
     )
     return sizes
 
@@ -140,7 +140,7 @@ def test_every_class_end_to_end_beside_a_run(tmp_path, table, sketched, monkeypa
 
 def test_other_methods_and_a_plug_ins_bounds(tmp_path, table, sketched, capsys):
     out, plugin = tmp_path / "out", tmp_path / "mine.py"
-    plugin.write_text(OWN_BOUNDS)
+    plugin.write_text(BOUNDS_PLUG_IN)
     words = [
         *table,
         "--L",
@@ -181,8 +181,8 @@ def test_other_methods_and_a_plug_ins_bounds(tmp_path, table, sketched, capsys):
 )
 def test_an_edited_or_faulty_bound(tmp_path, table, undrawn, capsys, old, new, status, said):
     plugin = tmp_path / "mine.py"
-    before = [(OWN_BOUNDS, 0)] * (status == 0)
-    for text, expected in (*before, (OWN_BOUNDS.replace(old, new), status)):
+    before = [(BOUNDS_PLUG_IN, 0)] * (status == 0)
+    for text, expected in (*before, (BOUNDS_PLUG_IN.replace(old, new), status)):
         plugin.write_text(text)
         capsys.readouterr()
         assert theory(tmp_path, *table, "--L", "1", "--n", "10", "--plugin", str(plugin)) == expected
@@ -254,7 +254,7 @@ def test_a_changed_setting_is_not_served_from_the_store(tmp_path, table, undrawn
 
 @pytest.mark.parametrize(("error", "status", "left"), [(ValueError("no"), 1, 1), (KeyboardInterrupt, 130, 2)])
 def test_a_failure_or_an_interruption_loses_nothing(tmp_path, table, undrawn, measured, error, status, left):
-    words, measure = [*table, "--L", "1", "--n", "1e6,1e7,1e8"], Bench.measure
+    words, measure = [*table, "--L", "1", "--n", "1e6,1e7,1e8"], PopulationCache.measure
 
     def faulty(self, point, tick):
         if point["n"] == 10**7:
@@ -262,7 +262,7 @@ def test_a_failure_or_an_interruption_loses_nothing(tmp_path, table, undrawn, me
         return measure(self, point, tick)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Bench, "measure", faulty)
+        patch.setattr(PopulationCache, "measure", faulty)
         assert theory(tmp_path, *words) == status
     if status == 1:
         assert rows_of(tmp_path)["status"][::2].tolist() == ["ok", "failed: ValueError: no", "ok"]
@@ -272,7 +272,7 @@ def test_a_failure_or_an_interruption_loses_nothing(tmp_path, table, undrawn, me
 
 
 def test_a_report_with_no_finished_point_says_why(tmp_path, table, monkeypatch):
-    monkeypatch.setattr(Bench, "measure", lambda *_: 1 / 0)
+    monkeypatch.setattr(PopulationCache, "measure", lambda *_: 1 / 0)
     assert theory(tmp_path, *table, "--n", "10") == 1
     assert "ZeroDivisionError" in (tmp_path / "report.html").read_text()
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from small_problems import OFFSET_POINTS, check_of, digits_bench, digits_point
+from small_problems import OFFSET_POINTS, check_of, digits_point, digits_setup
 
 from theory.claims import FAILS, HOLDS, PROOF_STEPS, TERMS, VACUOUS, verdict
 from theory.measure.estimators import fit_other
@@ -106,7 +106,7 @@ def test_the_estimate_from_one_sample_is_near_the_mean_error(point):
 
 @pytest.mark.parametrize("L", [1, 3])
 def test_a_pilot_cuts_the_error_sixfold(L):
-    problem, sampler = digits_bench().problem("linear", 5.0, "square"), digits_bench().sampler(L, 10**5)
+    problem, sampler = digits_setup().problem("linear", 5.0, "square"), digits_setup().sampler(L, 10**5)
     guided = np.mean([fit_other(problem, sampler, index, "cl-guided").error for index in range(4)])
     assert digits_point(L, 10**5)["methods"]["cl"]["error_mean"] > 6 * guided
 

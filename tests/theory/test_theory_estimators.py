@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.optimize import minimize
-from small_problems import PHI, charged, least_on_balls, loss, small_bench
+from small_problems import PHI, charged, least_on_balls, loss, small_setup
 
 import cllbench
 from theory.classes.ascent import Schedule
@@ -50,7 +50,7 @@ def test_from_answers_alone_the_papers_vector_is_the_only_unbiased_one(L):
 
 
 def test_weights_on_counts_are_the_mean_of_the_public_label_vectors():
-    population, generator = small_bench(K=3).population, np.random.default_rng(0)
+    population, generator = small_setup(K=3).population, np.random.default_rng(0)
     rows, pilot = generator.integers(12, size=90), generator.dirichlet(np.ones(4), 12)
     labels, copies = cllbench.conceal(population.y[rows], K=3, L=2, seed=0), np.eye(12)[rows].T
     sample = Sample(copies @ (labels.answers < 3), copies @ (labels.answers == 3), 1.5)
@@ -62,7 +62,7 @@ def test_weights_on_counts_are_the_mean_of_the_public_label_vectors():
 
 @pytest.mark.parametrize(("y", "answered"), [(1, 1), (1, 0), (4, 0)])
 def test_shown_counts_are_uniform_among_the_sets_that_fit_the_answer(y, answered):
-    population = small_bench(rows=3000, K=4).population
+    population = small_setup(rows=3000, K=4).population
     sample = Sample(*((population.y == y) * count for count in (answered, 1 - answered)), 2)
     shown = estimators.shown_counts(population, sample, 2, np.random.default_rng(0))
     sets, counts = np.unique(shown.T[population.y == y], axis=0, return_counts=True)
@@ -72,7 +72,7 @@ def test_shown_counts_are_uniform_among_the_sets_that_fit_the_answer(y, answered
 
 
 def test_the_pilots_rows_count_in_n(monkeypatch):
-    sampler, sizes = small_bench().sampler(1, 10**5), []
+    sampler, sizes = small_setup().sampler(1, 10**5), []
     draw = sampler.draw
     monkeypatch.setattr(sampler, "draw", lambda n, generator: sizes.append(n) or draw(n, generator))
     assert estimators.guided_weights(sampler, 0).sum() == pytest.approx(1)
@@ -81,12 +81,12 @@ def test_the_pilots_rows_count_in_n(monkeypatch):
 
 @pytest.mark.parametrize("phi", ["square", "logistic"])
 def test_linear_fits_of_label_vectors_and_of_true_labels(phi):
-    bench = small_bench()
+    setup = small_setup()
     x, y, sampler, problem = (
-        bench.population.x,
-        bench.population.y,
-        bench.sampler(1, 60),
-        bench.problem("linear", 3, phi),
+        setup.population.x,
+        setup.population.y,
+        setup.sampler(1, 60),
+        setup.problem("linear", 3, phi),
     )
     copies = sampler.sample(0).answered + sampler.sample(0).none
     for method, weights in (
@@ -100,11 +100,11 @@ def test_linear_fits_of_label_vectors_and_of_true_labels(phi):
 
 @pytest.mark.parametrize("phi", PHI)
 def test_the_tables_fit_of_label_vectors(phi):
-    bench = small_bench(rows=6)
+    setup = small_setup(rows=6)
     y, problem, weights = (
-        bench.population.y,
-        bench.problem("table", 2, phi),
-        estimators.guided_weights(bench.sampler(1, 40), 0),
+        setup.population.y,
+        setup.problem("table", 2, phi),
+        estimators.guided_weights(setup.sampler(1, 40), 0),
     )
     grid = np.array(sorted(np.linspace(-2, 2, 401), key=abs))
     values = charged(np.eye(18).reshape(18, 1, 6, 3) * grid[:, None, None], y, weights, phi)
@@ -115,19 +115,19 @@ def test_the_tables_fit_of_label_vectors(phi):
 
 
 def test_a_net_charges_label_vectors_as_they_are_defined():
-    bench = small_bench()
-    problem, weights = bench.problem("mlp", 4, "square"), estimators.guided_weights(bench.sampler(1, 40), 0)
+    setup = small_setup()
+    problem, weights = setup.problem("mlp", 4, "square"), estimators.guided_weights(setup.sampler(1, 40), 0)
     (value,), layers = problem.descend(problem.best, weights[None], Schedule(steps=2, first=0.1))
     assert value == pytest.approx(
-        charged(problem.outputs(layers)[0], bench.population.y, weights, "square"), rel=1e-4
+        charged(problem.outputs(layers)[0], setup.population.y, weights, "square"), rel=1e-4
     )
 
 
 @pytest.mark.parametrize(("name", "phi"), [("linear", "square"), ("linear", "logistic"), ("table", "square")])
 def test_the_corrected_risk_against_a_search(name, phi):
-    bench = small_bench(rows=6)
-    y, problem = bench.population.y, bench.problem(name, 6, phi)
-    x = bench.population.x if name == "linear" else np.eye(6)
+    setup = small_setup(rows=6)
+    y, problem = setup.population.y, setup.problem(name, 6, phi)
+    x = setup.population.x if name == "linear" else np.eye(6)
     # More answers than chance gives, so that the minimiser of P + N has N < 0.
     weights = Sample(np.array([3, 2, 0, 2, 3, 0]), np.array([2, 1, 2, 1, 2, 3]), 2).unbiased()
 

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from small_problems import PHI, charged, check_of, loss, small_bench
+from small_problems import PHI, charged, check_of, loss, small_setup
 
 import cllbench
 from theory import estimate_error
@@ -20,7 +20,7 @@ from theory.population import Sample, true_weights
 def candidates(problem):
     """Many values of one output on the rows. For `table`, of one output on one row."""
     x, B = problem.population.x, problem.B
-    if problem.family.name == "table":
+    if problem.function_class.name == "table":
         return np.eye(len(x))[:, None] * np.linspace(-B, B, 161)[:, None]
     w = (np.linspace(0, B, 31)[:, None] * np.exp(1j * np.linspace(0, 2 * np.pi, 151))).ravel()
     return (np.stack([w.real, w.imag], axis=1) @ x.T)[None]
@@ -41,10 +41,10 @@ def searched(problem, weights):
 )
 @pytest.mark.parametrize("n", [8, 200])
 def test_the_supremum_against_a_search(name, phi, n):
-    bench = small_bench(rows=6, features=1)
-    problem, weights = bench.problem(name, 2, phi), offset_weights(bench.sampler(1, n), 0)
+    setup = small_setup(rows=6, features=1)
+    problem, weights = setup.problem(name, 2, phi), offset_weights(setup.sampler(1, n), 0)
     assert (weights.sum(0) < 0).any() or n > 8
-    expected = charged(problem.best_outputs, bench.population.y, weights, phi) - searched(problem, weights)[0]
+    expected = charged(problem.best_outputs, setup.population.y, weights, phi) - searched(problem, weights)[0]
     (found,) = problem.gains(weights[None], n)
     if problem.supremum_kind == EXACT:
         assert found == pytest.approx(expected, rel=0.01)
@@ -53,11 +53,11 @@ def test_the_supremum_against_a_search(name, phi, n):
 
 
 def test_a_nets_supremum_is_a_lower_estimate_that_refutes_nothing():
-    bench = small_bench()
-    problem, sampler = bench.problem("mlp", 4, "square"), bench.sampler(1, 50)
+    setup = small_setup()
+    problem, sampler = setup.problem("mlp", 4, "square"), setup.sampler(1, 50)
     draws = measure_offset(problem, sampler, 1, 0.05)
     # The table holds every net of the class, and its best function has less risk.
-    table, weights = bench.problem("table", 4, "square"), [offset_weights(sampler, i) for i in range(100)]
+    table, weights = setup.problem("table", 4, "square"), [offset_weights(sampler, i) for i in range(100)]
     most = [(each * problem.best_losses).sum() - table.extremes(each)[0] for each in weights]
     assert (draws.values <= most).all() and draws.values.mean() > problem.measure(sampler, 0).errors[0]
     assert draws.kind == LOWER_ESTIMATE and "lower estimate" in draws.notes()[0]
@@ -65,7 +65,7 @@ def test_a_nets_supremum_is_a_lower_estimate_that_refutes_nothing():
 
 @pytest.mark.parametrize(("kind", "expected"), [(EXACT, FAILS), (LOWER_ESTIMATE, UNDECIDED)])
 def test_only_an_exact_supremum_can_be_refuted(kind, expected):
-    problem, values = small_bench().problem("linear", 2, "square"), np.linspace(0, 0.01, 100)
+    problem, values = small_setup().problem("linear", 2, "square"), np.linspace(0, 0.01, 100)
     checks = OffsetDraws(values, kind, 0.05).checks(values + 0.1, np.zeros(100), problem)
     assert [verdict(check | {"delta": 0.05}) for check in checks] == [expected] * 2
 
@@ -73,8 +73,8 @@ def test_only_an_exact_supremum_can_be_refuted(kind, expected):
 @pytest.mark.parametrize("name", ["linear", "table"])
 def test_the_bound_over_every_sample_and_sign(name):
     """With two draws from three rows, the error and Z each have a law that can be written out."""
-    bench = small_bench(rows=3, features=1)
-    problem, limit = bench.problem(name, 1, "square"), bench.sampler(1, 2).limit
+    setup = small_setup(rows=3, features=1)
+    problem, limit = setup.problem(name, 1, "square"), setup.sampler(1, 2).limit
     chances = np.concatenate([limit.answered, limit.none])
     errors, suprema = [], []
     for pair in itertools.product(np.flatnonzero(chances), repeat=2):
@@ -87,14 +87,14 @@ def test_the_bound_over_every_sample_and_sign(name):
     (error, p), (Z, q) = np.array(errors).T, np.array(suprema).T
     # Hinges span the convex increasing functions.
     assert all(p @ (error - t).clip(min=0) <= q @ (Z - t).clip(min=0) for t in [0, *error])
-    drawn = measure_offset(problem, bench.sampler(1, 2), 200, 0.05)
+    drawn = measure_offset(problem, setup.sampler(1, 2), 200, 0.05)
     assert abs(drawn.values.mean() - q @ Z) < 3 * drawn.columns()["offset_se"] < 0.25 * q @ Z
 
 
 @pytest.mark.parametrize(("name", "phi"), [("linear", "square"), ("table", "hinge")])
 def test_over_repeated_samples_the_tail_form_is_exceeded_rarely_enough(name, phi):
     point = {"class": name, "B": 1.0, "phi": phi, "L": 1, "n": 30, "repeats": 100, "delta": 0.25}
-    check = check_of(small_bench().measure(point), "offset_tail")
+    check = check_of(small_setup().measure(point), "offset_tail")
     assert check["mean"] > 0 and check["exceeded"] <= 0.25 * check["trials"]
 
 
@@ -111,18 +111,18 @@ def test_the_tail_mean_and_its_standard_error():
 
 def test_a_tail_too_thin_to_estimate_is_left_empty_with_a_note(monkeypatch):
     monkeypatch.setattr(offset, "DRAWS", 3)
-    bench = small_bench()
-    problem = bench.problem("table", 1, "square")
-    draws = measure_offset(problem, bench.sampler(1, 30), 2, 1e-6)
+    setup = small_setup()
+    problem = setup.problem("table", 1, "square")
+    draws = measure_offset(problem, setup.sampler(1, 30), 2, 1e-6)
     assert [check["claim"] for check in draws.checks(np.zeros(2), np.zeros(2), problem)] == ["offset_mean"]
     assert draws.notes() == ["offset_tail needs 5,000,000 repeats at this delta"]
 
 
 @pytest.mark.parametrize("name", ["linear", "table"])
 def test_the_proofs_suprema_against_a_search(name):
-    bench = small_bench(rows=6, features=1)
-    problem, sampler = bench.problem(name, 2, "square"), bench.sampler(1, 60)
-    sample, y = sampler.sample(0), bench.population.y
+    setup = small_setup(rows=6, features=1)
+    problem, sampler = setup.problem(name, 2, "square"), setup.sampler(1, 60)
+    sample, y = sampler.sample(0), setup.population.y
     signs, sizes = sample.signed(sampler.generator("symmetrisation", 0)), sample.sizes
     unbiased = np.array([2 * sample.answered, sample.none - sample.answered]) / 60
     groups = [
@@ -134,7 +134,7 @@ def test_the_proofs_suprema_against_a_search(name):
     levels = point.measure_steps(
         problem, sampler, bounds, np.ones((1, 3)), sizes[None], complexity, complexity
     )
-    uniform = np.abs(searched(problem, true_weights(bench.population) - unbiased)).max()
+    uniform = np.abs(searched(problem, true_weights(setup.population) - unbiased)).max()
     assert levels["uniform"] == pytest.approx(2 * uniform, rel=0.01)
     assert levels["symmetrised"] == pytest.approx(
         2 * sum(np.ptp(searched(problem, g)) for g in groups), rel=0.01
@@ -144,7 +144,7 @@ def test_the_proofs_suprema_against_a_search(name):
 
 @pytest.mark.parametrize("design", [{}, {"careless": 0.2}])
 def test_one_sample_estimates_the_mean_error_of_plain_least_squares(design):
-    population, generator = small_bench(rows=60, features=4).population, np.random.default_rng(0)
+    population, generator = small_setup(rows=60, features=4).population, np.random.default_rng(0)
     x, y = population.x, population.y
 
     def risk(rows, vectors):

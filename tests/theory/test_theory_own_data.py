@@ -8,7 +8,7 @@ from cllbench.cli import main
 from cllbench.data.datasets import sources
 from cllbench.data.datasets.splits import Task
 from cllbench.data.tables.options import Reading
-from theory.nets.experiment import NetBench
+from theory.nets.experiment import NetExperiment
 
 
 @pytest.fixture
@@ -33,5 +33,5 @@ def test_a_prior_sees_no_text_that_a_bound_counts(notes, monkeypatch):
     source, fitted = sources.open_source("notes.csv", None, notes), []
     split, fit = source.split(Task(2, "2"), 40, 0), sources.Tfidf.fit
     monkeypatch.setattr(sources.Tfidf, "fit", lambda counts: fitted.append(counts.shape[0]) or fit(counts))
-    NetBench({"hash": source}, "cpu")._prepare("hash", "2", 2, 40, 0)
+    NetExperiment({"hash": source}, "cpu")._prepare("hash", "2", 2, 40, 0)
     assert fitted[-1] == len(split.validation.y) != 40

@@ -5,12 +5,12 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from small_problems import CPU, digits_bench, small_bench
+from small_problems import CPU, digits_setup, small_setup
 from torch import nn
 
 from theory import estimate_rademacher
 from theory.classes.ascent import Schedule
-from theory.classes.complexity import STEPS, Family, measure_complexity
+from theory.classes.complexity import STEPS, FunctionClass, measure_complexity
 
 X = np.random.default_rng(0).normal(size=(8, 2))[[0, 0, 1, 2, 3, 3, 3, 4]]
 WEIGHTS = np.column_stack([np.ones(8), [3, 1, 1, 3, 1, 1, 3, 1]])
@@ -49,11 +49,11 @@ def test_the_standard_error_is_the_spread_over_seeds():
 
 @pytest.mark.parametrize("name", ["linear", "table"])
 def test_each_group_and_the_weighted_form_against_enumeration(name):
-    bench = small_bench(rows=6)
-    x, y, sampler = bench.population.x, bench.population.y, bench.sampler(1, 7)
-    family = Family(name, x, 2, CPU)
-    family.draws, expected = 1000, np.full((1000, 4, 2), np.nan)
-    for index in range(family.draws):
+    setup = small_setup(rows=6)
+    x, y, sampler = setup.population.x, setup.population.y, setup.sampler(1, 7)
+    function_class = FunctionClass(name, x, 2, CPU)
+    function_class.draws, expected = 1000, np.full((1000, 4, 2), np.nan)
+    for index in range(function_class.draws):
         sample = sampler.sample(index)
         answered, none = (np.repeat(np.arange(6), counts) for counts in (sample.answered, sample.none))
         every, weights = np.concatenate([answered, none]), np.ones((7, 3))
@@ -63,16 +63,17 @@ def test_each_group_and_the_weighted_form_against_enumeration(name):
                 expected[index, form] = enumerated(
                     name, x[rows], weights if form == 3 else np.ones((len(rows), 1)), 2
                 )
-    found, (value, upper) = measure_complexity(family, sampler), np.nanmean(expected, axis=0).T
+    found, (value, upper) = measure_complexity(function_class, sampler), np.nanmean(expected, axis=0).T
     assert found.upper == pytest.approx(upper)
     assert (np.abs(found.estimate - value) < 4 * found.standard_error).all()
     assert (found.standard_error < 0.02 * value).all()
 
 
 def test_ascent_on_linear_reaches_the_exact_supremum():
-    family, generator = digits_bench().family("linear", 5.0), np.random.default_rng(0)
+    function_class, generator = digits_setup().function_class("linear", 5.0), np.random.default_rng(0)
     signs = generator.choice([-1.0, 1.0], size=(32, 1797))
-    shares = family.nets.correlate(signs, Schedule(STEPS), generator) / family.suprema(signs, generator)
+    reached = function_class.nets.correlate(signs, Schedule(STEPS), generator)
+    shares = reached / function_class.suprema(signs, generator)
     assert 0.99 < shares.min() <= shares.max() < 1 + 1e-5
 
 
@@ -82,13 +83,13 @@ def test_ascent_on_mlp_nears_the_best_single_unit():
     x, signs = generator.normal(size=(40, 2)), generator.choice([-1.0, 1.0], size=(32, 40))
     angles = np.linspace(0, 2 * np.pi, 20_000)
     exact = 3 * np.abs(signs @ np.maximum(x @ [np.cos(angles), np.sin(angles)], 0)).max(1)
-    found = Family("mlp", x, 3, CPU).suprema(signs, generator)
+    found = FunctionClass("mlp", x, 3, CPU).suprema(signs, generator)
     assert (found <= exact * (1 + 1e-4)).all()
     assert found.mean() > 0.95 * exact.mean()
 
 
 def test_the_mlp_estimate_lies_under_its_bound_in_every_form():
-    found = digits_bench().complexity("mlp", 5.0, 1, 10**4)
+    found = digits_setup().complexity("mlp", 5.0, 1, 10**4)
     assert (found.estimate > 0).all()
     assert (found.estimate + 3 * found.standard_error < found.upper).all()
     assert not estimate_rademacher("mlp", X, B=1).exact

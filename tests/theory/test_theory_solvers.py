@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from small_problems import PHI, least_on_balls, loss, objective, small_bench
+from small_problems import PHI, least_on_balls, loss, objective, small_setup
 
 from theory.claims import METHODS
 from theory.classes.ball import Quadratic
@@ -48,15 +48,15 @@ def test_a_singular_problem_gets_the_minimiser_of_least_norm():
 
 @pytest.mark.parametrize(("phi", "B"), [("square", 0.8), ("square", 50), ("logistic", 0.8), ("logistic", 6)])
 def test_linear_errors(phi, B):
-    bench = small_bench()
-    x, y, sampler = bench.population.x, bench.population.y, bench.sampler(1, 60)
+    setup = small_setup()
+    x, y, sampler = setup.population.x, setup.population.y, setup.sampler(1, 60)
 
     def risk(w):
         return loss(x @ w, y, phi).mean()
 
     least = risk(least_on_balls(risk, B))
     fits = [least_on_balls(lambda w, m=m: objective(x @ w, y, sampler.sample(0), m, phi), B) for m in METHODS]
-    problem = bench.problem("linear", B, phi)
+    problem = setup.problem("linear", B, phi)
     outcome = problem.measure(sampler, 0)
     assert problem.best_risk == pytest.approx(least, rel=1e-9)
     assert outcome.errors == pytest.approx([risk(w) - least for w in fits], rel=1e-3)
@@ -64,8 +64,8 @@ def test_linear_errors(phi, B):
 
 
 def test_linear_suprema_of_lemma4():
-    bench = small_bench(features=1)
-    x, y, sampler = bench.population.x, bench.population.y, bench.sampler(1, 60)
+    setup = small_setup(features=1)
+    x, y, sampler = setup.population.x, setup.population.y, setup.sampler(1, 60)
     w = np.linspace(0, 2, 41)[:, None] * np.exp(1j * np.linspace(0, 2 * np.pi, 401))
     candidates = np.stack([w.real.ravel(), w.imag.ravel()], axis=1) @ x.T
     # The outputs add up, so each is searched with the others at 0, where the deviation is 0.
@@ -73,7 +73,7 @@ def test_linear_suprema_of_lemma4():
         [deviations(candidates[..., None] * e, y, sampler.sample(0), "square") for e in np.eye(3)]
     )
     expected = np.maximum(each.max(-1).sum(0), -each.min(-1).sum(0))
-    problem = bench.problem("linear", 2, "square")
+    problem = setup.problem("linear", 2, "square")
     assert problem.measure(sampler, 0).deviations == pytest.approx(expected, rel=1e-3)
     searched = problem.deviations(sampler, 0)
     assert (searched <= expected * 1.001).all()
@@ -84,8 +84,8 @@ def test_linear_suprema_of_lemma4():
 @pytest.mark.parametrize("B", [0.5, 2])
 @pytest.mark.parametrize("n", [9, 80])
 def test_table_by_search_over_each_value(phi, B, n):
-    bench = small_bench(rows=6)
-    y, sampler, problem = bench.population.y, bench.sampler(1, n), bench.problem("table", B, phi)
+    setup = small_setup(rows=6)
+    y, sampler, problem = setup.population.y, setup.sampler(1, n), setup.problem("table", B, phi)
     sample, outcome = sampler.sample(0), problem.measure(sampler, 0)
     grid = np.array(sorted(np.linspace(-B, B, 81), key=abs))
     units = np.eye(18).reshape(18, 6, 3)
@@ -103,19 +103,19 @@ def test_table_by_search_over_each_value(phi, B, n):
 
 
 def test_mlp_stays_in_its_class_and_sees_the_bias_of_group_means():
-    bench = small_bench()
-    problem = bench.problem("mlp", 4, "square")
+    setup = small_setup()
+    problem = setup.problem("mlp", 4, "square")
     hidden, last = (layer[0] for layer in problem.best)
     assert max(hidden.norm(), last.norm(dim=1).max()) <= 2 * (1 + 1e-6)
-    outputs = np.maximum(bench.population.x @ hidden.numpy().T, 0) @ last.numpy().T
-    assert problem.best_risk == pytest.approx(loss(outputs, bench.population.y, "square").mean(), rel=1e-5)
-    unbiased, biased = problem.measure(bench.sampler(1, 10**12), 0).errors
+    outputs = np.maximum(setup.population.x @ hidden.numpy().T, 0) @ last.numpy().T
+    assert problem.best_risk == pytest.approx(loss(outputs, setup.population.y, "square").mean(), rel=1e-5)
+    unbiased, biased = problem.measure(setup.sampler(1, 10**12), 0).errors
     assert unbiased <= problem.resolution < biased
 
 
 @pytest.mark.parametrize("n", [1000, 10**9])  # through `conceal`, and by counts
 def test_samples_follow_the_mechanism(n):
-    population = small_bench(K=3).population
+    population = small_setup(K=3).population
     samples = [Sampler(population, 2, n, seed=0).sample(index) for index in range(50)]
     assert {sample.sizes[2] for sample in samples} == {n}
     chance = (population.y < 3) * 2 / 3 / 12

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from small_problems import check_of, small_bench
+from small_problems import check_of, small_setup
 
 from cllbench.study.store import Study
 from theory import report
@@ -81,7 +81,7 @@ def measured(n):
         "phi": "square",
     }
     point |= {"K": 2, "L": 1, "n": n, "repeats": 20, "delta": 0.05, "seed": 0, "status": "ok"}
-    return point | small_bench.__wrapped__().measure(point)
+    return point | small_setup.__wrapped__().measure(point)
 
 
 def table_row(sizes, claim):

@@ -38,7 +38,7 @@ Formula = TypeVar("Formula", bound=Callable[[BoundInputs], float | None])
 
 
 @dataclass(frozen=True)
-class OwnBound:
+class RegisteredBound:
     name: str
     formula: Callable[[BoundInputs], float | None]
     method: str
@@ -61,7 +61,7 @@ class OwnBound:
         return None if value is None else float(value)
 
 
-OWN_BOUNDS: dict[str, OwnBound] = {}
+REGISTERED_BOUNDS: dict[str, RegisteredBound] = {}
 
 
 def register_bound(name: str, *, method: str = "cl") -> Callable[[Formula], Formula]:
@@ -79,7 +79,7 @@ def register_bound(name: str, *, method: str = "cl") -> Callable[[Formula], Form
         raise unknown("method", method, (*METHODS, *OTHER_METHODS))
 
     def register(formula: Formula) -> Formula:
-        OWN_BOUNDS[key] = OwnBound(key, formula, method, source_version())
+        REGISTERED_BOUNDS[key] = RegisteredBound(key, formula, method, source_version())
         return formula
 
     return register

@@ -9,7 +9,7 @@ import torch
 from cllbench.losses.plain import margin_named, risk_terms
 from theory.claims import EXACT, METHODS
 from theory.classes.ascent import Schedule
-from theory.classes.complexity import Family
+from theory.classes.complexity import FunctionClass
 from theory.population import Population, Sampler
 
 _DEVIATION_SEARCH = Schedule(steps=15, first=2.0, last=0.2)
@@ -44,8 +44,8 @@ class Problem:
     # (rows, K+1): the outputs of the function of least risk.
     best_outputs: np.ndarray
 
-    def __init__(self, population: Population, family: Family, phi: str, seed: int) -> None:
-        self.population, self.family, self.B = population, family, family.B
+    def __init__(self, population: Population, function_class: FunctionClass, phi: str, seed: int) -> None:
+        self.population, self.function_class, self.B = population, function_class, function_class.B
         self.phi, self.margin, self.seed = phi, margin_named(phi), seed
         self.best_outputs = self.solve_population()
         self.best_losses = self.losses(self.best_outputs)
@@ -81,7 +81,7 @@ class Problem:
 
     def largest_error(self) -> float:
         """No function of the class has a greater error. This uses |f(x)| ≤ B·‖x‖."""
-        worst = float(self.phi_of(-self.B * np.sqrt(self.family.squared_norms)).mean())
+        worst = float(self.phi_of(-self.B * np.sqrt(self.function_class.squared_norms)).mean())
         return worst - (self.best_risk if self.error_kind == EXACT else 0.0)
 
     def phi_of(self, z: np.ndarray) -> np.ndarray:
@@ -99,7 +99,7 @@ class Problem:
 
     def deviations(self, sampler: Sampler, index: int) -> np.ndarray:
         """Lower estimates of the three suprema, by ascent on R_g − R̂_g and on its negative."""
-        weights, nets = sampler.sample(index).deviations(sampler.limit), self.family.nets
+        weights, nets = sampler.sample(index).deviations(sampler.limit), self.function_class.nets
         both = np.concatenate([weights, -weights])
         start = nets.random(len(both), self.population.K + 1, sampler.generator("deviations", index))
         found, _ = nets.raise_risk(start, both, self.population.y, self.margin, _DEVIATION_SEARCH)

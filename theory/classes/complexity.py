@@ -18,7 +18,7 @@ DRAWS, _NET_DRAWS = 100, 16
 _SIGNS_AT_ONCE = 1 << 22
 
 
-class Family:
+class FunctionClass:
     """The real functions that one output of the class `name` ranges over."""
 
     def __init__(self, name: str, x: np.ndarray, B: float, device: torch.device, steps: int = STEPS) -> None:
@@ -70,20 +70,20 @@ class Complexity:
     upper: np.ndarray
 
 
-def measure_complexity(family: Family, sampler: Sampler) -> Complexity:
+def measure_complexity(function_class: FunctionClass, sampler: Sampler) -> Complexity:
     """Average over samples, each with signs of its own, so that the draws are independent."""
     population, estimates, uppers = sampler.population, [], []
     step = max(1, _SIGNS_AT_ONCE // (5 * population.rows))
-    for start in range(0, family.draws, step):
-        indices = range(start, min(start + step, family.draws))
+    for start in range(0, function_class.draws, step):
+        indices = range(start, min(start + step, function_class.draws))
         samples = [sampler.sample(index) for index in indices]
         drawn = [_signs(population, sampler.sample(i), sampler.generator("signs", i)) for i in indices]
         signs, copies = np.concatenate(drawn, axis=1)
-        suprema = family.estimates(signs, copies, sampler.generator("ascent", start)).reshape(-1, 5)
+        suprema = function_class.estimates(signs, copies, sampler.generator("ascent", start)).reshape(-1, 5)
         for sample, (*groups, sensitive, other) in zip(samples, suprema, strict=True):
             weighted = (sensitive + population.K * other) / (population.K + 1)
             estimates.append(_per_row(np.array([*groups, weighted]), sample))
-            uppers.append(upper_bounds(family, population, sample))
+            uppers.append(upper_bounds(function_class, population, sample))
     values = np.ma.masked_invalid(estimates)
     counts = np.ma.masked_less(values.count(0), 2)
     standard_error = values.std(0) / np.ma.sqrt(counts - 1)
@@ -91,16 +91,16 @@ def measure_complexity(family: Family, sampler: Sampler) -> Complexity:
     return Complexity(*(np.ma.filled(part, np.nan) for part in (values.mean(0), standard_error, upper)))
 
 
-def upper_bounds(family: Family, population: Population, sample: Sample) -> np.ndarray:
+def upper_bounds(function_class: FunctionClass, population: Population, sample: Sample) -> np.ndarray:
     """The proved bound on one sample's empirical complexity, for each of `FORMS`."""
     copies = (sample.answered, sample.none, sample.answered + sample.none)
-    answered, none, every = (family.row_terms(part.astype(float)) for part in copies)
-    added = family.row_terms(sample.none + (2 * sample.rho - 1) ** 2 * sample.answered) - every
+    answered, none, every = (function_class.row_terms(part.astype(float)) for part in copies)
+    added = function_class.row_terms(sample.none + (2 * sample.rho - 1) ** 2 * sample.answered) - every
     # Output j < K weighs the answered rows of class j. The sensitive output weighs every answered row.
     by_output = np.bincount(population.y, added, minlength=population.K + 1)
     by_output[-1] = added.sum()
-    groups = family.upper_from(np.array([answered.sum(), none.sum(), every.sum()]))
-    return _per_row(np.append(groups, family.upper_from(every.sum() + by_output).mean()), sample)
+    groups = function_class.upper_from(np.array([answered.sum(), none.sum(), every.sum()]))
+    return _per_row(np.append(groups, function_class.upper_from(every.sum() + by_output).mean()), sample)
 
 
 def _signs(population: Population, sample: Sample, generator: np.random.Generator) -> np.ndarray:

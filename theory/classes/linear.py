@@ -35,16 +35,16 @@ class Moments:
     def __init__(self, population: Population, signs: np.ndarray, sample: Sample) -> None:
         x, counts = population.x, (sample.answered, sample.none)
         self.grams = [gram(x, part) for part in counts]
-        self.own = x.T @ (sample.answered[:, None] * signs)
+        self.as_answered = x.T @ (sample.answered[:, None] * signs)
         self.as_sensitive = [np.outer(part @ x, population.sensitive_signs()) for part in counts]
         self.sample = sample
 
-    def objective(self, charge: DrawWeights) -> Quadratic:
-        own, answered, none = charge
+    def objective(self, weights: DrawWeights) -> Quadratic:
+        answered_true, answered, none = weights
         return Quadratic(
-            (own + answered) * self.grams[0] + none * self.grams[1],
-            own * self.own + answered * self.as_sensitive[0] + none * self.as_sensitive[1],
-            (own + answered) * self.sample.sizes[0] + none * self.sample.sizes[1],
+            (answered_true + answered) * self.grams[0] + none * self.grams[1],
+            answered_true * self.as_answered + answered * self.as_sensitive[0] + none * self.as_sensitive[1],
+            (answered_true + answered) * self.sample.sizes[0] + none * self.sample.sizes[1],
         )
 
     @cached_property

@@ -21,7 +21,9 @@ class Mlp(Problem):
     default_repeats = 5
 
     def solve_population(self) -> np.ndarray:
-        start = self.family.nets.random(_RESTARTS, self.population.K + 1, np.random.default_rng(self.seed))
+        start = self.function_class.nets.random(
+            _RESTARTS, self.population.K + 1, np.random.default_rng(self.seed)
+        )
         weights = true_weights(self.population)[None]
         risks, layers = self.descend(start, weights.repeat(_RESTARTS, 0), _SEARCH)
         risk, self.best = self.descend([layer[risks.argmin()][None] for layer in layers], weights, _POLISH)
@@ -56,11 +58,11 @@ class Mlp(Problem):
     def descend(
         self, start: Parameters, weights: np.ndarray, schedule: Schedule
     ) -> tuple[np.ndarray, Parameters]:
-        values, layers = self.family.nets.raise_risk(
+        values, layers = self.function_class.nets.raise_risk(
             start, -weights, self.population.y, self.margin, schedule
         )
         return -values, layers
 
     def outputs(self, layers: Parameters) -> np.ndarray:
         """(members, rows, K+1)."""
-        return self.family.nets.forward(layers).mT.double().cpu().numpy()
+        return self.function_class.nets.forward(layers).mT.double().cpu().numpy()

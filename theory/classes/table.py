@@ -12,7 +12,7 @@ _TIE = 1e-12
 class LookupTable(Problem):
     """In terms of an output's margin z, its value times +1 at the row's class and −1 elsewhere.
 
-    An objective charges each output α·φ(z) + β·φ(−z). Without a pilot a row has only two kinds of output,
+    In an objective, each output adds α·φ(z) + β·φ(−z). Without a pilot a row has only two kinds of output,
     which are solved once each: the two on which its class and cl disagree, and the rest.
     """
 
@@ -28,7 +28,7 @@ class LookupTable(Problem):
         return best * self.signs
 
     def fit(self, weights: np.ndarray, n: int) -> Fit:
-        shares, alpha, beta = self._charges(weights)
+        shares, alpha, beta = self._coefficients(weights)
         z = self.minimise(alpha, beta)
 
         def outputs() -> np.ndarray:
@@ -86,11 +86,11 @@ class LookupTable(Problem):
         self, weights: np.ndarray, up: np.ndarray | float = 0.0, down: np.ndarray | float = 0.0
     ) -> float:
         """The objective's least value, with φ(z) counted from `up` and φ(−z) from `down`."""
-        shares, alpha, beta = self._charges(weights)
+        shares, alpha, beta = self._coefficients(weights)
         z = self.minimise(alpha, beta)
         return float((shares * (alpha * (self.phi_of(z) - up) + beta * (self.phi_of(-z) - down))).sum())
 
-    def _charges(self, weights: np.ndarray) -> tuple[np.ndarray | float, np.ndarray, np.ndarray]:
+    def _coefficients(self, weights: np.ndarray) -> tuple[np.ndarray | float, np.ndarray, np.ndarray]:
         """Each kind's share of the outputs, then α and β as (kinds, rows). With a pilot no two are alike."""
         mass = weights.sum(0)
         if len(weights) == 2:

@@ -18,7 +18,7 @@ from cllbench.mechanism.labels import ConcealedLabels, as_array, recorded_arrays
 from theory.claims import CLASSES, standard_error
 from theory.classes.ascent import FLOATS_AT_ONCE, Parameters, Schedule, ascend, correlation_with
 from theory.classes.ball import square_loss
-from theory.classes.complexity import Family
+from theory.classes.complexity import FunctionClass
 from theory.config import LEAST_B, MOST_B, POPULATION_RANK, REPEATS, check_population
 
 _MOST_SIGNS = 100_000_000  # draws x outputs x rows
@@ -90,8 +90,8 @@ def estimate_rademacher(
     else:
         _check_named(model, rows, B, project)
         assert B is not None
-        family = Family(model, rows.astype(float), float(B), where, steps)
-        suprema, total = _named_suprema(family, signs_for(len(factors)), generator)
+        function_class = FunctionClass(model, rows.astype(float), float(B), where, steps)
+        suprema, total = _named_suprema(function_class, signs_for(len(factors)), generator)
         upper = total / len(rows)
     values = suprema.mean(1) / len(rows)
     if not np.isfinite(values).all():
@@ -110,17 +110,17 @@ def _check_named(name: object, rows: np.ndarray, B: object, project: object) -> 
 
 
 def _named_suprema(
-    family: Family, signs: np.ndarray, generator: np.random.Generator
+    function_class: FunctionClass, signs: np.ndarray, generator: np.random.Generator
 ) -> tuple[np.ndarray, float]:
     """(draws, outputs) estimates of the supremum, and the bound on their mean."""
     flat = signs.reshape(-1, signs.shape[-1])
     copies = flat**2
-    if family.name == "table":
+    if function_class.name == "table":
         # Equal rows must get equal values, so they pool their signs.
-        row = np.unique(family.x, axis=0, return_inverse=True)[1].ravel()
+        row = np.unique(function_class.x, axis=0, return_inverse=True)[1].ravel()
         flat, copies = (np.array([np.bincount(row, each) for each in part]) for part in (flat, copies))
-    upper = family.upper_from(family.row_terms(copies).sum(1)).mean()
-    return family.estimates(flat, copies, generator).reshape(signs.shape[:2]), float(upper)
+    upper = function_class.upper_from(function_class.row_terms(copies).sum(1)).mean()
+    return function_class.estimates(flat, copies, generator).reshape(signs.shape[:2]), float(upper)
 
 
 class _Modules:
@@ -144,10 +144,10 @@ class _Modules:
     def suprema(self, signs: np.ndarray, schedule: Schedule) -> np.ndarray:
         """One member for each draw and output, since each output has a supremum of its own."""
         flat = torch.as_tensor(signs, dtype=self.start[0].dtype, device=self.x.device).flatten(0, 1)
-        own = torch.arange(len(flat), device=flat.device) % self.outputs
+        output_of_member = torch.arange(len(flat), device=flat.device) % self.outputs
         size = len(self.x) * max(_FLOATS_A_ROW, self.x[0].numel()) + sum(p.numel() for p in self.start)
         step, found = max(1, FLOATS_AT_ONCE // size), []
-        for part, output in zip(flat.split(step), own.split(step), strict=True):
+        for part, output in zip(flat.split(step), output_of_member.split(step), strict=True):
             spread = nn.functional.one_hot(output, self.outputs)[..., None] * part[:, None]
             start = [weight.expand(len(part), *weight.shape) for weight in self.start]
             found.append(ascend(start, self._forward, self._project, correlation_with(spread), schedule)[0])

@@ -70,8 +70,8 @@ def guided_weights(sampler: Sampler, index: int) -> np.ndarray:
 def vector_weights(sample: Sample, shown: np.ndarray, pilot: np.ndarray) -> np.ndarray:
     """The row weights of the mean label vector. `shown` and `pilot` are (K, rows)."""
     added = pilot * (sample.answered + sample.none - sample.rho * shown) / sample.sizes[-1]
-    own, sensitive = sample.unbiased()
-    return np.vstack([own, sensitive - added.sum(0), added])
+    true_class, sensitive = sample.unbiased()
+    return np.vstack([true_class, sensitive - added.sum(0), added])
 
 
 def shown_counts(

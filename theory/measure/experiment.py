@@ -16,13 +16,13 @@ from cllbench.identity import content_key, derived_seed
 from cllbench.messages import progress_bar, say, say_reasons
 from cllbench.study.planning import Planner, class_counts, skip_reason
 from cllbench.study.store import Record, Store
-from theory.bounds.registered import OWN_BOUNDS
+from theory.bounds.registered import REGISTERED_BOUNDS
 from theory.claims import NET_BOUNDS, OTHER_METHODS
 from theory.classes import Problem, problem_type
-from theory.classes.complexity import Complexity, Family, measure_complexity
+from theory.classes.complexity import Complexity, FunctionClass, measure_complexity
 from theory.config import BoundsConfig, TheoryConfig, check_population
 from theory.measure.point import Point
-from theory.nets.experiment import NetBench, plan_cells
+from theory.nets.experiment import NetExperiment, plan_cells
 from theory.population import Population, Sampler, build_population
 
 # Raise this when a change alters any measured figure, so that stored points are computed again.
@@ -36,7 +36,7 @@ Measure = Callable[[Record, Callable[[], None]], Record]
 def plan_points(config: TheoryConfig, sources: Iterable[Source]) -> Planner:
     """The points to measure, in an order that lets them share work."""
     planner = Planner(config)
-    listed = list(dict.fromkeys([*config.method, *(bound.method for bound in OWN_BOUNDS.values())]))
+    listed = list(dict.fromkeys([*config.method, *(bound.method for bound in REGISTERED_BOUNDS.values())]))
     # A price in rows is against true labels.
     wanted = {*listed, "supervised"} if set(listed) & set(OTHER_METHODS) else set()
     for source in sources:
@@ -52,7 +52,7 @@ def plan_points(config: TheoryConfig, sources: Iterable[Source]) -> Planner:
                     "delta": config.delta,
                     "seed": config.seed,
                     "others": [method for method in OTHER_METHODS if method in wanted],
-                    "own_bounds": {name: bound.version for name, bound in OWN_BOUNDS.items()},
+                    "own_bounds": {name: bound.version for name, bound in REGISTERED_BOUNDS.items()},
                 }
                 planner.add(
                     content_key("theory", VERSION, point | {"data": None}),
@@ -78,7 +78,7 @@ def _candidates(config: TheoryConfig, source: Source) -> Iterator[Record]:
             yield origin | {"class": name, "B": B, "phi": phi, "K": K, "L": L, "n": n}
 
 
-class Bench:
+class PopulationCache:
     """One population, and the work that its grid points share. No result depends on what is kept."""
 
     def __init__(self, population: Population, seed: int, device: torch.device) -> None:
@@ -86,7 +86,9 @@ class Bench:
         self.sampler = lru_cache(maxsize=1)(lambda L, n: Sampler(population, L, n, seed))
         self.complexity = lru_cache(maxsize=1)(self._complexity)
         room = max(1, _VALUES_KEPT // (population.rows * (3 * population.K + 3 + len(population.spectrum))))
-        self.family = lru_cache(maxsize=room)(lambda name, B: Family(name, population.x, B, device))
+        self.function_class = lru_cache(maxsize=room)(
+            lambda name, B: FunctionClass(name, population.x, B, device)
+        )
         self.problem = lru_cache(maxsize=max(room, 10))(self._problem)
 
     def measure(self, point: Record, tick: Callable[[], None] = lambda: None) -> Record:
@@ -96,29 +98,31 @@ class Bench:
         return Point(*parts, point["repeats"], point["delta"], *asked, tick).record()
 
     def _complexity(self, name: str, B: float, L: int, n: int) -> Complexity:
-        return measure_complexity(self.family(name, B), self.sampler(L, n))
+        return measure_complexity(self.function_class(name, B), self.sampler(L, n))
 
     def _problem(self, name: str, B: float, phi: str) -> Problem:
         kind = problem_type(name, phi)
         assert kind is not None, "the plan skips these"
-        return kind(self.population, self.family(name, B), phi, derived_seed(self.seed, self.population.K))
+        return kind(
+            self.population, self.function_class(name, B), phi, derived_seed(self.seed, self.population.K)
+        )
 
 
-class Populations:
-    """Points that follow one another share their `Bench`."""
+class TheoryExperiment:
+    """Points that follow one another share their `PopulationCache`."""
 
     def __init__(self, sources: dict[str, Source], device: torch.device) -> None:
         self.sources, self.device = sources, device
-        self._bench = lru_cache(maxsize=1)(self._build)
+        self._cache = lru_cache(maxsize=1)(self._build)
 
     def measure(self, point: Record, tick: Callable[[], None]) -> Record:
-        return self._bench(*itemgetter("data_hash", "sensitive", "K", "seed")(point)).measure(point, tick)
+        return self._cache(*itemgetter("data_hash", "sensitive", "K", "seed")(point)).measure(point, tick)
 
-    def _build(self, digest: str, sensitive: str, K: int, seed: int) -> Bench:
+    def _build(self, digest: str, sensitive: str, K: int, seed: int) -> PopulationCache:
         source = self.sources[digest]
         population = build_population(*source.population(K, sensitive), K)
         # From the raw rows, so that encoders meet the same samples.
-        return Bench(population, derived_seed(source.raw_digest, sensitive, seed), self.device)
+        return PopulationCache(population, derived_seed(source.raw_digest, sensitive, seed), self.device)
 
 
 @contextmanager
@@ -129,10 +133,10 @@ def finished_experiment(config: TheoryConfig | BoundsConfig, folder: Path) -> It
     measure: Measure
     if isinstance(config, TheoryConfig):
         planner, store = plan_points(config, sources), Store(folder, "theory")
-        measure = Populations({source.population_digest: source for source in sources}, device).measure
+        measure = TheoryExperiment({source.population_digest: source for source in sources}, device).measure
     else:
         planner, store = plan_cells(config, sources), Store(folder, "bounds")
-        measure = NetBench({source.digest: source for source in sources}, device).measure
+        measure = NetExperiment({source.digest: source for source in sources}, device).measure
     for source in sources:
         source.describe([source.sensitive_named(config.sensitive)])
     with store.writing():

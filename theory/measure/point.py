@@ -7,7 +7,7 @@ import numpy as np
 
 from cllbench.study.store import Record
 from theory.bounds.offset import measure_offset
-from theory.bounds.registered import OWN_BOUNDS, BoundInputs
+from theory.bounds.registered import REGISTERED_BOUNDS, BoundInputs
 from theory.bounds.theorem5 import Bounds, margin_constants
 from theory.claims import (
     COMPLEXITIES,
@@ -42,19 +42,19 @@ class Point:
         repeats: int,
         delta: float,
         others: Sequence[str] = (),
-        own_bounds: Sequence[str] = (),
+        registered_bounds: Sequence[str] = (),
         tick: Callable[[], None] = lambda: None,
     ) -> None:
         self.problem, self.sampler, self.complexity, self.delta = problem, sampler, complexity, delta
         population = problem.population
         self.bounds = Bounds(population.K, sampler.rho, *margin_constants(problem.phi, problem.B), delta)
         self.rate = problem.rate(sampler.rho) if isinstance(problem, LinearSquare) else None
-        self.trivial_error, self.own_bounds = problem.trivial_error(), own_bounds
+        self.trivial_error, self.registered_bounds = problem.trivial_error(), registered_bounds
         self.methods = (*METHODS, *others)
         measured = []
         for index in range(repeats):
             sample = sampler.sample(index)
-            uppers = upper_bounds(problem.family, population, sample)
+            uppers = upper_bounds(problem.function_class, population, sample)
             found = problem.measure(sampler, index)
             fits = [fit_other(problem, sampler, index, method) for method in others]
             errors, gaps = [*found.errors, *(f.error for f in fits)], [*found.gaps, *(f.gap for f in fits)]
@@ -83,7 +83,7 @@ class Point:
             checks += [{"claim": claim, "method": method, **found} for claim, found in bounds.items()]
             methods[method] |= _first_interval("risk", risk)
         checks += self.offset.checks(self.errors[:, 0], self.gaps[:, 0], problem)
-        checks += filter(None, map(self._own_check, self.own_bounds))
+        checks += filter(None, map(self._registered_check, self.registered_bounds))
         methods["cl"] |= self.offset.columns() | {
             "refit_estimate": finite(self.refits.mean()),
             "refit_se": finite(standard_error(self.refits)),
@@ -162,26 +162,26 @@ class Point:
             for claim, (bound, estimated) in pairs.items()
         }
 
-    def _own_check(self, name: str) -> Record | None:
+    def _registered_check(self, name: str) -> Record | None:
         """None where the bound does not apply."""
-        own, problem, bounds = OWN_BOUNDS[name], self.problem, self.bounds
+        registered, problem, bounds = REGISTERED_BOUNDS[name], self.problem, self.bounds
         population, values = problem.population, []
         for sizes, uppers in zip(self.sizes, self.uppers, strict=True):
             inputs = BoundInputs(
-                model=problem.family.name, B=problem.B, phi=problem.phi,
+                model=problem.function_class.name, B=problem.B, phi=problem.phi,
                 C_phi=bounds.largest, L_phi=bounds.lipschitz,
                 K=population.K, L=int(self.sampler.design.L), rho=bounds.rho,
                 n=self.sampler.n, n_answered=int(sizes[0]), delta=self.delta,
                 rank=len(population.spectrum), population_rows=population.rows, best_risk=problem.best_risk,
                 rademacher=float(self.estimate[2]), rademacher_upper=float(uppers[2]),
             )  # fmt: skip
-            values.append(own.evaluate(inputs))
+            values.append(registered.evaluate(inputs))
         if all(value is None for value in values):
             return None
-        index = self.methods.index(own.method)
+        index = self.methods.index(registered.method)
         bound = [np.inf if value is None else value for value in values]
         found = evidence(self.errors[:, index], bound, ceiling=self.trivial_error, kind=self._kind(index))
-        return {"claim": name, "method": own.method, **found}
+        return {"claim": name, "method": registered.method, **found}
 
     def _proof_steps(self) -> dict[str, float] | None:
         if self.problem.supremum_kind != EXACT or not self.sizes.all():

@@ -67,7 +67,7 @@ def _unusable(source: Source, task: Task) -> str | None:
     return None
 
 
-class NetBench:
+class NetExperiment:
     """Cells that follow one another share their split."""
 
     def __init__(self, sources: dict[str, Source], device: torch.device) -> None:

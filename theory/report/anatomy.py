@@ -154,14 +154,14 @@ def lemma4(measured: Measured, setting: int) -> Figure:
     for axes, group in zip(panels, groups, strict=True):
         log_axes(axes, checks["n"], ticks=3)
         for claim, (label, style) in readings.items():
-            own = checks[(checks["claim"] == claim) & (checks["group"] == group)]
-            root = np.sqrt(own["n"])
+            rows = checks[(checks["claim"] == claim) & (checks["group"] == group)]
+            root = np.sqrt(rows["n"])
             axes.plot(
-                own["n"], root * own["bound"], label=label, marker="_" if len(own) == 1 else "", **style
+                rows["n"], root * rows["bound"], label=label, marker="_" if len(rows) == 1 else "", **style
             )
-        label = "supremum, 95%" if own["kind"].iloc[0] == EXACT else "lower estimate, 95%"
+        label = "supremum, 95%" if rows["kind"].iloc[0] == EXACT else "lower estimate, 95%"
         dots = {"color": "#d55e00", "marker": "o", "markersize": 2.6, "linewidth": 0.7}
-        axes.plot(own["n"], root * own["q95"].where(own["q95"] > 0), label=label, **dots)
+        axes.plot(rows["n"], root * rows["q95"].where(rows["q95"] > 0), label=label, **dots)
         axes.set(title=group, xlabel="n")
     log_y_ticks(panels[0])
     panels[0].set_ylabel("√n × largest deviation")

@@ -67,12 +67,12 @@ def one_sample_blocks(measured: Measured) -> list[FigureBlock]:
 
 def _priced(measured: Measured, setting: int) -> pd.DataFrame:
     rows, designs = measured.all_methods(setting), []
-    for _, own in rows.groupby(["K", "L"]):
-        supervised = own[own["method"] == "supervised"]
+    for _, design in rows.groupby(["K", "L"]):
+        supervised = design[design["method"] == "supervised"]
         if len(supervised):
-            errors = resolved(own, "error_mean")
-            prices = own["n"] / rows_with_true_labels(errors, supervised)
-            designs.append(own.assign(error=errors, price=prices))
+            errors = resolved(design, "error_mean")
+            prices = design["n"] / rows_with_true_labels(errors, supervised)
+            designs.append(design.assign(error=errors, price=prices))
     return pd.concat(designs)
 
 
@@ -86,8 +86,8 @@ def _price_figure(rows: pd.DataFrame, name: str) -> Figure:
     for top, bottom, ((K, L), design) in zip(panels, panels[len(designs) :], designs, strict=False):
         for axes, column in ((top, "error"), (bottom, "price")):
             log_axes(axes, rows["n"])
-            for place, (method, own) in enumerate(design.groupby("method", sort=False)):
-                axes.plot(own["n"], own[column], label=method, **series_style(method, place=place))
+            for place, (method, curve) in enumerate(design.groupby("method", sort=False)):
+                axes.plot(curve["n"], curve[column], label=method, **series_style(method, place=place))
             known = rows.loc[rows["K"] == K, column].dropna()
             axes.set_ylim(*((known.min() / 1.5, known.max() * 1.5) if len(known) else (1, 10)))
             log_y_ticks(axes)
@@ -117,10 +117,10 @@ def _one_sample(cl: pd.DataFrame, name: str) -> Figure:
         yscale="linear", xlabel="training rows n", ylabel="estimate ÷ mean error", title=marks.title(name)
     )
     axes.axhline(1, **marks.TRIVIAL)
-    for ((K, L), own), marker in zip(_largest_K(cl), "os^", strict=False):
-        ratio, spread = (own[column] / own["error_mean"] for column in ("refit_estimate", "refit_se"))
+    for ((K, L), design), marker in zip(_largest_K(cl), "os^", strict=False):
+        ratio, spread = (design[column] / design["error_mean"] for column in ("refit_estimate", "refit_se"))
         axes.errorbar(
-            own["n"], ratio, 2 * spread.fillna(0), marker=marker, linewidth=0.8, label=f"K = {K}, L = {L}"
+            design["n"], ratio, 2 * spread.fillna(0), marker=marker, linewidth=0.8, label=f"K = {K}, L = {L}"
         )
     axes.set_ylim(0, max(1.5, axes.get_ylim()[1]))
     axes.legend(loc="lower right")

@@ -37,7 +37,7 @@ _LATER_MEASURES = (
 )
 COLUMNS = (*AXES, "method", "status", *_MEASURES, *_DETAILS, *_LATER_MEASURES, "offset_kind", "encoder")
 # Starts the column of a plug-in's bound.
-OWN = "bound_"
+REGISTERED_PREFIX = "bound_"
 _CHECK_MEASURES = ("mean", "q95", "bound", "bound_estimated")
 _CHECK_COLUMNS = ("claim", "method", "group", "kind", *_CHECK_MEASURES, "trials", "exceeded")
 _CHECK_FLAGS = ("exceeded_estimated", "vacuous", "chance")
@@ -112,9 +112,9 @@ def bound_rows(records: Sequence[Record]) -> pd.DataFrame:
     )
 
 
-def own_columns(rows: pd.DataFrame) -> list[str]:
+def registered_columns(rows: pd.DataFrame) -> list[str]:
     """Those of the plug-ins' bounds that have a value in these rows."""
-    return [name for name in rows if name.startswith(OWN) and rows[name].notna().any()]
+    return [name for name in rows if name.startswith(REGISTERED_PREFIX) and rows[name].notna().any()]
 
 
 def check_rows(checks: pd.DataFrame) -> pd.DataFrame:
@@ -148,9 +148,10 @@ def offset_is_lower_estimate(rows: pd.DataFrame) -> bool:
 
 
 def _rows(pairs: Sequence[tuple[Record, str]], *extra: str) -> pd.DataFrame:
-    own = list({OWN + name: None for record, _ in pairs for name in record.get("own_bounds", ())})
+    bounds = dict.fromkeys(name for record, _ in pairs for name in record.get("own_bounds", ()))
+    registered = [REGISTERED_PREFIX + name for name in bounds]
     rows = [_method_row(record, method) for record, method in pairs]
-    return _frame(rows, [*COLUMNS, *own, *extra], [*_MEASURES, *_LATER_MEASURES, *own])
+    return _frame(rows, [*COLUMNS, *registered, *extra], [*_MEASURES, *_LATER_MEASURES, *registered])
 
 
 def _method_row(record: Record, method: str) -> Record:
@@ -159,7 +160,7 @@ def _method_row(record: Record, method: str) -> Record:
         if check.get("method") != method:
             continue
         if (claim := check["claim"]) not in CLAIMS:
-            row[OWN + claim] = check["bound"]
+            row[REGISTERED_PREFIX + claim] = check["bound"]
         else:
             row[claim], row[f"{claim}_estimated"] = check["bound"], check["bound_estimated"]
             row[f"{claim}_exceeded"] = check["exceeded"] / check["trials"]

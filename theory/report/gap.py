@@ -26,18 +26,18 @@ from theory.claims import METHODS
 from theory.report import marks
 from theory.report.frames import (
     LARGE_N,
-    OWN,
+    REGISTERED_PREFIX,
     Measured,
     hardest_design,
     offset_is_lower_estimate,
-    own_columns,
+    registered_columns,
     resolved,
     resolved_offset,
     slope,
 )
 
 MOST_PANELS = 9
-MOST_OWN = 8  # of the plug-ins' bounds on one method
+MOST_REGISTERED = 8  # of the plug-ins' bounds on one method
 # In inches: the plot, the margins below and above it, and a label of two lines beside it.
 _LEAST_HEIGHT, _BELOW, _ABOVE, _LABEL_HEIGHT = 2.4, 0.38, 0.3, 0.235
 _LABEL_SIZE = 6.3
@@ -90,8 +90,8 @@ def bound_vs_gap_grid(measured: Measured, setting: int) -> Figure:
     designs = list(measured.all_methods(setting).groupby(["K", "L"]))[-MOST_PANELS:]
     figure, panels = panel_figure(len(designs), sharex=True, sharey=True)
     curves = [_all_curves(rows) for _, rows in designs]
-    for axes, ((K, L), rows), own in zip(panels, designs, curves, strict=True):
-        _draw(axes, own, list(chain(*curves)), rows)
+    for axes, ((K, L), rows), in_panel in zip(panels, designs, curves, strict=True):
+        _draw(axes, in_panel, list(chain(*curves)), rows)
         axes.set_title(f"K = {K}, L = {L}")
     label_edges(figure, panels, "training rows n", marks.error_label(measured.of(setting)))
     figure.suptitle(marks.title(measured.names[setting]))
@@ -105,7 +105,7 @@ def _few_curves(rows: pd.DataFrame) -> list[Curve]:
     curves = [
         _bound_curve(cl, "Theorem 5", "theorem5", marks.PRINTED),
         _offset_curve(cl),
-        *_own_curves(cl),
+        *_registered_curves(cl),
         error,
     ]
     return [curve._replace(sloped=False) for curve in curves if curve.values.notna().any()]
@@ -122,9 +122,12 @@ def _all_curves(rows: pd.DataFrame) -> list[Curve]:
         ("prediction for cl", "predicted", marks.PREDICTED),
     ]
     curves = [*(_bound_curve(cl, *bound) for bound in bounds), _offset_curve(cl)]
-    for method, own in reversed(list(rows.groupby("method", sort=False))):
-        if method in METHODS or own_columns(own):
-            curves += [*_own_curves(own), _error_curve(own, f"error of {method}", "error_mean")]
+    for method, of_method in reversed(list(rows.groupby("method", sort=False))):
+        if method in METHODS or registered_columns(of_method):
+            curves += [
+                *_registered_curves(of_method),
+                _error_curve(of_method, f"error of {method}", "error_mean"),
+            ]
     return [curve for curve in curves if curve.values.notna().any()]
 
 
@@ -137,15 +140,15 @@ def _offset_curve(cl: pd.DataFrame) -> Curve:
     return Curve(label, cl["n"], resolved_offset(cl), marks.OFFSET)
 
 
-def _own_curves(rows: pd.DataFrame) -> list[Curve]:
+def _registered_curves(rows: pd.DataFrame) -> list[Curve]:
     return [
         _bound_curve(
             rows,
-            figure_text(shortened(column.removeprefix(OWN), _LONGEST_LABEL)),
+            figure_text(shortened(column.removeprefix(REGISTERED_PREFIX), _LONGEST_LABEL)),
             column,
             {"color": colour, "linestyle": (0, (4, 1)), "linewidth": 1.2},
         )
-        for column, colour in zip(own_columns(rows)[:MOST_OWN], cycle(marks.OWN_COLOURS))
+        for column, colour in zip(registered_columns(rows)[:MOST_REGISTERED], cycle(marks.REGISTERED_COLOURS))
     ]
 
 

@@ -55,10 +55,14 @@ def bound_sections(study: Study) -> list[Section]:
     done, sections = rows[rows["status"] == "ok"], []
     blocks: list[str | TableBlock | FigureBlock] = [_WORDS]
     settings, summary = list(done.groupby(_SETTING, sort=False)), None
-    for index, ((_, _, sensitive, delta), own) in enumerate(settings[:_MOST_SETTINGS]):
-        name = f"{data_name(own.iloc[0])}, class {sensitive} sensitive, δ = {delta:g}"
+    for index, ((_, _, sensitive, delta), of_setting) in enumerate(settings[:_MOST_SETTINGS]):
+        name = f"{data_name(of_setting.iloc[0])}, class {sensitive} sensitive, δ = {delta:g}"
         block = numbered("net_bounds", index)
-        means = own.groupby(["model", "K", "L", "n", "bound"])[["value", "test_error"]].mean().reset_index()
+        means = (
+            of_setting.groupby(["model", "K", "L", "n", "bound"])[["value", "test_error"]]
+            .mean()
+            .reset_index()
+        )
         caption = (
             f"{name}. Solid lines are bounds, and dotted ones the test errors of the same nets, as means "
             "over seeds. The shade lies above the error of a random guess. The axis is logarithmic above 1."
@@ -101,13 +105,13 @@ def _net_bound_figure(means: pd.DataFrame, name: str) -> Figure:
     ticks = pd.Series([0, 0.25, 0.5, 0.75, 1, *10.0 ** np.arange(2, decades + 1, 2)])
     top = 1 + _DECADE * (decades + 0.3)
     for axes, (model, K, L) in zip(panels, [(m, *design) for m in models for design in designs], strict=True):
-        own = means[(means["model"] == model) & (means["K"] == K) & (means["L"] == L)]
-        log_axes(axes, own["n"] if len(own) else means["n"], ticks=3)
+        in_panel = means[(means["model"] == model) & (means["K"] == K) & (means["L"] == L)]
+        log_axes(axes, in_panel["n"] if len(in_panel) else means["n"], ticks=3)
         axes.set(yscale="linear", ylim=(0, top), title=f"{model}, K = {K}, L = {L}", xlabel="rows n")
         axes.set_yticks(_height(ticks), [f"{tick:g}" if tick <= 1 else size(tick) for tick in ticks])
         axes.axhspan(K / (K + 1), top, color="0.93", linewidth=0, zorder=0)
         for bound, (label, colour, marker) in _LOOKS.items():
-            curve = own[own["bound"] == bound]
+            curve = in_panel[in_panel["bound"] == bound]
             look: dict[str, Any] = {"color": colour, "marker": marker, "markersize": 3}
             axes.plot(curve["n"], _height(curve["value"]), label=label, **look)
             axes.plot(curve["n"], curve["test_error"], linestyle=":", markerfacecolor="white", **look)
@@ -156,12 +160,12 @@ def _trained_table(rows: pd.DataFrame) -> TableBlock:
     cells = [
         {
             **dict(zip(("Data", "Model", "Method", "φ"), key, strict=True)),
-            "Runs": f"{len(own):,}",
-            "Rank correlation\nwith the bound": signed(rank_correlation(own, "bound")),
-            "Rank correlation\nwith K/(L·n)": signed(rank_correlation(own, "scarcity")),
-            "Median\nbound ÷ gap": number((own["bound"] / own["gap"]).median()),
+            "Runs": f"{len(runs):,}",
+            "Rank correlation\nwith the bound": signed(rank_correlation(runs, "bound")),
+            "Rank correlation\nwith K/(L·n)": signed(rank_correlation(runs, "scarcity")),
+            "Median\nbound ÷ gap": number((runs["bound"] / runs["gap"]).median()),
         }
-        for key, own in alike
+        for key, runs in alike
     ]
     caption = (
         "Does the bound order the runs as their gaps do? Spearman's correlation across K, L, n and seeds. "
@@ -175,9 +179,9 @@ def _trained_figure(rows: pd.DataFrame) -> Figure:
     axes.set(
         xscale="log", yscale="log", xlabel="Theorem 5 at the trained norms", ylabel="|test − training| risk"
     )
-    for place, (method, own) in enumerate(list(rows.groupby("method", sort=False))[:_MOST_METHODS]):
-        label = f"{figure_text(str(method)[:24])} ({signed(rank_correlation(own, 'bound'))})"
-        dots = own.iloc[:: math.ceil(len(rows) / _MOST_DOTS)]
+    for place, (method, runs) in enumerate(list(rows.groupby("method", sort=False))[:_MOST_METHODS]):
+        label = f"{figure_text(str(method)[:24])} ({signed(rank_correlation(runs, 'bound'))})"
+        dots = runs.iloc[:: math.ceil(len(rows) / _MOST_DOTS)]
         style: dict[str, Any] = series_style(method, place=place) | {
             "linestyle": "",
             "markersize": 2.6,

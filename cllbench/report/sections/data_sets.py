@@ -39,7 +39,7 @@ def _panels(points: pd.DataFrame) -> list[pd.DataFrame]:
     """
     ranked, panels = foremost_first(points), []
     for _, alike in ranked.groupby(["model", *DESIGN]):
-        by_L = [own.drop_duplicates("data") for _, own in alike.groupby("L")]
+        by_L = [at_L.drop_duplicates("data") for _, at_L in alike.groupby("L")]
         across_L = alike.drop_duplicates("data")
         panels += by_L if len(across_L) in map(len, by_L) else [across_L, *by_L]
     panels = [panel.sort_index() for panel in panels if len(panel) > 1]
@@ -142,13 +142,13 @@ def _pairs(comparison: Comparison, scores: pd.DataFrame, ranked: list[int], name
         pairs = [(other, reference) for other in ranked if other != reference]
     differences = [(scores[first] - scores[second]).to_numpy().round(12) for first, second in pairs]
     p_values, rows = list(map(signed_rank_p, differences)), []
-    for pair, own, p, corrected in zip(pairs, differences, p_values, holm(p_values), strict=True):
-        merits = comparison.metric.sign * own
+    for pair, by_data_set, p, corrected in zip(pairs, differences, p_values, holm(p_values), strict=True):
+        merits = comparison.metric.sign * by_data_set
         rows.append(
             {
                 "Method": comparison.row_name(pair[0]),
                 "Against": comparison.row_name(pair[1]),
-                "Mean\ndifference": percent(own.mean(), "+"),
+                "Mean\ndifference": percent(by_data_set.mean(), "+"),
                 "Won–tied–lost": f"{(merits > 0).sum()}–{(merits == 0).sum()}–{(merits < 0).sum()}",
                 "p": _p_text(p),
                 "Corrected p": _p_text(corrected),

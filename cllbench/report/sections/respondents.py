@@ -48,16 +48,16 @@ def respondent_blocks(comparison: Comparison) -> list[TableBlock | FigureBlock]:
         shown = comparison.foremost(firsts, _MOST_SWEEPS)
         cut = cut_note(len(shown), len(firsts), "sweeps")
         for index, first in enumerate(shown.index):
-            own, name = points[sweep == sweep[first]], numbered(error, index)
+            swept, name = points[sweep == sweep[first]], numbered(error, index)
             where = comparison.name(first, without=(error, "told"))
-            means = drawn_means(comparison, own.index).join(own[[*_ERRORS, "told"]], on="point")
+            means = drawn_means(comparison, swept.index).join(swept[[*_ERRORS, "told"]], on="point")
             caption = (
                 f"Scores against the share of {error} answers on {where}. Coverage is the share of seeds "
                 f"whose 95% certificate held the test error. {figure_seeds_note(means)}"
                 f"{series_note(comparison)}{cut}"
             )
             blocks.append(FigureBlock(name, caption, partial(_draw_error_rates, comparison, means, error)))
-            blocks.append(_error_rate_table(comparison, own, error, name, where))
+            blocks.append(_error_rate_table(comparison, swept, error, name, where))
     return blocks
 
 
@@ -105,15 +105,15 @@ def randomised_response_blocks(comparison: Comparison) -> list[TableBlock | Figu
     points = points.assign(randomised=points["L"] == points["K"])
     points = points[(points["careless"] == 0) | (points["randomised"] & (points["told"] == "yes"))]
     pairings = [
-        own
-        for _, own in points.groupby([c for c in (*SETTING, "K", "n") if c != "careless"], dropna=False)
-        if (own["careless"] > 0).any() and not own["randomised"].all()
+        pairing
+        for _, pairing in points.groupby([c for c in (*SETTING, "K", "n") if c != "careless"], dropna=False)
+        if (pairing["careless"] > 0).any() and not pairing["randomised"].all()
     ]
-    pairings.sort(key=lambda own: -own["n"].iloc[0])
+    pairings.sort(key=lambda pairing: -pairing["n"].iloc[0])
     blocks: list[TableBlock | FigureBlock] = []
-    for index, own in enumerate(pairings[:_MOST_PAIRINGS]):
-        where = comparison.name(own.index[0], ["K", "n"], without=("careless",))
-        means = drawn_means(comparison, own.index).join(own["randomised"], on="point")
+    for index, pairing in enumerate(pairings[:_MOST_PAIRINGS]):
+        where = comparison.name(pairing.index[0], ["K", "n"], without=("careless",))
+        means = drawn_means(comparison, pairing.index).join(pairing["randomised"], on="point")
         means = means[~means["series"].map(comparison.series["ceiling"]).astype(bool)]
         if means.empty:
             continue
@@ -124,7 +124,7 @@ def randomised_response_blocks(comparison: Comparison) -> list[TableBlock | Figu
             draw = partial(_draw_randomised, comparison, means, score)
             blocks.append(FigureBlock(numbered(name, index), caption, draw))
         blocks.append(
-            _randomised_table(comparison, own, means, numbered("randomised_response", index), where)
+            _randomised_table(comparison, pairing, means, numbered("randomised_response", index), where)
         )
     return blocks
 
@@ -171,8 +171,8 @@ def _at_rate(scores: pd.DataFrame, rates: pd.Series, rate: float) -> pd.Series:
 def _draw_randomised(comparison: Comparison, means: pd.DataFrame, score: str) -> matplotlib.figure.Figure:
     methods = means.sort_values("worst_posterior").groupby("series")
     figure, panels = panel_figure(len(methods), panel_height=1.9, sharex=True, sharey=True)
-    for axes, (series, own) in zip(panels, methods, strict=True):
-        for randomised, line in own.groupby("randomised"):
+    for axes, (series, of_series) in zip(panels, methods, strict=True):
+        for randomised, line in of_series.groupby("randomised"):
             x, y, half = (100 * line[name] for name in ("worst_posterior", score, f"{score}_half"))
             axes.errorbar(x, y, half.fillna(0), elinewidth=0.6, **_LOOKS[randomised])
         axes.set(xscale="log", title=style_of(comparison, series)["label"])

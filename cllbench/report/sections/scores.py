@@ -157,15 +157,17 @@ def _search(comparison: Comparison, point: int, index: int, cut: str) -> TableBl
     setting = comparison.settings.loc[comparison.points.at[point, "setting"]]
     searched = [chosen for column, chosen in SEARCHED.items() if "," in (setting[column] or "")]
     rows = []
-    for series, own in cells.groupby("series"):
-        choices = pd.Series([_choice(cell, searched) for cell in own.to_dict("records")]).value_counts()
+    for series, of_series in cells.groupby("series"):
+        choices = pd.Series([_choice(cell, searched) for cell in of_series.to_dict("records")]).value_counts()
         rows.append(
             {
                 "Method": comparison.row_name(series),
-                "Trials": f"{own['trials'].max():,.0f}",
-                "Seconds": ABSENT if own["seconds"].isna().all() else f"{own['seconds'].mean():.2f}",
+                "Trials": f"{of_series['trials'].max():,.0f}",
+                "Seconds": ABSENT
+                if of_series["seconds"].isna().all()
+                else f"{of_series['seconds'].mean():.2f}",
                 "Chosen most often": choices.index[0] or ABSENT,
-                "Seeds": f"{choices.iloc[0]} of {len(own)}",
+                "Seeds": f"{choices.iloc[0]} of {len(of_series)}",
             }
         )
     caption = (
