@@ -5,7 +5,7 @@ import platform
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, cast
@@ -15,7 +15,9 @@ import torch
 
 from cllbench.errors import InputError, unknown
 from cllbench.identity import derived_seed
-from cllbench.messages import say
+from cllbench.messages import counted, say
+
+_say_once = cache(say)
 
 
 def resolve_device(name: str) -> torch.device:
@@ -45,9 +47,6 @@ def _is_too_old(index: int) -> bool:
     return 10 * major + minor < min(built, default=0)
 
 
-_say_once = cache(say)
-
-
 def check_device_name(name: str) -> None:
     if name.startswith("gpu"):
         raise InputError(f"unknown device {name!r}. A GPU is called 'cuda'")
@@ -69,8 +68,7 @@ def hardware_name(device: torch.device) -> str:
         return torch.cuda.get_device_name(device)
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    threads = torch.get_num_threads()
-    return f"{model[1] if model else platform.machine()}, {threads} thread{'s' * (threads > 1)}"
+    return f"{model[1] if model else platform.machine()}, {counted(torch.get_num_threads(), 'thread')}"
 
 
 def staged(values: torch.Tensor, destination: torch.Tensor) -> torch.Tensor:
@@ -89,6 +87,11 @@ def seed_generators(device: torch.device, seed: int, stage: int | str) -> None:
     torch.default_generator.manual_seed(derived)
     if device.type == "cuda":
         torch.cuda.default_generators[device.index].manual_seed(derived)
+
+
+def forked_generators(device: torch.device, *, enabled: bool = True) -> AbstractContextManager[None]:
+    """Put the global generators of the CPU and of `device` back as they were, once the block ends."""
+    return torch.random.fork_rng([device] if device.type == "cuda" else [], enabled=enabled)
 
 
 @contextmanager

@@ -113,7 +113,9 @@ def verdict(check: Mapping[str, Any], level: float = LEVEL) -> str:
         return FAILS
     if check["exceeded_estimated"] > check["delta"] * check["trials"]:
         return UNDECIDED
-    return VACUOUS if check["vacuous"] else HOLDS if check["kind"] == EXACT else UNDECIDED
+    if check["vacuous"]:
+        return VACUOUS
+    return HOLDS if check["kind"] == EXACT else UNDECIDED
 
 
 def overall(verdicts: list[str]) -> str:
@@ -122,7 +124,9 @@ def overall(verdicts: list[str]) -> str:
 
 
 class Trained(NamedTuple):
-    # One for each one-vs-rest model of the paper's design that has a finite bound and a gap.
+    """Theorem 5 on the models of a `run` study."""
+
+    # There is a row for each one-vs-rest model of the paper's design that has a finite bound and a gap.
     rows: pd.DataFrame
     cells: int
     delta: float

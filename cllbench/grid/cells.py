@@ -34,20 +34,11 @@ def check_grid(config: RunConfig, sensitive_classes: int | None = None) -> None:
     """Refuse unknown names and too many cells; it needs no data, so it can come first."""
     for name in config.model:
         model_named(name)
-    axes: tuple[Sequence[object], ...] = (
-        config.prior,
-        config.K,
-        config.L,
-        config.n,
-        config.model,
-        _variants(config)[0],
-    )
-    axes += tuple(getattr(config, axis) for axis in DESIGN)
-    cells = (
-        math.prod(len(set(axis)) for axis in axes) * config.seeds * (sensitive_classes or len(config.data))
-    )
-    limits.require_at_most("cells", cells, limits.CELLS)
-    _param_grids(config, _variants(config)[0])
+    variants, _ = _variants(config)
+    axes = [getattr(config, axis) for axis in ("prior", "K", "L", "n", "model", *DESIGN)]
+    points = math.prod(len(set(axis)) for axis in axes) * (sensitive_classes or len(config.data))
+    limits.require_at_most("cells", points * len(set(variants)) * config.seeds, limits.CELLS)
+    _param_grids(config, variants)
 
 
 def plan_cells(config: RunConfig, sources: Sequence[Source]) -> Planner:
@@ -68,9 +59,8 @@ def plan_cells(config: RunConfig, sources: Sequence[Source]) -> Planner:
                 if overrides := {k: values for k, values in grid.items() if values != method.params[k]}:
                     variant["param_overrides"] = overrides
                 searched = (*grid.values(), *(point[column] or [None] for column in SEARCHED))
-                limits.require_at_most(
-                    f"trials of {name}", trials := math.prod(map(len, searched)), limits.TRIALS
-                )
+                trials = math.prod(map(len, searched))
+                limits.require_at_most(f"trials of {name}", trials, limits.TRIALS)
                 cell = point | variant | {"needs": method.needs, "param_grid": grid or None, "trials": trials}
                 for seed in range(config.first_seed, config.first_seed + config.seeds):
                     planner.add(content_key(point_key, variant, {"seed": seed}), cell | {"seed": seed})
@@ -111,8 +101,8 @@ def _variants(config: RunConfig) -> tuple[list[tuple[str, str]], list[Record]]:
     asked = config.method or [name for name, method in METHODS.items() if method.runs_by_default]
     names = [name for given in asked for name in (METHODS if given == "all" else [given])]
     known = {phi: None for method in METHODS.values() for phi in method.losses}
-    for phi in set(config.phi or ()) - known.keys():
-        raise unknown("phi", phi, known)
+    if unmatched := set(config.phi or ()) - known.keys():
+        raise unknown("phi", min(unmatched), known)
     variants: list[tuple[str, str]] = []
     skipped: list[Record] = []
     for name in dict.fromkeys(names):
@@ -149,7 +139,8 @@ def _points(config: RunConfig, source: Source, planner: Planner) -> Iterator[Rec
         if reason := skip_reason(posed, source):
             planner.skip(posed, reason)
             continue
-        if not (most_rows := source.most_rows(task)):
+        most_rows = source.most_rows(task)
+        if not most_rows:
             at_prior = "" if prior is None else f" at a prior of {prior:g}"
             at_prior += f" with --validation {config.validation:g}" if config.validation else ""
             planner.skip(posed, f"{source.name} has too few rows to train, validate and test on{at_prior}")

@@ -47,11 +47,9 @@ def stack_equals_solo(setup: TrainingSetup) -> str | None:
     company = [] if method.is_plug_in else others[1:] if method.exclusive else others
     stacked = _train([*company, setup], _split())[-1]
     solo = [_train([setup], _split(), replace(_RECIPE, rates=(rate,)))[0][0] for rate in _RECIPE.rates]
-    return (
-        None
-        if _same(stacked, solo)
-        else "a trial differs when others train beside it; keep state in batch.state"
-    )
+    if _same(stacked, solo):
+        return None
+    return "a trial differs when others train beside it; keep state in batch.state"
 
 
 CHECKS: dict[str, Callable[[TrainingSetup], str | None]] = {
@@ -64,13 +62,11 @@ CHECKS: dict[str, Callable[[TrainingSetup], str | None]] = {
 def faults(name: str) -> Iterator[str]:
     """Each way in which a registered method falls short, for each of its φ."""
     method = METHODS[name]
-    is_supervised = method.needs == "true labels"
+    concealment = Concealment.none(_K) if method.needs == "true labels" else Concealment(_DESIGN)
     for phi in method.losses:
         for title, check in CHECKS.items():
             try:
-                fault = check(
-                    TrainingSetup(name, phi, Concealment.none(_K) if is_supervised else Concealment(_DESIGN))
-                )
+                fault = check(TrainingSetup(name, phi, concealment))
             except Exception as error:
                 yield f"it raises {describe(error)}{_plug_in_line(error)}"
                 break

@@ -12,17 +12,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cllbench.data.datasets.catalogue import dataset_path
+from cllbench.errors import InputError
 from cllbench.files import write_atomically
 from cllbench.grid.config import RunConfig
 from cllbench.identity import content_key
-from cllbench.messages import line_width
+from cllbench.messages import line_width, recording, say
 from cllbench.study.planning import versions
 from cllbench.study.settings import load_settings
 
 if TYPE_CHECKING:
     import pandas as pd
-_FORMAT = 1
-_NAME = ".receipt.json"
+
+_RECEIPT_FORMAT = 1
+_RECEIPT_NAME = ".receipt.json"
+# A receipt covers these files of the checkout, and these of the output folder.
 _CODE = ("cllbench/**/*.py", "theory/**/*.py")
 _OUTPUTS = ("*", "store/**/*", "figures/*", "tables/*")
 
@@ -43,12 +46,12 @@ def run(config: str | os.PathLike[str] | None = None, **flags: Any) -> "pd.DataF
 
 def load(folder: str | os.PathLike[str], *, all: bool = False) -> "pd.DataFrame":
     """The results of the last `run` into `folder` or, with `all`, of every one."""
-    from cllbench.errors import InputError
     from cllbench.report.view import results_frame
     from cllbench.study.store import load_studies
 
     path = Path(folder).expanduser()
-    if (study := load_studies([path], all).get("run")) is None:
+    study = load_studies([path], all).get("run")
+    if study is None:
         raise InputError(f"{folder} holds no results of cllbench run")
     frame = results_frame(study, path).drop(columns="key")
     return frame.where(frame.notna()).infer_objects()
@@ -60,7 +63,6 @@ def run_settings(config: str | None, flags: Mapping[str, Any]) -> RunConfig:
 
 def execute(settings: RunConfig, dry_run: bool = False, *, may_spawn: bool = True) -> int:
     """Returns how many cells failed. Nothing loads torch until there is known to be work."""
-    from cllbench.messages import recording, say
     from cllbench.report.publishing import announce, output_folder, publish
 
     folder = output_folder(settings.out, settings.data)
@@ -121,19 +123,19 @@ class Receipt:
     def earlier(self) -> CommandOutput | None:
         """None unless the last command here was this one, and no file has been touched since."""
         try:
-            kept = json.loads((self._folder / _NAME).read_bytes())
+            kept = json.loads((self._folder / _RECEIPT_NAME).read_bytes())
             return CommandOutput(*kept["said"]) if self._inputs and kept["state"] == self._state() else None
         except (OSError, ValueError, KeyError, TypeError):
             return None
 
     def keep(self, output: CommandOutput) -> None:
         if self._inputs:
-            content = {"format": _FORMAT, "state": self._state(), "said": output}
-            write_atomically(self._folder / _NAME, json.dumps(content))
+            content = {"format": _RECEIPT_FORMAT, "state": self._state(), "said": output}
+            write_atomically(self._folder / _RECEIPT_NAME, json.dumps(content))
 
     def _state(self) -> str:
         outputs = [path for pattern in _OUTPUTS for path in self._folder.glob(pattern)]
-        return content_key(self._inputs, _stamps(p for p in outputs if p.name not in (_NAME, "lock")))
+        return content_key(self._inputs, _stamps(p for p in outputs if p.name not in (_RECEIPT_NAME, "lock")))
 
 
 def _inputs(config: RunConfig) -> str | None:

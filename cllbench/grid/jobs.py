@@ -162,12 +162,11 @@ def _cell_group(cells: Sequence[Record], workload: Workload, capacity: Capacity)
     for cell in sorted(cells, key=lambda cell: cell["seed"]):
         setups[TrainingSetup.of_cell(cell)].append(cell)
     is_plug_in, recipe = METHODS[cells[0]["method"]].is_plug_in, workload.recipe
+    runs_user_code = is_plug_in or model_named(cells[0]["model"]).is_plug_in
     recipe = replace(
         recipe,
         vmap=is_plug_in and (capacity.is_gpu or _stacks_widely(workload, capacity)),
-        graphs=recipe.graphs
-        and capacity.is_gpu
-        and not (is_plug_in or model_named(cells[0]["model"]).is_plug_in),
+        graphs=recipe.graphs and capacity.is_gpu and not runs_user_code,
     )
     trials_a_seed = min(Counter(setup.seed for setup in setups).values()) * len(recipe.rates)
     workload = replace(workload, recipe=recipe)

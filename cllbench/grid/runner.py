@@ -92,9 +92,8 @@ def run_grid(grid: Grid, store: Store) -> int:
         say(grid.nothing_to_do)
         grid.planner.save(store, hardware=None)
         return 0
-    if (plan := store.plan()) and (
-        warning := compat.changed_default(plan.config, grid.config.model_fields_set)
-    ):
+    plan = store.plan()
+    if plan and (warning := compat.changed_default(plan.config, grid.config.model_fields_set)):
         warn(warning)
     with open_executor(
         grid.config, grid.sources, grid.plugins, store.checkpoints, grid.may_spawn
@@ -109,7 +108,8 @@ def run_grid(grid: Grid, store: Store) -> int:
             for cells in rounds
             for job in make_jobs(cells, grid.sources, executor.capacity, begun=begun, **options)
         ]
-        if grid.config.graphs and (eager := sum(len(job.cells) for job in jobs if not job.recipe.graphs)):
+        eager = sum(len(job.cells) for job in jobs if not job.recipe.graphs)
+        if grid.config.graphs and eager:
             warn(f"--graphs needs a GPU and built-in kernels: {counted(eager, 'cell')} train without")
         amount = f"{len(missing):,} of {counted(planned, 'cell')}"
         say(f"training {amount} in {counted(len(jobs), 'stack')} on {executor.hardware}")

@@ -38,11 +38,13 @@ def checked_inputs(outputs: Tensor, answers: object, reduction: str) -> tuple[Te
 
 def check_values(answers: Tensor, shown: Tensor | None, K: int) -> None:
     """`answers` is (..., n), and `shown` (..., n, K)."""
-    if len(wrong := ((answers < 0) | (answers > K)).nonzero()):
+    wrong = ((answers < 0) | (answers > K)).nonzero()
+    if len(wrong):
         raise InputError(f"answers must lie in 0..{K}, but row {wrong[0, -1]} holds {answers[*wrong[0]]}")
     if shown is not None:
         was_shown = shown.gather(-1, answers.clamp(max=K - 1)[..., None])[..., 0]
-        if len(wrong := (~was_shown & (answers != K)).nonzero()):
+        wrong = (~was_shown & (answers != K)).nonzero()
+        if len(wrong):
             raise InputError(
                 f"row {wrong[0, -1]} answers {answers[*wrong[0]]}, which is not in its shown set"
             )

@@ -91,7 +91,7 @@ def _value_and_gradient(
     *batch, rows, classes = scores.shape
     # NumPy's memory comes in huge pages, where touching torch's for the first time costs more than the loss.
     gradient = np.empty(scores.shape, np.float32)
-    row_values = np.empty((*batch, rows * (loss.reduction == "none")), np.float32)
+    row_values = np.empty((*batch, rows if loss.reduction == "none" else 0), np.float32)
     cells = len(scores) if batch else 1
     sets = np.empty((cells, 0, 0), np.uint8) if shown is None else shown.numpy().view(np.uint8)
     arrays = Arrays(

@@ -61,9 +61,8 @@ def likelihoods(
     """(..., n, K+1): P(answer | class, shown set). Without a design the answers are taken as truthful."""
     K, answers = shown.shape[-1], answers.unsqueeze(-1)
     answered = answers != K
-    possible = (answers == torch.arange(K + 1, device=shown.device)) | ~(
-        torch.nn.functional.pad(shown, (0, 1)) | answered
-    )
+    ruled_out = torch.nn.functional.pad(shown, (0, 1)) | answered
+    possible = (answers == torch.arange(K + 1, device=shown.device)) | ~ruled_out
     if design is None:
         return possible.to(dtype)
     return torch.where(

@@ -100,7 +100,8 @@ class _Risk(NamedTuple):
         for group_totals, rows in zip(
             totals, (np.flatnonzero(answered), np.flatnonzero(~answered)), strict=True
         ):
-            if len(sample := rows[:: 1 + len(rows) // _SAMPLED_ROWS]):
+            sample = rows[:: 1 + len(rows) // _SAMPLED_ROWS]
+            if len(sample):
                 outputs = arrays.outputs.mT[:, :, sample].mT
                 part = arrays._replace(outputs=outputs, answers=arrays.answers[:, sample])
                 self._run(len(rows) / len(sample), 1, part, group_totals)

@@ -18,6 +18,12 @@ LANES = 8
 FLOAT_BYTES = 4
 VECTOR_BYTES = LANES * FLOAT_BYTES
 
+# Adding this rounds a small number to a whole one, and leaves 127 more than that in the lowest bits.
+_ROUNDER = 1.5 * 2**23 + 127
+_LN_2 = float(np.log(2))
+# e^-60 is far below rounding, and stopping there keeps products clear of slow, denormal numbers.
+_LOWEST_EXPONENT = -60.0
+
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _FLOATS, _INTS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT, LANES)
 
@@ -214,13 +220,6 @@ def transposed(context: Any, rows: Any) -> Any:
         )
 
     return rows(rows), lower
-
-
-# Adding this rounds a small number to a whole one, and leaves 127 more than that in the lowest bits.
-_ROUNDER = 1.5 * 2**23 + 127
-_LN_2 = float(np.log(2))
-# e^-60 is far below rounding, and stopping there keeps products clear of slow, denormal numbers.
-_LOWEST_EXPONENT = -60.0
 
 
 @inlined

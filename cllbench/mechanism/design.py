@@ -86,9 +86,8 @@ class Design:
         chances = None
         if skew != 1:
             if spread or K == 1:
-                raise InputError(
-                    f"a skew needs {'sets of one size, and so no spread' if spread else 'K > 1'}"
-                )
+                need = "sets of one size, and so no spread" if spread else "K > 1"
+                raise InputError(f"a skew needs {need}")
             rising = np.linspace(1, skew, K)
             chances = rising * (L / rising.sum())
             if chances.max() > 1 + _ROUNDING:
@@ -133,8 +132,11 @@ class Design:
         parts = [f"K={self.K}", f"L={L}"]
         if self._chances:
             chances = np.array2string(self.chances, 999, 3, separator=", ", threshold=12)
-            parts.append(f"chances={chances}{' as counted' * bool(self._counted_guesses)}")
-        parts += [f"{name}={rate:g}" for name in ("evasive", "careless") if (rate := getattr(self, name))]
+            parts.append(
+                f"chances={chances} as counted" if self.has_counted_chances else f"chances={chances}"
+            )
+        rates = {"evasive": self.evasive, "careless": self.careless}
+        parts += [f"{name}={rate:g}" for name, rate in rates.items() if rate]
         return f"Design({', '.join(parts)})"
 
     # What kind of design it is.
@@ -208,9 +210,8 @@ class Design:
         """Which places of each row's random order of the labels are shown."""
         if self._chances is None:
             sizes, counts = np.array(self._size_counts).T
-            return (
-                np.arange(self.K) < sizes[np.searchsorted(counts.cumsum(), uniform * counts.sum(), "right")]
-            )
+            drawn = np.searchsorted(counts.cumsum(), uniform * counts.sum(), "right")
+            return np.arange(self.K) < sizes[drawn]
         # Systematic sampling: the chances lie end to end, and L points one apart pick among them.
         ends = self.chances[order].cumsum(1)
         ends[:, -1] = self.L
@@ -407,9 +408,8 @@ def _size_counts(L: Any, K: int) -> tuple[tuple[int, int], ...]:
         counts = dict(L.counts)
     else:
         sizes = L.tolist() if hasattr(L, "tolist") else L
-        sizes = (
-            list(sizes) if isinstance(sizes, Iterable) and not isinstance(sizes, str | Mapping) else [sizes]
-        )
+        is_list = isinstance(sizes, Iterable) and not isinstance(sizes, str | Mapping)
+        sizes = list(sizes) if is_list else [sizes]
         counts = Counter(sizes) if all(map(_is_whole, sizes)) else {}
     if not counts or min(counts) < 1 or max(counts) > K:
         got = repr(next((size for size in counts if not 1 <= size <= K), L))[:60]
@@ -424,7 +424,8 @@ def _unequal(chances: Any, K: int, size_counts: tuple[tuple[int, int], ...]) -> 
     if values.shape != (K,) or not all(isinstance(value, Real) for value in values):
         raise InputError(f"chances must be K = {K} numbers, one for each label")
     values, (L, _) = values.astype(float), size_counts[0]
-    if not (valid := (values > 0) & (values <= 1 + _SUM_TOLERANCE)).all():
+    valid = (values > 0) & (values <= 1 + _SUM_TOLERANCE)
+    if not valid.all():
         label = int(valid.argmin())
         raise InputError(f"chances must lie in (0, 1], but label {label} has a chance of {values[label]:g}")
     if len(size_counts) > 1:
@@ -434,7 +435,8 @@ def _unequal(chances: Any, K: int, size_counts: tuple[tuple[int, int], ...]) -> 
     if np.ptp(values) <= _ROUNDING or L == K:
         return None
     # A chance of 1 must stay 1, or a set could come out one label short.
-    if (excess := values.sum() - L) > _ROUNDING:
+    excess = values.sum() - L
+    if excess > _ROUNDING:
         values = values.clip(max=1)
         values[values < 1] *= 1 - (values.sum() - L) / values[values < 1].sum()
     elif excess < -_ROUNDING:

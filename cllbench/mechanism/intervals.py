@@ -44,9 +44,8 @@ def _least_mean(values: np.ndarray, counts: np.ndarray, delta: float) -> float:
     ruled_out, kept = 0.0, float(values @ counts / n)
     for _ in range(_BISECTIONS if kept > 0 else 0):
         mean = (ruled_out + kept) / 2
-        log_wealth = logsumexp(np.log1p(stakes[:, None] * (values / mean - 1)) @ counts) - math.log(
-            len(stakes)
-        )
+        by_stake = np.log1p(stakes[:, None] * (values / mean - 1)) @ counts
+        log_wealth = logsumexp(by_stake) - math.log(len(stakes))
         ruled_out, kept = (mean, kept) if log_wealth >= -math.log(delta) else (ruled_out, mean)
     return ruled_out
 

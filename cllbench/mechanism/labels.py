@@ -64,7 +64,8 @@ class ConcealedLabels:
 
     def __repr__(self) -> str:
         design = repr(self.design).removeprefix("Design(").removesuffix(")")
-        return f"ConcealedLabels({len(self)} rows, {design}, with{'out' * (self.shown is None)} shown sets)"
+        sets = "without shown sets" if self.shown is None else "with shown sets"
+        return f"ConcealedLabels({len(self)} rows, {design}, {sets})"
 
 
 def conceal(
@@ -180,7 +181,8 @@ def _sheet(shown: Any, K: int | None) -> np.ndarray:
     sets = _booleans(shown)
     if not len(sets):
         raise InputError("there are no shown sets to read a design from: give L, or else design")
-    if not (filled := sets.any(1)).all():
+    filled = sets.any(1)
+    if not filled.all():
         raise InputError(f"row {filled.argmin()} was shown 0 labels, but a size must lie in 1..K")
     return sets
 
@@ -192,7 +194,8 @@ def _checked_shown(shown: Any, answers: np.ndarray, design: Design) -> np.ndarra
         raise InputError(f"shown must have shape (n, K) = ({len(answers)}, {K}), got {shape}")
     sets = _booleans(shown)
     sizes = sets.sum(1)
-    if not (expected := np.isin(sizes, design.sizes)).all():
+    expected = np.isin(sizes, design.sizes)
+    if not expected.all():
         row, allowed = int(expected.argmin()), " or ".join(map(str, design.sizes[:20]))
         raise InputError(f"row {row} was shown {sizes[row]} labels, but L is {allowed}")
     absent = (answers < K) & ~sets[np.arange(len(answers)), np.minimum(answers, K - 1)]

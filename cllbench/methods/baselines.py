@@ -1,5 +1,7 @@
 """Baselines written on the public interface. docs/methods.md says where each departs from its source.
 
+The docstring of each loss is the summary that `cllbench list` prints.
+
 Some rewrite the risk, since the mean of a row's label vector t, given its class, is one-hot. The others learn
 from each row's candidates, which are the classes that its answer leaves possible.
 """
@@ -15,6 +17,7 @@ from cllbench.methods.custom import defined_method
 from cllbench.methods.interface import UserBatch
 
 _POP_WINDOW, _POP_HIGHEST_THRESHOLD, _POP_FEW_CHANGES = 5, 0.4, 1e-4
+_WEIGHTS_AND_LOSSES: dict[str, list] = {"m": [1, 4], "loss": ["mae", "square"]}
 
 
 def _vectors(features: Tensor, labels: ConcealedLabels) -> dict[str, Tensor]:
@@ -66,9 +69,8 @@ def esa(outputs: Tensor, batch: UserBatch) -> Tensor:
     as_answered, as_sensitive = losses.gather(1, batch.answers[:, None])[:, 0], losses[:, -1]
     differences = (1 - batch.state["shares"][-1]) * (as_answered - as_sensitive)
     kept = (batch.answers < batch.K) & (classes * differences > batch.params["answered_floor"])
-    return mean_over(kept, differences) + mean_over(
-        classes * as_sensitive > batch.params["floor"], as_sensitive
-    )
+    above_floor = classes * as_sensitive > batch.params["floor"]
+    return mean_over(kept, differences) + mean_over(above_floor, as_sensitive)
 
 
 def scarce(outputs: Tensor, batch: UserBatch) -> Tensor:
@@ -86,9 +88,8 @@ def _guide_other_half(batch: UserBatch) -> None:
     if batch.stage and batch.epoch == 0:
         labels = ConcealedLabels(batch.answers, shown=batch.shown, design=batch.design)
         unseen = slice(2 - batch.stage, None, 2)
-        batch.state["t"][unseen] = label_vectors(
-            labels, batch.previous(batch.features).softmax(1).nan_to_num()
-        )[unseen]
+        pilot = batch.previous(batch.features).softmax(1).nan_to_num()
+        batch.state["t"][unseen] = label_vectors(labels, pilot)[unseen]
 
 
 def cl_guided(outputs: Tensor, batch: UserBatch) -> Tensor:
@@ -99,8 +100,6 @@ def cl_guided(outputs: Tensor, batch: UserBatch) -> Tensor:
     losses = likelihood_loss(outputs, batch.answers, batch.shown, design=batch.design, reduction="none")
     return mean_over(batch.indices % 2 == batch.stage, losses)
 
-
-_WEIGHTS_AND_LOSSES: dict[str, list] = {"m": [1, 4], "loss": ["mae", "square"]}
 
 _RISK_METHODS = [
     defined_method("mpu", mpu, citation="Xu et al. 2017", prepare=_vectors, params=_WEIGHTS_AND_LOSSES),
@@ -169,9 +168,8 @@ def _prune(batch: UserBatch) -> None:
         recent = state["window"].mean(0) * state["kept"]
         kept = state["kept"] & (recent >= state["threshold"] * recent.amax(1, keepdim=True))
         is_stuck = (kept != state["kept"]).float().mean() < _POP_FEW_CHANGES
-        state["threshold"] *= 1 + batch.params["growth"] * (
-            is_stuck & (state["threshold"] < _POP_HIGHEST_THRESHOLD)
-        )
+        grows = is_stuck & (state["threshold"] < _POP_HIGHEST_THRESHOLD)
+        state["threshold"] *= 1 + batch.params["growth"] * grows
         state["kept"], state["targets"] = kept, _within(kept, recent.log())
 
 

@@ -1,4 +1,7 @@
-"""A method on the public interface as an objective: run on many trials by vmap, or else on each in turn."""
+"""A method on the public interface: its definition, and the objective that runs its functions.
+
+They run on many trials at once by vmap, or else on each in turn.
+"""
 
 import inspect
 import math
@@ -13,7 +16,7 @@ import torch
 from torch import Tensor
 
 from cllbench import limits
-from cllbench.devices import full_float32, is_out_of_memory, seed_generators
+from cllbench.devices import forked_generators, full_float32, is_out_of_memory, seed_generators
 from cllbench.errors import InputError, describe
 from cllbench.mechanism.design import Design
 from cllbench.mechanism.labels import ConcealedLabels, unchecked_labels
@@ -28,7 +31,7 @@ _CAUSES = {
     "called random operation": "it draws random numbers",
     "setup_context": "it draws from torch.distributions, or uses an autograd.Function that vmap cannot batch",
 }
-# What the `phi` column shows.
+# The `phi` column shows this for such a method, and it is part of the cells' keys.
 USER_LOSS = "own"
 
 
@@ -87,14 +90,14 @@ class Custom(Objective):
         if (hook := self._functions.on_epoch) is None:
             return
         device = self._answers.device
-        with torch.random.fork_rng([device] * (device.type == "cuda")), full_float32():
+        with forked_generators(device), full_float32():
             for group in self._groups:
                 for slot, trial in enumerate(group.slots[: group.count]):
-                    seed_generators(
-                        device, self._members[trial % len(self._members)].seed, f"{stage} {epoch}"
-                    )
+                    member = self._members[trial % len(self._members)]
+                    seed_generators(device, member.seed, f"{stage} {epoch}")
                     state = {name: tensor[slot].data for name, tensor in group.state.items()}
-                    hook(given := self._all_rows(trial, state, epoch, stage))
+                    given = self._all_rows(trial, state, epoch, stage)
+                    hook(given)
                     group.store(_replaced(given, state), slot)
                     self._log(given._logged, epoch, trial)
                 group.fill_repeats()
@@ -165,10 +168,9 @@ class Custom(Objective):
         for (design, _), run in groupby(range(len(members)), kind):
             cells = list(run)
             trials = [rate * len(members) + cell for rate in range(rates) for cell in cells]
-            groups.append(
-                group := TrialGroup(design, trials, [states[c] for c in cells], rates, self._multiple())
-            )
-            suffix = f" {cells[0]}" * bool(cells[0])
+            group = TrialGroup(design, trials, [states[c] for c in cells], rates, self._multiple())
+            groups.append(group)
+            suffix = f" {cells[0]}" if cells[0] else ""
             self.state |= {name + suffix: tensor for name, tensor in group.state.items()}
             self.trained |= {name + suffix: tensor for name, tensor in group.trained.items()}
             self.trained_gradients |= {name + suffix: tensor for name, tensor in group.gradients.items()}
@@ -263,7 +265,7 @@ class Custom(Objective):
             parameters = {name: tensor[slot].clone() for name, tensor in live.items()}
             state = {name: tensor[slot].data for name, tensor in group.state.items()} | parameters
             # Every trial draws the same random numbers: only the last moves the generators on.
-            with torch.random.fork_rng([device] * (device.type == "cuda"), enabled=slot < group.count - 1):
+            with forked_generators(device, enabled=slot < group.count - 1):
                 entries = [tensors[0][slot], *(tensor[slot].clone() for tensor in tensors[1:])]
                 *result, replaced, logged = call(state, entries, passed and passed[slot])
             group.store(parameters | replaced, slot)

@@ -190,9 +190,8 @@ class ModelCopies:
 
     def add_gradients(self, gradients: Sequence[Tensor | None]) -> None:
         if any(gradient is not None for gradient in gradients):
-            for total, gradient in zip(
-                self._stack.shaped(self._stack.gradients).values(), gradients, strict=True
-            ):
+            totals = self._stack.shaped(self._stack.gradients).values()
+            for total, gradient in zip(totals, gradients, strict=True):
                 if gradient is not None:
                     total += gradient
 

@@ -1,4 +1,4 @@
-"""Nearest neighbours in time near linear in n, and a metric in which they tend to share a class.
+"""Nearest neighbours in time near linear in n, a metric in which they share a class, and their graph.
 
 Points are (sets, n, d), and no set's result depends on another's.
 """
@@ -73,9 +73,8 @@ def local_metric(features: Tensor, rounds: int) -> Tensor:
         ).flatten(1, 2)
         scatter = differences.mT @ differences
         scatter /= scatter.diagonal(dim1=1, dim2=2).mean(1)[:, None, None] + _TINY
-        points = (
-            original @ torch.linalg.inv_ex(scatter + _RIDGE * torch.eye(d, device=features.device)).inverse
-        )
+        ridge = _RIDGE * torch.eye(d, device=features.device)
+        points = original @ torch.linalg.inv_ex(scatter + ridge).inverse
     return points
 
 
@@ -94,10 +93,8 @@ def _search(points: Tensor, queries: int, k: int) -> tuple[Tensor, Tensor]:
     """The exact neighbours of the first `queries` rows."""
     n = points.shape[1]
     lengths, spare = points.square().sum(2), -n % _GROUP
-    columns, offsets = (
-        pad(points.mT, (0, spare)).contiguous(),
-        pad(lengths, (0, spare), value=torch.inf)[:, None],
-    )
+    columns = pad(points.mT, (0, spare)).contiguous()
+    offsets = pad(lengths, (0, spare), value=torch.inf)[:, None]
     strides = (n + spare) // _GROUP * torch.arange(_GROUP, device=points.device)[:, None]
     found = []
     for index, chunk in enumerate(points[:, :queries].split(QUERIES_AT_ONCE, dim=1)):
@@ -133,10 +130,8 @@ class Graph(NamedTuple):
         """Both are (graphs, n, k)."""
         graphs, n, k = neighbours.shape
         nodes = torch.arange(graphs * n, device=neighbours.device)
-        choosers, chosen = (
-            nodes[:, None].expand(-1, k).flatten(),
-            (neighbours + nodes[::n, None, None]).flatten(),
-        )
+        choosers = nodes[:, None].expand(-1, k).flatten()
+        chosen = (neighbours + nodes[::n, None, None]).flatten()
         weights = (-_DECAY * squared_distances / (squared_distances[..., -1:] + 1e-9)).exp().flatten()
         origins, order = torch.cat([choosers, chosen]).sort(stable=True)
         graph = cls(

@@ -37,11 +37,10 @@ def parsed_flags(given: object) -> dict[str, list[Value]]:
         # TOML reads a dotted key as a table.
         flat: dict[str, Any] = {}
         for name, values in given.items():
-            flat |= (
-                {f"{name}.{k}": v for k, v in values.items()}
-                if isinstance(values, Mapping)
-                else {name: values}
-            )
+            if isinstance(values, Mapping):
+                flat |= {f"{name}.{k}": v for k, v in values.items()}
+            else:
+                flat[name] = values
         return checked_grid(flat)
     grid: dict[str, list[Value]] = {}
     for text in given if isinstance(given, list | tuple) else [given]:

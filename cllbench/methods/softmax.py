@@ -74,14 +74,10 @@ class AnsweredSoftmax(WeightedSoftmax):
         self.answered = context.on_device([m.labels.answers < m.labels.K for m in members], torch.float32)
 
     def scales(self, batch: Batch) -> Tensor:
-        answered = torch.gather(
-            self.answered, 1, batch.indices, out=self.scratch.get("answered", batch.indices.shape)
-        )
-        return (
-            torch.sum(answered, 1, out=self.scratch.get("scales", answered.shape[:1]))
-            .clamp_(min=1)
-            .reciprocal_()
-        )
+        answered = self.scratch.get("answered", batch.indices.shape)
+        torch.gather(self.answered, 1, batch.indices, out=answered)
+        counts = torch.sum(answered, 1, out=self.scratch.get("scales", answered.shape[:1]))
+        return counts.clamp_(min=1).reciprocal_()
 
 
 class Proden(Objective):
@@ -100,10 +96,8 @@ class Proden(Objective):
         *trials, classes, rows = outputs.shape
         lines = self.scratch.get("lines", (*trials, rows), torch.int64)
         torch.add(self.trials, batch.indices, alpha=self.trials.numel(), out=lines)
-        by_line, work = (
-            self.scratch.get("by line", (lines.numel(), classes)),
-            self.scratch.get("work", outputs.shape),
-        )
+        by_line = self.scratch.get("by line", (lines.numel(), classes))
+        work = self.scratch.get("work", outputs.shape)
         by_trial, lines = by_line.view(*trials, rows, classes).mT, lines.view(-1)
 
         torch.index_select(self.targets, 0, lines, out=by_line)

@@ -40,7 +40,7 @@ def initial_weights(
 def _later_layers(names: Collection[str]) -> list[tuple[str, str]]:
     """The names of the weight and the bias of each layer after the first, in order."""
     middle = [(f"middle{index}", f"bias{index}") for index in range(1, len(names) // 2)]
-    return middle + [("last", "bias")] * ("last" in names)
+    return [*middle, ("last", "bias")] if "last" in names else middle
 
 
 def affine_layers(weights: Mapping[str, Tensor]) -> list[tuple[Tensor, Tensor]]:
@@ -111,10 +111,8 @@ class _DensePass(Pass):
 
         calls, into, gradient = self._backward, stack.layer_gradients, stack.scratch.get("gradient", shape)
         self.gradient = gradient.view_as(self.outputs)
-        upstream, relu_gradient = (
-            self._lowered(calls, "gradient", gradient),
-            torch.ops.aten.threshold_backward,
-        )
+        upstream = self._lowered(calls, "gradient", gradient)
+        relu_gradient = torch.ops.aten.threshold_backward
         for index, (weight, bias) in reversed(list(enumerate(later))):
             calls += [partial(torch.sum, gradient, -1, keepdim=True, dtype=torch.float32, out=into[bias])]
             calls += self._product(upstream, hidden[index].mT, into[weight])

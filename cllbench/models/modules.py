@@ -1,4 +1,4 @@
-"""Models that are an nn.Module, such as `cnn` and `resnet`, as stacks of one seed through torch.func."""
+"""Any nn.Module as a stack of one seed, through torch.func; and the built-in modules `cnn` and `resnet`."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -93,7 +93,8 @@ class _ModulePass(Pass):
             leaves = {name: w.detach().requires_grad_(self._training) for name, w in self._weights.items()}
             outputs = self._stack.call(leaves | self._buffers, self._inputs)
         # On a GPU a wrong width would only show as a device assertion, which ends every later job too.
-        if outputs.shape[1:] != (expected := (self._inputs.shape[1], self._stack.output_count)):
+        expected = self._inputs.shape[1], self._stack.output_count
+        if outputs.shape[1:] != expected:
             raise ValueError(f"the model must return shape {expected}, got {tuple(outputs.shape[1:])}")
         self.outputs.flatten(0, 1).copy_(outputs.detach().mT)
         self._graph = (outputs, list(leaves.values())) if self._training else None

@@ -54,7 +54,8 @@ class TrainedModel:
         if features is None:
             features = feature_array("X", X)
             features = features.reshape(len(features), -1)
-        if features.shape[1] != (width := len(self._predictor.scaling.centre)):
+        width = len(self._predictor.scaling.centre)
+        if features.shape[1] != width:
             raise InputError(f"X has {features.shape[1]} features, but the model takes {width}")
         return self._predictor.scores(features)
 
@@ -94,6 +95,9 @@ class _Header(BaseModel):
 
 def model_bytes(model: TrainedModel) -> bytes:
     encoder, predictor, module = model._encoder, model._predictor, model._predictor.module
+    module_header = None
+    if module:
+        module_header = _ModuleHeader(**module.architecture, seed=module.seed, weights=tuple(module.weights))
     header = _Header(
         format=FORMAT,
         labels=model.classes[:-1],
@@ -102,16 +106,16 @@ def model_bytes(model: TrainedModel) -> bytes:
         layers=len(predictor.layers),
         link=predictor.link,
         temperature=predictor.temperature,
-        module=_ModuleHeader(**module.architecture, seed=module.seed, weights=tuple(module.weights))
-        if module
-        else None,
+        module=module_header,
         about=model.about,
     )
     arrays: dict[str, Any] = {"centre": predictor.scaling.centre, "multiplier": predictor.scaling.multiplier}
-    arrays |= {"module." * bool(module) + name: array for name, array in model.weights.items()}
+    prefix = "module." if module else ""
+    arrays |= {prefix + name: array for name, array in model.weights.items()}
     if encoder and encoder.texts and encoder.texts.reduction:
         arrays |= {f"tfidf.{name}": array for name, array in encoder.texts.reduction._asdict().items()}
-    np.savez(file := io.BytesIO(), header=np.array(header.model_dump_json().encode()), **arrays)
+    file = io.BytesIO()
+    np.savez(file, header=np.array(header.model_dump_json().encode()), **arrays)
     return file.getvalue()
 
 
@@ -160,7 +164,8 @@ def _assembled(header: _Header, archive: zipfile.ZipFile) -> TrainedModel:
             raise ValueError("its array 'tfidf.terms' does not fit the rest")
         idf, components = array("tfidf.idf", len(terms)), array("tfidf.components", len(terms), TFIDF_WIDTH)
         encoder = encoder.reducing(Tfidf(terms, idf, components))
-    inputs = len(centre := array("centre", encoder.width if encoder else None))
+    centre = array("centre", encoder.width if encoder else None)
+    inputs = len(centre)
     scaling, layers, module = Scaling(centre, array("multiplier", inputs)), [], None
     for index in range(header.layers):
         weight = array(f"weight{index}", len(classes) if index == header.layers - 1 else None, inputs)

@@ -90,12 +90,11 @@ class Stack:
 
     def shaped(self, stacked: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Views of stacked tensors without their padding, each (trials, *its own shape)."""
-        return {
-            name: tensor.flatten(0, 1)[:, : math.prod(self.shapes[name])].view(
-                self.trials, *self.shapes[name]
-            )
-            for name, tensor in stacked.items()
-        }
+        views = {}
+        for name, tensor in stacked.items():
+            shape = self.shapes[name]
+            views[name] = tensor.flatten(0, 1)[:, : math.prod(shape)].view(self.trials, *shape)
+        return views
 
     def load(self, weights: Mapping[str, Tensor]) -> None:
         """Set the weights and buffers: one trial's for all, or with a leading axis, each trial's own."""

@@ -1,4 +1,7 @@
-"""Planning a grid of any kind: its cells, the points that cannot exist, and what the store still lacks."""
+"""Planning a grid of any kind: its cells, the points that cannot exist, and what the store still lacks.
+
+A saved plan also has its provenance: the date, the commit, the hardware and the versions.
+"""
 
 import platform
 import subprocess
@@ -97,16 +100,13 @@ def _commit() -> str:
     checkout = Path(__file__).parents[2]
     if not (checkout / ".git").exists():
         return "not a git checkout"
+
+    def git(*words: str) -> str:
+        return subprocess.check_output(["git", *words], cwd=checkout, text=True, stderr=subprocess.DEVNULL)
+
     try:
-        head, changes = (
-            subprocess.check_output(
-                ["git", *words], cwd=checkout, text=True, stderr=subprocess.DEVNULL
-            ).strip()
-            for words in (
-                ["rev-parse", "--short=12", "HEAD"],
-                ["status", "--porcelain", "cllbench", "theory"],
-            )
-        )
+        head = git("rev-parse", "--short=12", "HEAD").strip()
+        changes = git("status", "--porcelain", "cllbench", "theory").strip()
     except (OSError, subprocess.CalledProcessError):
         return "unknown"
     return head + (" with uncommitted changes" if changes else "")

@@ -1,7 +1,8 @@
 """The result store: DIR/store, a folder of shards that are each written once, whole.
 
 A record is a flat JSON object with at least `key` (a hash of everything that affects it) and `status`.
-A plan says which cells a client's last command asked for. See docs/formats.md.
+A plan says which cells a client's last command asked for, and a study joins plans with their records.
+See docs/formats.md.
 """
 
 import hashlib
@@ -249,7 +250,8 @@ def load_study(folders: Sequence[Path], client: Client, everything: bool = False
 
     With `everything`, the cells that earlier commands stored come too.
     """
-    plans = {store: plan for store in (Store(folder, client) for folder in folders) if (plan := store.plan())}
+    stores = [Store(folder, client) for folder in folders]
+    plans = {store: plan for store in stores if (plan := store.plan())}
     # The plan has the last word on names: the same content may have been stored under another file name.
     cells = {cell["key"]: cell for plan in plans.values() for cell in plan.cells}
     stored: dict[str, Record] = {}
@@ -270,7 +272,8 @@ def load_studies(folders: Sequence[Path], every_run: bool = False) -> Studies:
     for folder in folders:
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder" if folder.exists() else f"no such folder: {folder}")
-    studies = {c: study for c in CLIENTS if (study := load_study(folders, c, every_run and c == "run"))}
+    loaded = {client: load_study(folders, client, every_run and client == "run") for client in CLIENTS}
+    studies = {client: study for client, study in loaded.items() if study}
     found = {store.folder for study in studies.values() for store in study.stores}
     for folder in folders:
         if folder not in found:

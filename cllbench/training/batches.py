@@ -1,4 +1,7 @@
-"""An epoch's batches and learning rates, held on the device so that every step makes the same calls."""
+"""An epoch's batches, their flips and crops, and its learning rates.
+
+All are held on the device, so that every step makes the same calls.
+"""
 
 import math
 from collections.abc import Sequence

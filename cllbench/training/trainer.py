@@ -1,4 +1,7 @@
-"""The training loop: every learning rate of many cells of one shape, as one batched model."""
+"""The training loop: every learning rate of many cells of one shape, as one batched model.
+
+On a GPU each step may be captured once as a CUDA graph, and then replayed.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,7 +11,7 @@ from itertools import groupby
 import torch
 from torch import Tensor
 
-from cllbench.devices import full_float32, seed_generators
+from cllbench.devices import forked_generators, full_float32, seed_generators
 from cllbench.methods.objective import Batch, Context, Member, Objective
 from cllbench.models.registry import Architecture, build_stack
 from cllbench.models.stack import CellRows, Pass, StackSpec
@@ -57,9 +60,8 @@ class Training:
         self.lead = self.objectives[0][0]
 
         # CUDA takes learning rates only in float32.
-        self.rates = features.new_zeros(
-            1, trials[0], dtype=torch.float64 if self.device.type == "cpu" else None
-        )
+        rate_type = torch.float64 if self.device.type == "cpu" else None
+        self.rates = features.new_zeros(1, trials[0], dtype=rate_type)
         kind = STACKED[recipe.optimizer]
         self.optimisers = {
             "optimiser": kind(self.stack.weights, self.stack.gradients, self.rates, recipe.weight_decay)
@@ -181,9 +183,8 @@ class Training:
         inputs = self.lead.inputs(Batch(batches.indices, batches.inputs, epoch, stage))
         bound, parts = self._bound.get(inputs.shape) or self._bind(inputs)
         bound.forward()
-        for (objective, _), rows, (outputs, gradient, totals) in zip(
-            self.objectives, indices, parts, strict=True
-        ):
+        for (objective, _), rows, part in zip(self.objectives, indices, parts, strict=True):
+            outputs, gradient, totals = part
             objective.step(outputs, Batch(rows, batches.inputs, epoch, stage), gradient, totals)
         self.sums += self.totals
         bound.backward()
@@ -274,7 +275,7 @@ def train_stack(
     if recipe.compile:
         # Each stack has its own shapes; old graphs would only use up the limit on recompilations.
         torch.compiler.reset()
-    with torch.random.fork_rng(devices=[device] * (device.type == "cuda")), torch.no_grad(), full_float32():
+    with forked_generators(device), torch.no_grad(), full_float32():
         training = Training(architecture, members, validation, recipe, monitor)
         if checkpoint:
             training.resume(checkpoint)

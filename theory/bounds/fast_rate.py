@@ -34,9 +34,8 @@ class Rate:
         epsilon, tau = math.sqrt(self.least_n(delta) / n) / 2, math.log(2 / delta)
         mean_norm = math.sqrt(n * self.total_variance)
         spread = math.sqrt(2 * tau * (n * self.top_variance + 2 * self.largest_norm * mean_norm))
-        return ((mean_norm + spread + tau * self.largest_norm / 3) / n) ** 2 / (
-            (1 - 2 * epsilon) * self.outputs
-        )
+        gradient_norm = (mean_norm + spread + tau * self.largest_norm / 3) / n
+        return gradient_norm**2 / ((1 - 2 * epsilon) * self.outputs)
 
 
 def least_squares_rate(population: Population, best: np.ndarray, multipliers: np.ndarray, rho: float) -> Rate:
@@ -54,16 +53,18 @@ def least_squares_rate(population: Population, best: np.ndarray, multipliers: np
     norms = (leverages * (residuals**2).sum(-1) - 2 * crossed + (whitened_mean**2).sum()).clip(min=0)
     total_variance = float((chances * norms).sum(0).mean())
 
+    # σ² ≤ v, and Lanczos cannot start on a covariance that is 0.
+    top_variance = total_variance
+    if total_variance > 1e-12:
+        top_variance = _top_variance(population, chances, residuals, whitened_mean)
+
     influence = _influence(population, best, multipliers)
     return Rate(
         outputs=K + 1,
         rank=len(spectrum),
         leverage=float(leverages.max()),
         total_variance=total_variance,
-        # σ² ≤ v, and Lanczos cannot start on a covariance that is 0.
-        top_variance=_top_variance(population, chances, residuals, whitened_mean)
-        if total_variance > 1e-12
-        else total_variance,
+        top_variance=top_variance,
         largest_norm=math.sqrt(norms[chances > 0].max()),
         scaled_error=float((influence * (chances[..., None] * residuals**2).sum(0)).mean()),
         scaled_error_supervised=float((influence * (fitted - signs) ** 2).mean()),

@@ -51,7 +51,8 @@ class OffsetDraws:
         terms: Record = {"ceiling": problem.trivial_error(), "kind": problem.error_kind}
         mean = float(self.values.mean() + allowance.mean())
         found = {"offset_mean": mean_evidence(errors, mean, standard_error(self.values), **terms)}
-        if not math.isnan(tail := self.tail()[0]):
+        tail, _ = self.tail()
+        if not math.isnan(tail):
             found["offset_tail"] = evidence(errors, tail + allowance, **terms)
         # An error above a lower estimate of the bound refutes nothing.
         doubt = {} if self.kind == EXACT else {"chance": 1.0}
@@ -59,7 +60,8 @@ class OffsetDraws:
 
     def notes(self) -> list[str]:
         notes = [] if self.kind == EXACT else ["the offset bound is a lower estimate"]
-        if len(self.values) < (needed := _needed(self.delta)):
+        needed = _needed(self.delta)
+        if len(self.values) < needed:
             notes.append(f"offset_tail needs {needed:,} repeats at this delta")
         return notes
 

@@ -19,9 +19,9 @@ Parameters = list[Tensor]
 ValueAndGradient = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 FLOATS_AT_ONCE = 1 << 24
+_FLOATS_IN_CACHE = 1 << 19
 # The hidden layers of the class `mlp`.
 HIDDEN = (16,)
-_FLOATS_IN_CACHE = 1 << 19
 
 
 class Schedule(NamedTuple):

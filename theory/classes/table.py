@@ -68,7 +68,8 @@ class LookupTable(Problem):
                 stationary = np.log(alpha.clip(min=0)) - np.log(beta.clip(min=0))
         convex = alpha + beta > 0
         z = np.where(convex, stationary, 0.0).clip(-self.B, self.B)
-        if (concave := ~convex & (alpha != beta) | (alpha + beta < 0)).any():
+        concave = ~convex & (alpha != beta) | (alpha + beta < 0)
+        if concave.any():
             z[concave] = self._best_corner(alpha[concave], beta[concave])
         return z
 

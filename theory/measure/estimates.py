@@ -29,7 +29,8 @@ _LARGEST_VALUE = 1e100  # so that no square overflows
 
 @dataclass(frozen=True)
 class RademacherEstimate:
-    """
+    """What `estimate_rademacher` returns.
+
     Attributes:
         estimate: the mean over draws of the signs, and over outputs, of the supremum.
         standard_error: of that mean, from the draws.
@@ -173,7 +174,8 @@ class _Modules:
 
 @dataclass(frozen=True)
 class ErrorEstimate:
-    """
+    """What `estimate_error` returns.
+
     Attributes:
         estimate: of the mean of R(f̂) − min R over samples of this size. It is not a bound.
         standard_error: from the draws of signs alone. Another sample would move the estimate by more.

@@ -60,9 +60,8 @@ def pilot_rows(n: int) -> int:
 
 def guided_weights(sampler: Sampler, index: int) -> np.ndarray:
     generator, population, L = sampler.generator("guided", index), sampler.population, int(sampler.design.L)
-    first, rest = (
-        sampler.draw(n, generator) for n in (pilot_rows(sampler.n), sampler.n - pilot_rows(sampler.n))
-    )
+    first = sampler.draw(pilot_rows(sampler.n), generator)
+    rest = sampler.draw(sampler.n - pilot_rows(sampler.n), generator)
     pilot = fit_pilot(population, first, shown_counts(population, first, L, generator))
     return vector_weights(rest, shown_counts(population, rest, L, generator), pilot)
 

@@ -1,4 +1,4 @@
-"""Everything that is measured at one grid point, as one record of the store."""
+"""Everything that is measured at one grid point, down to the steps of the proof, as one stored record."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -27,7 +27,7 @@ from theory.measure import identities
 from theory.measure.estimators import fit_other
 from theory.population import Sampler, group_weights, true_weights
 
-# These suprema vary little from sample to sample.
+# How many samples measure the proof's steps, whose suprema vary little from one to the next.
 SAMPLES = 10
 
 
@@ -153,7 +153,8 @@ class Point:
                 bounds.theorem5_repaired(c, n, gaps) for c in (self.uppers[:, 3], self.estimate[3])
             ],
         }
-        if self.rate and (fast_rate := self.rate.bound(n, self.delta)) is not None:
+        fast_rate = self.rate.bound(n, self.delta) if self.rate else None
+        if fast_rate is not None:
             # The allowance is for rounding, where the population is fitted exactly and the bound is 0.
             pairs["fast_rate"] = [fast_rate + self.problem.resolution, None]
         errors, kind = self.errors[:, index], self.problem.error_kind

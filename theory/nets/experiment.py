@@ -174,10 +174,8 @@ class NetBounds:
 
     def _held_out(self) -> Record:
         n = math.ceil(HELD_OUT_SHARE * len(self.rows))
-        layers, held = (
-            training.train_on_likelihood(self.widths, self.rows[:-n], self.generator),
-            self.rows[-n:],
-        )
+        layers = training.train_on_likelihood(self.widths, self.rows[:-n], self.generator)
+        held = self.rows[-n:]
         caught = int(held.caught.T.gather(0, training.outputs_of(layers, held.x).argmax(0)[None]).sum())
         return {
             "value": formulas.held_out_bound(self.design, caught, n, self.delta),

@@ -88,7 +88,7 @@ class Answered:
 
 
 def widths_of(model: str, inputs: int, K: int) -> list[int]:
-    return [inputs, *[UNITS_A_CLASS * (K + 1)] * (model == "mlp"), K + 1]
+    return [inputs, UNITS_A_CLASS * (K + 1), K + 1] if model == "mlp" else [inputs, K + 1]
 
 
 def outputs_of(layers: Layers, x: Tensor) -> Tensor:
