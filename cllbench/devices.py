@@ -21,7 +21,7 @@ _say_once = cache(say)
 
 
 def resolve_device(name: str) -> torch.device:
-    """`auto`, `cpu`, `cuda` or `cuda:INDEX`, checked against this machine."""
+    """Turn `auto`, `cpu`, `cuda` or `cuda:INDEX` into a device that this machine has."""
     check_device_name(name)
     if name == "cpu":
         return torch.device("cpu")
@@ -41,7 +41,7 @@ def resolve_device(name: str) -> torch.device:
 
 
 def _is_too_old(index: int) -> bool:
-    """Torch counts a card as available even if it was built only for later ones."""
+    """Return whether torch was built only for later cards. It counts this one as available even so."""
     major, minor = torch.cuda.get_device_capability(index)
     built = map(int, re.findall(r"(?:sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list())))
     return 10 * major + minor < min(built, default=0)
@@ -72,7 +72,7 @@ def hardware_name(device: torch.device) -> str:
 
 
 def staged(values: torch.Tensor, destination: torch.Tensor) -> torch.Tensor:
-    """CPU values in the destination's type, and in memory that a GPU can fetch without being waited for."""
+    """Put CPU values in the destination's type, and in memory that a GPU can fetch without a wait."""
     values = values.to(destination.dtype)
     return values.contiguous().pin_memory() if destination.is_cuda else values
 
@@ -82,7 +82,7 @@ def to_device(values: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 
 def seed_generators(device: torch.device, seed: int, stage: int | str) -> None:
-    """Torch's global generators, which modules and users' methods draw from."""
+    """Seed torch's global generators, which modules and users' methods draw from."""
     derived = derived_seed("noise", seed, stage)
     torch.default_generator.manual_seed(derived)
     if device.type == "cuda":
@@ -96,7 +96,7 @@ def forked_generators(device: torch.device, *, enabled: bool = True) -> Abstract
 
 @contextmanager
 def usual_settings() -> Iterator[None]:
-    """Torch as it starts, whatever default type, default device, autocast or gradient mode the caller set."""
+    """Set torch as it starts, whatever default type, device, autocast or gradient mode the caller set."""
     with ExitStack() as undo:
         undo.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
@@ -156,7 +156,7 @@ def computing_on(device: torch.device, *, deterministic: bool, one_thread: bool 
 
 
 def is_broken(device: torch.device) -> bool:
-    """After a failure: free what it left, and see whether the device still computes."""
+    """Free what a failure left, and return whether the device no longer computes."""
     if device.type != "cuda":
         return False
     try:

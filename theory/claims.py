@@ -56,7 +56,7 @@ LEVEL = 0.01
 
 
 def finite(value: Any) -> float | None:
-    """A float that JSON can hold."""
+    """Return a float that JSON can hold, or None."""
     return float(value) if value is not None and math.isfinite(value) else None
 
 
@@ -85,7 +85,7 @@ def evidence(
 
 
 def mean_evidence(measured: np.ndarray, bound: float, bound_se: float, **more: Any) -> dict[str, Any]:
-    """For a bound on the expectation: the mean of the repeats is one trial, judged by a t-test."""
+    """Check a bound on the expectation. The mean of the repeats is one trial, judged by a t-test."""
     chance, mean = 1.0, measured.mean(keepdims=True)
     if len(measured) > 1 and mean[0] > bound:
         spread = math.hypot(standard_error(measured), bound_se)
@@ -94,12 +94,12 @@ def mean_evidence(measured: np.ndarray, bound: float, bound_se: float, **more: A
 
 
 def standard_error(values: np.ndarray) -> float:
-    """Of the mean; NaN for one value."""
+    """Return the standard error of the mean, or NaN for one value."""
     return float(values.std(ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else math.nan
 
 
 def chance_of_so_many(check: Mapping[str, Any]) -> float:
-    """The one-sided binomial test that the bound is exceeded at a rate of δ at most.
+    """Return the p-value of a one-sided binomial test that the bound is exceeded at a rate of δ at most.
 
     A check that needs another test brings its own `chance`.
     """
@@ -119,7 +119,7 @@ def verdict(check: Mapping[str, Any], level: float = LEVEL) -> str:
 
 
 def overall(verdicts: list[str]) -> str:
-    """One failure refutes a claim, and it is vacuous only if it is so at every point."""
+    """Combine verdicts. One failure refutes a claim, and it is vacuous only if it is so at every point."""
     return next(found for found in (FAILS, UNDECIDED, HOLDS, VACUOUS) if found in verdicts)
 
 

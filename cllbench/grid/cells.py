@@ -73,7 +73,7 @@ def task_of(cell: Record) -> Task:
 
 
 def _content(point: Record) -> Record:
-    """What a point adds to its cells' keys. What a store of format 1 could hold has the key that it had."""
+    """Return what a point adds to its cells' keys. What a store of format 1 could hold keeps its key."""
     left_out = (*DESIGN, *DERIVED, *USUAL_RECIPE, *SEARCHED)
     content = {name: value for name, value in point.items() if name not in left_out}
     content |= {name: point[name] for name, usual in USUAL_RECIPE.items() if point[name] not in (usual, None)}
@@ -97,7 +97,7 @@ def _method_version(method: Method, source: Source, point: Record) -> str:
 
 
 def _variants(config: RunConfig) -> tuple[list[tuple[str, str]], list[Record]]:
-    """Each (method, φ) to train, and the methods that take none of the φ asked for."""
+    """Return each (method, φ) to train, and the methods that take none of the φ asked for."""
     asked = config.method or [name for name, method in METHODS.items() if method.runs_by_default]
     names = [name for given in asked for name in (METHODS if given == "all" else [given])]
     known = {phi: None for method in METHODS.values() for phi in method.losses}
@@ -131,7 +131,7 @@ def _sensitive_classes(config: RunConfig, source: Source) -> list[str]:
 
 
 def _points(config: RunConfig, source: Source, planner: Planner) -> Iterator[Record]:
-    """The points that can exist. `planner` is told of the others."""
+    """Yield the points that can exist, and tell `planner` of the others."""
     priors, Ks = dict.fromkeys(config.prior), class_counts(config.K, source)
     for sensitive, prior, K in product(_sensitive_classes(config, source), priors, Ks):
         task = Task(K, sensitive, prior, config.validation)

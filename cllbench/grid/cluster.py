@@ -74,7 +74,7 @@ class _Study(WorkerPlugin):
 
 
 def _describe_worker(name: str, dask_worker: Any) -> tuple[Capacity, str, str] | str:
-    """Its capacity, hardware and version of cllbench; or why it cannot work."""
+    """Return a worker's capacity, hardware and version of cllbench, or else why it cannot work."""
     study = dask_worker.plugins[name]
     try:
         device = study.worker(dask_worker).device
@@ -142,7 +142,7 @@ class Cluster:
             yield job, result or JobResult.failed(job, "each worker that ran it died")
 
     def _results(self, jobs: Sequence[Job], *, alone: bool) -> Iterator[tuple[Job, JobResult | None]]:
-        """None stands for a job whose workers kept dying."""
+        """Yield each job with its result, which is None if its workers kept dying."""
         waiting, running, idle_polls = deque(jobs), dict[Any, Job](), 0
         while waiting or running:
             workers = len(self._client.nthreads())
@@ -215,7 +215,7 @@ def _deaf_to_ctrl_c() -> Iterator[None]:
 
 
 def local_devices(config: RunConfig) -> list[str]:
-    """The device of each local worker. Two on one GPU would only take turns."""
+    """Return the device of each local worker. Two on one GPU would only take turns."""
     device, count = resolve_device(config.device), config.workers or 1
     if device.type == "cpu":
         return ["cpu"] * count

@@ -60,7 +60,7 @@ CHECKS: dict[str, Callable[[TrainingSetup], str | None]] = {
 
 
 def faults(name: str) -> Iterator[str]:
-    """Each way in which a registered method falls short, for each of its φ."""
+    """Yield each way in which a registered method falls short, for each of its φ."""
     method = METHODS[name]
     concealment = Concealment.none(_K) if method.needs == "true labels" else Concealment(_DESIGN)
     for phi in method.losses:

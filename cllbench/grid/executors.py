@@ -37,11 +37,11 @@ class Executor(Protocol):
     hardware: str
 
     def run(self, jobs: Sequence[Job], progress: Progress) -> Iterator[tuple[Job, JobResult]]:
-        """Each job once, as it finishes."""
+        """Yield each job once, with its result, as it finishes."""
 
 
 def check_executor(config: RunConfig) -> None:
-    """What can be refused before any data is read."""
+    """Refuse what can be refused before any data is read."""
     if config.scheduler:
         check_device_name(config.device)  # the devices are the workers'
     else:
@@ -116,7 +116,7 @@ def worth_spreading(jobs: Sequence[Job], may_spawn: bool) -> bool:
 def spread(
     jobs: Sequence[Job], count: int, worker: Worker, plugins: Sequence[PluginFile], progress: Progress
 ) -> Iterator[tuple[Job, JobResult]]:
-    """Each job with its result, as it finishes. One whose process dies is tried once more."""
+    """Yield each job with its result, as it finishes. One whose process dies is tried once more."""
     context: Any = multiprocessing.get_context(START_METHOD)
     # The longest first, so that none is left running alone at the end.
     waiting, retried = deque(sorted(jobs, key=lambda job: -job.work)), set[str]()

@@ -45,7 +45,7 @@ def run(config: str | os.PathLike[str] | None = None, **flags: Any) -> "pd.DataF
 
 
 def load(folder: str | os.PathLike[str], *, all: bool = False) -> "pd.DataFrame":
-    """The results of the last `run` into `folder` or, with `all`, of every one."""
+    """Return the results of the last `run` into `folder` or, with `all`, of every one."""
     from cllbench.report.view import results_frame
     from cllbench.study.store import load_studies
 
@@ -62,7 +62,7 @@ def run_settings(config: str | None, flags: Mapping[str, Any]) -> RunConfig:
 
 
 def execute(settings: RunConfig, dry_run: bool = False, *, may_spawn: bool = True) -> int:
-    """Returns how many cells failed. Nothing loads torch until there is known to be work."""
+    """Run the study, and return how many cells failed. Nothing loads torch until there is work for it."""
     from cllbench.report.publishing import announce, output_folder, publish
 
     folder = output_folder(settings.out, settings.data)
@@ -94,7 +94,7 @@ def execute(settings: RunConfig, dry_run: bool = False, *, may_spawn: bool = Tru
 
 @contextmanager
 def _plug_ins_forgotten() -> Iterator[None]:
-    """As for the command, a plug-in file's methods count only in the run that names it."""
+    """Forget a plug-in file's methods afterwards: as for the command, they count only in its run."""
     from cllbench.methods.registry import METHODS
 
     before = dict(METHODS)
@@ -121,7 +121,7 @@ class Receipt:
         self._inputs = None if config.plugin or "torch" in sys.modules else _inputs(config)
 
     def earlier(self) -> CommandOutput | None:
-        """None unless the last command here was this one, and no file has been touched since."""
+        """Return the last command's output if it was this command, and no file has been touched since."""
         try:
             kept = json.loads((self._folder / _RECEIPT_NAME).read_bytes())
             return CommandOutput(*kept["said"]) if self._inputs and kept["state"] == self._state() else None
@@ -152,6 +152,6 @@ def _inputs(config: RunConfig) -> str | None:
 
 
 def _stamps(paths: Iterable[Path]) -> list[tuple[str, int, int, int]]:
-    """The time of a file's last change of status moves on even if its time of writing is put back."""
+    """Stamp each file. The time of its last change of status moves on even if its mtime is put back."""
     found = [(str(path.absolute()), path.stat()) for path in paths if path.is_file()]
     return sorted((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in found)

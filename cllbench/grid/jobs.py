@@ -75,7 +75,7 @@ class Job:
         return replace(self, cells=tuple(cell for cell in self.cells if TrainingSetup.of_cell(cell) in kept))
 
     def in_turn(self) -> "Job":
-        """With a user's loss called on one trial at a time."""
+        """Return the job with a user's loss called on one trial at a time."""
         return replace(self, recipe=replace(self.recipe, vmap=False))
 
 
@@ -107,7 +107,7 @@ def make_jobs(
     graphs: bool = False,
     begun: Iterable[Sequence[str]] = (),
 ) -> list[Job]:
-    """`begun` lists the keys of stacks that have a checkpoint, which is of use only to the same stack."""
+    """Group cells into jobs. `begun` lists the keys of stacks with a checkpoint, which stay together."""
     workloads = {}
     for cell in cells:
         if (shape := _shape_of(cell)) not in workloads:
@@ -143,7 +143,7 @@ def make_jobs(
 
 
 def _stacks_widely(workload: Workload, capacity: Capacity) -> bool:
-    """Whether seeds share a stack. On a CPU a large model gains nothing by it."""
+    """Return whether seeds share a stack. On a CPU a large model gains nothing by it."""
     return workload.is_dense and (capacity.is_gpu or workload.is_small)
 
 
@@ -174,7 +174,7 @@ def _cell_group(cells: Sequence[Record], workload: Workload, capacity: Capacity)
 
 
 def _side_by_side(setups: Sequence[TrainingSetup]) -> list[TrainingSetup]:
-    """With those that share an objective together, and within it those that share a design."""
+    """Order setups so that those with one objective are adjacent, and among them those with one design."""
     runs: dict[object, dict[object, list[TrainingSetup]]] = defaultdict(lambda: defaultdict(list))
     for setup in setups:
         runs[METHODS[setup.method].losses[setup.phi].objective][setup.concealment].append(setup)

@@ -46,7 +46,7 @@ class Grid:
     may_spawn: bool = True
 
     def keys(self, store: Store) -> Keys:
-        """A cell that lacks a file that `--save` asks for is not finished."""
+        """Return the finished and failed keys. A cell is unfinished if it lacks a file of `--save`."""
         done, failed = store.keys()
         if wanted := set(self.config.save or ()):
             done &= {key for key, files in store.saved().items() if wanted <= files.keys()}
@@ -65,7 +65,7 @@ class Grid:
 
 
 def plan_grid(config: RunConfig, *, may_spawn: bool = True) -> Grid:
-    """Meets all bad input, and writes nothing."""
+    """Plan the grid. This meets all bad input, and writes nothing."""
     plugins = load_plugins(config.plugin or ())
     stamp_definitions_in_memory()
     check_grid(config)
@@ -139,7 +139,7 @@ def _run_jobs(jobs: Sequence[Job], executor: Executor, store: Store) -> list[str
 
 
 def _begun(store: Store, done: set[str]) -> list[tuple[str, ...]]:
-    """The cells of each stack that has a checkpoint still of use."""
+    """Return the cells of each stack that has a checkpoint still of use."""
     stacks, files = [], store.checkpoint_files()
     for path in sorted({*store.checkpoints.glob("*.npz")} - {*files}):
         say(f"left {path} alone: it is not named as a checkpoint is")
@@ -174,7 +174,7 @@ def estimate_grid(grid: Grid, store: Store) -> None:
 
 
 def _estimated_seconds(jobs: Sequence[Job], grid: Grid, device: torch.device) -> float:
-    """Times a few jobs of each kind, and scales by the kind's work."""
+    """Time a few jobs of each kind, and scale by the kind's work."""
     kinds = defaultdict(list)
     for job in jobs:
         cell = job.cells[0]

@@ -41,7 +41,7 @@ class Capacity:
 
 
 class Footprint(NamedTuple):
-    """Of one trial."""
+    """What one trial takes up in memory."""
 
     weights: int  # bytes
     per_row: int  # bytes of activations and of the loss's temporaries
@@ -67,7 +67,7 @@ class Workload:
 
     @property
     def footprint(self) -> Footprint | None:
-        """None if the model cannot be built. Its job then meets the same error, and records it."""
+        """It is None if the model cannot be built. Its job then meets the same error, and records it."""
         return _measure(self.architecture, model_named(self.architecture.model).version)
 
     @property
@@ -82,7 +82,7 @@ class Workload:
 
 
 def capacity_of(device: torch.device, max_memory: int | None, sharers: int = 1) -> Capacity:
-    """`max_memory` limits this process, or on a GPU what it holds there. `sharers` use the same device."""
+    """Measure a device that `sharers` use. `max_memory` limits this process, or what it holds on a GPU."""
     is_gpu = device.type == "cuda"
     memory = int(free_memory(device) * _SHARE_OF_FREE / sharers)
     if max_memory is not None:
@@ -115,7 +115,7 @@ def most_trials(workload: Workload, capacity: Capacity, trials_a_seed: int = _MO
 
 
 def chunk_rows(workload: Workload, capacity: Capacity, trials: int, seeds: int) -> int | None:
-    """How many rows to evaluate at once. On a CPU it affects rounding, so None keeps the usual number."""
+    """Return how many rows to evaluate at once. On a CPU that affects rounding, so None keeps the usual."""
     if not capacity.is_gpu or workload.footprint is None:
         return None
     footprint = workload.footprint
@@ -125,13 +125,13 @@ def chunk_rows(workload: Workload, capacity: Capacity, trials: int, seeds: int) 
 
 
 def stack_bytes(workload: Workload, trials: int, seeds: int) -> int:
-    """An estimate of the memory that a stack needs."""
+    """Estimate the memory that a stack needs."""
     footprint = workload.footprint
     return seeds * _seed_bytes(workload) + (trials * _trial_bytes(workload, footprint) if footprint else 0)
 
 
 def _seed_bytes(workload: Workload) -> int:
-    """One seed's features: raw, centred, scaled, and as the stack's inputs."""
+    """Return the size of one seed's features: raw, centred, scaled, and as the stack's inputs."""
     return 4 * (workload.n + workload.held_out_rows) * math.prod(workload.architecture.input_shape) * _FLOAT
 
 

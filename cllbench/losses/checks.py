@@ -11,7 +11,7 @@ Reduction = Literal["mean", "sum", "none"]
 
 
 def copied_if_array(values: object, beside: Tensor) -> Tensor:
-    """An array is copied, since autograd would not notice if it were overwritten."""
+    """Return a tensor. An array is copied, since autograd would not notice if it were overwritten."""
     return values if isinstance(values, Tensor) else torch.tensor(values, device=beside.device)
 
 
@@ -37,7 +37,7 @@ def checked_inputs(outputs: Tensor, answers: object, reduction: str) -> tuple[Te
 
 
 def check_values(answers: Tensor, shown: Tensor | None, K: int) -> None:
-    """`answers` is (..., n), and `shown` (..., n, K)."""
+    """Refuse answers (..., n) that lie outside 0..K, or outside their shown sets (..., n, K)."""
     wrong = ((answers < 0) | (answers > K)).nonzero()
     if len(wrong):
         raise InputError(f"answers must lie in 0..{K}, but row {wrong[0, -1]} holds {answers[*wrong[0]]}")
@@ -51,7 +51,7 @@ def check_values(answers: Tensor, shown: Tensor | None, K: int) -> None:
 
 
 def is_traced() -> bool:
-    """Whether torch.compile, a torch.func transform or forward-mode differentiation is running."""
+    """Return whether torch.compile, a torch.func transform or forward-mode differentiation is running."""
     return (
         torch.compiler.is_compiling()
         or torch._C._are_functorch_transforms_active()
@@ -60,12 +60,12 @@ def is_traced() -> bool:
 
 
 def can_read(values: Tensor) -> bool:
-    """Whether looking at values is free: on a GPU it would wait for the device."""
+    """Return whether looking at values is free: on a GPU it would wait for the device."""
     return values.is_cpu and not is_traced() and not isinstance(values, torch._subclasses.FakeTensor)
 
 
 def is_only_vmapped(values: Tensor) -> bool:
-    """Whether one vmap over `values` is all that is tracing."""
+    """Return whether one vmap over `values` is all that is tracing."""
     return (
         not torch.compiler.is_compiling()
         and torch._C._functorch.is_batchedtensor(values)
@@ -75,5 +75,5 @@ def is_only_vmapped(values: Tensor) -> bool:
 
 
 def is_batched_gradient(upstream: Tensor) -> bool:
-    """Whether one backward pass is asked for several gradients at once."""
+    """Return whether one backward pass is asked for several gradients at once."""
     return torch._C._functorch.is_legacy_batchedtensor(upstream) or is_traced()

@@ -36,7 +36,7 @@ class RowLoss(Protocol):
     def plain(self, outputs: Tensor, answers: Tensor, shown: Any) -> Tensor: ...
 
     def fused(self, arrays: Arrays, scale: float) -> np.ndarray | None:
-        """Fill the gradient and the row values, and give each cell's value; None for an invalid answer."""
+        """Fill the gradient and row values. Return each cell's value, or None for an invalid answer."""
 
 
 def evaluate(loss: RowLoss, outputs: Tensor, answers: Tensor, shown: Tensor | None = None) -> Tensor:
@@ -50,20 +50,20 @@ def evaluate(loss: RowLoss, outputs: Tensor, answers: Tensor, shown: Tensor | No
 
 
 def reduced(terms: Tensor, reduction: Reduction) -> Tensor:
-    """From (..., 1, rows)."""
+    """Apply `reduction` to terms of shape (..., 1, rows)."""
     if reduction == "none":
         return terms.squeeze(-2)
     return terms.mean((-2, -1)) if reduction == "mean" else terms.sum((-2, -1))
 
 
 def most_shares(arrays: Arrays) -> int:
-    """How many threads the rows could keep busy. Under vmap, which has many cells, it is one."""
+    """Return how many threads the rows could keep busy. Under vmap, which has many cells, it is one."""
     _, cells, classes, rows = arrays.outputs.shape
     return max(1, min(classes * rows // _VALUES_A_THREAD, rows)) if cells == 1 else 1
 
 
 def in_threads(arrays: Arrays, run: Callable[[Arrays, np.ndarray], bool]) -> np.ndarray | None:
-    """The totals (2, 1, cells) that `run` fills, with a large batch's rows shared among torch's threads."""
+    """Return the totals (2, 1, cells) that `run` fills. Torch's threads share a large batch's rows."""
     (cells, rows), count = arrays.answers.shape, min(most_shares(arrays), torch.get_num_threads())
     if count == 1:
         totals = np.zeros((2, 1, cells), np.float32)
@@ -80,7 +80,7 @@ def in_threads(arrays: Arrays, run: Callable[[Arrays, np.ndarray], bool]) -> np.
 
 @cache
 def _threads(process: int) -> ThreadPoolExecutor:
-    """One pool a process, since a fork inherits no thread."""
+    """Return this process's pool. Each has its own, since a fork inherits no thread."""
     return ThreadPoolExecutor(os.cpu_count())
 
 

@@ -34,7 +34,7 @@ _INLINED_CODE = content_key([file_hash(Path(str(m.__file__))).hex() for m in (si
 
 
 def workspace(classes: int) -> tuple[np.ndarray, np.ndarray]:
-    """For one thread: four numbers for each row of a block, and four scratch tiles."""
+    """Allocate one thread's four numbers for each row of a block, and its four scratch tiles."""
     return np.zeros((4, _BLOCK), np.float32), np.empty((4, classes, LANES), np.float32)
 
 
@@ -57,7 +57,7 @@ def _first_lanes(vector: Any, count: int) -> Any:
 
 @simd.inlined
 def _margin(phi: int, f: Any) -> Any:
-    """φ(−f), φ(f) − φ(−f) and the derivative of each. The logistic φ(−f) lacks the log of a fifth value."""
+    """Return φ(−f), φ(f) − φ(−f) and their derivatives. The logistic φ(−f) lacks the log of a fifth value."""
     if phi == _SQUARE:
         shifted = f + 1
         return shifted * shifted, shifted + shifted, f * -4, broadcast(-4), f
@@ -77,7 +77,7 @@ def _margin(phi: int, f: Any) -> Any:
 
 @simd.inlined
 def _risk_tile(phi: int, source: Tile, target: Tile, rows: Any, offsets: np.ndarray, scalars: Any) -> Any:
-    """Each row's term of P + N, and of N. ℓ(f, y) is Σ_j φ(−f_j), with the term of y then swapped."""
+    """Return each row's term of P + N, and of N. ℓ(f, y) is Σ_j φ(−f_j), with the term of y swapped."""
     K, (answers, u, v), (offset_sum, p_factor, n_factor) = len(offsets), rows, scalars
     on_rest = (u - offset_sum) * p_factor + v * n_factor
     rest, swaps, product, label = broadcast(0), broadcast(0), broadcast(1), broadcast(0)
@@ -103,7 +103,7 @@ def _risk_tile(phi: int, source: Tile, target: Tile, rows: Any, offsets: np.ndar
 def _risk_rows(
     phi: int, source: np.ndarray, target: np.ndarray, offsets: np.ndarray, scalars: Any, workspace: Any
 ) -> tuple[float, float]:
-    """One block's sums of P + N and of N. The block holds each row's answer, u and v, and gets its value."""
+    """Sum P + N and N over a block. The block holds each row's answer, u and v, and gets its value."""
     (block, scratch), total, N = workspace, broadcast(0), broadcast(0)
     answers, u, v, values = tiles.spaced(tiles.address_of(block), _BLOCK * FLOAT_BYTES)[:4]
     for row in range(0, source.shape[1], LANES):
@@ -129,7 +129,7 @@ def _risk_block(phi: int, *arguments: Any) -> tuple[float, float]:
 
 @simd.called
 def _look_up(answers: np.ndarray, weights: np.ndarray, block: np.ndarray) -> bool:
-    """Fill `block` with each row's answer, u and v. Returns whether every answer lies in 0..K."""
+    """Fill `block` with each row's answer, u and v, and return whether every answer lies in 0..K."""
     K, highest = np.uint64(weights.shape[1] - 1), np.uint64(0)
     for i in range(np.uint64(len(answers))):
         highest, answer = max(highest, np.uint64(answers[i])), min(np.uint64(answers[i]), K)
@@ -202,7 +202,7 @@ def risk(
 
 @simd.inlined
 def _candidates(tile: Tile, K: int, answers: Any) -> bool:
-    """Turn shown labels into 1 for each class that a row could be. Returns whether each answer was shown."""
+    """Turn shown labels into 1 for each class that a row could be. Return whether each answer was shown."""
     none = found = if_equal(answers, K, 1, 0)
     label = broadcast(0)
     for j in range(K):
@@ -215,7 +215,7 @@ def _candidates(tile: Tile, K: int, answers: Any) -> bool:
 
 @simd.inlined
 def _likelihood_tile(source: Tile, target: Tile, weights: Tile, classes: int, scale: Any) -> Any:
-    """Each row's −ln Σ_j w_j·softmax(f)_j. The weights may be overwritten."""
+    """Return each row's −ln Σ_j w_j·softmax(f)_j. The weights may be overwritten."""
     highest, total, kept = get(source, 0), broadcast(0), broadcast(0)
     for j in range(1, classes):
         highest = at_least(highest, get(source, j))

@@ -22,7 +22,7 @@ NO_ROW_VALUES = np.empty((0, 0, 0), np.float32)
 
 @cache
 def compiled() -> Any:
-    """The module `fused`, which only a process that needs it should wait for."""
+    """Import the module `fused`, which only a process that needs it should wait for."""
     return import_module("cllbench.losses.fused")
 
 
@@ -52,7 +52,7 @@ class RiskKernel(_Kernel):
         self._terms = torch.compile(plain.risk_terms, dynamic=False) if compile else plain.risk_terms
 
     def __call__(self, outputs: Tensor, answers: Tensor, gradient: Tensor, totals: Tensor) -> None:
-        """`answers` is (cells, rows)."""
+        """Fill `gradient` and `totals` with the risk of `answers`, which is (cells, rows)."""
         if not runs_fused(outputs):
             self._by_autograd(outputs, answers[:, None], gradient, totals)
             return
@@ -91,7 +91,7 @@ class LikelihoodKernel(_Kernel):
     def __call__(
         self, outputs: Tensor, indices: Tensor, scales: Tensor, gradient: Tensor, totals: Tensor
     ) -> None:
-        """Sums −ln Σ_j w_j·softmax(f)_j over the rows `indices` (cells, rows), times `scales` (cells,)."""
+        """Sum −ln Σ_j w_j·softmax(f)_j over the rows `indices` (cells, rows), times `scales` (cells,)."""
         if not runs_fused(outputs):
             weights = self._weights.gather(2, indices[..., None].expand(len(outputs), -1, -1, self._classes))
             with torch.enable_grad():

@@ -22,7 +22,7 @@ def likelihood_loss(
     design: Design | None = None,
     reduction: Reduction = "mean",
 ) -> Tensor:
-    """The mean of −ln Σ_{j∈S} softmax(f)_j (the CC loss of Feng et al. 2020).
+    """Return the mean of −ln Σ_{j∈S} softmax(f)_j (the CC loss of Feng et al. 2020).
 
     S holds the classes that a row could be: its answer, or after "none" the sensitive class and every
     label that was not shown.
@@ -58,7 +58,7 @@ def likelihood_loss(
 def likelihoods(
     answers: Tensor, shown: Tensor, design: Design | None, dtype: torch.dtype = torch.float32
 ) -> Tensor:
-    """(..., n, K+1): P(answer | class, shown set). Without a design the answers are taken as truthful."""
+    """Return P(answer | class, shown set) as (..., n, K+1). Without a design the answers are truthful."""
     K, answers = shown.shape[-1], answers.unsqueeze(-1)
     answered = answers != K
     ruled_out = torch.nn.functional.pad(shown, (0, 1)) | answered

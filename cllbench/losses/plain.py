@@ -42,7 +42,7 @@ def margin_named(name: str) -> Margin:
 def risk_terms(
     outputs: Tensor, targets: Tensor, weights: Tensor, margin: Margin, offsets: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Each row's term of P + N, and of N.
+    """Return each row's term of P + N, and of N.
 
     `targets` and `weights` are (..., 2, rows): the target class in P and the one in N, then u
     and v. `offsets` is (..., K+1, 1). The weights and offsets are already divided by K+1.
@@ -58,5 +58,5 @@ def risk_terms(
 
 
 def likelihood_terms(outputs: Tensor, log_weights: Tensor) -> Tensor:
-    """Each row's −ln Σ_j w_j·softmax(f)_j."""
+    """Return each row's −ln Σ_j w_j·softmax(f)_j."""
     return -(outputs.log_softmax(-2) + log_weights).logsumexp(-2, keepdim=True)

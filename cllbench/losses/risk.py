@@ -31,7 +31,7 @@ def concealed_risk(
     design: Design | None = None,
     reduction: Reduction = "mean",
 ) -> Tensor:
-    """The unbiased estimate P + N of the one-vs-rest risk (Li et al. 2024, Theorem 3).
+    """Return the unbiased estimate P + N of the one-vs-rest risk (Li et al. 2024, Theorem 3).
 
     With t the label vector of an answer and ℓ(f, y) the mean over outputs of φ(±f_j),
     P = mean(Σ_{j<K} t_j·ℓ(f, j)) and N = mean(t_K·ℓ(f, K)). In the paper's design t is K/L at the answer.
@@ -95,7 +95,7 @@ class _Risk(NamedTuple):
         return None if totals is None else totals[0, 0]
 
     def _likely_sign(self, arrays: Arrays) -> int:
-        """From a sample of the rows that answered, and one of the rest."""
+        """Guess the sign of N from a sample of the rows that answered, and one of the rest."""
         answered, totals = arrays.answers[0] != self.design.K, np.zeros((2, 2, 1, 1), np.float32)
         for group_totals, rows in zip(
             totals, (np.flatnonzero(answered), np.flatnonzero(~answered)), strict=True

@@ -60,7 +60,7 @@ def _broadcast(context: Any, builder: Any, source: Any, target: Any, value: Any)
 
 
 def _lowered(emit: Callable[..., Any]) -> Callable[..., Any]:
-    """`emit(builder, *vectors)` as Numba calls it, with any number among its arguments broadcast."""
+    """Wrap `emit(builder, *vectors)` for Numba, with any number among its arguments broadcast."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pairs = zip(values, signature.args, strict=True)
@@ -92,7 +92,7 @@ def broadcast(context: Any, value: Any) -> Any:
 
 @intrinsic
 def lanes(context: Any) -> Any:
-    """0 to 7."""
+    """Return the vector of 0 to 7."""
     return _VECTOR(), _lowered(lambda builder: ir.Constant(_FLOATS, list(map(float, range(LANES)))))
 
 
@@ -151,7 +151,7 @@ def _low_bits_as_exponent(context: Any, a: Any) -> Any:
 
 @intrinsic
 def _exponent(context: Any, a: Any) -> Any:
-    """⌊log₂ a⌋ for a positive, normal a."""
+    """Return ⌊log₂ a⌋ for a positive, normal a."""
 
     def emit(builder: Any, vector: Any) -> Any:
         biased = builder.lshr(builder.bitcast(vector, _INTS), ir.Constant(_INTS, 23))
@@ -199,7 +199,7 @@ def prefetch(context: Any, address: Any) -> Any:
 
 @intrinsic
 def transposed(context: Any, rows: Any) -> Any:
-    """For a tuple of eight vectors, the tuple of their columns."""
+    """Transpose a tuple of eight vectors into the tuple of their columns."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vectors = cgutils.unpack_tuple(builder, values[0])
@@ -224,13 +224,13 @@ def transposed(context: Any, rows: Any) -> Any:
 
 @inlined
 def at_least(a: Any, floor: Any) -> Any:
-    """A NaN in `a` stays."""
+    """Return the greater of the two. A NaN in `a` stays."""
     return if_less(a, floor, floor, a)
 
 
 @inlined
 def exp(x: Any) -> Any:
-    """For x ≤ 0: a power of 2, times a polynomial of the remainder."""
+    """Compute exp(x) for x ≤ 0, as a power of 2 times a polynomial of the remainder."""
     x = at_least(x, _LOWEST_EXPONENT)
     rounded = multiply_add(x, 1 / _LN_2, _ROUNDER)
     r = multiply_add(rounded - _ROUNDER, -_LN_2, x)
@@ -243,7 +243,7 @@ def exp(x: Any) -> Any:
 
 @inlined
 def log(x: Any) -> Any:
-    """For a positive x, by the series of artanh."""
+    """Compute ln x for a positive x, by the series of artanh."""
     power = _exponent(x * 2**0.5)
     mantissa = x * _low_bits_as_exponent(_ROUNDER - power)
     z = (mantissa - 1) / (mantissa + 1)

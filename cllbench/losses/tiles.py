@@ -42,7 +42,7 @@ def put(tile: Tile, j: int, vector: Any) -> None:
 
 @inlined
 def look_ahead(tile: Tile, j: int) -> None:
-    """Called for each class, it fetches the next tile's memory while this one's arithmetic runs."""
+    """Fetch class j of the next tile's memory, while this tile's arithmetic runs."""
     prefetch(tile[2] + j * VECTOR_BYTES)
 
 
@@ -68,7 +68,7 @@ def spaced(start: int, step: int) -> Any:
 
 @inlined
 def _transpose(sources: Any, source_offset: int, loader: Any, targets: Any, target_offset: int) -> None:
-    """An 8 × 8 block, from eight addresses to eight others."""
+    """Transpose an 8 × 8 block, from eight addresses to eight others."""
     columns = transposed((
         loader(sources[0] + source_offset), loader(sources[1] + source_offset),
         loader(sources[2] + source_offset), loader(sources[3] + source_offset),
@@ -81,7 +81,7 @@ def _transpose(sources: Any, source_offset: int, loader: Any, targets: Any, targ
 
 @inlined
 def _transpose_rows(rows: Any, classes: int, loader: Any, size: int, scratch: np.ndarray) -> None:
-    """Eight rows of eight or more adjacent values. The last block overlaps the one before."""
+    """Transpose eight rows of eight or more adjacent values. The last block overlaps the one before."""
     for block in range(0, classes, LANES):
         first = min(block, classes - LANES)
         _transpose(
@@ -91,7 +91,7 @@ def _transpose_rows(rows: Any, classes: int, loader: Any, size: int, scratch: np
 
 @called
 def _copy(source: np.ndarray, source_row: int, target: np.ndarray, target_row: int) -> None:
-    """Up to eight rows. Where the source ends first, its last row repeats."""
+    """Copy up to eight rows. Where the source ends first, its last row repeats."""
     for lane in range(min(LANES, target.shape[1] - target_row)):
         origin, place = np.uint64(min(source_row + lane, source.shape[1] - 1)), np.uint64(target_row + lane)
         for j in range(np.uint64(len(source))):
@@ -110,7 +110,7 @@ def _transposes(matrix: np.ndarray, row: int) -> bool:
 
 @inlined
 def place(matrix: np.ndarray, row: int, scratch: np.ndarray) -> Tile:
-    """Where the tile at `row` is worked on."""
+    """Return where the tile at `row` is worked on."""
     address = address_of(matrix) + row * matrix.strides[1]
     if _lies_in_place(matrix, row):
         return address, matrix.strides[0], address
@@ -130,7 +130,7 @@ def read(matrix: np.ndarray, row: int, scratch: np.ndarray) -> Tile:
 
 @inlined
 def write(matrix: np.ndarray, row: int, scratch: np.ndarray) -> None:
-    """Once the tile at `place` is filled."""
+    """Put the tile at `place` back into the matrix, once it is filled."""
     if not _lies_in_place(matrix, row):
         if _transposes(matrix, row):
             rows = spaced(address_of(matrix) + row * matrix.strides[1], matrix.strides[1])
@@ -143,7 +143,7 @@ def write(matrix: np.ndarray, row: int, scratch: np.ndarray) -> None:
 
 @inlined
 def read_bytes(matrix: np.ndarray, row: int, scratch: np.ndarray) -> None:
-    """From a matrix of bytes into the scratch tile."""
+    """Read from a matrix of bytes into the scratch tile."""
     if _transposes(matrix, row):
         rows = spaced(address_of(matrix) + row * matrix.strides[1], matrix.strides[1])
         _transpose_rows(rows, len(matrix), load_bytes, 1, scratch)
@@ -153,7 +153,7 @@ def read_bytes(matrix: np.ndarray, row: int, scratch: np.ndarray) -> None:
 
 @inlined
 def gather(table: np.ndarray, indices: np.ndarray, row: int, scratch: np.ndarray) -> None:
-    """Into the scratch tile, the rows of an (n, classes) table that `indices` names from `row` on."""
+    """Copy the rows of an (n, classes) table that `indices` names from `row` on into the scratch tile."""
     if row + LANES <= len(indices) and table.strides[1] == FLOAT_BYTES and table.shape[1] >= LANES:
         start, step, ids = address_of(table), table.strides[0], indices[row:]
         rows = (

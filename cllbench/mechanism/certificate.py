@@ -46,7 +46,7 @@ def certify(predictions: Any, labels: ConcealedLabels, *, delta: float = 0.05) -
 
 
 def leak_in_predictions(predicted: np.ndarray, labels: ConcealedLabels) -> str | None:
-    """Why no certificate holds for these predictions, if a test finds a reason."""
+    """Say why no certificate holds for these predictions, if a test finds a reason."""
     if leak := LeakTests(labels).predictions(predicted):
         return (
             f"no certificate holds, as the predictions give away {leak}. Look for a feature that depends on "
@@ -56,7 +56,7 @@ def leak_in_predictions(predicted: np.ndarray, labels: ConcealedLabels) -> str |
 
 
 def error_certificate(predicted: np.ndarray, labels: ConcealedLabels, delta: float = 0.05) -> Certificate:
-    """`certify` without its checks, for predictions that have passed them or cannot fail them."""
+    """Certify without the checks, for predictions that have passed them or cannot fail them."""
     n, design, terms = len(labels), labels.design, error_terms(predicted, labels)
     error, (low, high) = float(terms.mean()), design.error_range(with_shown=labels.shown is not None)
     if labels.shown is None:

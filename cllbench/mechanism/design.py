@@ -78,7 +78,7 @@ class Design:
 
     @classmethod
     def of_cell(cls, cell: Mapping[str, Any]) -> Self:
-        """From a grid's columns K, L, spread, skew, evasive and careless."""
+        """Build the design from a grid's columns K, L, spread, skew, evasive and careless."""
         K, L, spread, skew = cell["K"], cell["L"], cell["spread"], cell["skew"]
         if not 1 <= L - spread <= L + spread <= K:
             sizes = f"L = {L} with a spread of {spread}" if spread else f"L = {L}"
@@ -97,7 +97,7 @@ class Design:
 
     @classmethod
     def of_sheet(cls, shown: np.ndarray) -> Self:
-        """From (n, K) shown sets. Their chances count as equal unless the test of uniformity rejects that."""
+        """Read the design from (n, K) shown sets. Chances count as equal unless a test rejects that."""
         sizes, counts = shown.sum(1), shown.sum(0)
         design = cls(shown.shape[1], sizes)
         if binomial_outlier(counts, len(shown), design.chances) is None:
@@ -113,7 +113,7 @@ class Design:
         )
 
     def without_errors(self) -> Self:
-        """The same shown sets, answered truthfully: what someone assumes who is not told the rates."""
+        """Return the design with truthful answers, as someone who is not told the rates assumes it."""
         return self.with_errors(0.0, 0.0)
 
     def with_errors(self, evasive: float, careless: float) -> Self:
@@ -187,7 +187,7 @@ class Design:
     # Simulation.
 
     def draw_shown(self, n: int, seed: int | None) -> np.ndarray:
-        """(n, K) booleans. A row's set depends on the seed and its position, never on the error rates."""
+        """Draw (n, K) booleans. A row's set depends on the seed and its position, not on the error rates."""
         limits.require_at_most("rows x labels", n * self.K, limits.VALUES)
         generator = np.random.default_rng(seed)
         # One more number a row sets its size, or where its systematic sample starts.
@@ -207,7 +207,7 @@ class Design:
         return shown
 
     def _taken(self, order: np.ndarray, uniform: np.ndarray) -> np.ndarray:
-        """Which places of each row's random order of the labels are shown."""
+        """Return which places of each row's random order of the labels are shown."""
         if self._chances is None:
             sizes, counts = np.array(self._size_counts).T
             drawn = np.searchsorted(counts.cumsum(), uniform * counts.sum(), "right")
@@ -218,7 +218,7 @@ class Design:
         return np.diff(np.ceil(ends - uniform), axis=1, prepend=0) > 0
 
     def draw_answers(self, y: np.ndarray, shown: np.ndarray, seed: int | None) -> np.ndarray:
-        """(n,) answers. With one seed, a row that errs at some rate errs alike at every higher one."""
+        """Draw (n,) answers. With one seed, a row that errs at some rate errs alike at every higher one."""
         K = self.K
         answers = np.where((y < K) & shown[np.arange(len(y)), np.minimum(y, K - 1)], y, K)
         if not self.is_truthful:
@@ -233,7 +233,7 @@ class Design:
     # Likelihoods.
 
     def likelihood_weights(self, answered: Any, sizes: Any) -> tuple[Any, Any]:
-        """P(answer | class, shown set) for a class that the answer leaves possible, and for any other.
+        """Return P(answer | class, shown set) for a class that the answer leaves possible, and for another.
 
         `answered` (0 or 1) and `sizes` are floats: numbers, arrays or tensors.
         """
@@ -244,7 +244,7 @@ class Design:
         )
 
     def likelihoods(self, answers: np.ndarray, shown: np.ndarray | None) -> np.ndarray:
-        """(n, K+1): P(answer | class), given the shown set if it is known."""
+        """Return P(answer | class) as (n, K+1), given the shown set if it is known."""
         if shown is None:
             return self.transition(answers)
         answered = (answers < self.K)[:, None]
@@ -253,7 +253,7 @@ class Design:
         return np.where(possible, *self.likelihood_weights(1.0 * answered, shown.sum(1, keepdims=True)))
 
     def transition(self, answers: np.ndarray) -> np.ndarray:
-        """(n, K+1): P(answer | class), for when the shown set is not known."""
+        """Return P(answer | class) as (n, K+1), for when the shown set is not known."""
         named, guessed = np.append(self._named_rates(), 0), self._guess_rates()
         after_none = (1 - guessed.sum() - named).clip(min=0)
         truthful = (answers[:, None] == np.arange(self.K + 1)) * named
@@ -262,11 +262,11 @@ class Design:
         )
 
     def _named_rates(self) -> np.ndarray:
-        """(K,): how often a row of class j names it in earnest."""
+        """Return how often a row of each of the K classes names it in earnest."""
         return self._earnest * self.chances
 
     def _guess_rates(self) -> np.ndarray:
-        """(K,): how often any row names j by a careless pick."""
+        """Return how often any row names each of the K labels by a careless pick."""
         return self.careless * self.chances * self._guess_chances()
 
     @property
@@ -274,14 +274,14 @@ class Design:
         return (1 - self.evasive) * (1 - self.careless)
 
     def _guess_chances(self) -> tuple[float, ...]:
-        """For each label, the chance that a careless row picks it, given that it is shown."""
+        """Return each label's chance of being a careless row's pick, given that it is shown."""
         picks = sum(count * size / (size + 1) for size, count in self._size_counts)
         return self._counted_guesses or (picks / sum(s * count for s, count in self._size_counts),) * self.K
 
     # Unbiased estimates.
 
     def answer_weights(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        """From answers alone, entry j < K of a label vector is weights[j]·1{answer = j} − offsets[j]."""
+        """Return the terms of the answer's label vector: t_j = weights[j]·1{answer = j} − offsets[j]."""
         weights = tuple(inverse / self._earnest for inverse in self._inverse_chances())
         return weights, tuple(self.careless * chance / self._earnest for chance in self._guess_chances())
 
@@ -294,13 +294,13 @@ class Design:
         return (self.rho,) * self.K if self._chances is None else tuple(1 / c for c in self._chances)
 
     def label_vectors(self, answers: np.ndarray, shown: np.ndarray | None, pilot: Any = None) -> np.ndarray:
-        """(n, K+1), whose mean given the true class is its one-hot vector. A pilot needs the shown sets."""
+        """Return (n, K+1) vectors whose mean, given the class, is one-hot. A pilot needs the shown sets."""
         guess = 0.0 if pilot is None else pilot[:, : self.K]
         harmless = guess + self._corrections(np.arange(self.K)[None], answers, shown, guess)
         return np.column_stack([harmless, 1 - harmless.sum(1)])
 
     def error_terms(self, predicted: np.ndarray, answers: np.ndarray, shown: np.ndarray | None) -> np.ndarray:
-        """For (n, m) or (1, m) predictions, unbiased estimates of 1{the prediction is wrong}.
+        """Return unbiased estimates of 1{the prediction is wrong}, for (n, m) or (1, m) predictions.
 
         Each is 1 less the prediction's entry of a label vector whose pilot, if there are shown sets, is the
         prediction itself. Only that entry is worked out.
@@ -320,7 +320,7 @@ class Design:
     def _corrections(
         self, labels: np.ndarray, answers: np.ndarray, shown: np.ndarray | None, pilot: Any
     ) -> np.ndarray:
-        """What each row's response adds to the pilot, in the given harmless entries of its label vector."""
+        """Return what each row's response adds to the pilot, in the given harmless entries of its vector."""
         named = answers[:, None] == labels
         if shown is None:
             weights, offsets = map(np.array, self.answer_weights())
@@ -330,7 +330,7 @@ class Design:
         return was_shown * np.array(self._inverse_chances())[labels] * (observed - pilot)
 
     def error_range(self, *, with_shown: bool) -> tuple[float, float]:
-        """An interval that holds every possible error term."""
+        """Return an interval that holds every possible error term."""
         weights, offsets = map(np.array, self.answer_weights())
         if not with_shown:
             as_sensitive = np.array([0, weights.max()]) - offsets.sum()
@@ -346,7 +346,7 @@ class Design:
         return float(min(0, np.min([as_harmless, as_sensitive]))), float(np.max([as_harmless, as_sensitive]))
 
     def largest_error_variance(self, error: float) -> float:
-        """Of a term from answers alone, in a uniform and truthful design, at an error rate up to `error`.
+        """Bound an error term's variance up to the rate `error`, for uniform, truthful answers alone.
 
         It is reached by a model that errs only by predicting the sensitive class.
         """
@@ -356,22 +356,22 @@ class Design:
     # What a sheet should look like.
 
     def answer_rate(self, sensitive_share: float) -> float:
-        """The share of rows that name a label. With unequal chances, the most that it can be."""
+        """Return the share of rows that name a label. With unequal chances, it is the most that it can be."""
         return float((1 - sensitive_share) * self._named_rates().max() + self._guess_rates().sum())
 
     def answer_ceiling(self) -> float:
-        """The highest rate at which any class names a label, even if none of its members is evasive."""
+        """Return the highest rate at which any class names a label, even if no member is evasive."""
         return min(1.0, self.with_errors(0.0, self.careless).answer_rate(sensitive_share=0))
 
     def pair_chance(self) -> float:
-        """That two given labels are shown together, where the chances are equal."""
+        """Return the chance that two given labels are shown together, where the chances are equal."""
         pairs = sum(count * size * (size - 1) for size, count in self._size_counts)
         return pairs / sum(count for _, count in self._size_counts) / (self.K * (self.K - 1))
 
     # What an answer reveals.
 
     def sensitive_given_none(self, sensitive_share: float) -> float:
-        """P(cl | none). With unequal chances it takes the harmless classes as equally common."""
+        """Return P(cl | none). With unequal chances it takes the harmless classes as equally common."""
         from_sensitive = 1 - self._guess_rates().sum()
         none = from_sensitive - (1 - sensitive_share) * self._named_rates().mean()
         return float(min(1, sensitive_share * from_sensitive / none)) if none > _ROUNDING else 0.0
@@ -383,7 +383,7 @@ class Design:
 
 
 def stated_design(K: Any, L: Any, design: object) -> Design:
-    """From arguments that give `design` in place of K and L. Given beside it, they must agree with it."""
+    """Return `design`, or else the one that K and L state. Given beside a design, they must agree with it."""
     if design is None:
         if K is None or L is None:
             raise InputError(f"give {'K and L' if K is None else 'L'}, or else design")
@@ -419,7 +419,7 @@ def _size_counts(L: Any, K: int) -> tuple[tuple[int, int], ...]:
 
 
 def _unequal(chances: Any, K: int, size_counts: tuple[tuple[int, int], ...]) -> tuple[float, ...] | None:
-    """`chances`, checked and rid of rounding; None if they are all equal."""
+    """Check `chances` and rid them of rounding. Return None if they are all equal."""
     values = np.array(chances.tolist() if hasattr(chances, "tolist") else chances, dtype=object)
     if values.shape != (K,) or not all(isinstance(value, Real) for value in values):
         raise InputError(f"chances must be K = {K} numbers, one for each label")

@@ -13,20 +13,20 @@ _BISECTIONS = 40
 
 
 def clopper_pearson(successes: int, n: int, delta: float) -> tuple[float, float]:
-    """The exact two-sided interval for a binomial rate."""
+    """Return the exact two-sided interval for a binomial rate."""
     lower = betaincinv(successes, n - successes + 1, delta / 2) if successes > 0 else 0.0
     upper = betaincinv(successes + 1, n - successes, 1 - delta / 2) if successes < n else 1.0
     return float(lower), float(upper)
 
 
 def bernstein_half_width(variance: float, n: int, width: float, delta: float) -> float:
-    """For the mean of n terms that lie within `width` of each other (Maurer and Pontil 2009)."""
+    """Return the empirical Bernstein half-width for n terms within `width` (Maurer and Pontil 2009)."""
     log_term = math.log(4 / delta)
     return math.sqrt(2 * variance * log_term / n) + 7 * width * log_term / (3 * (n - 1))
 
 
 def betting_interval(terms: np.ndarray, low: float, high: float, delta: float) -> tuple[float, float]:
-    """For the mean of independent terms in [low, high] (after Waudby-Smith and Ramdas 2024).
+    """Return an interval for the mean of independent terms in [low, high] (Waudby-Smith and Ramdas 2024).
 
     A candidate mean is ruled out if betting against it would have multiplied one's wealth by 2/delta. The
     wealth is split among constant stakes, so the order of the terms does not matter.
@@ -37,7 +37,7 @@ def betting_interval(terms: np.ndarray, low: float, high: float, delta: float) -
 
 
 def _least_mean(values: np.ndarray, counts: np.ndarray, delta: float) -> float:
-    """A lower confidence bound on the mean of values in [0, 1]."""
+    """Return a lower confidence bound on the mean of values in [0, 1]."""
     n = counts.sum()
     # The best stake falls as 1/√n.
     stakes = _LARGEST_STAKE * 0.5 ** np.arange(math.ceil(math.log2(4 * math.sqrt(n))))
@@ -51,7 +51,7 @@ def _least_mean(values: np.ndarray, counts: np.ndarray, delta: float) -> float:
 
 
 def binomial_outlier(counts: np.ndarray, n: int, rates: Any) -> int | None:
-    """Which count, if any, lies further from its rate than chance allows.
+    """Return which count, if any, lies further from its rate than chance allows.
 
     The tails are exact, with Bonferroni's correction for both tails of two such tests.
     """

@@ -58,7 +58,7 @@ class ConcealedLabels:
         return len(self.answers)
 
     def __getitem__(self, rows: Any) -> "ConcealedLabels":
-        """The labels of the rows that a slice, a mask or a list of indices picks, under the same design."""
+        """Return the labels of the rows that a slice, a mask or indices pick, under the same design."""
         shown = None if self.shown is None else self.shown[rows]
         return ConcealedLabels(self.answers[rows], shown=shown, design=self.design)
 
@@ -88,7 +88,7 @@ def conceal(
 
 
 def simulate(y: Any, design: Design, seed: int | None) -> ConcealedLabels:
-    """`conceal`, for a design that is already built."""
+    """Do what `conceal` does, for a design that is already built."""
     if seed is not None and (not isinstance(seed, Integral) or seed < 0):
         raise InputError(f"seed must be a whole number of 0 or more, got {seed!r}")
     classes = class_codes(y, design.K, "y")
@@ -97,19 +97,19 @@ def simulate(y: Any, design: Design, seed: int | None) -> ConcealedLabels:
 
 
 def unchecked_labels(answers: Any, shown: Any, design: Design) -> ConcealedLabels:
-    """For parts that are valid by construction, on which the constructor's checks would only cost time."""
+    """Join parts that are valid by construction, on which the constructor's checks would only cost time."""
     labels = object.__new__(ConcealedLabels)
     labels.answers, labels.shown, labels.design = answers, shown, design
     return labels
 
 
 def with_errors(labels: ConcealedLabels, evasive: float, careless: float) -> ConcealedLabels:
-    """The same responses, taken to come from people who err at these rates."""
+    """Return the same responses, taken to come from people who err at these rates."""
     return unchecked_labels(labels.answers, labels.shown, labels.design.with_errors(evasive, careless))
 
 
 def label_vectors(labels: ConcealedLabels, pilot: Any = None) -> Any:
-    """(n, K+1) vectors whose mean, given a row's true class, is that class's one-hot vector.
+    """Return (n, K+1) vectors whose mean, given a row's true class, is that class's one-hot vector.
 
     So a mean of Σ_j t_j·g(x, j) is unbiased for E g(x, y), whatever g is. This is augmented
     inverse-probability weighting (Robins, Rotnitzky and Zhao 1994).
@@ -138,19 +138,19 @@ def label_vectors(labels: ConcealedLabels, pilot: Any = None) -> Any:
 
 
 def error_terms(predicted: np.ndarray, labels: ConcealedLabels) -> np.ndarray:
-    """For (n,) predictions, each row's unbiased estimate of 1{its prediction is wrong}."""
+    """Return each row's unbiased estimate of 1{its prediction is wrong}, for (n,) predictions."""
     return labels.design.error_terms(predicted[:, None], *recorded_arrays(labels))[:, 0]
 
 
 def recorded_arrays(labels: ConcealedLabels) -> tuple[np.ndarray, np.ndarray | None]:
-    """The answers and the shown sets, on the CPU."""
+    """Return the answers and the shown sets, on the CPU."""
     if not isinstance(labels, ConcealedLabels):
         raise InputError(f"labels must be ConcealedLabels, got {type(labels).__name__}")
     return as_array(labels.answers), None if labels.shown is None else as_array(labels.shown)
 
 
 def class_codes(values: Any, K: int, name: str) -> np.ndarray:
-    """`values` as (n,) int64, checked to be whole numbers in 0..K."""
+    """Return `values` as (n,) int64, checked to be whole numbers in 0..K."""
     array = as_array(values)
     if array.ndim != 1:
         raise InputError(f"{name} must have shape (n,), got {array.shape}")
@@ -174,7 +174,7 @@ def _booleans(shown: Any) -> np.ndarray:
 
 
 def _sheet(shown: Any, K: int | None) -> np.ndarray:
-    """`shown` as booleans from which a design can be read."""
+    """Return `shown` as booleans from which a design can be read."""
     shape = as_array(shown).shape
     if len(shape) != 2 or K not in (None, shape[1]):
         raise InputError(f"shown must have shape (n, K) = (n, {K or 'K'}), got {shape}")
@@ -188,7 +188,7 @@ def _sheet(shown: Any, K: int | None) -> np.ndarray:
 
 
 def _checked_shown(shown: Any, answers: np.ndarray, design: Design) -> np.ndarray:
-    """`shown` as (n, K) booleans, checked to have the design's sizes and to hold each row's answer."""
+    """Return `shown` as (n, K) booleans, checked to have the design's sizes and to hold each answer."""
     K, shape = design.K, as_array(shown).shape
     if shape != (len(answers), K):
         raise InputError(f"shown must have shape (n, K) = ({len(answers)}, {K}), got {shape}")

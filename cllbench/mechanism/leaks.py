@@ -43,7 +43,7 @@ class LeakTests:
                 self._chances = counts / len(answers)
 
     def feature(self, values: np.ndarray, among: int) -> str | None:
-        """For (n,) numbers or codes of categories, as one of `among` columns that are tested."""
+        """Test (n,) numbers or codes of categories, as one of `among` columns that are tested."""
         groupings = self._groupings(values)
         evidence = {_ANSWERED: [self._answer_evidence(groups) for groups in groupings]}
         if self._shown is not None:
@@ -51,7 +51,7 @@ class LeakTests:
         return _verdict(evidence, _LEVEL / among)
 
     def predictions(self, predicted: np.ndarray) -> str | None:
-        """For (n,) classes in 0..K."""
+        """Test (n,) predicted classes in 0..K."""
         classes, groups = np.unique(predicted, return_inverse=True)
         evidence = {_ANSWERED: [self._answer_evidence(groups)]}
         if self._shown is not None:
@@ -65,7 +65,7 @@ class LeakTests:
         return _verdict(evidence, _LEVEL)
 
     def _groupings(self, values: np.ndarray) -> list[np.ndarray]:
-        """Ways to group the rows, as codes. Missing values are always a group of their own."""
+        """Return ways to group the rows, as codes. Missing values are always a group of their own."""
         codes, distinct = pd.factorize(values, sort=True)
         counts = np.bincount(codes[codes >= 0], minlength=1)
         midpoints = (counts.cumsum() - counts / 2) / max(1, counts.sum())
@@ -93,12 +93,12 @@ class LeakTests:
 def _log_ratios(
     hits: np.ndarray, sizes: np.ndarray, rates: np.ndarray | float, shifts: np.ndarray
 ) -> np.ndarray:
-    """Of binomial counts, at each shift of the log odds against none. The shifts are the last axis."""
+    """Return the log likelihood ratios of binomial counts, with the shifts in log odds on the last axis."""
     return hits[..., None] * shifts - sizes[..., None] * np.log1p(np.multiply.outer(rates, np.expm1(shifts)))
 
 
 def _pooled(ratios: np.ndarray) -> np.ndarray:
-    """Over the groups on the first axis, of which either about one or about half may be shifted."""
+    """Pool the evidence of the groups on the first axis, of which about one or about half may be shifted."""
     groups = _log_mean(ratios)
     products = [
         np.logaddexp(math.log1p(-share), math.log(share) + groups).sum(0)
@@ -108,7 +108,7 @@ def _pooled(ratios: np.ndarray) -> np.ndarray:
 
 
 def _log_mean(logs: np.ndarray) -> np.ndarray:
-    """The logarithm of the mean of exp(logs), over the last axis."""
+    """Return the logarithm of the mean of exp(logs), over the last axis."""
     largest = logs.max(-1)
     return largest + np.log(np.exp(logs - largest[..., None]).mean(-1))
 

@@ -14,13 +14,13 @@ if TYPE_CHECKING:
 def sensitive_posteriors(
     design: "Design", priors: np.ndarray, answers: np.ndarray, shown: np.ndarray | None
 ) -> np.ndarray:
-    """(n,): P(cl | response), from each row's (n, K+1) class probabilities before it."""
+    """Return P(cl | response) as (n,), from each row's (n, K+1) class probabilities before it."""
     joint = design.likelihoods(answers, shown) * np.maximum(priors, np.finfo(np.float32).tiny)
     return joint[:, -1] / joint.sum(1)
 
 
 def worst_posterior(design: "Design", shares: np.ndarray) -> float:
-    """The largest P(cl | answer, shown set), for (K+1,) class shares.
+    """Return the largest P(cl | answer, shown set), for (K+1,) class shares.
 
     It follows "none" to a set of the largest size that holds the commonest labels.
     """
@@ -32,7 +32,7 @@ def worst_posterior(design: "Design", shares: np.ndarray) -> float:
 
 
 def careless_rate_for(design: "Design", posterior: float, design_posterior: float) -> float:
-    """At L = K: the careless rate whose worst posterior is `posterior`, given the design's own."""
+    """Return the careless rate whose worst posterior is `posterior`, given the design's own, at L = K."""
     possible, ruled_out = design.likelihood_weights(0.0, design.K)
     # Posterior odds are the prior's times the ratio of the two weights, which is 1 + (K+1)(1 − β)/β.
     above, below = (
@@ -43,7 +43,7 @@ def careless_rate_for(design: "Design", posterior: float, design_posterior: floa
 
 
 def forced_responses(design: "Design", shares: np.ndarray) -> tuple["Design", "Design"]:
-    """Two designs with this one's worst posterior, in which a coin forces some of the answers.
+    """Return two designs with this one's worst posterior, in which a coin forces some of the answers.
 
     The first asks for the class, and forces a random one. The second asks only whether a respondent is in
     the sensitive class, and forces a yes, which is its "none".

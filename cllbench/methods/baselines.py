@@ -26,7 +26,7 @@ def _vectors(features: Tensor, labels: ConcealedLabels) -> dict[str, Tensor]:
 
 
 def _class_losses(outputs: Tensor, kind: object = "square") -> Tensor:
-    """ℓ(f, j) for every j: the one-vs-rest square loss, or the mean absolute error of the softmax."""
+    """Return ℓ(f, j) for every j: the one-vs-rest square loss, or the softmax's mean absolute error."""
     if kind == "square":
         return ((1 + outputs).square().sum(1, keepdim=True) - 4 * outputs) / outputs.shape[1]
     if kind == "mae":
@@ -35,7 +35,7 @@ def _class_losses(outputs: Tensor, kind: object = "square") -> Tensor:
 
 
 def mean_over(rows: Tensor, values: Tensor) -> Tensor:
-    """Along the first axis, where `rows` holds. An empty group adds 0."""
+    """Average along the first axis, where `rows` holds. An empty group adds 0."""
     return (rows * values).sum(0) / rows.sum(0).clamp(min=1)
 
 
@@ -132,7 +132,7 @@ _RISK_METHODS = [
 
 
 def _within(allowed: Tensor, scores: Tensor) -> Tensor:
-    """The softmax over the allowed classes of each row, with no gradient."""
+    """Return the softmax over the allowed classes of each row, with no gradient."""
     return torch.where(allowed, scores.detach(), -torch.inf).softmax(1)
 
 
@@ -141,7 +141,7 @@ def _uniform_targets(features: Tensor, labels: ConcealedLabels, batch: UserBatch
 
 
 def _towards_targets(outputs: Tensor, batch: UserBatch, next_targets: Tensor) -> Tensor:
-    """Cross-entropy against the rows' stored targets, which `next_targets` then replace."""
+    """Return the cross-entropy against the rows' stored targets, which `next_targets` then replace."""
     targets = batch.state["targets"][batch.indices]
     batch.state["targets"][batch.indices] = next_targets
     return -(targets * outputs.log_softmax(1)).sum(1).mean()

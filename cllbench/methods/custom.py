@@ -177,7 +177,7 @@ class Custom(Objective):
         return groups
 
     def _multiple(self) -> int:
-        """A CPU rounds a tensor's last, partial block differently. With this many trials, there is none."""
+        """Return a number of trials that fills whole blocks, as a CPU rounds a partial one differently."""
         if not (self._context.recipe.vmap and self._answers.is_cpu):
             return 1
         return 32 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 16
@@ -202,7 +202,7 @@ class Custom(Objective):
 
     @full_float32()  # a user's code may switch TF32 on
     def _for_each_slot(self, batch: Batch, function: _Function, first: Tensor) -> tuple[Tensor, list[Any]]:
-        """`function` of each slot's entry of `first` and of its batch, stacked; and what it passes on."""
+        """Call `function` on each slot's entry of `first` and its batch. Stack the results; list the rest."""
         indices = batch.indices.index_select(0, self._cell_of_slot)
         lines = indices + self._starts
         tensors = [first, self._trial_of_slot, indices, self._answers.take(lines)]
@@ -291,7 +291,7 @@ class Custom(Objective):
 
 
 def _replaced(given: UserBatch, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """What a function put in place of the state's tensors."""
+    """Return what a function put in place of the state's tensors."""
     if given.state.keys() != state.keys():
         raise KeyError("batch.state may hold only the names that prepare returned")
     return {name: tensor for name, tensor in given.state.items() if tensor is not state[name]}
@@ -311,7 +311,7 @@ def defined_method(
     stages: int = 1,
     **others: Any,
 ) -> Method:
-    """`others` are the rest of `UserFunctions`."""
+    """Check a definition and make it a `Method`. `others` are the rest of `UserFunctions`."""
     functions, grid = UserFunctions(loss, **others), checked_grid({} if params is None else params)
     if not isinstance(stages, Integral) or not 1 <= stages <= limits.STAGES:
         raise InputError(f"stages must be a whole number from 1 to {limits.STAGES}, got {stages!r}")

@@ -102,7 +102,7 @@ class Diffusion(MeanLikelihood):
         self.state["partners"].copy_(self.state["neighbours"][epoch % self.k])
 
     def inputs(self, batch: Batch) -> Tensor:
-        """Each row, moved along the difference between another row and one of that row's neighbours."""
+        """Move each row along the difference between another row and one of that row's neighbours."""
         others = batch.indices.roll(1, dims=1)
         partners = self.scratch.get("partners", (len(self.state["partners"]), *others.shape), torch.int64)
         torch.gather(self.state["partners"], 2, others.expand_as(partners), out=partners)
@@ -144,7 +144,7 @@ class Diffusion(MeanLikelihood):
 
 
 def _in_groups(function: Callable[..., tuple[Tensor, ...]], *sets: Tensor, rows: int) -> list[Tensor]:
-    """`function` on as many sets at once as suits the device, where it searches `rows` rows in each."""
+    """Call `function` on as many sets at once as suits the device. It searches `rows` rows in each."""
     on_cpu = sets[0].is_cpu
     budget = _DISTANCES_ON_A_CPU if on_cpu else _DISTANCES_ELSEWHERE
     size = max(1, budget // (QUERIES_AT_ONCE * min(rows, BLOCK_ROWS)))
@@ -178,7 +178,7 @@ def _normalised(weights: Tensor) -> Tensor:
 
 
 def shrunk_shares(labels: ConcealedLabels) -> np.ndarray:
-    """(K+1,): the unbiased shares, moved towards equal ones as far as their noise explains the difference.
+    """Shrink the K+1 unbiased shares towards equal ones, as far as their noise explains the difference.
 
     The unbiased sensitive share is what the others leave, so it has all their noise and is often negative.
     This is the posterior mean for normal noise, and true shares that are normal given that they sum to 1.
@@ -204,5 +204,5 @@ def shrunk_shares(labels: ConcealedLabels) -> np.ndarray:
 
 
 def _log_normal(values: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """Each row's log density under centred normal laws, up to a constant."""
+    """Return each row's log density under centred normal laws, up to a constant."""
     return np.asarray(-(values**2 / variances + np.log(variances)).sum(1) / 2)

@@ -21,7 +21,7 @@ _BOOKKEEPING = ("__dict__", "__weakref__", "__module__", "__firstlineno__", "__s
 
 
 def fingerprint(value: object) -> str:
-    """It follows the user's functions and classes to all that they name, and takes libraries by name."""
+    """Hash a value. It follows the user's functions and classes to all they name, and libraries by name."""
     file = io.BytesIO()
     _Describer(file).dump(value)
     return hashlib.sha256(file.getvalue()).hexdigest()
@@ -93,7 +93,7 @@ def _is_users(module: str | None) -> bool:
 
 
 def _names(code: CodeType) -> Iterator[str]:
-    """The global names that it reads, and not those of attributes."""
+    """Yield the global names that the code reads, and not those of attributes."""
     yield from (
         step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
     )

@@ -51,7 +51,7 @@ class UserBatch:
 
     @cached_property
     def features(self) -> Tensor:
-        """Copied only on demand, as they are by far the largest part."""
+        """The rows' features. They are copied only on demand, as they are by far the largest part."""
         return self._copy_features()
 
     @cached_property
@@ -61,15 +61,15 @@ class UserBatch:
         return likelihoods(self.answers, self.shown, None, torch.bool)
 
     def model(self, features: Tensor, *, hidden: bool = False) -> Any:
-        """The outputs of the model in training or, with `hidden`, those and its last hidden layer."""
+        """Return the outputs of the model in training or, with `hidden`, those and its last hidden layer."""
         return self._apply("model", features, hidden)
 
     def average(self, features: Tensor, *, hidden: bool = False) -> Any:
-        """The same for the moving average of its weights."""
+        """Do as `model` does, with the moving average of its weights."""
         return self._apply("average", features, hidden)
 
     def previous(self, features: Tensor, *, hidden: bool = False) -> Any:
-        """The same for the model that the stage before this one selected."""
+        """Do as `model` does, with the model that the stage before this one selected."""
         return self._apply("previous", features, hidden)
 
     def log(self, name: str, value: Tensor | float) -> None:
@@ -103,7 +103,7 @@ class UserFunctions(NamedTuple):
 
 
 def is_trained(tensor: Tensor) -> bool:
-    """An nn.Parameter, or any tensor made to be one."""
+    """Return whether it is an nn.Parameter, or any tensor made to be one."""
     return tensor.requires_grad and tensor.is_leaf
 
 
@@ -141,7 +141,7 @@ class TrialGroup:
             tensor[self.count :] = tensor[0]
 
     def before_update(self, gradients: Sequence[Tensor | None]) -> None:
-        """The method may have changed a parameter itself, so the optimiser starts from the state's."""
+        """Return the method may have changed a parameter itself, so the optimiser starts from the state's."""
         for name, gradient in zip(self.leaves, gradients, strict=True):
             values = self._by_rate(self.state[name])
             self.trained[name][..., : values.shape[2]] = values
@@ -196,7 +196,7 @@ class ModelCopies:
                     total += gradient
 
     def update_average(self, steps: int) -> None:
-        """It is a plain mean until that would decay more slowly, as in Tarvainen and Valpola (2017)."""
+        """Keep a plain mean until that would decay more slowly, as in Tarvainen and Valpola (2017)."""
         for name, average in self.average.items():
             average.lerp_(self._stack.weights[name], max(1 - (self.decay or 0), 1 / (steps + 1)))
 

@@ -25,12 +25,12 @@ _DECAY = 4.0
 
 
 def neighbour_count(n: int, wanted: int) -> int:
-    """A lone row is its own neighbour."""
+    """Return how many neighbours each of n rows gets. A lone row is its own neighbour."""
     return max(1, min(wanted, n - 1))
 
 
 def nearest(points: Tensor, k: int, block_rows: int = BLOCK_ROWS) -> tuple[Tensor, Tensor]:
-    """Each row's k nearest others and their squared distances, both (sets, n, k), nearest first.
+    """Return each row's k nearest others and their squared distances, both (sets, n, k), nearest first.
 
     More than `block_rows` rows are halved across their widest direction, and each half is searched alone.
     """
@@ -47,7 +47,7 @@ def nearest(points: Tensor, k: int, block_rows: int = BLOCK_ROWS) -> tuple[Tenso
 
 
 def principal_components(centred: Tensor, count: int) -> Tensor:
-    """Coordinates in about the leading `count` principal directions, by subspace iteration."""
+    """Return coordinates in about the leading `count` principal directions, by subspace iteration."""
     sets, _, d = centred.shape
     if d <= count:
         return centred
@@ -59,7 +59,7 @@ def principal_components(centred: Tensor, count: int) -> Tensor:
 
 
 def local_metric(features: Tensor, rounds: int) -> Tensor:
-    """The features, shrunk along the directions in which neighbours differ. It needs no label.
+    """Shrink the features along the directions in which neighbours differ. It needs no label.
 
     Neighbours mostly share a class, so their differences stand in for the scatter within classes.
     """
@@ -79,7 +79,7 @@ def local_metric(features: Tensor, rounds: int) -> Tensor:
 
 
 def unit_spread(points: Tensor) -> Tensor:
-    """Centred, with a mean squared length of 1. A diverged model's outputs become zeros."""
+    """Centre the points, and scale to a mean squared length of 1. A diverged model's outputs become zeros."""
     centred = points - points.mean(1, keepdim=True)
     spread = centred.square().sum(2, keepdim=True).mean(1, keepdim=True).sqrt()
     return (centred / (spread + _TINY)).nan_to_num_(0.0, 0.0, 0.0)
@@ -90,7 +90,7 @@ def _set_indices(points: Tensor) -> Tensor:
 
 
 def _search(points: Tensor, queries: int, k: int) -> tuple[Tensor, Tensor]:
-    """The exact neighbours of the first `queries` rows."""
+    """Return the exact neighbours of the first `queries` rows."""
     n = points.shape[1]
     lengths, spare = points.square().sum(2), -n % _GROUP
     columns = pad(points.mT, (0, spare)).contiguous()
@@ -107,7 +107,7 @@ def _search(points: Tensor, queries: int, k: int) -> tuple[Tensor, Tensor]:
 
 
 def _smallest(values: Tensor, k: int, strides: Tensor) -> tuple[Tensor, Tensor]:
-    """As `topk`, but several times faster: the k least values lie in the k groups with the least minima."""
+    """Do as `topk` does, but faster: the k least values lie in the k groups with the least minima."""
     minima = values.unflatten(2, (_GROUP, -1)).amin(2)
     best = minima.topk(min(k, minima.shape[2]), largest=False, sorted=False).indices
     members = (best.unsqueeze(2) + strides).flatten(2)
@@ -127,7 +127,7 @@ class Graph(NamedTuple):
 
     @classmethod
     def joining(cls, neighbours: Tensor, squared_distances: Tensor) -> "Graph":
-        """Both are (graphs, n, k)."""
+        """Build the graphs from each row's neighbours and their distances, both (graphs, n, k)."""
         graphs, n, k = neighbours.shape
         nodes = torch.arange(graphs * n, device=neighbours.device)
         choosers = nodes[:, None].expand(-1, k).flatten()
@@ -141,5 +141,5 @@ class Graph(NamedTuple):
         return graph
 
     def average(self, values: Tensor) -> Tensor:
-        """For (graphs·n, columns) values, the weighted mean over each row's neighbours."""
+        """Return the weighted mean of (graphs·n, columns) values over each row's neighbours."""
         return embedding_bag(self.ends, values, self.starts, mode="sum", per_sample_weights=self.weights)

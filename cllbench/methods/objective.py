@@ -71,10 +71,10 @@ class Objective:
         self.evaluated: dict[str, Tensor] = {}
 
     def begin_epoch(self, epoch: int, stage: int = 0) -> None:
-        """Called before an epoch's first step, and not again on resuming: keep its effects in `state`."""
+        """Run before an epoch's first step, and not again on resuming: keep its effects in `state`."""
 
     def inputs(self, batch: Batch) -> Tensor:
-        """The batch's inputs or, for an `exclusive` method, its own buffer (trials, any rows, columns)."""
+        """Return the batch's inputs. An `exclusive` method may give a buffer (trials, any rows, columns)."""
         return batch.inputs
 
     def step(self, outputs: Tensor, batch: Batch, gradient: Tensor, totals: Tensor) -> None:

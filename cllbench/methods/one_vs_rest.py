@@ -40,7 +40,7 @@ _OBJECTIVES = {phi: partial(OneVsRest, phi=phi) for phi in MARGINS}
 
 
 def one_vs_rest(weighting: Weighting, correction: Correction = UNCORRECTED) -> dict[str, Loss]:
-    """The loss for each φ, square first."""
+    """Return the loss for each φ, square first."""
     return {
         phi: Loss(objective, RiskOptions(weighting, correction)) for phi, objective in _OBJECTIVES.items()
     }

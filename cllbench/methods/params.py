@@ -15,7 +15,7 @@ ParamGrid = Mapping[str, Sequence[Value]]
 
 
 def checked_grid(grid: object) -> dict[str, list[Value]]:
-    """With each name's values once and in order, so that the way they were written changes no key."""
+    """Check a grid, and sort each name's distinct values, so that how they were written changes no key."""
     if not isinstance(grid, Mapping) or not all(isinstance(name, str) and name for name in grid):
         raise InputError(f'parameters are names and their values, such as {{"beta": [1, 2]}}, got {grid!r}')
     return {name: _checked_values(name, grid[name]) for name in sorted(grid)}
@@ -32,7 +32,7 @@ def _checked_values(name: str, given: object) -> list[Value]:
 
 
 def parsed_flags(given: object) -> dict[str, list[Value]]:
-    """From `beta=1,2`, a list of such texts, or a mapping. A name may be `METHOD.NAME`."""
+    """Parse `beta=1,2`, a list of such texts, or a mapping. A name may be `METHOD.NAME`."""
     if isinstance(given, Mapping):
         # TOML reads a dotted key as a table.
         flat: dict[str, Any] = {}
@@ -59,7 +59,7 @@ def _value(word: str) -> Value:
 
 
 def searched_grids(declared: Mapping[str, ParamGrid], flags: ParamGrid) -> dict[str, ParamGrid]:
-    """Each method's values once the flags are applied. A flag that names its method has the last word."""
+    """Apply the flags to each method's values. A flag that names its method has the last word."""
     grids = {method: dict(grid) for method, grid in declared.items()}
     for flag in sorted(flags, key=lambda flag: "." in flag):
         owner, _, name = flag.rpartition(".")
@@ -74,7 +74,7 @@ def searched_grids(declared: Mapping[str, ParamGrid], flags: ParamGrid) -> dict[
 
 
 def _like(declared: Sequence[Value], values: Sequence[Value], flag: str) -> list[Value]:
-    """Numbers in the declared type where that loses nothing, so that 1 and 1.0 are one value."""
+    """Give numbers the declared type where that loses nothing, so that 1 and 1.0 are one value."""
     kinds = {type(value) for value in declared}
     if str in kinds:
         return list(values)
@@ -89,5 +89,5 @@ def combinations(grid: ParamGrid) -> list[Params]:
 
 
 def params_text(params: Params | ParamGrid | None) -> str | None:
-    """As results.csv has them."""
+    """Write parameters as results.csv has them."""
     return json.dumps(params, ensure_ascii=False) if params else None

@@ -144,7 +144,7 @@ def _run(file: PluginFile) -> None:
 
 
 def claim_name(kind: str, name: object, reserved: Collection[str]) -> str:
-    """The key of a name that is free to register."""
+    """Return the key of a name that is free to register."""
     if not isinstance(name, str) or not re.fullmatch(r"[^,]*[^,\s][^,]*", name):
         raise InputError(f'register_{kind} needs a name without a comma, as in @register_{kind}("mine")')
     key = name.strip().casefold()
@@ -156,17 +156,17 @@ def claim_name(kind: str, name: object, reserved: Collection[str]) -> str:
 
 
 def source_version() -> str:
-    """A hash of the file that defines it, so that an edit is never served an old result."""
+    """Return a hash of the file that defines it, so that an edit is never served an old result."""
     return content_key(repr(_running[-1].source.splitlines()))[:12] if _running else _IN_MEMORY
 
 
 def is_in_memory(version: str) -> bool:
-    """Whether no file defines it, so that only this process and its forks can run it."""
+    """Return whether no file defines it, so that only this process and its forks can run it."""
     return version.startswith(_IN_MEMORY)
 
 
 def stamp_definitions_in_memory() -> None:
-    """Version them by their code and by the values that it reads, which may change after it is registered."""
+    """Version each by its code and by the values that it reads, which may change after it is registered."""
     for name, method in METHODS.items():
         if is_in_memory(method.version):
             parts = method.losses[USER_LOSS].options, method.params, method.stages, method.needs

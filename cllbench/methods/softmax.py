@@ -24,23 +24,23 @@ def the_answer(labels: ConcealedLabels, context: Context) -> Tensor:
 
 
 def a_named_label(labels: ConcealedLabels, context: Context) -> Tensor:
-    """After "none" every class counts in full, which makes the loss 0."""
+    """Weigh the label that was named. After "none" every class counts in full, which makes the loss 0."""
     weights = the_answer(labels, context)
     return torch.maximum(weights, weights[:, -1:])
 
 
 def the_candidates(labels: ConcealedLabels, context: Context) -> Tensor:
-    """P(answer | class, shown set)."""
+    """Weigh each class by P(answer | class, shown set)."""
     return likelihoods(context.on_device(labels.answers), context.on_device(labels.shown), labels.design)
 
 
 def the_transition(labels: ConcealedLabels, context: Context) -> Tensor:
-    """P(answer | class)."""
+    """Weigh each class by P(answer | class)."""
     return context.on_device(labels.design.transition(as_array(labels.answers)), torch.float32)
 
 
 def weights_of(members: Sequence[Member[ClassWeights]], context: Context) -> Tensor:
-    """(cells, n, K+1)."""
+    """Return the members' class weights, (cells, n, K+1)."""
     return torch.stack([member.loss.options(member.labels, context) for member in members])
 
 
@@ -112,7 +112,7 @@ class Proden(Objective):
 
 
 def softmax_into(out: Tensor, logits: Tensor) -> Tensor:
-    """Softmax over axis -2, which rounds alike in any stack. Returns the logsumexp."""
+    """Write the softmax over axis -2 into `out`, and return the logsumexp. It rounds alike in any stack."""
     highest = logits.amax(-2, keepdim=True)
     total = torch.sub(logits, highest, out=out).clamp_(min=_LOWEST_EXPONENT).exp_().sum(-2, keepdim=True)
     out.div_(total)

@@ -20,7 +20,7 @@ Call = Callable[[], object]
 def initial_weights(
     features: int, outputs: int, width: int | None = None, layers: int = 1
 ) -> dict[str, Tensor]:
-    """The law of nn.Linear's. The first layer's bias is its last column, which meets a constant input."""
+    """Draw weights as nn.Linear does. The first layer's bias is its last column, for a constant input."""
 
     def uniform(fan_in: int, *shape: int) -> Tensor:
         return (2 * torch.rand(shape) - 1) / fan_in**0.5
@@ -38,19 +38,19 @@ def initial_weights(
 
 
 def _later_layers(names: Collection[str]) -> list[tuple[str, str]]:
-    """The names of the weight and the bias of each layer after the first, in order."""
+    """Return the names of the weight and the bias of each layer after the first, in order."""
     middle = [(f"middle{index}", f"bias{index}") for index in range(1, len(names) // 2)]
     return [*middle, ("last", "bias")] if "last" in names else middle
 
 
 def affine_layers(weights: Mapping[str, Tensor]) -> list[tuple[Tensor, Tensor]]:
-    """One model's (outputs, inputs) weight and (outputs,) bias, layer by layer."""
+    """Return one model's (outputs, inputs) weight and (outputs,) bias, layer by layer."""
     later = [(weights[weight], weights[bias][:, 0]) for weight, bias in _later_layers(weights)]
     return [(weights["first"][:, :-1], weights["first"][:, -1]), *later]
 
 
 def layer_norms(weights: Mapping[str, Tensor]) -> list[float]:
-    """Each hidden layer's Frobenius norm and the last's largest row norm, each with its bias as a column."""
+    """Return each hidden layer's Frobenius norm and the last's largest row norm, with biases as columns."""
     *hidden, last = (torch.column_stack(layer) for layer in affine_layers(weights))
     return [*(float(layer.norm()) for layer in hidden), float(last.norm(dim=1).max())]
 
@@ -138,7 +138,7 @@ class _DensePass(Pass):
         return copy
 
     def _first_layer(self, left: Tensor, inputs: Tensor, out: Tensor) -> list[Call]:
-        """Each trial's product with its own group of `inputs`."""
+        """Return the calls for each trial's product with its own group of `inputs`."""
         trials, groups = len(left), len(inputs)
         if self._stack.uses_onednn:
             if groups == 1:
@@ -165,7 +165,7 @@ class _DensePass(Pass):
 
 
 def _tall_product(left: Tensor, right: Tensor, out: Tensor) -> None:
-    """oneDNN sums each element in an order that does not depend on the height. It takes no buffer."""
+    """Multiply by oneDNN, which sums in an order that does not depend on the height. It takes no buffer."""
     out.copy_(
         torch.ops.mkldnn._linear_pointwise(left.flatten(0, 1), right.T, None, "none", [], "").view_as(out)
     )

@@ -54,7 +54,7 @@ class ModuleStack(Stack):
         return (outputs, seen[-1]) if hidden else outputs
 
     def _call(self, tensors: dict[str, Tensor], inputs: Tensor) -> Tensor:
-        """(trials, rows, K+1)."""
+        """Return every trial's outputs, (trials, rows, K+1)."""
 
         def one_trial(weights: dict[str, Tensor], rows: Tensor) -> Tensor:
             return torch.func.functional_call(self.module, weights, rows.unflatten(1, self._input_shape))
@@ -119,7 +119,7 @@ class _ChannelsLast(nn.Module):
 
 
 def cnn(shape: tuple[int, ...], outputs: int, width: int) -> nn.Module:
-    """Two 3×3 convolutions, each pooled, then one hidden layer."""
+    """Build two 3×3 convolutions, each pooled, and then one hidden layer."""
     channels, height, breadth = shape
     return nn.Sequential(
         _ChannelsLast(),
@@ -138,7 +138,7 @@ def cnn(shape: tuple[int, ...], outputs: int, width: int) -> nn.Module:
 
 
 def resnet(shape: tuple[int, ...], outputs: int, depth: int) -> nn.Module:
-    """The CIFAR network of He et al. (2016): three stages of (depth − 2)/6 blocks, 16, 32 and 64 wide."""
+    """Build the CIFAR network of He et al. (2016): stages 16, 32 and 64 wide, of (depth − 2)/6 blocks."""
     layers: list[nn.Module] = [_ChannelsLast(), _normalised_convolution(shape[0], 16, 3, 1), nn.ReLU()]
     previous = 16
     for channels in (16, 32, 64):

@@ -81,7 +81,7 @@ class Predictor:
         return cls(scaling, (), temperature=temperature, module=module)
 
     def scores(self, features: np.ndarray) -> np.ndarray:
-        """(n, K+1), from unscaled features. Layers use float64, so no row's class depends on others."""
+        """Score unscaled features as (n, K+1). Layers use float64, so no row's class depends on others."""
         if self.module:
             return self.module.scores(self.scaling.apply(features))
         step = max(1, _VALUES_AT_ONCE // max(max(layer.weight.shape) for layer in self.layers))

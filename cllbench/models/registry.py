@@ -63,7 +63,7 @@ def warn_of_idle_options(models: Sequence[str], given: Collection[str]) -> None:
 
 
 def build_stack(architecture: Architecture, spec: StackSpec, seeds: Sequence[int]) -> Stack:
-    """With one seed for each cell. The weights are drawn on the CPU, so every device starts from the same."""
+    """Build a stack with a seed for each cell. Weights are drawn on the CPU, so all devices start alike."""
     model, shape = model_named(architecture.model), architecture.input_shape
     options = [getattr(architecture, option) for option in model.options]
     with torch.random.fork_rng(devices=[]):

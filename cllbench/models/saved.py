@@ -49,7 +49,7 @@ class TrainedModel:
         return {f"{name}{index}": array for index, layer in layers for name, array in layer._asdict().items()}
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """The model's (n, K+1) outputs."""
+        """Return the model's (n, K+1) outputs."""
         features = self._encoder.encode_values(X, warnings.warn) if self._encoder else None
         if features is None:
             features = feature_array("X", X)

@@ -24,7 +24,7 @@ class Buffers:
         self._views: dict[tuple[str, torch.dtype, tuple[int, ...]], Tensor] = {}
 
     def get(self, name: str, shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
-        """The same contiguous tensor for the same arguments. It holds whatever was left in it."""
+        """Return the same contiguous tensor for the same arguments. It holds whatever was left in it."""
         key, size = (name, dtype, tuple(shape)), math.prod(shape)
         if key not in self._views:
             if key[:2] not in self._memory or len(self._memory[key[:2]]) < size:
@@ -74,22 +74,22 @@ class Stack:
         self.gradients = {name: torch.zeros_like(tensor) for name, tensor in self.weights.items()}
 
     def as_inputs(self, features: Tensor) -> Tensor:
-        """(..., d) features with any columns that this kind of stack appends."""
+        """Return (..., d) features with any columns that this kind of stack appends."""
         return features
 
     def bind(self, inputs: Tensor, *, training: bool) -> Pass:
-        """`inputs` is (groups, rows, columns): one group for all trials, one a cell, or one a trial."""
+        """Make a pass over (groups, rows, columns): one group for all trials, one a cell, or one a trial."""
         raise NotImplementedError
 
     def apply(self, tensors: Mapping[str, Tensor], features: Tensor, *, training: bool, hidden: bool) -> Any:
-        """One model with the given weights and buffers, for autograd: (rows, d) to (rows, K+1).
+        """Run one model with the given weights and buffers, for autograd: (rows, d) to (rows, K+1).
 
         With `hidden`, what the last layer was given comes second.
         """
         raise NotImplementedError
 
     def shaped(self, stacked: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Views of stacked tensors without their padding, each (trials, *its own shape)."""
+        """Return views of stacked tensors without their padding, each (trials, *its own shape)."""
         views = {}
         for name, tensor in stacked.items():
             shape = self.shapes[name]
@@ -107,7 +107,7 @@ class Stack:
 
 
 def padded(values: Tensor, block: int = _BLOCK) -> Tensor:
-    """With zeros up to a whole number of blocks on the last axis."""
+    """Pad the last axis with zeros, up to a whole number of blocks."""
     return torch.nn.functional.pad(values, (0, -values.shape[-1] % block))
 
 
@@ -127,7 +127,7 @@ class CellRows:
         return self.tables.shape[1]
 
     def outputs_by_chunk(self) -> Iterator[tuple[slice, Tensor]]:
-        """Each chunk's rows and their outputs in evaluation mode, which last until the next chunk."""
+        """Yield each chunk's rows and their outputs in evaluation mode, which last until the next chunk."""
         self._passes = self._passes or [
             self._bind(start) for start in range(0, len(self), self._stack.chunk_rows)
         ]
@@ -137,7 +137,7 @@ class CellRows:
             yield rows, bound.outputs
 
     def outputs(self) -> Tensor:
-        """(rates, cells, K+1, n)."""
+        """Return the outputs on all rows, (rates, cells, K+1, n)."""
         return torch.cat([outputs.clone() for _, outputs in self.outputs_by_chunk()], dim=-1)
 
     def _bind(self, start: int) -> tuple[slice, Callable[[], object], Pass]:

@@ -62,7 +62,7 @@ class _Picture:
 
 
 def report_files(title: str, sections: Sequence[Section]) -> dict[str, str | bytes]:
-    """Each file's path inside the output folder, and its content."""
+    """Return each file's path inside the output folder, and its content."""
     blocks = [block for section in sections for block in section.blocks]
     tables = [block for block in blocks if isinstance(block, TableBlock)]
     files: dict[str, str | bytes] = {"tables/all.tex": latex_document(tables)}
@@ -122,7 +122,7 @@ def markdown(table: TableBlock) -> str:
 
 
 def latex(table: TableBlock) -> str:
-    """A `table` environment that needs only booktabs. With graphicx, a wide one shrinks to the line."""
+    """Return a `table` that needs only booktabs. With graphicx, a wide one shrinks to the line."""
     alignments = ["r" if numeric else "l" for numeric in table.numeric()]
     headings = map(_latex_heading, table.headings(), alignments)
     lines = [
@@ -149,7 +149,7 @@ def latex_document(tables: Sequence[TableBlock]) -> str:
 
 
 def latex_text(text: str) -> str:
-    """`text` in ASCII for pdflatex. A character that it has no glyph for is spelled [U+732B]."""
+    """Spell `text` in ASCII for pdflatex. A character that it has no glyph for becomes [U+732B]."""
     pieces: list[str] = []
     for char in text:
         base, *marks = list(unicodedata.normalize("NFD", char))

@@ -92,7 +92,7 @@ class ReportFolder:
 
 
 def output_folder(out: str, data: Sequence[str]) -> Path:
-    """`--out`, checked not to put the report in the place of the data."""
+    """Return `--out` as a path, and refuse one where the report would replace the data."""
     folder = Path(out).expanduser()
     for spec in data:
         if Path(spec).expanduser().resolve() in [(folder / name).resolve() for name in _TABLES]:
@@ -101,7 +101,7 @@ def output_folder(out: str, data: Sequence[str]) -> Path:
 
 
 def publish(folders: Sequence[Path], out: Path, view: View | None = None) -> str:
-    """Write the report on the folders' studies into `out`, and announce it. Returns its summary."""
+    """Write the report on the folders' studies into `out`, announce it, and return its summary."""
     view, thresholds = view or View(), gc.get_threshold()
     # At the usual threshold, walking a large study's records again and again takes a sixth of the time.
     gc.set_threshold(100_000)
@@ -167,7 +167,7 @@ def _title(studies: Studies) -> str:
 
 
 def origin(studies: Studies) -> Origin:
-    """For each command behind the studies its config, versions and hardware; and the data's hashes."""
+    """Return the config, versions and hardware of each command behind the studies, and the data's hashes."""
     commands = [
         {"command": kind, **plan.provenance, "config": plan.config}
         for kind, study in studies.items()

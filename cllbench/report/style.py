@@ -73,12 +73,12 @@ _SPARE_MARKERS = ("<", ">", "p", "h", "X", "d")
 
 
 def paper_style() -> AbstractContextManager[None]:
-    """The settings under which a report draws and saves each figure, whatever the user's matplotlibrc."""
+    """Return the settings under which every figure is drawn and saved, whatever the user's matplotlibrc."""
     return matplotlib.style.context(["default", _RC])
 
 
 def column_figure(height: float = 2.6) -> tuple[Figure, Axes]:
-    """One panel, as wide as a paper's column."""
+    """Make a figure of one panel, as wide as a paper's column."""
     figure, (axes,) = panel_figure(1, panel_height=height)
     return figure, axes
 
@@ -149,7 +149,7 @@ def log_y_ticks(axes: Axes, label: Callable[[float], str] = number) -> None:
 
 
 def legend_below(figure: Figure, order: Sequence[str] = ()) -> None:
-    """One legend for the labelled series of all panels, those in `order` first. The figure grows to fit."""
+    """Add one legend for all panels' labelled series, those in `order` first. The figure grows to fit."""
     entries = {
         label: handle
         for axes in figure.axes
@@ -172,7 +172,7 @@ def legend_below(figure: Figure, order: Sequence[str] = ()) -> None:
 
 
 def series_style(method: str, variant: int = 0, place: int = 0) -> dict[str, Any]:
-    """Keywords for `Axes.plot`. A method in `_METHODS` keeps its colour in every report.
+    """Return keywords for `Axes.plot`. A method in `_METHODS` keeps its colour in every report.
 
     Its later variants, and all other methods, are set apart by their `place` among the report's series.
     """
@@ -189,14 +189,14 @@ def _spare(code: int) -> tuple[str, str, str, bool]:
 
 
 def figure_text(text: object) -> str:
-    """Users' text as matplotlib shows it literally. A glyph that the font lacks is spelled [U+732B]."""
+    """Escape a user's text, so that matplotlib shows it literally. A missing glyph is spelled [U+732B]."""
     shown = "".join(c if c.isprintable() and ord(c) in _glyphs() else f"[U+{ord(c):04X}]" for c in str(text))
     # A legend drops a label that starts with an underscore.
     return (" " if shown.startswith("_") else "") + shown.replace("$", r"\$")
 
 
 def wrapped(text: str, width: int = 36, most_lines: int = 4) -> str:
-    """`figure_text` in lines that never break inside `K = 9`."""
+    """Wrap `figure_text` into lines that never break inside `K = 9`."""
     lines = textwrap.wrap(text.replace(" = ", "\0=\0"), width, max_lines=most_lines, placeholder=" …")
     return "\n".join(figure_text(line.replace("\0", " ")) for line in lines)
 
@@ -208,7 +208,7 @@ def _glyphs() -> frozenset[int]:
 
 
 def write_cells(axes: Axes, shades: np.ndarray, texts: np.ndarray, font_size: float = 6.5) -> None:
-    """Text on a heat map whose `shades` run from 0, light, to 1, dark."""
+    """Write `texts` on a heat map whose `shades` run from 0, light, to 1, dark."""
     for (row, column), text in np.ndenumerate(texts):
         if text:
             colour = "white" if shades[row, column] > 0.6 else "black"

@@ -85,7 +85,7 @@ class View:
         return self.names.get(name.casefold(), name)
 
     def select(self, results: pd.DataFrame) -> pd.DataFrame:
-        """The chosen methods' rows, in the order given. It refuses a flag that the results cannot meet."""
+        """Return the chosen methods' rows in the order given, or refuse a flag that no result can meet."""
         methods = list(results["method"].unique())
         hint = "" if self.every_run else ". --all adds what earlier commands stored"
         for name in (*self.methods, *filter(None, [self.reference])):
@@ -107,7 +107,7 @@ class View:
 
 
 def results_frame(study: Study, folder: Path = Path()) -> pd.DataFrame:
-    """The columns of results.csv and `key`: one row a cell, in the plan's order. Paths are from `folder`."""
+    """Return results.csv with `key`, one row a cell in the plan's order. Paths are relative to `folder`."""
 
     def path_text(path: Path | None) -> str | None:
         return Path(os.path.relpath(path, folder)).as_posix() if path else None

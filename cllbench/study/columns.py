@@ -63,12 +63,12 @@ RESULT_COLUMNS = (
 
 
 def values_text(values: Iterable[float] | None) -> str | None:
-    """As keys and results.csv have a list: `0.001,0.01`."""
+    """Write a list as keys and results.csv have it: `0.001,0.01`."""
     return None if values is None else ",".join(map(repr, values))
 
 
 def non_default_axes(cell: Mapping[str, Any]) -> dict[str, Any]:
-    """The axes on which a cell's design is not the paper's. With no error there is nothing to be told."""
+    """Return the axes on which a design is not the paper's. With no error there is nothing to be told."""
     found = {axis: cell[axis] for axis, ideal in IDEAL_DESIGN.items() if cell.get(axis, ideal) != ideal}
     if not found.keys() & {"evasive", "careless"}:
         found.pop("told", None)

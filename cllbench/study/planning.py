@@ -35,7 +35,7 @@ class Planner:
         return list(self._cells.values())
 
     def add(self, key: str, cell: Record) -> None:
-        """Cells with one key have one content, so only the first counts."""
+        """Add a cell. Cells with one key have one content, so only the first counts."""
         self._cells.setdefault(key, {"key": key, **cell})
 
     def skip(self, point: Record, reason: str) -> None:
@@ -53,7 +53,7 @@ class Planner:
         return [cell for key, cell in self._cells.items() if key not in finished]
 
     def save(self, store: Store, hardware: str | None) -> None:
-        """`hardware` is None if nothing is left to compute; the earlier command then keeps the credit."""
+        """Save the plan. `hardware` is None if nothing is left to do; the earlier provenance then stays."""
         earlier = store.plan()
         made_with = earlier.provenance if earlier and not hardware else provenance(hardware or "unknown")
         config = self.settings.model_dump(mode="json", by_alias=True, exclude={"out", "scheduler"})
@@ -66,12 +66,12 @@ class Planner:
 
 
 def class_counts(asked: tuple[int | None, ...], source: Source) -> list[int]:
-    """The values of K, in order. None stands for all of the source's classes."""
+    """Return the values of K, in order. None stands for all of the source's classes."""
     return sorted({K or source.all_K for K in asked})
 
 
 def skip_reason(point: Record, source: Source) -> str | None:
-    """Why a point's K, or its design if it has an L, cannot exist."""
+    """Say why a point's K, or its design if it has an L, cannot exist."""
     if point["K"] > source.most_K:
         return f"K = {point['K']}, but {source.name} has only {source.most_K} insensitive classes"
     if "L" in point:

@@ -48,7 +48,7 @@ class Plan:
 
 
 class Keys(NamedTuple):
-    """Those with a record whose status is `ok`, and those with any other."""
+    """The keys with a record whose status is `ok`, and those with any other."""
 
     finished: set[str]
     failed: set[str]
@@ -105,7 +105,7 @@ class Store:
         self._write(self.root / f"{self.client}-{time.time_ns()}-{flat[0]['key'][:8]}.jsonl", flat, curves)
 
     def records(self, cells: Mapping[str, Record] | None = None) -> dict[str, Record]:
-        """Each key's latest record with status `ok`, or else its latest.
+        """Return each key's latest record with status `ok`, or else its latest.
 
         Given a plan's `cells` by key, only theirs, and with their columns: that takes half the memory.
         """
@@ -121,7 +121,7 @@ class Store:
         return found
 
     def keys(self) -> Keys:
-        """Unlike `records`, it holds one shard at a time."""
+        """Return the finished and failed keys. Unlike `records`, it holds one shard at a time."""
         self._refuse_newer()
         keys = Keys(set(), set())
         for path in self._shards():
@@ -135,7 +135,7 @@ class Store:
         )
 
     def saved(self) -> dict[str, dict[str, Path]]:
-        """For each key, the files that `--save` kept, by kind."""
+        """Return the files that `--save` kept, by key and kind."""
         found: dict[str, dict[str, Path]] = {}
         for path in self._saved.glob("*.*.npz"):
             key, _, kind = path.stem.partition(".")
@@ -143,7 +143,7 @@ class Store:
         return found
 
     def curves(self, keys: Sequence[str]) -> dict[str, dict[str, list[float]]]:
-        """The training curves of those among `keys` that `records` found."""
+        """Return the training curves of those among `keys` that `records` found."""
         wanted = set(keys)
         found: dict[str, dict[str, list[float]]] = {}
         for path in {self._shard_of[key] for key in wanted & self._shard_of.keys()}:
@@ -236,7 +236,7 @@ class Study:
         return {key: curves for store in self.stores for key, curves in store.curves(keys).items()}
 
     def counts(self) -> tuple[int, int, int]:
-        """How many cells are done, failed and missing."""
+        """Return how many cells are done, failed and missing."""
         statuses = [record["status"] for record in self.records]
         done, missing = statuses.count("ok"), statuses.count(MISSING)
         return done, len(statuses) - done - missing, missing
@@ -246,7 +246,7 @@ Studies = dict[Client, Study]
 
 
 def load_study(folders: Sequence[Path], client: Client, everything: bool = False) -> Study | None:
-    """The folders' cells of one client, each once; None if no folder holds any.
+    """Load the folders' cells of one client, each once, or return None if no folder holds any.
 
     With `everything`, the cells that earlier commands stored come too.
     """
@@ -268,7 +268,7 @@ def load_study(folders: Sequence[Path], client: Client, everything: bool = False
 
 
 def load_studies(folders: Sequence[Path], every_run: bool = False) -> Studies:
-    """Each client's study. Every folder must hold one."""
+    """Load each client's study. Every folder must hold one."""
     for folder in folders:
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder" if folder.exists() else f"no such folder: {folder}")

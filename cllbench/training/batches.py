@@ -29,7 +29,7 @@ class EpochPlan(NamedTuple):
 def plan_epoch(
     epoch: int, seeds: Sequence[int], n: int, recipe: Recipe, input_shape: tuple[int, ...]
 ) -> EpochPlan:
-    """For each distinct seed. It is drawn on the CPU, so that every device sees the same."""
+    """Draw an epoch's plan for each distinct seed, on the CPU, so that every device sees the same."""
     orders, crops = [], []
     for seed in dict.fromkeys(seeds):
         generator = torch.Generator().manual_seed(derived_seed("batches", seed, epoch))
@@ -108,7 +108,7 @@ class Batches:
 
 
 def draw_crops(n: int, shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
-    """(n, 3): each row's top and left offset in its padded image, and whether it is mirrored."""
+    """Draw (n, 3): each row's top and left offset in its padded image, and whether it is mirrored."""
     offsets = torch.randint(2 * _padding(shape) + 1, (n, 2), generator=generator)
     return torch.cat([offsets, torch.randint(2, (n, 1), generator=generator)], dim=1)
 

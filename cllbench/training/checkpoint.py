@@ -36,7 +36,7 @@ class Checkpoint:
         self._saved_at = time.monotonic()
 
     def names(self) -> list[str]:
-        """Of the saved tensors; none if the file cannot be read, which `restore` then reports."""
+        """List the saved tensors, or none if the file cannot be read, which `restore` then reports."""
         try:
             with _opened(self.path) as archive:
                 return archive.files
@@ -63,7 +63,7 @@ class Checkpoint:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[np.lib.npyio.NpzFile]:
-    """Every checksum is tested first, as NumPy would trust a damaged header for an array's size."""
+    """Open the archive after testing every checksum, as NumPy would trust a damaged header for a size."""
     with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
         if archive.zip is None or archive.zip.testzip():
             raise ValueError("it is damaged")
@@ -71,7 +71,7 @@ def _opened(path: Path) -> Iterator[np.lib.npyio.NpzFile]:
 
 
 def saved_cells(path: Path) -> tuple[str, ...] | None:
-    """The cells that a checkpoint was written for; None if it cannot be read."""
+    """Return the cells that a checkpoint was written for, or None if it cannot be read."""
     try:
         with _opened(path) as archive:
             return tuple(archive["cells"].tolist())

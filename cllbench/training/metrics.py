@@ -8,7 +8,7 @@ _BINS = 15
 def classification_scores(
     predicted: np.ndarray, probabilities: np.ndarray, y: np.ndarray
 ) -> dict[str, float | None]:
-    """A score is None where it is undefined."""
+    """Score (n,) predictions and (n, K+1) probabilities against `y`. An undefined score is None."""
     K, right = probabilities.shape[1] - 1, predicted == y
     sizes, is_sensitive = np.bincount(y), y == K
     named_or_true = np.count_nonzero(is_sensitive) + np.count_nonzero(predicted == K)
@@ -28,13 +28,13 @@ def share(flags: np.ndarray) -> float | None:
 
 
 def calibration_error(confidences: np.ndarray, right: np.ndarray) -> float:
-    """The expected calibration error of Guo et al. (2017), in 15 bins of equal width."""
+    """Return the expected calibration error of Guo et al. (2017), in 15 bins of equal width."""
     bins = np.digitize(confidences, np.arange(1, _BINS) / _BINS, right=True)
     return float(np.abs(np.bincount(bins, confidences - right)).sum() / len(right))
 
 
 def _area_under_roc(positives: np.ndarray, negatives: np.ndarray) -> float | None:
-    """The chance that a positive outscores a negative, with ties as half."""
+    """Return the chance that a positive outscores a negative, with ties as half."""
     if not len(positives) or not len(negatives):
         return None
     ordered = np.sort(negatives)

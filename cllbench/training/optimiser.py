@@ -29,7 +29,7 @@ class StackedOptimiser:
         raise NotImplementedError
 
     def drop_negligible_moments(self) -> None:
-        """A dead unit's moments decay into denormal numbers, on which a CPU is many times slower."""
+        """Zero tiny moments. A dead unit's decay into denormal numbers, on which a CPU is much slower."""
         for moment in self._moments:
             torch.ops.aten.hardshrink.out(moment, _NEGLIGIBLE, out=moment)
 

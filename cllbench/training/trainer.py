@@ -115,7 +115,7 @@ class Training:
         self._evaluate(epoch)
 
     def trials(self) -> list[list[Trial]]:
-        """For each cell, one trial a rate."""
+        """Return each cell's trials, one a rate."""
         best = self.stack.shaped({name: tensor.cpu() for name, tensor in self.best.items()})
         logged = {
             LOGGED + name: (sums / counts).unflatten(1, self.best_epoch.shape)

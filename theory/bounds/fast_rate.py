@@ -24,11 +24,11 @@ class Rate:
     scaled_error_supervised: float
 
     def least_n(self, delta: float) -> float:
-        """The bound needs more rows than this."""
+        """Return the number of rows that n must exceed for the bound to apply."""
         return 8 * self.leverage * math.log(2 * self.rank / delta)
 
     def bound(self, n: float, delta: float) -> float | None:
-        """What the error stays under with probability 1 − δ; None where n is too small."""
+        """Return what the error stays under with probability 1 − δ, or None where n is too small."""
         if n <= self.least_n(delta):
             return None
         epsilon, tau = math.sqrt(self.least_n(delta) / n) / 2, math.log(2 / delta)
@@ -72,7 +72,7 @@ def least_squares_rate(population: Population, best: np.ndarray, multipliers: np
 
 
 def _influence(population: Population, best: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
-    """(rows, K+1): xᵀG_j x. As G_j·E g_j = 0, tr(G_j V_j) is its mean against the squared residual."""
+    """Return xᵀG_j x, (rows, K+1). As G_j·E g_j = 0, tr(G_j V_j) is its mean against the squared residual."""
     x = population.x
     inverses = 1 / (population.spectrum[:, None] + multipliers)
     step = max(1, (1 << 22) // x.shape[1])
@@ -86,7 +86,7 @@ def _influence(population: Population, best: np.ndarray, multipliers: np.ndarray
 def _top_variance(
     population: Population, chances: np.ndarray, residuals: np.ndarray, mean: np.ndarray
 ) -> float:
-    """By Lanczos, since Cov z has (rank × outputs)² entries."""
+    """Find the largest eigenvalue of Cov z by Lanczos, since that matrix has (rank × outputs)² entries."""
     x, root = population.x, np.sqrt(population.spectrum)[:, None]
 
     def times(flat: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ class OffsetDraws:
     delta: float
 
     def tail(self) -> tuple[float, float]:
-        """The mean of the top share δ, and its standard error; NaN with too few draws."""
+        """Return the mean of the top share δ and its standard error, which are NaN with too few draws."""
         if len(self.values) < _needed(self.delta):
             return math.nan, math.nan
         quantile = float(np.quantile(self.values, 1 - self.delta, method="inverted_cdf"))
@@ -44,7 +44,7 @@ class OffsetDraws:
         return errors | {"offset_kind": self.kind}
 
     def checks(self, errors: np.ndarray, gaps: np.ndarray, problem: "Problem") -> list[Record]:
-        """Both forms, against the errors of fits that stopped within `gaps` of their minimum."""
+        """Check both forms against the errors of fits that stopped within `gaps` of their minimum."""
         exact = problem.error_kind == EXACT
         # The resolution allows for rounding, where the error and the bound are both 0.
         allowance = (1 + C) * gaps + problem.resolution if exact else np.zeros(1)
@@ -67,7 +67,7 @@ class OffsetDraws:
 
 
 def offset_weights(sampler: Sampler, index: int) -> np.ndarray:
-    """The row weights of the mean of (c − (2+c)·σ)·ℓ̃, on a fresh sample with fresh signs."""
+    """Return the row weights of the mean of (c − (2+c)·σ)·ℓ̃, on a fresh sample with fresh signs."""
     generator = sampler.generator("offset", index)
     sample = sampler.draw(sampler.n, generator)
     return C * sample.unbiased() - (2 + C) * sample.signed(generator).row_weights(sample.estimator("cl"))

@@ -12,12 +12,12 @@ import numpy as np
 
 
 def depth_factor(layers: int) -> float:
-    """What depth adds to the linear bound on the complexity (Golowich, Rakhlin and Shamir, 2018)."""
+    """Return what depth adds to the linear bound on the complexity (Golowich, Rakhlin and Shamir, 2018)."""
     return 1.0 if layers == 1 else math.sqrt(2 * layers * math.log(2)) + 1
 
 
 def margin_constants(phi: str, M: float) -> tuple[float, float]:
-    """C_φ and L_φ on |z| ≤ M. In closed form, so that a report need not load torch."""
+    """Return C_φ and L_φ on |z| ≤ M. They are in closed form, so that a report need not load torch."""
     rising = 1 / (1 + math.exp(-M))
     return {
         "square": ((1 + M) * (1 + M), 2 * (1 + M)),
@@ -36,7 +36,7 @@ class Bounds:
     delta: float
 
     def lemma4_parts(self, complexity: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each group's complexity term and deviation term, as printed."""
+        """Return each group's complexity term and deviation term, as printed."""
         printed_weights = self.rho - np.array([0, 1, 0])
         deviation = 2 * printed_weights * self.largest * self._deviation(sizes, 2)
         return _unless_empty(2 * self.lipschitz * complexity, sizes), _unless_empty(deviation, sizes)
@@ -50,14 +50,14 @@ class Bounds:
         return _unless_empty(weights * (2 * self.lipschitz * complexity + deviation), sizes)
 
     def theorem5_terms(self, complexity: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        """The six printed terms: three of complexity, then three of deviation."""
+        """Return the six printed terms: three of complexity, then three of deviation."""
         return 2 * np.concatenate(self.lemma4_parts(complexity, sizes), axis=-1)
 
     def theorem5(self, complexity: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         return self.theorem5_terms(complexity, sizes).sum(-1)
 
     def uniform_deviation(self, weighted_complexity: Any, n: Any) -> np.ndarray:
-        """What sup_f R − (P + N) stays under, but for two of the repaired theorem's three events."""
+        """Bound sup_f R − (P + N), outside two of the repaired theorem's three events."""
         return 2 * self.lipschitz * weighted_complexity + 3 * self._width * self._deviation(n, 3)
 
     def theorem5_repaired(self, weighted_complexity: Any, n: Any, optimisation_gap: Any = 0.0) -> np.ndarray:
@@ -66,7 +66,7 @@ class Bounds:
 
     @property
     def _width(self) -> float:
-        """Of the interval that holds one row's term of P + N."""
+        """The width of the interval that holds one row's term of P + N."""
         return self.largest * (1 + 4 * self.rho / (self.K + 1))
 
     def _deviation(self, sizes: Any, events: int) -> np.ndarray:

@@ -15,7 +15,7 @@ _NEEDED = ("layer_norms", "input_norm_max", "input_norm_rms", "n_answered", "tra
 
 
 def printed_bound(record: Record, delta: float) -> float:
-    """Theorem 5 as printed, under the mean reading, for the class whose norm limits are the model's norms."""
+    """Evaluate Theorem 5 as printed, under the mean reading, with the model's norms as the class's limits."""
     *hidden, last = record["layer_norms"]
     # A hidden layer hands the constant input on to the next bias through one more weight, of 1.
     product = last * math.prod(math.hypot(norm, 1) for norm in hidden)

@@ -7,7 +7,7 @@ from theory.classes.table import LookupTable
 
 
 def problem_type(name: str, phi: str) -> type[Problem] | None:
-    """None where the minimiser cannot be found exactly, although the class promises it."""
+    """Return the problem for a class and φ, or None if the class promises an exact minimiser and has none."""
     if name == "linear":
         return {"square": LinearSquare, "logistic": LinearLogistic}.get(phi)
     return LookupTable if name == "table" else Mlp

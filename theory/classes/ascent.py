@@ -41,7 +41,7 @@ def ascend(
     objective: ValueAndGradient,
     schedule: Schedule,
 ) -> tuple[Tensor, Parameters]:
-    """Each member's greatest value, and the parameters that reached it."""
+    """Return each member's greatest value, and the parameters that reached it."""
     current = project(start)
     velocities = [torch.zeros_like(part) for part in current]
     best, best_value = current, torch.tensor(-torch.inf, device=current[0].device)
@@ -63,7 +63,7 @@ def ascend(
 
 
 def correlation_with(signs: Tensor) -> ValueAndGradient:
-    """Σ signs·outputs, whose supremum defines the Rademacher complexity."""
+    """Return the objective Σ signs·outputs, whose supremum defines the Rademacher complexity."""
     return lambda outputs: ((outputs * signs).sum((1, 2)), signs)
 
 
@@ -89,7 +89,7 @@ class Nets:
         return [self._tensor(self.limit * generator.standard_normal(shape)) for shape in shapes]
 
     def forward(self, layers: Parameters) -> Tensor:
-        """(members, outputs, rows)."""
+        """Return the nets' outputs, (members, outputs, rows)."""
         values = (layers[0].flatten(0, 1) @ self.x.T).unflatten(0, layers[0].shape[:2])
         for layer in layers[1:]:
             values = layer @ values.relu()
@@ -103,7 +103,7 @@ class Nets:
         ]
 
     def correlate(self, signs: np.ndarray, schedule: Schedule, generator: np.random.Generator) -> np.ndarray:
-        """For each row of `signs` (draws, rows), the greatest Σ signs·f that ascent finds for one output."""
+        """Return the greatest Σ signs·f that ascent finds for one output, for each row of `signs`."""
         scale = np.abs(signs).max(1, keepdims=True).clip(min=np.finfo(float).tiny)
         scaled, start = self._tensor(signs / scale)[:, None], self.random(len(signs), 1, generator)
         found = []

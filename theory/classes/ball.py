@@ -12,7 +12,7 @@ _TOLERANCE = 1e-15
 
 
 def minimise_diagonal(spectrum: np.ndarray, b: np.ndarray, B: float) -> tuple[np.ndarray, np.ndarray]:
-    """For each column of b, the w that minimises wᵀ·diag(spectrum)·w − 2bᵀw on ‖w‖ ≤ B, and its multiplier.
+    """Minimise wᵀ·diag(spectrum)·w − 2bᵀw on ‖w‖ ≤ B for each column of b. Return w and its multiplier.
 
     The spectrum may have either sign. Newton's method on 1/‖w‖ = 1/B climbs to the multiplier from below.
     """
@@ -59,7 +59,10 @@ class Quadratic:
         return float((w * (self.A @ w - 2 * self.b)).sum(0).mean() + self.c)
 
     def minimiser(self, B: float, *, least_squares: bool = True) -> Minimum:
-        """For least squares, where A ⪰ 0 has b in its range, that of least norm. Else for any symmetric A."""
+        """Minimise on ‖w_j‖ ≤ B, for any symmetric A.
+
+        With `least_squares`, A ⪰ 0 has b in its range, and the minimiser of least norm is returned.
+        """
         spectrum, basis = (positive_eigenpairs if least_squares else np.linalg.eigh)(self.A)
         if not len(spectrum):
             return Minimum(np.zeros_like(self.b), np.zeros(self.b.shape[1]))
@@ -67,14 +70,14 @@ class Quadratic:
         return Minimum(basis @ w, multipliers)
 
     def excess(self, other: Minimum, least: Minimum, B: float) -> float:
-        """The value at another quadratic's minimum less that at its own, in a form that does not cancel."""
+        """Return the value at another quadratic's minimum less that at its own, without cancellation."""
         step = other.w - least.w
         unused = np.where(other.multipliers > 0, 0.0, np.maximum(B**2 - (other.w * other.w).sum(0), 0))
         along_sphere = least.multipliers * ((step * step).sum(0) + unused)
         return max(float(((step * (self.A @ step)).sum(0) + along_sphere).mean()), 0.0)
 
     def extremes(self, B: float) -> tuple[float, float]:
-        """The least and the greatest value, for any symmetric A."""
+        """Return the least and the greatest value, for any symmetric A."""
         spectrum, basis = np.linalg.eigh(self.A)
         b = basis.T @ self.b
         least, greatest = (basis @ minimise_diagonal(sign * spectrum, sign * b, B)[0] for sign in (1, -1))
@@ -82,6 +85,6 @@ class Quadratic:
 
 
 def square_loss(x: np.ndarray, by_class: np.ndarray) -> Quadratic:
-    """Σ_ij by_class[i, j]·ℓ(wᵀx_i, j) with square φ, for weights of either sign."""
+    """Return Σ_ij by_class[i, j]·ℓ(wᵀx_i, j) with square φ, for weights of either sign."""
     mass = by_class.sum(1)
     return Quadratic(gram(x, mass) - gram(x, -mass), x.T @ (2 * by_class - mass[:, None]), float(mass.sum()))

@@ -55,15 +55,15 @@ class Problem:
         raise NotImplementedError
 
     def fit(self, weights: np.ndarray, n: int) -> Fit:
-        """For the row weights of n draws. No row's sum of weights may be negative."""
+        """Minimise the objective with these row weights of n draws. No row's weights may sum below 0."""
         raise NotImplementedError
 
     def gains(self, weights: np.ndarray, n: int) -> np.ndarray:
-        """For each of several row weights of any sign, the objective at the best function less its least."""
+        """Return the objective at the best function less its least, for each set of signed row weights."""
         raise NotImplementedError
 
     def extremes(self, weights: np.ndarray) -> tuple[float, float]:
-        """An objective's least and greatest value. Only for a class whose suprema are exact."""
+        """Return an objective's least and greatest value. Only a class whose suprema are exact can."""
         raise NotImplementedError
 
     def measure(self, sampler: Sampler, index: int) -> Outcome:
@@ -76,11 +76,11 @@ class Problem:
         return max(float((self.losses(outputs)[0] - self.best_losses[0]).mean()), 0.0)
 
     def trivial_error(self) -> float:
-        """That of the function 0, which needs no data. A bound above it says nothing."""
+        """Return the error of the function 0, which needs no data. A bound above it says nothing."""
         return self.error_of(np.zeros_like(self.best_outputs))
 
     def largest_error(self) -> float:
-        """No function of the class has a greater error. This uses |f(x)| ≤ B·‖x‖."""
+        """Return an error that no function of the class exceeds. This uses |f(x)| ≤ B·‖x‖."""
         worst = float(self.phi_of(-self.B * np.sqrt(self.function_class.squared_norms)).mean())
         return worst - (self.best_risk if self.error_kind == EXACT else 0.0)
 
@@ -88,7 +88,7 @@ class Problem:
         return self.margin.phi(torch.from_numpy(np.ascontiguousarray(z))).numpy()
 
     def losses(self, outputs: np.ndarray) -> np.ndarray:
-        """(2, rows): each row's ℓ(f, y) and ℓ(f, cl), as training computes them."""
+        """Return each row's ℓ(f, y) and ℓ(f, cl) as (2, rows), computed as in training."""
         y, K = self.population.y, self.population.K
         targets = torch.from_numpy(np.stack([y, np.full_like(y, K)])).expand(2, -1, -1)
         # First all weight is on a row's own class, then on cl.
@@ -98,7 +98,7 @@ class Problem:
         return terms[:, 0].numpy()
 
     def deviations(self, sampler: Sampler, index: int) -> np.ndarray:
-        """Lower estimates of the three suprema, by ascent on R_g − R̂_g and on its negative."""
+        """Estimate the three suprema from below, by ascent on R_g − R̂_g and on its negative."""
         weights, nets = sampler.sample(index).deviations(sampler.limit), self.function_class.nets
         both = np.concatenate([weights, -weights])
         start = nets.random(len(both), self.population.K + 1, sampler.generator("deviations", index))

@@ -31,7 +31,7 @@ class FunctionClass:
         return Nets(self.x, HIDDEN if self.name == "mlp" else (), self.B, self.device)
 
     def suprema(self, signs: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-        """sup_f Σ_i signs_i·f(x_i) for each row of `signs`; for `mlp`, a value that ascent reached."""
+        """Return sup_f Σ_i signs_i·f(x_i) for each row of `signs`. For `mlp` it is what ascent reached."""
         if self.name == "linear":
             return self.B * np.linalg.norm(signs @ self.x, axis=1)
         if self.name == "table":
@@ -39,7 +39,7 @@ class FunctionClass:
         return self.nets.correlate(signs, Schedule(self.steps), generator)
 
     def estimates(self, signs: np.ndarray, copies: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-        """`suprema` less a term of mean 0 that moves with them, and so takes away most of their noise.
+        """Return `suprema` less a term of mean 0 that moves with them, and so removes most of their noise.
 
         The linear supremum s has E s² = U², with U its upper bound. So s − (s² − U²)/2U has the mean of s,
         and it never exceeds U.
@@ -51,11 +51,11 @@ class FunctionClass:
         return suprema - self.B * (seen - expected) / (2 * np.sqrt(np.where(expected > 0, expected, 1)))
 
     def row_terms(self, copies: np.ndarray) -> np.ndarray:
-        """What each row adds to the sum that `upper_from` takes."""
+        """Return what each row adds to the sum that `upper_from` takes."""
         return np.sqrt(copies) if self.name == "table" else copies * self.squared_norms
 
     def upper_from(self, total: np.ndarray) -> np.ndarray:
-        """The proved bound on the mean of `suprema` over signs."""
+        """Return the proved bound on the mean of `suprema` over signs."""
         if self.name == "table":
             return self.B * total
         return depth_factor(len(HIDDEN) + 1 if self.name == "mlp" else 1) * self.B * np.sqrt(total)
@@ -63,7 +63,7 @@ class FunctionClass:
 
 @dataclass(frozen=True)
 class Complexity:
-    """Under the mean reading, for each of `FORMS`. NaN for a group that was always empty."""
+    """The complexity under the mean reading, for each of `FORMS`. It is NaN for a group that stayed empty."""
 
     estimate: np.ndarray
     standard_error: np.ndarray
@@ -92,7 +92,7 @@ def measure_complexity(function_class: FunctionClass, sampler: Sampler) -> Compl
 
 
 def upper_bounds(function_class: FunctionClass, population: Population, sample: Sample) -> np.ndarray:
-    """The proved bound on one sample's empirical complexity, for each of `FORMS`."""
+    """Return the proved bound on one sample's empirical complexity, for each of `FORMS`."""
     copies = (sample.answered, sample.none, sample.answered + sample.none)
     answered, none, every = (function_class.row_terms(part.astype(float)) for part in copies)
     added = function_class.row_terms(sample.none + (2 * sample.rho - 1) ** 2 * sample.answered) - every
@@ -104,7 +104,7 @@ def upper_bounds(function_class: FunctionClass, population: Population, sample: 
 
 
 def _signs(population: Population, sample: Sample, generator: np.random.Generator) -> np.ndarray:
-    """(2, 5, rows): summed signs, and their variances.
+    """Draw summed signs, and return them with their variances as (2, 5, rows).
 
     The five are the three groups, then all rows weighted for output cl and for another chosen at random.
     """

@@ -78,7 +78,7 @@ class LinearSquare(Problem):
         return self._objective(weights).extremes(self.B)
 
     def measure(self, sampler: Sampler, index: int) -> Outcome:
-        """The two fits and the three suprema share one pass over the rows."""
+        """Measure the two fits and the three suprema in one pass over the rows."""
         if sampler.rho not in self._limits:
             self._limits = {sampler.rho: Moments(self.population, self.signs, sampler.limit)}
         sample = sampler.sample(index)
@@ -124,7 +124,7 @@ class LinearLogistic(Problem):
         return Fit(self.error_of(outputs), gap, lambda: outputs)
 
     def gains(self, weights: np.ndarray, n: int) -> np.ndarray:
-        """With weights of both signs the objective is not convex, so these are what a descent reached."""
+        """Return what a descent gained, since with weights of both signs the objective is not convex."""
         found = []
         for each in weights:
             w, _ = next(islice(self._steps(each, self.best), _GAIN_STEPS, None))
@@ -134,7 +134,7 @@ class LinearLogistic(Problem):
     def minimise(
         self, weights: np.ndarray, start: np.ndarray, target: float, steps: int = _MOST_STEPS
     ) -> tuple[np.ndarray, float]:
-        """The minimiser and its duality gap."""
+        """Return the minimiser and its duality gap."""
         best, least_gap = start, np.inf
         for w, gap in islice(self._steps(weights, start), steps):
             if gap < least_gap:
@@ -144,7 +144,7 @@ class LinearLogistic(Problem):
         return best, max(least_gap, 0.0)
 
     def _steps(self, weights: np.ndarray, start: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
-        """Accelerated steps in the metric of the Hessian's bound Σ̂/4, each with its duality gap.
+        """Yield accelerated steps in the metric of the Hessian's bound Σ̂/4, each with its duality gap.
 
         As φ(z) − φ(−z) = −z, an output's objective is Σ mass·φ(−f) less a linear term.
         """

@@ -43,7 +43,7 @@ class Mlp(Problem):
         return np.maximum((weights * self.best_losses).sum((1, 2)) - reached, 0)
 
     def measure(self, sampler: Sampler, index: int) -> Outcome:
-        """Both fits run as one stack."""
+        """Measure one sample, with both fits in one stack."""
         sample = sampler.sample(index)
         _, layers = self._from_best(
             np.stack([sample.row_weights(sample.estimator(m)) for m in METHODS]), _FIT
@@ -52,7 +52,7 @@ class Mlp(Problem):
         return Outcome(np.array(errors), self.deviations(sampler, index), (np.nan, np.nan))
 
     def _from_best(self, weights: np.ndarray, schedule: Schedule) -> tuple[np.ndarray, Parameters]:
-        """From the best net, so that an error is the sample's doing and not that of a poor local minimum."""
+        """Descend from the best net, so that an error is the sample's doing, not a poor local minimum's."""
         return self.descend([layer.expand(len(weights), -1, -1) for layer in self.best], weights, schedule)
 
     def descend(
@@ -64,5 +64,5 @@ class Mlp(Problem):
         return -values, layers
 
     def outputs(self, layers: Parameters) -> np.ndarray:
-        """(members, rows, K+1)."""
+        """Return the nets' outputs, (members, rows, K+1)."""
         return self.function_class.nets.forward(layers).mT.double().cpu().numpy()

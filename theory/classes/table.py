@@ -10,7 +10,7 @@ _TIE = 1e-12
 
 
 class LookupTable(Problem):
-    """In terms of an output's margin z, its value times +1 at the row's class and −1 elsewhere.
+    """Solved in each output's margin z: its value times +1 at the row's class, and −1 elsewhere.
 
     In an objective, each output adds α·φ(z) + β·φ(−z). Without a pilot a row has only two kinds of output,
     which are solved once each: the two on which its class and cl disagree, and the rest.
@@ -46,7 +46,7 @@ class LookupTable(Problem):
         return self._least(weights), -self._least(-weights)
 
     def deviations(self, sampler: Sampler, index: int) -> np.ndarray:
-        """In a group each row has weight on one label only, so each output goes to an extreme of φ."""
+        """Find the suprema. In a group a row weighs one label, so each output takes an extreme of φ."""
         mass = sampler.sample(index).deviations(sampler.limit).sum(1)
         values = [value for _, value, _ in self.corners]
         above, below = mass.clip(min=0).sum(1), -mass.clip(max=0).sum(1)
@@ -58,7 +58,7 @@ class LookupTable(Problem):
         return margin_constants(self.phi, self.B)[0] - self.best_risk
 
     def minimise(self, alpha: np.ndarray, beta: np.ndarray) -> np.ndarray:
-        """The z that minimises α·φ(z) + β·φ(−z) on |z| ≤ B. Ties go to small |z|."""
+        """Return the z that minimises α·φ(z) + β·φ(−z) on |z| ≤ B. Ties go to small |z|."""
         if self.phi not in ("square", "logistic"):
             return self._best_corner(alpha, beta)
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -74,7 +74,7 @@ class LookupTable(Problem):
         return z
 
     def _best_corner(self, alpha: np.ndarray, beta: np.ndarray) -> np.ndarray:
-        """The hinge is linear between its corners, and the sigmoid's sum is monotone."""
+        """Try each corner: the hinge is linear between its corners, and the sigmoid's sum is monotone."""
         tie = _TIE * (np.abs(alpha) + np.abs(beta))
         z, least = np.zeros_like(alpha), np.full_like(alpha, np.inf)
         for corner, up, down in self.corners:
@@ -86,13 +86,13 @@ class LookupTable(Problem):
     def _least(
         self, weights: np.ndarray, up: np.ndarray | float = 0.0, down: np.ndarray | float = 0.0
     ) -> float:
-        """The objective's least value, with φ(z) counted from `up` and φ(−z) from `down`."""
+        """Return the objective's least value, with φ(z) counted from `up` and φ(−z) from `down`."""
         shares, alpha, beta = self._coefficients(weights)
         z = self.minimise(alpha, beta)
         return float((shares * (alpha * (self.phi_of(z) - up) + beta * (self.phi_of(-z) - down))).sum())
 
     def _coefficients(self, weights: np.ndarray) -> tuple[np.ndarray | float, np.ndarray, np.ndarray]:
-        """Each kind's share of the outputs, then α and β as (kinds, rows). With a pilot no two are alike."""
+        """Return each kind's share of the outputs, and α and β as (kinds, rows). A pilot makes all differ."""
         mass = weights.sum(0)
         if len(weights) == 2:
             beta = np.stack([weights[1] * self.insensitive, np.zeros_like(mass)])

@@ -77,7 +77,7 @@ def estimate_rademacher(
     where, generator = resolve_device(str(device)), np.random.default_rng(seed)
 
     def signs_for(outputs: int) -> np.ndarray:
-        """(draws, outputs, m), weighted."""
+        """Draw weighted signs of shape (draws, outputs, m)."""
         if len(factors) not in (1, outputs):
             raise InputError(f"weights has {len(factors)} columns, but the model has {outputs} outputs")
         limits.require_at_most("draws x outputs x rows", draws * outputs * len(rows), _MOST_SIGNS)
@@ -113,7 +113,7 @@ def _check_named(name: object, rows: np.ndarray, B: object, project: object) -> 
 def _named_suprema(
     function_class: FunctionClass, signs: np.ndarray, generator: np.random.Generator
 ) -> tuple[np.ndarray, float]:
-    """(draws, outputs) estimates of the supremum, and the bound on their mean."""
+    """Return (draws, outputs) estimates of the supremum, and the bound on their mean."""
     flat = signs.reshape(-1, signs.shape[-1])
     copies = flat**2
     if function_class.name == "table":
@@ -143,7 +143,7 @@ class _Modules:
         self.outputs = math.prod(shape[1:])
 
     def suprema(self, signs: np.ndarray, schedule: Schedule) -> np.ndarray:
-        """One member for each draw and output, since each output has a supremum of its own."""
+        """Ascend one member for each draw and output, since each output has a supremum of its own."""
         flat = torch.as_tensor(signs, dtype=self.start[0].dtype, device=self.x.device).flatten(0, 1)
         output_of_member = torch.arange(len(flat), device=flat.device) % self.outputs
         size = len(self.x) * max(_FLOATS_A_ROW, self.x[0].numel()) + sum(p.numel() for p in self.start)
@@ -222,7 +222,7 @@ def estimate_error(
 
 
 def require_whole(**arguments: tuple[Any, int]) -> None:
-    """Each argument comes with its least value."""
+    """Refuse an argument that is not whole, or is too small. Each comes paired with its least value."""
     for name, (value, least) in arguments.items():
         if not isinstance(value, Integral) or value < least:
             raise InputError(f"{name} must be a whole number of {least} or more, got {value!r}")

@@ -30,7 +30,7 @@ def fit_other(problem: Problem, sampler: Sampler, index: int, method: str) -> Fi
 
 
 def fit_corrected(problem: Problem, weights: np.ndarray, n: int) -> Fit:
-    """The minimiser of P + max(0, N), which is the largest P + θ·N over θ in [0, 1].
+    """Minimise P + max(0, N), which is the largest P + θ·N over θ in [0, 1].
 
     The least P + θ·N is a lower bound for every θ, and is concave in θ with slope N. So the search is for the
     θ whose minimiser has N = 0. Where P and P + N are convex the duality gap then closes.
@@ -54,7 +54,7 @@ def fit_corrected(problem: Problem, weights: np.ndarray, n: int) -> Fit:
 
 
 def pilot_rows(n: int) -> int:
-    """A pilot soon stops improving, so its share of the rows falls as n grows."""
+    """Return how many rows train the pilot. It soon stops improving, so its share falls as n grows."""
     return min(n // 2, math.isqrt(1000 * n))
 
 
@@ -67,7 +67,7 @@ def guided_weights(sampler: Sampler, index: int) -> np.ndarray:
 
 
 def vector_weights(sample: Sample, shown: np.ndarray, pilot: np.ndarray) -> np.ndarray:
-    """The row weights of the mean label vector. `shown` and `pilot` are (K, rows)."""
+    """Return the row weights of the mean label vector. `shown` and `pilot` are (K, rows)."""
     added = pilot * (sample.answered + sample.none - sample.rho * shown) / sample.sizes[-1]
     true_class, sensitive = sample.unbiased()
     return np.vstack([true_class, sensitive - added.sum(0), added])
@@ -76,7 +76,7 @@ def vector_weights(sample: Sample, shown: np.ndarray, pilot: np.ndarray) -> np.n
 def shown_counts(
     population: Population, sample: Sample, L: int, generator: np.random.Generator
 ) -> np.ndarray:
-    """(K, rows): how many of a row's draws were shown each label, given which of them were answered.
+    """Draw how many of a row's draws were shown each label, (K, rows), given which of them were answered.
 
     The answers settle whether the row's own label was shown. The other labels are then offered in turn, and a
     set with r places left among m labels takes the next with probability r/m.
@@ -98,7 +98,7 @@ def shown_counts(
 
 
 def fit_pilot(population: Population, sample: Sample, shown: np.ndarray) -> np.ndarray:
-    """(K, rows): the harmless classes' probabilities under a softmax regression.
+    """Fit a softmax regression, and return the harmless classes' probabilities as (K, rows).
 
     Each shown label counts as one question with a yes or a no. At L = 1 that is the exact likelihood. A pilot
     need not be good to be unbiased, so the search stops early.

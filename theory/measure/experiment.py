@@ -34,7 +34,7 @@ Measure = Callable[[Record, Callable[[], None]], Record]
 
 
 def plan_points(config: TheoryConfig, sources: Iterable[Source]) -> Planner:
-    """The points to measure, in an order that lets them share work."""
+    """Plan the points to measure, in an order that lets them share work."""
     planner = Planner(config)
     listed = list(dict.fromkeys([*config.method, *(bound.method for bound in REGISTERED_BOUNDS.values())]))
     # A price in rows is against true labels.
@@ -109,7 +109,7 @@ class PopulationCache:
 
 
 class TheoryExperiment:
-    """Points that follow one another share their `PopulationCache`."""
+    """Measures the points of `cllbench theory`. Those that follow one another share their cache."""
 
     def __init__(self, sources: dict[str, Source], device: torch.device) -> None:
         self.sources, self.device = sources, device

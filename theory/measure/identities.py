@@ -17,7 +17,7 @@ _ROUNDING = 1e-12
 
 
 class Intervals(NamedTuple):
-    """One entry for each sample."""
+    """Estimates and their intervals, with one entry for each sample."""
 
     truth: np.ndarray
     estimate: np.ndarray
@@ -29,13 +29,13 @@ class Intervals(NamedTuple):
 
 
 def bernstein(variance: np.ndarray, width: np.ndarray | float, n: float, delta: float) -> np.ndarray:
-    """Two-sided, for a mean of n terms that lie in an interval of that width."""
+    """Return Bernstein's two-sided half-width for a mean of n terms that lie in an interval of that width."""
     tau = math.log(2 / delta)
     return np.sqrt(2 * np.maximum(variance, 0) * tau / n) + 2 * width * tau / (3 * n) + _ROUNDING
 
 
 def lemma2(sampler: Sampler, delta: float) -> tuple[Intervals, Intervals]:
-    """P(y = i, x ∈ A) for each class i and each quartile A of the first principal axis; then P(y = cl).
+    """Estimate P(y = i, x ∈ A) for each class i and quartile A of the first principal axis, and P(y = cl).
 
     The intervals of the first hold for all cells at once. It gives each sample's worst miss as a share of
     that cell's interval, times the widest interval, so that samples can be compared.
@@ -69,7 +69,7 @@ def lemma2(sampler: Sampler, delta: float) -> tuple[Intervals, Intervals]:
 
 
 def theorem3(sampler: Sampler, losses: np.ndarray, method: str, delta: float) -> Intervals:
-    """The method's estimate of R(f), for the fixed f whose ℓ(f, y) and ℓ(f, cl) are `losses`."""
+    """Return the method's estimate of R(f), for the fixed f whose ℓ(f, y) and ℓ(f, cl) are `losses`."""
     samples, rho, risk = [sampler.sample(index) for index in range(SAMPLES)], sampler.rho, losses[0].mean()
     estimate = np.array([(sample.row_weights(sample.estimator(method)) * losses).sum() for sample in samples])
     if method == "cl":

@@ -164,7 +164,7 @@ class Point:
         }
 
     def _registered_check(self, name: str) -> Record | None:
-        """None where the bound does not apply."""
+        """Check a plug-in's bound, or return None where it does not apply."""
         registered, problem, bounds = REGISTERED_BOUNDS[name], self.problem, self.bounds
         population, values = problem.population, []
         for sizes, uppers in zip(self.sizes, self.uppers, strict=True):
@@ -193,7 +193,7 @@ class Point:
         )
 
     def _kind(self, index: int) -> str:
-        """A corrected risk that is not convex may be left far from its minimum."""
+        """Say if an error is exact. A corrected risk that is not convex may stop far from its minimum."""
         if self.methods[index] == "cl-relu" and self._stopped_short(index):
             return ESTIMATE
         return self.problem.error_kind
@@ -217,7 +217,7 @@ class Point:
         }
 
     def _notes(self, index: int) -> list[str]:
-        """Why a figure is empty, or is less than it seems."""
+        """Say why a figure is empty, or is less than it seems."""
         notes, error = [], self.errors[:, index].mean()
         if empty := int((self.sizes == 0).any(1).sum()):
             groups = " or ".join(group for g, group in enumerate(GROUPS) if (self.sizes[:, g] == 0).any())
@@ -260,7 +260,7 @@ def measure_steps(
     estimate: np.ndarray,
     upper: np.ndarray,
 ) -> dict[str, float]:
-    """One level for each of `PROOF_STEPS`, from each repeat's groups and the groups' complexities."""
+    """Return a level for each of `PROOF_STEPS`, from each repeat's groups and the groups' complexities."""
     uniform, symmetrised = [], []
     for index in range(min(len(sizes), SAMPLES)):
         sample = sampler.sample(index)

@@ -68,7 +68,7 @@ def _unusable(source: Source, task: Task) -> str | None:
 
 
 class NetExperiment:
-    """Cells that follow one another share their split."""
+    """Measures the cells of `cllbench bounds`. Those that follow one another share their split."""
 
     def __init__(self, sources: dict[str, Source], device: torch.device) -> None:
         self.sources, self.device = sources, device
@@ -100,7 +100,7 @@ class NetExperiment:
 
 
 def _as_read(source: Source, parts: list[Part]) -> list[np.ndarray]:
-    """A split is scaled, and its empty cells filled, by its training rows. A prior must not depend on those.
+    """Return unscaled features, as a prior must not depend on the training rows that scale and fill a split.
 
     So only the first part fits TF-IDF. The Gaussian's columns are only shifted and stretched, which `Inputs`
     undoes.

@@ -16,7 +16,7 @@ _BISECTIONS = 50
 
 
 def kl_upper(rate: float, budget: float) -> float:
-    """The largest p with kl(rate ‖ p) ≤ budget, rounded up."""
+    """Return the largest p with kl(rate ‖ p) ≤ budget, rounded up."""
     low, high = rate, 1.0
     for _ in range(_BISECTIONS):
         p = (low + high) / 2
@@ -25,20 +25,20 @@ def kl_upper(rate: float, budget: float) -> float:
 
 
 def pac_bayes_budget(kl: float, n: int, delta: float) -> float:
-    """What kl(caught rate ‖ its mean) stays under (Maurer 2004)."""
+    """Return what kl(caught rate ‖ its mean) stays under (Maurer 2004)."""
     # Maurer's constant 2√n is proved from 8 rows on, and n + 1 holds for any number.
     constant = 2 * math.sqrt(n) if n >= 8 else n + 1
     return (kl + math.log(constant / ((1 - _SAMPLING_SHARE) * delta))) / n
 
 
 def pac_bayes_bound(design: Design, rate: float, draws: int, kl: float, n: int, delta: float) -> float:
-    """For a noisy net that was caught at `rate` in `draws` nets for each of n rows."""
+    """Bound the error of a noisy net that was caught at `rate` in `draws` nets for each of n rows."""
     on_rows = kl_upper(rate, -math.log(_SAMPLING_SHARE * delta) / (n * draws))
     return design.rho * kl_upper(on_rows, pac_bayes_budget(kl, n, delta))
 
 
 def held_out_bound(design: Design, caught: int, n: int, delta: float) -> float:
-    """The upper end of the certificate, with all of δ spent on that side."""
+    """Return the upper end of the certificate, with all of δ spent on that side."""
     return design.rho * clopper_pearson(caught, n, 2 * delta)[1]
 
 
@@ -51,7 +51,7 @@ def paper_bound(
     n: int,
     delta: float,
 ) -> float:
-    """For a net whose P + N with square φ is `risk`, and whose layers have these norms.
+    """Bound the error of a net whose P + N with square φ is `risk`, and whose layers have these norms.
 
     `weighted_norms` is √(Σ_i c_ij²·‖x_i‖²) for each output j, and no input is longer than `largest_norm`.
     """

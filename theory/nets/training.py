@@ -54,7 +54,7 @@ class Inputs:
         self.largest_norm = math.hypot(self._radius, _CONSTANT)
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
-        """A row is shortened if it lies further out than all of `other`, so its norm is bounded."""
+        """Project rows, and shorten any that lies further out than all of `other`, to bound its norm."""
         x = self._scaling.apply(features) @ self._axes
         x *= self._radius / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), self._radius)
         return np.column_stack([x, np.full(len(x), _CONSTANT)])
@@ -110,7 +110,7 @@ def train_on_risk(widths: list[int], rows: Answered, generator: Generator) -> La
 
 
 def square_risk(outputs: Tensor, vectors: Tensor) -> Tensor:
-    """P + N with square φ."""
+    """Return P + N with square φ."""
     return (1 + outputs * (outputs + 2 - 4 * vectors.T)).mean()
 
 
@@ -121,7 +121,7 @@ class NoisyNet(NamedTuple):
     deviations: Layers
 
     def sample_outputs(self, x: Tensor, generator: Generator) -> Tensor:
-        """Each row gets a net of its own. Given a layer's inputs, its outputs are independent Gaussians."""
+        """Draw a net for each row. Given a layer's inputs, its outputs are independent Gaussians."""
         values = x.T
         for index, (mean, deviation) in enumerate(zip(*self, strict=True)):
             values = values.relu() if index else values
@@ -132,7 +132,7 @@ class NoisyNet(NamedTuple):
         return values
 
     def mean_cost(self, x: Tensor, costs: Tensor, draws: int, generator: Generator) -> float:
-        """The mean of costs[row, predicted class], over `draws` nets for each row."""
+        """Return the mean of costs[row, predicted class], over `draws` nets for each row."""
         step, total = max(1, _FLOATS_AT_ONCE // max(max(mean.shape) for mean in self.means)), 0.0
         for rows in torch.arange(len(x) * draws, device=x.device).remainder(len(x)).split(step):
             predicted = self.sample_outputs(x[rows], generator).max(0).indices
@@ -140,7 +140,7 @@ class NoisyNet(NamedTuple):
         return total / (len(x) * draws)
 
     def divergence_from(self, prior: "NoisyNet") -> Tensor:
-        """KL(self ‖ prior)."""
+        """Return KL(self ‖ prior)."""
         terms = [
             ((mean - centre) / unit).square() + (deviation / unit).square() - 1 - 2 * (deviation / unit).log()
             for mean, deviation, centre, unit in zip(*self, *prior, strict=True)
@@ -149,7 +149,7 @@ class NoisyNet(NamedTuple):
 
 
 def blank_prior(widths: list[int], device: torch.device) -> NoisyNet:
-    """The first layer is standard normal. Each hidden unit starts out as a vote for one class.
+    """Return a prior whose first layer is standard normal, and whose hidden units each vote for one class.
 
     A net can then classify by moving its first layer alone, so depth costs little divergence.
     """
@@ -206,7 +206,7 @@ def _train(widths: list[int], rows: Answered, loss: BatchLoss, rate: float, gene
 def _descend(
     groups: list[tuple[Layers, float]], loss: Callable[[Tensor], Tensor], n: int, generator: Generator
 ) -> None:
-    """Adam on each group at its own rate, which falls to 0. Nothing is selected, so no row is set aside."""
+    """Run Adam on each group at a rate that falls to 0. Nothing is selected, so no row is set aside."""
     parameters = [part.requires_grad_() for layers, _ in groups for part in layers]
     optimiser = torch.optim.Adam([{"params": layers} for layers, _ in groups], fused=True)
     for step in range(STEPS):

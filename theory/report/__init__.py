@@ -11,7 +11,7 @@ from theory.report.verdicts import point_verdicts, verdict_rows
 
 
 def tables(study: Study) -> dict[str, pd.DataFrame]:
-    """Each CSV file's name and content."""
+    """Return the name and content of each CSV file of `cllbench theory`."""
     checks = Measured(study).checks
     return {
         "theory.csv": rounded(theory_rows(study.records)),
@@ -22,5 +22,5 @@ def tables(study: Study) -> dict[str, pd.DataFrame]:
 
 
 def net_tables(study: Study) -> dict[str, pd.DataFrame]:
-    """The same for `cllbench bounds`."""
+    """Return the name and content of the CSV file of `cllbench bounds`."""
     return {"bounds.csv": rounded(bound_rows(study.records))}

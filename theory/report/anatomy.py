@@ -47,7 +47,7 @@ _RISE, _FALL = "#d55e00", "#00875a"
 
 
 def typical_size(rows: pd.DataFrame) -> pd.DataFrame:
-    """The rows at one n: the nearest to `LARGE_N` of those where nearly all figures exist."""
+    """Return the rows at one n: the nearest to `LARGE_N` of those where nearly all figures exist."""
     known = (
         (resolved(rows, "error_q95").notna().astype(int) + rows["theorem5"].notna()).groupby(rows["n"]).sum()
     )
@@ -176,7 +176,7 @@ def _spread(count: int) -> np.ndarray:
 
 
 def step_blocks(measured: Measured, setting: int, name: str) -> list[FigureBlock | TableBlock]:
-    """Nothing where the suprema are not exact, or a level is 0."""
+    """Show the proof's steps in a figure and a table, unless the suprema are not exact or a level is 0."""
     rows = measured.of(setting)
     rows = rows[resolved(rows, "error_mean").notna() & rows["proof_steps"].notna()]
     rows = rows.loc[[min(steps.values()) > 0 for steps in rows["proof_steps"]]]

@@ -29,7 +29,7 @@ _FAIRNESS = (
 
 
 def rows_with_true_labels(errors: pd.Series, supervised: pd.DataFrame) -> np.ndarray:
-    """The n at which supervised has each error, between its measured sizes; NaN outside them."""
+    """Return the n at which supervised has each error, or NaN outside its measured sizes."""
     curve = supervised.assign(error=resolved(supervised, "error_mean")).dropna(subset="error")
     if curve.empty:
         return np.full(len(errors), np.nan)

@@ -80,7 +80,7 @@ class Measured:
         return self.rows[(self.rows["setting"] == setting) & (self.rows["method"] == method)]
 
     def leading(self) -> list[int]:
-        """The first setting of each class."""
+        """Return the first setting of each class."""
         firsts: dict[str, int] = {}
         for number, setting in enumerate(self.settings):
             firsts.setdefault(setting["class"], number)
@@ -92,7 +92,7 @@ def theory_rows(records: Sequence[Record]) -> pd.DataFrame:
 
 
 def repeat_rows(records: Sequence[Record]) -> pd.DataFrame:
-    """One row for each repeat of each point and method."""
+    """Return one row for each repeat of each point and method."""
     point = (*AXES, "seed", "sensitive")
     rows = [
         (*(record[name] for name in point), method, repeat, record["n_answered"][repeat], error)
@@ -105,7 +105,7 @@ def repeat_rows(records: Sequence[Record]) -> pd.DataFrame:
 
 
 def bound_rows(records: Sequence[Record]) -> pd.DataFrame:
-    """Of `cllbench bounds`: one row for each cell and bound."""
+    """Return one row for each cell and bound of `cllbench bounds`."""
     rows = [r | {"bound": name} | r.get("bounds", {}).get(name, {}) for r in records for name in NET_BOUNDS]
     return _frame(rows, _BOUND_COLUMNS, ("value", "test_error", "caught_rate", "kl")).astype(
         {"rows": "Int64"}
@@ -113,7 +113,7 @@ def bound_rows(records: Sequence[Record]) -> pd.DataFrame:
 
 
 def registered_columns(rows: pd.DataFrame) -> list[str]:
-    """Those of the plug-ins' bounds that have a value in these rows."""
+    """Return the columns of the plug-ins' bounds that have a value in these rows."""
     return [name for name in rows if name.startswith(REGISTERED_PREFIX) and rows[name].notna().any()]
 
 
@@ -122,24 +122,24 @@ def check_rows(checks: pd.DataFrame) -> pd.DataFrame:
 
 
 def rounded(frame: pd.DataFrame) -> pd.DataFrame:
-    """Measurements without the digits that only make a file large. Settings keep theirs."""
+    """Drop the digits of measurements that only make a file large. Settings keep theirs."""
     columns = [name for name in frame.select_dtypes("float") if name not in (*AXES, *SETTING)]
     return frame.assign(**{c: frame[c].map(lambda value: float(f"{value:.{_DIGITS}g}")) for c in columns})
 
 
 def hardest_design(rows: pd.DataFrame) -> pd.DataFrame:
-    """The rows of the largest K and its least L, where concealment costs most."""
+    """Return the rows of the largest K and its least L, where concealment costs most."""
     rows = rows[rows["K"] == rows["K"].max()]
     return rows[rows["L"] == rows["L"].min()]
 
 
 def resolved(rows: pd.DataFrame, column: str) -> pd.Series:
-    """A measured error, or NaN where the solver cannot tell it from 0."""
+    """Return a measured error, or NaN where the solver cannot tell it from 0."""
     return rows[column].where(rows[column] > rows["resolution"])
 
 
 def resolved_offset(rows: pd.DataFrame) -> pd.Series:
-    """The same for the tail form, which may carry the resolution once as an allowance."""
+    """Return the offset bound's tail form, or NaN where it may be only its allowance for the resolution."""
     return rows["offset_tail"].where(rows["offset_tail"] > 2 * rows["resolution"])
 
 
@@ -190,14 +190,14 @@ def _setting_names(settings: list[Record]) -> list[str]:
 
 
 def settled(n: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Which points a fit uses: those from `LARGE_N` on, or all if fewer than two sizes lie there."""
+    """Return which points a fit uses: those from `LARGE_N` on, or all if fewer than two sizes lie there."""
     usable = np.isfinite(values) & (values > 0)
     large = usable & (n >= LARGE_N)
     return large if len(set(n[large])) > 1 else usable
 
 
 def slope(n: pd.Series, values: pd.Series) -> float:
-    """Of log(values) against log(n); NaN with fewer than two sizes."""
+    """Return the slope of log(values) against log(n), or NaN with fewer than two sizes."""
     sizes, heights = n.to_numpy(float), values.to_numpy(float)
     used = settled(sizes, heights)
     if len(set(sizes[used])) < 2:
@@ -206,7 +206,7 @@ def slope(n: pd.Series, values: pd.Series) -> float:
 
 
 def exponents(rows: pd.DataFrame, values: pd.Series) -> dict[str, float]:
-    """The least-squares a, b and c in values ∝ nᵃ·Kᵇ·Lᶜ; NaN for one that the grid does not determine."""
+    """Fit a, b and c in values ∝ nᵃ·Kᵇ·Lᶜ by least squares. One that the grid does not determine is NaN."""
     heights = values.to_numpy(float)
     used = settled(rows["n"].to_numpy(float), heights)
     logs = {axis: np.log(rows[axis].to_numpy(float)[used]) for axis in ("n", "K", "L")}

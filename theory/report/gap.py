@@ -56,7 +56,7 @@ class Curve(NamedTuple):
 
 
 def at_real_sizes(measured: Measured) -> Figure:
-    """Few curves, on the sizes that people have."""
+    """Draw a few curves, on the sizes that people have."""
     rows = hardest_design(measured.all_methods(0))
     real = rows[rows["n"] <= LARGE_N]
     return _labelled(measured.names[0], real if real["n"].nunique() > 1 else rows, _few_curves)
@@ -159,7 +159,7 @@ def _error_curve(rows: pd.DataFrame, label: str, column: str) -> Curve:
 
 
 def _draw(axes: Axes, curves: list[Curve], every: list[Curve], rows: pd.DataFrame) -> None:
-    """`every` holds the curves of all panels that share these axes."""
+    """Draw one panel. `every` holds the curves of all panels that share these axes."""
     log_axes(axes, pd.concat([rows["n"], *(curve.n for curve in every)]))
     for curve in curves:
         alone: dict[str, Any] = {"marker": "_", "markersize": 9} if curve.values.count() == 1 else {}
@@ -183,7 +183,7 @@ def _name_the_shade(axes: Axes, ceiling: float) -> None:
 
 
 def _mark_the_ratio(axes: Axes, cl: pd.DataFrame, lower: str, upper: str, along: float, up: float) -> None:
-    """An arrow from cl's error to a bound, if there is room: so far `along` n, with its text so far `up`."""
+    """Draw an arrow from cl's error to a bound, if it fits: so far `along` n, with its text so far `up`."""
     known = cl[resolved(cl, lower).notna() & (cl[upper] > 0)]
     if known.empty:
         return

@@ -126,7 +126,7 @@ def _net_bound_figure(means: pd.DataFrame, name: str) -> Figure:
 
 
 def rank_correlation(rows: pd.DataFrame, column: str) -> float:
-    """Spearman's, with the gap."""
+    """Return Spearman's correlation of a column with the gap."""
     if min(rows[column].nunique(), rows["gap"].nunique()) < 2 or len(rows) < 3:
         return math.nan
     return float(rows[column].rank().corr(rows["gap"].rank()))

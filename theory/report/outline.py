@@ -126,7 +126,7 @@ def _anatomy(measured: Measured) -> Section:
 
 
 def _tightest(measured: Measured, setting: int) -> int:
-    """The setting of the same class in which the printed Lemma 4 has least slack."""
+    """Return the setting of the same class in which the printed Lemma 4 has least slack."""
     checks = measured.checks
     checks = checks[(checks["claim"] == "lemma4") & (checks["class"] == measured.settings[setting]["class"])]
     slacks = slack(hardest_design(checks)).dropna()
@@ -134,7 +134,7 @@ def _tightest(measured: Measured, setting: int) -> int:
 
 
 def _suffixes(measured: Measured, settings: list[int]) -> dict[int, str]:
-    """For file names: nothing for the first setting, then the class and φ, numbered where those repeat."""
+    """Return a file name's suffix for each setting: none for the first, then the class and φ, numbered."""
     suffixes, seen = {}, Counter[str]()
     for setting in settings[1:]:
         name = "_{class}_{phi}".format_map(measured.settings[setting])

@@ -26,7 +26,7 @@ _NOT_IN_TERMINAL = [
 
 
 def verdict_tables(verdicts: pd.DataFrame) -> tuple[TableBlock, TableBlock]:
-    """For the page, and in short for the terminal."""
+    """Return the table of verdicts for the page, and a short one for the terminal."""
     split = verdicts.duplicated(["claim", "class", "method"], keep=False)
     cells = pd.DataFrame(
         {
@@ -62,7 +62,7 @@ def verdict_tables(verdicts: pd.DataFrame) -> tuple[TableBlock, TableBlock]:
 
 
 def error_tables(measured: Measured, setting: int, name: str) -> tuple[TableBlock, TableBlock]:
-    """For the page, and in short for the terminal."""
+    """Return a setting's table of errors and bounds for the page, and a short one for the terminal."""
     cl, released = (measured.of(setting, method).tail(MOST_ROWS) for method in ("cl", "cl-released"))
     columns = {
         "Error of\ncl-released": released["error_mean"],

@@ -23,7 +23,7 @@ _NOT_ON_ERRORS = ("lemma2", "theorem3", "lemma4", "lemma4_sum", "lemma4_repaired
 
 
 def point_verdicts(checks: pd.DataFrame) -> pd.Series:
-    """Each check's verdict. The checks of one row of the table share the test's level."""
+    """Return each check's verdict. The checks of one row of the table share the test's level."""
     levels: dict[int, float] = {}
     for _, row in _table_rows(checks):
         levels |= dict.fromkeys(row.index, LEVEL / len(_distinct(row)))
@@ -43,7 +43,7 @@ def verdict_rows(checks: pd.DataFrame) -> pd.DataFrame:
 
 
 def slack(checks: pd.DataFrame) -> pd.Series:
-    """The bound over the 95% quantile of what it bounds."""
+    """Return the bound over the 95% quantile of what it bounds."""
     return checks["bound"] / _measured(checks, "q95")
 
 
@@ -87,7 +87,7 @@ def _summary(key: tuple[str, ...], row: pd.DataFrame) -> dict[str, Any]:
 
 
 def _informative_from(row: pd.DataFrame) -> int | None:
-    """The least n of the grid from which no check is vacuous."""
+    """Return the least n of the grid from which no check is vacuous."""
     beyond = row.loc[row["n"] > np.max(row["n"][row["vacuous"]].to_numpy(), initial=0), "n"]
     return int(beyond.min()) if len(beyond) else None
 

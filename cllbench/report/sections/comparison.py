@@ -62,13 +62,13 @@ class Comparison:
         return _reference(self.series, self.view)
 
     def at(self, point: int) -> pd.DataFrame:
-        """The means at one point, by series."""
+        """Return the means at one point, by series."""
         return self.means.loc[point]
 
     def name(
         self, point: int, axes: Sequence[str] = SIZES, *, setting: bool = True, without: Sequence[str] = ()
     ) -> str:
-        """The point's setting, less the axes `without`, and its values on `axes`, in words."""
+        """Name a point by its setting, less the axes `without`, and by its values on `axes`."""
         names = setting_names(self.settings, self.view, without) if without else self.settings["name"]
         parts = [names[self.points.at[point, "setting"]]] if setting else []
         return ", ".join(parts + [f"{axis} = {self.points.at[point, axis]}" for axis in axes])
@@ -78,12 +78,12 @@ class Comparison:
         return f"{name} (ceiling)" if ceiling else name
 
     def foremost(self, points: pd.DataFrame, most: int) -> pd.DataFrame:
-        """At most `most` of `points`, in their order: the foremost of each setting in turn."""
+        """Keep at most `most` of `points`, in their order, taking the foremost of each setting in turn."""
         turn = foremost_first(points).groupby("setting").cumcount().sort_index()
         return points.loc[turn.sort_values(kind="stable").index[:most].sort_values()]
 
     def references(self, most: int) -> pd.DataFrame:
-        """The foremost point of each of the first `most` settings that have a result."""
+        """Return the foremost point of each of the first `most` settings that have a result."""
         scored = self.scored()
         return self.foremost(scored, min(most, scored["setting"].nunique()))
 
@@ -91,7 +91,7 @@ class Comparison:
         return self.points[self.points["scored"] > 0]
 
     def described(self) -> pd.DataFrame:
-        """The scored points, with their settings' columns and their worst posterior."""
+        """Return the scored points, with their settings' columns and their worst posterior."""
         posterior = self.means["worst_posterior"].groupby("point").mean()
         return self.scored().join(self.settings[SETTING], on="setting").join(posterior)
 
@@ -139,33 +139,33 @@ def compare(results: pd.DataFrame, view: View | None = None) -> Comparison:
 
 
 def is_covered(cells: pd.DataFrame) -> pd.Series:
-    """Whether each cell's certificate holds its test error."""
+    """Return whether each cell's certificate holds its test error."""
     return (1 - cells["accuracy"]).between(cells["error_lower"] - 1e-9, cells["error_upper"] + 1e-9)
 
 
 def foremost_first(points: pd.DataFrame) -> pd.DataFrame:
-    """By the most methods; then the largest K, the smallest L and the largest n."""
+    """Sort by the most methods, and then by the largest K, the smallest L and the largest n."""
     return points.sort_values(["scored", *SIZES], ascending=[False, False, True, False], kind="stable")
 
 
 def _half_widths(deviation: pd.Series, count: pd.Series) -> pd.Series:
-    """Of the 95% t interval of a mean. NaN from values that all agree, which say nothing of their spread."""
+    """Return half the 95% t interval of each mean, or NaN where the values agree and so show no spread."""
     quantiles = {size: stdtrit(size - 1, 0.975) if size > 1 else np.nan for size in count.unique()}
     return count.map(quantiles) * deviation.where(deviation > _ROUNDING) / np.sqrt(count)
 
 
 def t_half_width(values: pd.Series) -> float:
-    """Half the 95% t interval of the values' mean, as the report gives it."""
+    """Return half the 95% t interval of the values' mean, as the report gives it."""
     return _half_widths(pd.Series(values.std()), pd.Series(values.count())).item()
 
 
 def summary(values: pd.Series, name: str) -> dict[str, float]:
-    """One value a seed, as `Comparison.means` would hold them under `name`."""
+    """Summarise one value a seed, as `Comparison.means` would under `name`."""
     return {name: values.mean(), f"{name}_half": t_half_width(values), f"{name}_count": values.count()}
 
 
 def _distinct(rows: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame]:
-    """Each row's number among the distinct rows, in order of appearance; and those rows."""
+    """Number the distinct rows in order of appearance, and return each row's number and those rows."""
     codes = pd.DataFrame({name: pd.factorize(column)[0] for name, column in rows.items()}, index=rows.index)
     numbers = codes.groupby(list(codes), sort=False).ngroup()
     return numbers, rows[~numbers.duplicated()].reset_index(drop=True)
@@ -183,7 +183,7 @@ def _best(merits: pd.Series, series: pd.DataFrame) -> pd.Series:
 
 
 def _less_that_of(cells: pd.DataFrame, series: pd.Series | int) -> pd.Series:
-    """Each cell's score, less that of `series` at the same point and seed."""
+    """Return each cell's score, less that of `series` at the same point and seed."""
     theirs = cells["score"].where(cells["series"] == series)
     return cells["score"] - theirs.groupby([cells["point"], cells["seed"]]).transform("max")
 
@@ -199,7 +199,7 @@ def _means(cells: pd.DataFrame) -> pd.DataFrame:
 
 
 def setting_names(settings: pd.DataFrame, view: View, without: Sequence[str] = ()) -> list[str]:
-    """The data, the model, and whatever else sets a setting apart."""
+    """Name each setting by its data, its model, and whatever else sets it apart."""
     shown = {
         "data": pd.Series(True, index=settings.index),
         "encoder": settings["encoder"].notna(),
@@ -217,7 +217,7 @@ def setting_names(settings: pd.DataFrame, view: View, without: Sequence[str] = (
 
 
 def series_names(series: pd.DataFrame, view: View) -> list[str]:
-    """The method's name, with its φ and its version where it has several, and with any `--param`."""
+    """Name each series by its method, with any `--param`, and its φ and version where it has several."""
     shown = {
         "method": pd.Series(True, index=series.index),
         "phi": differs(series, "phi", ["method"]),
@@ -230,7 +230,7 @@ def series_names(series: pd.DataFrame, view: View) -> list[str]:
 
 
 def described(column: str, value: object) -> str:
-    """One column's value in words."""
+    """Put one column's value into words."""
     text = one_line("none" if value is None else str(value))
     if column in _HASHES:
         return f"{_HASHES[column]} {text[:HASH_LENGTH]}"
@@ -252,5 +252,5 @@ def column_words(column: str) -> str:
 
 
 def grid_words(grid: Mapping[str, Sequence[object]]) -> str:
-    """As `--param` takes them."""
+    """Write a grid of parameters as `--param` takes it."""
     return " ".join(f"{name}={','.join(map(str, values))}" for name, values in grid.items())

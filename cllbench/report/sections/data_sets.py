@@ -33,7 +33,7 @@ def data_set_blocks(comparison: Comparison) -> list[Block]:
 
 
 def _panels(points: pd.DataFrame) -> list[pd.DataFrame]:
-    """For each L, model and design that two data sets share; and across L, where no L has all the data sets.
+    """Make a panel for each L, model and design that two data sets share, and one across L if no L has all.
 
     A data set counts once, as the tests need. The panel with the most comes first.
     """
@@ -47,7 +47,7 @@ def _panels(points: pd.DataFrame) -> list[pd.DataFrame]:
 
 
 def _varied(points: pd.DataFrame) -> list[str]:
-    """The sizes that each data set's heading gives."""
+    """Return the sizes that each data set's heading gives."""
     return SIZES if points["L"].nunique() > 1 else ["K", "n"]
 
 
@@ -121,7 +121,7 @@ def _differences(comparison: Comparison, points: pd.DataFrame, name: str) -> lis
 
 
 def _columns(comparison: Comparison, points: pd.DataFrame, score: str, sign: str = "") -> pd.DataFrame:
-    """By series: the method's name, and its mean on each data set."""
+    """Tabulate each series' name, and its mean on each data set."""
     means = comparison.means.loc[points.index]
     seeds, listed = seed_count(means), means.index.unique("series").sort_values()
     columns = {"Method": pd.Series({series: comparison.row_name(series) for series in listed})}
@@ -173,7 +173,7 @@ def _p_text(p: float, equals: str = "") -> str:
 def _draw(
     comparison: Comparison, ranks: pd.Series, difference: float, runs: list[tuple[int, int]]
 ) -> matplotlib.figure.Figure:
-    """Heights are in lines of text, down from the axis of ranks."""
+    """Draw the critical-difference diagram. Heights are in lines of text, down from the axis of ranks."""
     methods, left = len(ranks), (len(ranks) + 1) // 2
     first_line = 1 + 0.45 * len(runs)
     labels = [f"{wrapped(comparison.row_name(series), 28)} ({rank:.2f})" for series, rank in ranks.items()]
@@ -215,12 +215,12 @@ def _draw(
 
 
 def ranks_of(merits: np.ndarray) -> np.ndarray:
-    """1 is best, and ties share their ranks. Rounded first, so that the order of a sum cannot break a tie."""
+    """Rank each row with 1 as best and ties shared. Rounding stops the order of a sum from breaking a tie."""
     return stats.rankdata(-merits.round(12), axis=1)
 
 
 def friedman(ranks: np.ndarray) -> tuple[float, float]:
-    """Friedman's statistic, corrected for ties, and an approximate p-value. SciPy's needs three methods."""
+    """Return Friedman's tie-corrected statistic and an approximate p-value. SciPy's needs three methods."""
     methods = ranks.shape[1]
     centred = ranks - (methods + 1) / 2
     if not centred.any():
@@ -230,7 +230,7 @@ def friedman(ranks: np.ndarray) -> tuple[float, float]:
 
 
 def critical_difference(data_sets: int, methods: int) -> float:
-    """Nemenyi's: average ranks that lie further apart differ, with all pairs allowed for."""
+    """Return Nemenyi's critical difference in average rank, which allows for all pairs."""
     quantile = stats.studentized_range.ppf(1 - LEVEL, methods, np.inf) / math.sqrt(2)
     return float(quantile * math.sqrt(methods * (methods + 1) / (6 * data_sets)))
 
@@ -249,13 +249,13 @@ def signed_rank_p(differences: np.ndarray) -> float:
 
 
 def holm(p_values: Sequence[float]) -> np.ndarray:
-    """The p-values, corrected for their number."""
+    """Correct the p-values for their number, by Holm's method."""
     order, corrected = np.argsort(p_values), np.empty(len(p_values))
     corrected[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
     return corrected.clip(max=1)
 
 
 def alike_runs(ordered_ranks: np.ndarray, difference: float) -> list[tuple[int, int]]:
-    """The first and last place of each longest run of methods whose ranks lie within `difference`."""
+    """Return the first and last place of each longest run of methods whose ranks lie within `difference`."""
     ends = np.searchsorted(ordered_ranks, ordered_ranks + difference, "right") - 1
     return [(i, int(end)) for i, end in enumerate(ends) if end > i and (i == 0 or end > ends[i - 1])]

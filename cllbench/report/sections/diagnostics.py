@@ -42,7 +42,7 @@ Curves = dict[str, list[float]]
 
 
 def curve_figures(comparison: Comparison, study: Study) -> list[FigureBlock]:
-    """One seed each: seeds select different learning rates, so their curves do not average."""
+    """Draw one seed a figure: seeds select different learning rates, so their curves do not average."""
     points = comparison.references(_MOST_FIGURES).index
     cut = cut_note(len(points), len(comparison.settings), "settings")
     figures: list[FigureBlock] = []

@@ -18,7 +18,7 @@ MOST_SERIES = 32  # room for every built-in method
 
 
 def mean_text(means: Mapping[str, Any], score: str, seeds: int, sign: str = "") -> str:
-    """`84.3 ± 4.1`; with `(3/5)` after it if it rests on fewer than `seeds`."""
+    """Format a mean as `84.3 ± 4.1`, with `(3/5)` after it if it rests on fewer than `seeds`."""
     count, half = int(means[f"{score}_count"]), means[f"{score}_half"]
     if count == 0:
         if score in ("accuracy", "score") and not means["accuracy_count"]:
@@ -34,7 +34,7 @@ def seed_count(means: pd.DataFrame) -> int:
 
 
 def seeds_note(means: pd.DataFrame, *scores: str) -> str:
-    """What a table's `mean_text` cells mean, where it shows the chosen score and `scores`."""
+    """Explain a table's `mean_text` cells, where it shows the chosen score and `scores`."""
     seeds = seed_count(means)
     if seeds == 1:
         return "One seed, so there are no intervals."
@@ -59,7 +59,7 @@ def figure_seeds_note(means: pd.DataFrame) -> str:
 
 
 def pages(points: pd.DataFrame, most: int, axes: list[str]) -> list[pd.DataFrame]:
-    """`points` in runs of at most `most`, broken where the earliest of `axes` changes."""
+    """Split `points` into runs of at most `most`, broken where the earliest of `axes` changes."""
     if len(points) <= most or not axes:
         return [points.iloc[start : start + most] for start in range(0, len(points), most)]
     runs: list[pd.DataFrame] = []
@@ -72,13 +72,13 @@ def pages(points: pd.DataFrame, most: int, axes: list[str]) -> list[pd.DataFrame
 
 
 def style_of(comparison: Comparison, series: int) -> dict[str, Any]:
-    """Keywords for `Axes.plot`, the label among them."""
+    """Return a series' keywords for `Axes.plot`, the label among them."""
     method, variant = comparison.series.loc[series, ["method", "variant"]]
     return series_style(method, variant, series) | {"label": wrapped(comparison.row_name(series), 48)}
 
 
 def drawn_means(comparison: Comparison, points: pd.Index) -> pd.DataFrame:
-    """The means that exist at `points`, for as many series as a figure can tell apart."""
+    """Return the means that exist at `points`, for as many series as a figure can tell apart."""
     means = comparison.means.loc[points].dropna(subset="accuracy").reset_index()
     return means[means["series"].isin(np.unique(means["series"])[:MOST_SERIES])]
 

@@ -73,7 +73,7 @@ _CERTIFICATE = (
 
 
 def run_sections(study: Study, results: pd.DataFrame, view: View | None = None) -> list[Section]:
-    """`results` are rows of `results_frame(study)`. A section with nothing to show is left out."""
+    """Make the sections on `results`, which are rows of `results_frame(study)`. Empty ones are left out."""
     if results.empty:
         return [Section("Summary", [_counts(study)])]
     comparison = compare(results, view)
@@ -175,7 +175,7 @@ def absence_tables(comparison: Comparison, study: Study) -> list[TableBlock]:
 
 
 def skipped_points(study: Study) -> list[tuple[str, str]]:
-    """Each grid point that cannot exist, once, in words; and the reason."""
+    """Describe each grid point that cannot exist, once, and give the reason."""
     points = []
     for plan in study.plans:
         for entry in plan.skipped:

@@ -35,7 +35,7 @@ class _Price:
 
 
 def rows_needed(sizes: np.ndarray, accuracy: np.ndarray, target: float) -> tuple[float, str]:
-    """Where `accuracy` first reaches `target`, interpolated in log size. It never extrapolates."""
+    """Return where `accuracy` first reaches `target`, interpolated in log size. It never extrapolates."""
     reached = np.flatnonzero(accuracy >= target - 1e-12)
     if not len(reached):
         return sizes[-1], ">"
@@ -46,7 +46,7 @@ def rows_needed(sizes: np.ndarray, accuracy: np.ndarray, target: float) -> tuple
 
 
 def price_blocks(comparison: Comparison) -> list[TableBlock | FigureBlock]:
-    """Nothing unless some setting and K has two values of L with two sizes each."""
+    """Make the figure and tables. They need a setting and K with two values of L at two sizes each."""
     points = comparison.scored()
     points = points[points.groupby(["setting", "K", "L"])["n"].transform("size") > 1]
     points = points[points.groupby(["setting", "K"])["L"].transform("nunique") > 1]

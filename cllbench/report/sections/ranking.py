@@ -35,7 +35,7 @@ _DARKEST = 20  # percentage points behind the best
 
 
 def ranking_blocks(comparison: Comparison) -> list[TableBlock | FigureBlock]:
-    """Nothing unless some point has results of two methods that do without true labels."""
+    """Make the blocks on who wins. They need a point with results of two methods that see no true label."""
     merits = comparison.metric.sign * comparison.means["score"].dropna()
     ceiling = comparison.series["ceiling"].to_numpy()[merits.index.get_level_values("series")]
     # Rounded, so that the order of a sum cannot break a tie.
@@ -87,7 +87,7 @@ def _verdict(lead: float, half: float, seeds: int) -> str:
 
 
 def _ranks(comparison: Comparison, rivals: pd.Series) -> TableBlock:
-    """Ranks compare only among the same rivals, so they come from the points that have the widest field."""
+    """Tabulate average ranks. They compare only among equal rivals, so the widest field's points count."""
     fields = rivals.reset_index().groupby("point")["series"].agg(tuple)
     field = max(fields.value_counts(sort=False).items(), key=lambda item: (len(item[0]), item[1]))[0]
     table = rivals.loc[fields.index[[entry == field for entry in fields]]].unstack()

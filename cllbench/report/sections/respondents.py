@@ -38,7 +38,7 @@ _LOOKS: dict[bool, dict] = {
 
 
 def respondent_blocks(comparison: Comparison) -> list[TableBlock | FigureBlock]:
-    """A figure and a table for each sweep: the points that differ only in one error's rate, and in `told`."""
+    """Make a figure and a table for each sweep: points that differ only in one error's rate and in `told`."""
     points, blocks = comparison.described(), list[TableBlock | FigureBlock]()
     for error in _ERRORS:
         fixed = [column for column in (*SETTING, *SIZES) if column not in (error, "told")]
@@ -99,7 +99,7 @@ def _draw_error_rates(comparison: Comparison, means: pd.DataFrame, error: str) -
 
 
 def randomised_response_blocks(comparison: Comparison) -> list[TableBlock | FigureBlock]:
-    """Nothing unless the same rows were run both at L = K with a known careless rate, and at a smaller L."""
+    """Compare designs if the same rows were run at L = K with a known careless rate, and at a lower L."""
     points = comparison.described().dropna(subset="worst_posterior")
     points = points[(points["evasive"] == 0) & (points["spread"] == 0) & (points["skew"] == 1)]
     points = points.assign(randomised=points["L"] == points["K"])
@@ -161,7 +161,7 @@ def _randomised_table(
 
 
 def _at_rate(scores: pd.DataFrame, rates: pd.Series, rate: float) -> pd.Series:
-    """Each seed's score at `rate`, from its scores at the ascending `rates`. It never extrapolates."""
+    """Return each seed's score at `rate`, from its scores at the ascending `rates`. It never extrapolates."""
     run = rates.to_numpy(float)
     if np.abs(run - rate).min() <= _SAME_RATE:
         return scores.iloc[:, np.abs(run - rate).argmin()]

@@ -22,7 +22,7 @@ _FURTHER = ("balanced_accuracy", "sensitive_f1", "sensitive_auc", "calibration_e
 
 
 def accuracy_tables(comparison: Comparison) -> list[TableBlock]:
-    """Tables narrow enough for a paper, each on one setting."""
+    """Make tables narrow enough for a paper, each on one setting."""
     points = comparison.foremost(comparison.points, _MOST_COLUMNS)
     cut = cut_note(len(points), len(comparison.points), "grid points")
     runs = [run for _, of in points.groupby("setting") for run in pages(of, _COLUMNS_A_TABLE, ["K", "L"])]
@@ -113,7 +113,7 @@ def _across(comparison: Comparison, points: pd.DataFrame, name: str, cut: str) -
 
 
 def winners(comparison: Comparison, means: pd.DataFrame) -> pd.Series:
-    """Which series share the best mean, where there are two or more to choose from."""
+    """Return which series share the best mean, where there are two or more to choose from."""
     rivals = comparison.metric.sign * means["score"].mask(comparison.series["ceiling"].reindex(means.index))
     return (rivals.max() - rivals < 1e-12) & (rivals.count() > 1)
 
@@ -178,7 +178,7 @@ def _search(comparison: Comparison, point: int, index: int, cut: str) -> TableBl
 
 
 def _choice(cell: dict, searched: list[str]) -> str:
-    """What selection chose, wherever there was a choice."""
+    """Say what selection chose, wherever there was a choice."""
     params, grid = (json.loads(cell[name] or "{}") for name in ("params", "param_grid"))
     chosen = {name: value for name, value in params.items() if len(grid[name]) > 1}
     return grid_words({name: [value] for name, value in ({n: cell[n] for n in searched} | chosen).items()})

@@ -79,7 +79,7 @@ def accuracy_vs_privacy(comparison: Comparison) -> list[FigureBlock]:
 
 
 def _panels(comparison: Comparison, fixed: list[str]) -> pd.DataFrame:
-    """One point for each panel, with the number of points that the panel holds."""
+    """Return one point for each panel, with the number of points that the panel holds."""
     points = comparison.scored()
     points = points.assign(size=points.groupby(["setting", *fixed])["K"].transform("size"))
     return points.drop_duplicates(["setting", *fixed])
