@@ -153,7 +153,7 @@ def test_other_methods_and_a_plug_ins_bounds(tmp_path, table, sketched, capsys):
         str(plugin),
     ]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("theory.report._anatomy", lambda measured: Section("Left out"))
+        patch.setattr("theory.report.outline._anatomy", lambda measured: Section("Left out"))
         assert theory(out, *words) == 0
     assert "could not draw" not in capsys.readouterr().err and (out / "figures" / "estimators.png").exists()
     rows = rows_of(out).set_index("method")
@@ -294,7 +294,7 @@ def test_a_second_command_on_one_folder_is_refused(tmp_path, table, capsys):
 
 def test_merged_studies_that_differ_in_a_setting_get_curves_of_their_own(tmp_path, table):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(report, "sections", lambda study, run: [])
+        patch.setattr("theory.report.outline.theory_sections", lambda study, run: [])
         for seed in "01":
             assert theory(tmp_path / seed, *table, "--L", "1", "--n", "1e6", "--seed", seed) == 0
     section = theory_sections(load_study([tmp_path / "0", tmp_path / "1"], "theory"), None)[1]
