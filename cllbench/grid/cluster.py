@@ -17,16 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from distributed import (
-    Client,
-    KilledWorker,
-    LocalCluster,
-    Security,
-    WorkerPlugin,
-    get_worker,
-    rpc,
-    wait,
-)
+from distributed import Client, KilledWorker, LocalCluster, Security, WorkerPlugin, get_worker, rpc, wait
 
 from cllbench.data.datasets.sources import Source
 from cllbench.devices import hardware_name, resolve_device

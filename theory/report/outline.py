@@ -8,11 +8,7 @@ from cllbench.report.text import cut_note, size
 from cllbench.study.store import Study
 from theory.claims import Trained
 from theory.report import anatomy, estimators, gap, text_tables
-from theory.report.frames import (
-    LARGE_N,
-    Measured,
-    hardest_design,
-)
+from theory.report.frames import LARGE_N, Measured, hardest_design
 from theory.report.nets import trained_section
 from theory.report.verdicts import slack, verdict_rows
 

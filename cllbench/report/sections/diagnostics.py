@@ -19,13 +19,7 @@ from cllbench.report.sections.formatting import (
     series_note,
     style_of,
 )
-from cllbench.report.style import (
-    column_figure,
-    figure_text,
-    legend_below,
-    panel_figure,
-    wrapped,
-)
+from cllbench.report.style import column_figure, figure_text, legend_below, panel_figure, wrapped
 from cllbench.report.text import cut_note, percent
 from cllbench.study.store import Study
 from cllbench.training.recipe import LOGGED

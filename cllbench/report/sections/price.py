@@ -11,14 +11,7 @@ from cllbench.mechanism.design import Design
 from cllbench.report.blocks import ABSENT, FigureBlock, TableBlock, numbered
 from cllbench.report.sections.comparison import Comparison
 from cllbench.report.sections.formatting import drawn_means, figure_seeds_note, style_of
-from cllbench.report.style import (
-    label_edges,
-    legend_below,
-    log_y_ticks,
-    panel_figure,
-    tick_at,
-    wrapped,
-)
+from cllbench.report.style import label_edges, legend_below, log_y_ticks, panel_figure, tick_at, wrapped
 from cllbench.report.text import cut_note, percent
 
 _MOST_GRIDS = 6

@@ -18,12 +18,7 @@ from cllbench.report.sections.formatting import (
     series_note,
     style_of,
 )
-from cllbench.report.style import (
-    PAGE_WIDTH,
-    column_figure,
-    wrapped,
-    write_cells,
-)
+from cllbench.report.style import PAGE_WIDTH, column_figure, wrapped, write_cells
 from cllbench.report.text import cut_note, percent
 
 _MOST_ROWS = 60

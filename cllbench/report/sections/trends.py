@@ -12,21 +12,8 @@ from matplotlib.axes import Axes
 from cllbench.mechanism.design import Design
 from cllbench.report.blocks import FigureBlock, numbered
 from cllbench.report.sections.comparison import SIZES, Comparison
-from cllbench.report.sections.formatting import (
-    drawn_means,
-    figure_seeds_note,
-    pages,
-    series_note,
-    style_of,
-)
-from cllbench.report.style import (
-    label_edges,
-    legend_below,
-    panel_figure,
-    tick_at,
-    wrapped,
-    write_cells,
-)
+from cllbench.report.sections.formatting import drawn_means, figure_seeds_note, pages, series_note, style_of
+from cllbench.report.style import label_edges, legend_below, panel_figure, tick_at, wrapped, write_cells
 from cllbench.report.text import cut_note
 from cllbench.study.columns import DESIGN
 
