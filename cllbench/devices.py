@@ -5,7 +5,7 @@ import platform
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, cast
@@ -15,11 +15,13 @@ import torch
 
 from cllbench.errors import InputError, unknown
 from cllbench.identity import derived_seed
-from cllbench.messages import say
+from cllbench.messages import counted, say
+
+_say_once = cache(say)
 
 
 def resolve_device(name: str) -> torch.device:
-    """`auto`, `cpu`, `cuda` or `cuda:INDEX`, checked against this machine."""
+    """Turn `auto`, `cpu`, `cuda` or `cuda:INDEX` into a device that this machine has."""
     check_device_name(name)
     if name == "cpu":
         return torch.device("cpu")
@@ -39,13 +41,10 @@ def resolve_device(name: str) -> torch.device:
 
 
 def _is_too_old(index: int) -> bool:
-    """Torch counts a card as available even if it was built only for later ones."""
+    """Return whether torch was built only for later cards. It counts this one as available even so."""
     major, minor = torch.cuda.get_device_capability(index)
     built = map(int, re.findall(r"(?:sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list())))
     return 10 * major + minor < min(built, default=0)
-
-
-_say_once = cache(say)
 
 
 def check_device_name(name: str) -> None:
@@ -69,12 +68,11 @@ def hardware_name(device: torch.device) -> str:
         return torch.cuda.get_device_name(device)
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    threads = torch.get_num_threads()
-    return f"{model[1] if model else platform.machine()}, {threads} thread{'s' * (threads > 1)}"
+    return f"{model[1] if model else platform.machine()}, {counted(torch.get_num_threads(), 'thread')}"
 
 
 def staged(values: torch.Tensor, destination: torch.Tensor) -> torch.Tensor:
-    """CPU values in the destination's type, and in memory that a GPU can fetch without being waited for."""
+    """Put CPU values in the destination's type, and in memory that a GPU can fetch without a wait."""
     values = values.to(destination.dtype)
     return values.contiguous().pin_memory() if destination.is_cuda else values
 
@@ -84,16 +82,21 @@ def to_device(values: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 
 def seed_generators(device: torch.device, seed: int, stage: int | str) -> None:
-    """Torch's global generators, which modules and users' methods draw from."""
+    """Seed torch's global generators, which modules and users' methods draw from."""
     derived = derived_seed("noise", seed, stage)
     torch.default_generator.manual_seed(derived)
     if device.type == "cuda":
         torch.cuda.default_generators[device.index].manual_seed(derived)
 
 
+def forked_generators(device: torch.device, *, enabled: bool = True) -> AbstractContextManager[None]:
+    """Put the global generators of the CPU and of `device` back as they were, once the block ends."""
+    return torch.random.fork_rng([device] if device.type == "cuda" else [], enabled=enabled)
+
+
 @contextmanager
 def usual_settings() -> Iterator[None]:
-    """Torch as it starts, whatever default type, default device, autocast or gradient mode the caller set."""
+    """Set torch as it starts, whatever default type, device, autocast or gradient mode the caller set."""
     with ExitStack() as undo:
         undo.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
@@ -153,7 +156,7 @@ def computing_on(device: torch.device, *, deterministic: bool, one_thread: bool 
 
 
 def is_broken(device: torch.device) -> bool:
-    """After a failure: free what it left, and see whether the device still computes."""
+    """Free what a failure left, and return whether the device no longer computes."""
     if device.type != "cuda":
         return False
     try:

@@ -35,20 +35,11 @@ def check_grid(config: RunConfig, sensitive_classes: int | None = None) -> None:
     """Refuse unknown names and too many cells; it needs no data, so it can come first."""
     for name in config.model:
         model_named(name)
-    axes: tuple[Sequence[object], ...] = (
-        config.prior,
-        config.K,
-        config.L,
-        config.n,
-        config.model,
-        _variants(config)[0],
-    )
-    axes += tuple(getattr(config, axis) for axis in DESIGN)
-    cells = (
-        math.prod(len(set(axis)) for axis in axes) * config.seeds * (sensitive_classes or len(config.data))
-    )
-    limits.require_at_most("cells", cells, limits.CELLS)
-    _param_grids(config, _variants(config)[0])
+    variants, _ = _variants(config)
+    axes = [getattr(config, axis) for axis in ("prior", "K", "L", "n", "model", *DESIGN)]
+    points = math.prod(len(set(axis)) for axis in axes) * (sensitive_classes or len(config.data))
+    limits.require_at_most("cells", points * len(set(variants)) * config.seeds, limits.CELLS)
+    _param_grids(config, variants)
 
 
 def plan_cells(config: RunConfig, sources: Sequence[Source]) -> Planner:
@@ -64,17 +55,16 @@ def plan_cells(config: RunConfig, sources: Sequence[Source]) -> Planner:
                 method, grid = METHODS[name], grids[name]
                 if name not in versions:
                     versions[name] = _method_version(method, source, point)
-                own: Record = {"method": name, "phi": phi, "method_version": versions[name]}
+                variant: Record = {"method": name, "phi": phi, "method_version": versions[name]}
                 # The declared values are part of the version.
                 if overrides := {k: values for k, values in grid.items() if values != method.params[k]}:
-                    own["param_overrides"] = overrides
+                    variant["param_overrides"] = overrides
                 searched = (*grid.values(), *(point[column] or [None] for column in SEARCHED))
-                limits.require_at_most(
-                    f"trials of {name}", trials := math.prod(map(len, searched)), limits.TRIALS
-                )
-                cell = point | own | {"needs": method.needs, "param_grid": grid or None, "trials": trials}
+                trials = math.prod(map(len, searched))
+                limits.require_at_most(f"trials of {name}", trials, limits.TRIALS)
+                cell = point | variant | {"needs": method.needs, "param_grid": grid or None, "trials": trials}
                 for seed in range(config.first_seed, config.first_seed + config.seeds):
-                    planner.add(content_key(point_key, own, {"seed": seed}), cell | {"seed": seed})
+                    planner.add(content_key(point_key, variant, {"seed": seed}), cell | {"seed": seed})
     planner.finish()
     return planner
 
@@ -84,7 +74,7 @@ def task_of(cell: Record) -> Task:
 
 
 def _content(point: Record) -> Record:
-    """What a point adds to its cells' keys. What a store of format 1 could hold has the key that it had."""
+    """Return what a point adds to its cells' keys. What a store of format 1 could hold keeps its key."""
     left_out = (*DESIGN, *DERIVED, *USUAL_RECIPE, *SEARCHED)
     content = {name: value for name, value in point.items() if name not in left_out}
     content |= {name: point[name] for name, usual in USUAL_RECIPE.items() if point[name] not in (usual, None)}
@@ -108,21 +98,23 @@ def _method_version(method: Method, source: Source, point: Record) -> str:
 
 
 def _variants(config: RunConfig) -> tuple[list[tuple[str, str]], list[Record]]:
-    """Each (method, φ) to train, and the methods that take none of the φ asked for."""
+    """Return each (method, φ) to train, and the methods that take none of the φ asked for."""
     asked = config.method or [name for name, method in METHODS.items() if method.runs_by_default]
     names = [name for given in asked for name in (METHODS if given == "all" else [given])]
     known = {phi: None for method in METHODS.values() for phi in method.losses}
-    for phi in set(config.phi or ()) - known.keys():
-        raise unknown("phi", phi, known)
+    if unmatched := set(config.phi or ()) - known.keys():
+        raise unknown("phi", min(unmatched), known)
     variants: list[tuple[str, str]] = []
     skipped: list[Record] = []
     for name in dict.fromkeys(names):
-        own = list(method_named(name).losses)
-        has_choice = config.phi is not None and len(own) > 1
-        chosen = [phi for phi in dict.fromkeys(config.phi or ()) if phi in own] if has_choice else own[:1]
+        offered = list(method_named(name).losses)
+        has_choice = config.phi is not None and len(offered) > 1
+        chosen = (
+            [phi for phi in dict.fromkeys(config.phi or ()) if phi in offered] if has_choice else offered[:1]
+        )
         variants += [(name, phi) for phi in chosen]
         if not chosen:
-            skipped.append({"method": name, "reason": f"{name} takes only these phi: {', '.join(own)}"})
+            skipped.append({"method": name, "reason": f"{name} takes only these phi: {', '.join(offered)}"})
     return variants, skipped
 
 
@@ -140,7 +132,7 @@ def _sensitive_classes(config: RunConfig, source: Source) -> list[str]:
 
 
 def _points(config: RunConfig, source: Source, planner: Planner) -> Iterator[Record]:
-    """The points that can exist. `planner` is told of the others."""
+    """Yield the points that can exist, and tell `planner` of the others."""
     priors, Ks = dict.fromkeys(config.prior), class_counts(config.K, source)
     for sensitive, prior, K in product(_sensitive_classes(config, source), priors, Ks):
         task = Task(K, sensitive, prior, config.validation)
@@ -148,7 +140,8 @@ def _points(config: RunConfig, source: Source, planner: Planner) -> Iterator[Rec
         if reason := skip_reason(posed, source):
             planner.skip(posed, reason)
             continue
-        if not (most_rows := source.most_rows(task)):
+        most_rows = source.most_rows(task)
+        if not most_rows:
             at_prior = "" if prior is None else f" at a prior of {prior:g}"
             at_prior += f" with --validation {config.validation:g}" if config.validation else ""
             planner.skip(posed, f"{source.name} has too few rows to train, validate and test on{at_prior}")

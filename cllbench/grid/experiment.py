@@ -12,17 +12,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cllbench.data.datasets.catalogue import dataset_path
+from cllbench.errors import InputError
 from cllbench.files import write_atomically
 from cllbench.grid.config import RunConfig
 from cllbench.identity import content_key
-from cllbench.messages import line_width
+from cllbench.messages import line_width, recording, say
 from cllbench.study.planning import versions
 from cllbench.study.settings import load_settings
 
 if TYPE_CHECKING:
     import pandas as pd
-_FORMAT = 1
-_NAME = ".receipt.json"
+
+_RECEIPT_FORMAT = 1
+_RECEIPT_NAME = ".receipt.json"
+# A receipt covers these files of the checkout, and these of the output folder.
 _CODE = ("cllbench/**/*.py", "theory/**/*.py")
 _OUTPUTS = ("*", "store/**/*", "figures/*", "tables/*")
 
@@ -42,13 +45,13 @@ def run(config: str | os.PathLike[str] | None = None, **flags: Any) -> "pd.DataF
 
 
 def load(folder: str | os.PathLike[str], *, all: bool = False) -> "pd.DataFrame":
-    """The results of the last `run` into `folder` or, with `all`, of every one."""
-    from cllbench.errors import InputError
+    """Return the results of the last `run` into `folder` or, with `all`, of every one."""
     from cllbench.report.view import results_frame
     from cllbench.study.store import load_studies
 
     path = Path(folder).expanduser()
-    if (study := load_studies([path], all).get("run")) is None:
+    study = load_studies([path], all).get("run")
+    if study is None:
         raise InputError(f"{folder} holds no results of cllbench run")
     frame = results_frame(study, path).drop(columns="key")
     return frame.where(frame.notna()).infer_objects()
@@ -59,16 +62,15 @@ def run_settings(config: str | None, flags: Mapping[str, Any]) -> RunConfig:
 
 
 def execute(settings: RunConfig, dry_run: bool = False, *, may_spawn: bool = True) -> int:
-    """Returns how many cells failed. Nothing loads torch until there is known to be work."""
-    from cllbench.messages import recording, say
+    """Run the study, and return how many cells failed. Nothing loads torch until there is work for it."""
     from cllbench.report.publishing import announce, output_folder, publish
 
     folder = output_folder(settings.out, settings.data)
     receipt = None if dry_run else Receipt(settings, folder)
-    if receipt and (said := receipt.earlier()):
-        for line in said.messages:
+    if receipt and (earlier := receipt.earlier()):
+        for line in earlier.messages:
             say(line)
-        announce(said.summary, folder)
+        announce(earlier.summary, folder)
         return 0
 
     from cllbench.grid.runner import estimate_grid, plan_grid, run_grid
@@ -92,7 +94,7 @@ def execute(settings: RunConfig, dry_run: bool = False, *, may_spawn: bool = Tru
 
 @contextmanager
 def _plug_ins_forgotten() -> Iterator[None]:
-    """As for the command, a plug-in file's methods count only in the run that names it."""
+    """Forget a plug-in file's methods afterwards: as for the command, they count only in its run."""
     from cllbench.methods.registry import METHODS
 
     before = dict(METHODS)
@@ -119,21 +121,21 @@ class Receipt:
         self._inputs = None if config.plugin or "torch" in sys.modules else _inputs(config)
 
     def earlier(self) -> CommandOutput | None:
-        """None unless the last command here was this one, and no file has been touched since."""
+        """Return the last command's output if it was this command, and no file has been touched since."""
         try:
-            kept = json.loads((self._folder / _NAME).read_bytes())
+            kept = json.loads((self._folder / _RECEIPT_NAME).read_bytes())
             return CommandOutput(*kept["said"]) if self._inputs and kept["state"] == self._state() else None
         except (OSError, ValueError, KeyError, TypeError):
             return None
 
-    def keep(self, said: CommandOutput) -> None:
+    def keep(self, output: CommandOutput) -> None:
         if self._inputs:
-            content = {"format": _FORMAT, "state": self._state(), "said": said}
-            write_atomically(self._folder / _NAME, json.dumps(content))
+            content = {"format": _RECEIPT_FORMAT, "state": self._state(), "said": output}
+            write_atomically(self._folder / _RECEIPT_NAME, json.dumps(content))
 
     def _state(self) -> str:
         outputs = [path for pattern in _OUTPUTS for path in self._folder.glob(pattern)]
-        return content_key(self._inputs, _stamps(p for p in outputs if p.name not in (_NAME, "lock")))
+        return content_key(self._inputs, _stamps(p for p in outputs if p.name not in (_RECEIPT_NAME, "lock")))
 
 
 def _inputs(config: RunConfig) -> str | None:
@@ -150,6 +152,6 @@ def _inputs(config: RunConfig) -> str | None:
 
 
 def _stamps(paths: Iterable[Path]) -> list[tuple[str, int, int, int]]:
-    """The time of a file's last change of status moves on even if its time of writing is put back."""
+    """Stamp each file. The time of its last change of status moves on even if its mtime is put back."""
     found = [(str(path.absolute()), path.stat()) for path in paths if path.is_file()]
     return sorted((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in found)

@@ -75,12 +75,12 @@ class Job:
         return replace(self, cells=tuple(cell for cell in self.cells if TrainingSetup.of_cell(cell) in kept))
 
     def in_turn(self) -> "Job":
-        """With a user's loss called on one trial at a time."""
+        """Return the job with a user's loss called on one trial at a time."""
         return replace(self, recipe=replace(self.recipe, vmap=False))
 
 
 @dataclass(frozen=True)
-class _Family:
+class _CellGroup:
     """Cells that could all share a stack, by setup and seed by seed."""
 
     setups: dict[TrainingSetup, list[Record]]
@@ -107,7 +107,7 @@ def make_jobs(
     graphs: bool = False,
     begun: Iterable[Sequence[str]] = (),
 ) -> list[Job]:
-    """`begun` lists the keys of stacks that have a checkpoint, which is of use only to the same stack."""
+    """Group cells into jobs. `begun` lists the keys of stacks with a checkpoint, which stay together."""
     workloads = {}
     for cell in cells:
         if (shape := _shape_of(cell)) not in workloads:
@@ -122,28 +122,28 @@ def make_jobs(
     for keys in begun:
         if keys and pending.keys() >= set(keys):
             stack = [pending[key] for key in keys]
-            family = _family(stack, workloads[_shape_of(stack[0])], capacity)
+            group = _cell_group(stack, workloads[_shape_of(stack[0])], capacity)
             # A user's loss may have shared this stack on another kind of device.
-            if not family.trains_in_turn or len(family.setups) == 1:
-                jobs.append(_job([pending.pop(key) for key in keys], family, capacity))
+            if not group.trains_in_turn or len(group.setups) == 1:
+                jobs.append(_job([pending.pop(key) for key in keys], group, capacity))
     kinds = defaultdict(list)
     for cell in pending.values():
         kinds[kind(cell)].append(cell)
-    families = [_family(own, workloads[key[0]], capacity) for key, own in kinds.items()]
+    groups = [_cell_group(alike, workloads[key[0]], capacity) for key, alike in kinds.items()]
 
-    are_few = sum(family.fewest_stacks for family in families) < _JOBS_A_WORKER * capacity.workers
-    for family in families:
-        setups, count = list(family.setups), family.fewest_stacks
-        if are_few and _stacks_widely(family.workload, capacity):
+    are_few = sum(group.fewest_stacks for group in groups) < _JOBS_A_WORKER * capacity.workers
+    for group in groups:
+        setups, count = list(group.setups), group.fewest_stacks
+        if are_few and _stacks_widely(group.workload, capacity):
             count = min(len(setups), count + -count % capacity.workers)
         for index in range(count):
             part = _side_by_side(setups[index * len(setups) // count : (index + 1) * len(setups) // count])
-            jobs.append(_job([cell for setup in part for cell in family.setups[setup]], family, capacity))
+            jobs.append(_job([cell for setup in part for cell in group.setups[setup]], group, capacity))
     return jobs
 
 
 def _stacks_widely(workload: Workload, capacity: Capacity) -> bool:
-    """Whether seeds share a stack. On a CPU a large model gains nothing by it."""
+    """Return whether seeds share a stack. On a CPU a large model gains nothing by it."""
     return workload.is_dense and (capacity.is_gpu or workload.is_small)
 
 
@@ -157,34 +157,33 @@ def _workload(cell: Record, source: Source, compile: bool, graphs: bool) -> Work
     return Workload(architecture, recipe, cell["n"], source.held_out_rows(task_of(cell), cell["n"]))
 
 
-def _family(cells: Sequence[Record], workload: Workload, capacity: Capacity) -> _Family:
+def _cell_group(cells: Sequence[Record], workload: Workload, capacity: Capacity) -> _CellGroup:
     setups = defaultdict(list)
     for cell in sorted(cells, key=lambda cell: cell["seed"]):
         setups[TrainingSetup.of_cell(cell)].append(cell)
     is_plug_in, recipe = METHODS[cells[0]["method"]].is_plug_in, workload.recipe
+    runs_user_code = is_plug_in or model_named(cells[0]["model"]).is_plug_in
     recipe = replace(
         recipe,
         vmap=is_plug_in and (capacity.is_gpu or _stacks_widely(workload, capacity)),
-        graphs=recipe.graphs
-        and capacity.is_gpu
-        and not (is_plug_in or model_named(cells[0]["model"]).is_plug_in),
+        graphs=recipe.graphs and capacity.is_gpu and not runs_user_code,
     )
     trials_a_seed = min(Counter(setup.seed for setup in setups).values()) * len(recipe.rates)
     workload = replace(workload, recipe=recipe)
-    return _Family(setups, workload, most_trials(workload, capacity, trials_a_seed))
+    return _CellGroup(setups, workload, most_trials(workload, capacity, trials_a_seed))
 
 
 def _side_by_side(setups: Sequence[TrainingSetup]) -> list[TrainingSetup]:
-    """With those that share an objective together, and within it those that share a design."""
+    """Order setups so that those with one objective are adjacent, and among them those with one design."""
     runs: dict[object, dict[object, list[TrainingSetup]]] = defaultdict(lambda: defaultdict(list))
     for setup in setups:
         runs[METHODS[setup.method].losses[setup.phi].objective][setup.concealment].append(setup)
     return [setup for run in runs.values() for same in run.values() for setup in same]
 
 
-def _job(cells: Sequence[Record], family: _Family, capacity: Capacity) -> Job:
-    workload = family.workload
-    rates = min(family.most_trials, len(workload.recipe.rates))
+def _job(cells: Sequence[Record], group: _CellGroup, capacity: Capacity) -> Job:
+    workload = group.workload
+    rates = min(group.most_trials, len(workload.recipe.rates))
     size = len(cells) * rates, len({cell["seed"] for cell in cells})
     recipe = replace(workload.recipe, chunk_rows=chunk_rows(workload, capacity, *size))
     return Job(

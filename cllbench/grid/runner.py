@@ -46,7 +46,7 @@ class Grid:
     may_spawn: bool = True
 
     def keys(self, store: Store) -> Keys:
-        """A cell that lacks a file that `--save` asks for is not finished."""
+        """Return the finished and failed keys. A cell is unfinished if it lacks a file of `--save`."""
         done, failed = store.keys()
         if wanted := set(self.config.save or ()):
             done &= {key for key, files in store.saved().items() if wanted <= files.keys()}
@@ -55,9 +55,9 @@ class Grid:
     def describe(self) -> None:
         """Say what was read."""
         for digest, source in self.sources.items():
-            own = (cell["sensitive"] for cell in self.planner.cells if cell["data_hash"] == digest)
-            if sensitive := list(dict.fromkeys(own)):
-                source.describe(sensitive)
+            sensitive = [cell["sensitive"] for cell in self.planner.cells if cell["data_hash"] == digest]
+            if sensitive:
+                source.describe(list(dict.fromkeys(sensitive)))
 
     @property
     def nothing_to_do(self) -> str:
@@ -65,7 +65,7 @@ class Grid:
 
 
 def plan_grid(config: RunConfig, *, may_spawn: bool = True) -> Grid:
-    """Meets all bad input, and writes nothing."""
+    """Plan the grid. This meets all bad input, and writes nothing."""
     plugins = load_plugins(config.plugin or ())
     stamp_definitions_in_memory()
     check_grid(config)
@@ -92,9 +92,8 @@ def run_grid(grid: Grid, store: Store) -> int:
         say(grid.nothing_to_do)
         grid.planner.save(store, hardware=None)
         return 0
-    if (plan := store.plan()) and (
-        warning := compat.changed_default(plan.config, grid.config.model_fields_set)
-    ):
+    plan = store.plan()
+    if plan and (warning := compat.changed_default(plan.config, grid.config.model_fields_set)):
         warn(warning)
     with open_executor(
         grid.config, grid.sources, grid.plugins, store.checkpoints, grid.may_spawn
@@ -109,7 +108,8 @@ def run_grid(grid: Grid, store: Store) -> int:
             for cells in rounds
             for job in make_jobs(cells, grid.sources, executor.capacity, begun=begun, **options)
         ]
-        if grid.config.graphs and (eager := sum(len(job.cells) for job in jobs if not job.recipe.graphs)):
+        eager = sum(len(job.cells) for job in jobs if not job.recipe.graphs)
+        if grid.config.graphs and eager:
             warn(f"--graphs needs a GPU and built-in kernels: {counted(eager, 'cell')} train without")
         amount = f"{len(missing):,} of {counted(planned, 'cell')}"
         say(f"training {amount} in {counted(len(jobs), 'stack')} on {executor.hardware}")
@@ -124,9 +124,9 @@ def _run_jobs(jobs: Sequence[Job], executor: Executor, store: Store) -> list[str
     failures, notes, work_done = [], set(), 0
     with progress_bar() as bar:
         task = bar.add_task("training", total=sum(job.work for job in jobs))
-        for job, (records, own_notes) in executor.run(jobs, lambda work: bar.advance(task, work)):
+        for job, (records, job_notes) in executor.run(jobs, lambda work: bar.advance(task, work)):
             store.add(records)
-            for note in own_notes:
+            for note in job_notes:
                 if note not in notes:
                     notes.add(note)
                     say(f"note: {note}")
@@ -139,11 +139,11 @@ def _run_jobs(jobs: Sequence[Job], executor: Executor, store: Store) -> list[str
 
 
 def _begun(store: Store, done: set[str]) -> list[tuple[str, ...]]:
-    """The cells of each stack that has a checkpoint still of use."""
-    stacks, own = [], store.checkpoint_files()
-    for path in sorted({*store.checkpoints.glob("*.npz")} - {*own}):
+    """Return the cells of each stack that has a checkpoint still of use."""
+    stacks, files = [], store.checkpoint_files()
+    for path in sorted({*store.checkpoints.glob("*.npz")} - {*files}):
         say(f"left {path} alone: it is not named as a checkpoint is")
-    for path in own:
+    for path in files:
         if (keys := saved_cells(path)) is None:
             store.set_aside(path, "it is truncated, damaged, or not a checkpoint")
         elif done.issuperset(keys):
@@ -174,7 +174,7 @@ def estimate_grid(grid: Grid, store: Store) -> None:
 
 
 def _estimated_seconds(jobs: Sequence[Job], grid: Grid, device: torch.device) -> float:
-    """Times a few jobs of each kind, and scales by the kind's work."""
+    """Time a few jobs of each kind, and scale by the kind's work."""
     kinds = defaultdict(list)
     for job in jobs:
         cell = job.cells[0]

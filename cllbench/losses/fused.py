@@ -34,7 +34,7 @@ _INLINED_CODE = content_key([file_hash(Path(str(m.__file__))).hex() for m in (si
 
 
 def workspace(classes: int) -> tuple[np.ndarray, np.ndarray]:
-    """For one thread: four numbers for each row of a block, and four scratch tiles."""
+    """Allocate one thread's four numbers for each row of a block, and its four scratch tiles."""
     return np.zeros((4, _BLOCK), np.float32), np.empty((4, classes, LANES), np.float32)
 
 
@@ -57,14 +57,14 @@ def _first_lanes(vector: Any, count: int) -> Any:
 
 @simd.inlined
 def _margin(phi: int, f: Any) -> Any:
-    """φ(−f), φ(f) − φ(−f) and the derivative of each. The logistic φ(−f) lacks the log of a fifth value."""
+    """Return φ(−f), φ(f) − φ(−f) and their derivatives. The logistic φ(−f) lacks the log of a fifth value."""
     if phi == _SQUARE:
         shifted = f + 1
         return shifted * shifted, shifted + shifted, f * -4, broadcast(-4), f
     if phi == _HINGE:
-        rest, own = at_least(f + 1, 0), at_least(1 - f, 0)
+        rest, as_target = at_least(f + 1, 0), at_least(1 - f, 0)
         on_rest = if_less(0, rest, 1, 0)
-        return rest, on_rest, own - rest, if_less(0, own, -1, 0) - on_rest, f
+        return rest, on_rest, as_target - rest, if_less(0, as_target, -1, 0) - on_rest, f
     small = simd.exp(0 - simd.absolute(f))
     upper = 1 / (small + 1)
     lower = small * upper
@@ -77,7 +77,7 @@ def _margin(phi: int, f: Any) -> Any:
 
 @simd.inlined
 def _risk_tile(phi: int, source: Tile, target: Tile, rows: Any, offsets: np.ndarray, scalars: Any) -> Any:
-    """Each row's term of P + N, and of N. ℓ(f, y) is Σ_j φ(−f_j), with the charge of y then swapped."""
+    """Return each row's term of P + N, and of N. ℓ(f, y) is Σ_j φ(−f_j), with the term of y swapped."""
     K, (answers, u, v), (offset_sum, p_factor, n_factor) = len(offsets), rows, scalars
     on_rest = (u - offset_sum) * p_factor + v * n_factor
     rest, swaps, product, label = broadcast(0), broadcast(0), broadcast(1), broadcast(0)
@@ -87,14 +87,14 @@ def _risk_tile(phi: int, source: Tile, target: Tile, rows: Any, offsets: np.ndar
         for j in range(first, min(K, first + _MOST_FACTORS)):
             tiles.look_ahead(source, j)
             tiles.look_ahead(target, j)
-            charge, derivative, swap, swap_derivative, factor = _margin(phi, get(source, j))
+            rest_term, derivative, swap, swap_derivative, factor = _margin(phi, get(source, j))
             weight = if_equal(answers, label, u, 0) - offsets[np.uint64(j)]
             put(target, j, multiply_add(on_rest, derivative, weight * p_factor * swap_derivative))
-            rest, swaps = rest + charge, multiply_add(weight, swap, swaps)
+            rest, swaps = rest + rest_term, multiply_add(weight, swap, swaps)
             product, label = product * factor, label + 1
-    charge, derivative, swap, swap_derivative, factor = _margin(phi, get(source, K))
+    rest_term, derivative, swap, swap_derivative, factor = _margin(phi, get(source, K))
     put(target, K, multiply_add(on_rest, derivative, v * n_factor * swap_derivative))
-    rest += charge + simd.log(product * factor) if phi == _LOGISTIC else charge
+    rest += rest_term + simd.log(product * factor) if phi == _LOGISTIC else rest_term
     # Not as P + N, whose parts of opposite sign would make a NaN of an overflow.
     return multiply_add(u - offset_sum + v, rest, multiply_add(v, swap, swaps)), v * (rest + swap)
 
@@ -103,7 +103,7 @@ def _risk_tile(phi: int, source: Tile, target: Tile, rows: Any, offsets: np.ndar
 def _risk_rows(
     phi: int, source: np.ndarray, target: np.ndarray, offsets: np.ndarray, scalars: Any, workspace: Any
 ) -> tuple[float, float]:
-    """One block's sums of P + N and of N. The block holds each row's answer, u and v, and gets its value."""
+    """Sum P + N and N over a block. The block holds each row's answer, u and v, and gets its value."""
     (block, scratch), total, N = workspace, broadcast(0), broadcast(0)
     answers, u, v, values = tiles.spaced(tiles.address_of(block), _BLOCK * FLOAT_BYTES)[:4]
     for row in range(0, source.shape[1], LANES):
@@ -129,7 +129,7 @@ def _risk_block(phi: int, *arguments: Any) -> tuple[float, float]:
 
 @simd.called
 def _look_up(answers: np.ndarray, weights: np.ndarray, block: np.ndarray) -> bool:
-    """Fill `block` with each row's answer, u and v. Returns whether every answer lies in 0..K."""
+    """Fill `block` with each row's answer, u and v, and return whether every answer lies in 0..K."""
     K, highest = np.uint64(weights.shape[1] - 1), np.uint64(0)
     for i in range(np.uint64(len(answers))):
         highest, answer = max(highest, np.uint64(answers[i])), min(np.uint64(answers[i]), K)
@@ -164,9 +164,9 @@ def risk(
     weights = scratch[3].reshape(LANES, classes)
     K, is_valid = classes - 1, True
     for cell in range(cells):
-        own, answered, offset_sum = answers[cell], 0, np.float32(0)
+        cell_answers, answered, offset_sum = answers[cell], 0, np.float32(0)
         for i in range(rows if by_group[cell, 0] else 0):
-            answered += own[i] != K
+            answered += cell_answers[i] != K
         for j in range(classes):
             weights[0, j], is_none = j, int(j == K)
             for part in range(3):
@@ -185,7 +185,7 @@ def risk(
                 for start in range(0, rows, _BLOCK):
                     stop = min(rows, start + _BLOCK)
                     if rows > _BLOCK or rate == attempt == 0:
-                        is_valid &= _look_up(own[start:stop], weights, block)
+                        is_valid &= _look_up(cell_answers[start:stop], weights, block)
                     matrices = outputs[rate, cell, :, start:stop], gradient[rate, cell, :, start:stop]
                     sums = _risk_block(phi, *matrices, weights[3, :K], scalars, (block, scratch))
                     total, N = total + sums[0], N + sums[1]
@@ -202,7 +202,7 @@ def risk(
 
 @simd.inlined
 def _candidates(tile: Tile, K: int, answers: Any) -> bool:
-    """Turn shown labels into 1 for each class that a row could be. Returns whether each answer was shown."""
+    """Turn shown labels into 1 for each class that a row could be. Return whether each answer was shown."""
     none = found = if_equal(answers, K, 1, 0)
     label = broadcast(0)
     for j in range(K):
@@ -215,7 +215,7 @@ def _candidates(tile: Tile, K: int, answers: Any) -> bool:
 
 @simd.inlined
 def _likelihood_tile(source: Tile, target: Tile, weights: Tile, classes: int, scale: Any) -> Any:
-    """Each row's −ln Σ_j w_j·softmax(f)_j. The weights may be overwritten."""
+    """Return each row's −ln Σ_j w_j·softmax(f)_j. The weights may be overwritten."""
     highest, total, kept = get(source, 0), broadcast(0), broadcast(0)
     for j in range(1, classes):
         highest = at_least(highest, get(source, j))
@@ -263,20 +263,20 @@ def likelihood(
     answers, values = tiles.spaced(tiles.address_of(block), _BLOCK * FLOAT_BYTES)[:2]
     is_valid, weight_tile = True, tiles.as_tile(scratch[2])
     for cell in range(cells):
-        own, sets, scale = picks[cell], shown[cell], scales[cell]
+        cell_picks, sets, scale = picks[cell], shown[cell], scales[cell]
         for rate in range(rates):
             source, target, table, total = outputs[rate, cell], gradient[rate, cell], weights[rate, cell], 0.0
             for start in range(0, rows, _BLOCK):
                 stop, block_total = min(rows, start + _BLOCK), broadcast(0)
                 for i in range(np.uint64(_BLOCK if shown.size else 0)):
-                    block[0, i] = own[min(np.uint64(start) + i, np.uint64(rows - 1))]
+                    block[0, i] = cell_picks[min(np.uint64(start) + i, np.uint64(rows - 1))]
                 for row in range(start, stop, LANES):
                     at = (row - start) * FLOAT_BYTES
                     if shown.size:
                         tiles.read_bytes(sets, row, scratch[2])
                         is_valid &= _candidates(weight_tile, classes - 1, simd.load(answers + at))
                     else:
-                        tiles.gather(table, own, row, scratch[2])
+                        tiles.gather(table, cell_picks, row, scratch[2])
                     places = tiles.read(source, row, scratch[0]), tiles.place(target, row, scratch[1])
                     losses = _likelihood_tile(*places, weight_tile, classes, scale)
                     tiles.write(target, row, scratch[1])

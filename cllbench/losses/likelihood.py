@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cllbench.errors import InputError
 from cllbench.losses import plain
-from cllbench.losses.checks import Reduction, can_read, check_values, checked_inputs, own_tensor
+from cllbench.losses.checks import Reduction, can_read, check_values, checked_inputs, copied_if_array
 from cllbench.losses.dispatch import Arrays, evaluate, in_threads, reduced
 from cllbench.losses.kernel import compiled
 from cllbench.mechanism.design import Design, stated_design
@@ -22,7 +22,7 @@ def likelihood_loss(
     design: Design | None = None,
     reduction: Reduction = "mean",
 ) -> Tensor:
-    """The mean of −ln Σ_{j∈S} softmax(f)_j (the CC loss of Feng et al. 2020).
+    """Return the mean of −ln Σ_{j∈S} softmax(f)_j (the CC loss of Feng et al. 2020).
 
     S holds the classes that a row could be: its answer, or after "none" the sensitive class and every
     label that was not shown.
@@ -41,7 +41,7 @@ def likelihood_loss(
     n, K = outputs.shape[0], outputs.shape[1] - 1
     if shown is None:
         raise InputError('likelihood_loss needs the shown sets (a plug-in gets them with needs="shown")')
-    shown = own_tensor(shown, outputs)
+    shown = copied_if_array(shown, outputs)
     if shown.shape != (n, K):
         raise InputError(f"shown must have shape (n, K) = ({n}, {K}), got {tuple(shown.shape)}")
     if shown.device != outputs.device:
@@ -58,12 +58,11 @@ def likelihood_loss(
 def likelihoods(
     answers: Tensor, shown: Tensor, design: Design | None, dtype: torch.dtype = torch.float32
 ) -> Tensor:
-    """(..., n, K+1): P(answer | class, shown set). Without a design the answers are taken as truthful."""
+    """Return P(answer | class, shown set) as (..., n, K+1). Without a design the answers are truthful."""
     K, answers = shown.shape[-1], answers.unsqueeze(-1)
     answered = answers != K
-    possible = (answers == torch.arange(K + 1, device=shown.device)) | ~(
-        torch.nn.functional.pad(shown, (0, 1)) | answered
-    )
+    ruled_out = torch.nn.functional.pad(shown, (0, 1)) | answered
+    possible = (answers == torch.arange(K + 1, device=shown.device)) | ~ruled_out
     if design is None:
         return possible.to(dtype)
     return torch.where(

@@ -14,13 +14,13 @@ if TYPE_CHECKING:
 def sensitive_posteriors(
     design: "Design", priors: np.ndarray, answers: np.ndarray, shown: np.ndarray | None
 ) -> np.ndarray:
-    """(n,): P(cl | response), from each row's (n, K+1) class probabilities before it."""
+    """Return P(cl | response) as (n,), from each row's (n, K+1) class probabilities before it."""
     joint = design.likelihoods(answers, shown) * np.maximum(priors, np.finfo(np.float32).tiny)
     return joint[:, -1] / joint.sum(1)
 
 
 def worst_posterior(design: "Design", shares: np.ndarray) -> float:
-    """The largest P(cl | answer, shown set), for (K+1,) class shares.
+    """Return the largest P(cl | answer, shown set), for (K+1,) class shares.
 
     It follows "none" to a set of the largest size that holds the commonest labels.
     """
@@ -31,16 +31,19 @@ def worst_posterior(design: "Design", shares: np.ndarray) -> float:
     return float(possible * shares[-1] / total) if shares[-1] else 0.0
 
 
-def careless_rate_for(design: "Design", posterior: float, own_posterior: float) -> float:
-    """At L = K: the careless rate whose worst posterior is `posterior`, given the design's own."""
+def careless_rate_for(design: "Design", posterior: float, design_posterior: float) -> float:
+    """Return the careless rate whose worst posterior is `posterior`, given the design's own, at L = K."""
     possible, ruled_out = design.likelihood_weights(0.0, design.K)
     # Posterior odds are the prior's times the ratio of the two weights, which is 1 + (K+1)(1 − β)/β.
-    above, below = possible * posterior * (1 - own_posterior), ruled_out * own_posterior * (1 - posterior)
+    above, below = (
+        possible * posterior * (1 - design_posterior),
+        ruled_out * design_posterior * (1 - posterior),
+    )
     return (design.K + 1) * below / (design.K * below + above)
 
 
 def forced_responses(design: "Design", shares: np.ndarray) -> tuple["Design", "Design"]:
-    """Two designs with this one's worst posterior, in which a coin forces some of the answers.
+    """Return two designs with this one's worst posterior, in which a coin forces some of the answers.
 
     The first asks for the class, and forces a random one. The second asks only whether a respondent is in
     the sensitive class, and forces a yes, which is its "none".

@@ -1,4 +1,7 @@
-"""A method on the public interface as an objective: run on many trials by vmap, or else on each in turn."""
+"""A method on the public interface: its definition, and the objective that runs its functions.
+
+They run on many trials at once by vmap, or else on each in turn.
+"""
 
 import inspect
 import math
@@ -13,7 +16,7 @@ import torch
 from torch import Tensor
 
 from cllbench import limits
-from cllbench.devices import full_float32, is_out_of_memory, seed_generators
+from cllbench.devices import forked_generators, full_float32, is_out_of_memory, seed_generators
 from cllbench.errors import InputError, describe
 from cllbench.mechanism.design import Design
 from cllbench.mechanism.labels import ConcealedLabels, unchecked_labels
@@ -28,8 +31,8 @@ _CAUSES = {
     "called random operation": "it draws random numbers",
     "setup_context": "it draws from torch.distributions, or uses an autograd.Function that vmap cannot batch",
 }
-# What the `phi` column shows.
-OWN_LOSS = "own"
+# The `phi` column shows this for such a method, and it is part of the cells' keys.
+USER_LOSS = "own"
 
 
 class NotBatchableError(Exception):
@@ -87,14 +90,14 @@ class Custom(Objective):
         if (hook := self._functions.on_epoch) is None:
             return
         device = self._answers.device
-        with torch.random.fork_rng([device] * (device.type == "cuda")), full_float32():
+        with forked_generators(device), full_float32():
             for group in self._groups:
                 for slot, trial in enumerate(group.slots[: group.count]):
-                    seed_generators(
-                        device, self._members[trial % len(self._members)].seed, f"{stage} {epoch}"
-                    )
+                    member = self._members[trial % len(self._members)]
+                    seed_generators(device, member.seed, f"{stage} {epoch}")
                     state = {name: tensor[slot].data for name, tensor in group.state.items()}
-                    hook(given := self._all_rows(trial, state, epoch, stage))
+                    given = self._all_rows(trial, state, epoch, stage)
+                    hook(given)
                     group.store(_replaced(given, state), slot)
                     self._log(given._logged, epoch, trial)
                 group.fill_repeats()
@@ -103,8 +106,8 @@ class Custom(Objective):
         if (inputs := self._functions.inputs) is None:
             return batch.inputs
 
-        def rows_and_more(_: Tensor, own: UserBatch) -> tuple[Tensor, Any]:
-            result = inputs(own)
+        def rows_and_more(_: Tensor, given: UserBatch) -> tuple[Tensor, Any]:
+            result = inputs(given)
             rows, *more = result if isinstance(result, tuple) else (result,)
             if not isinstance(rows, Tensor) or len(more) > 1:
                 raise TypeError("inputs must return the features, or a pair of them and what to pass on")
@@ -118,10 +121,10 @@ class Custom(Objective):
         return self.scratch.get("inputs", chosen.shape).copy_(chosen)
 
     def step(self, outputs: Tensor, batch: Batch, gradient: Tensor, totals: Tensor) -> None:
-        def value(first: Tensor, own: UserBatch) -> tuple[Tensor, Any]:
+        def value(first: Tensor, given: UserBatch) -> tuple[Tensor, Any]:
             # The stack's own pass gives no gradient in its inputs.
-            scores = first if features is None else own.model(first)
-            loss = self._functions.loss(scores if self._context.recipe.vmap else scores.clone(), own)
+            scores = first if features is None else given.model(first)
+            loss = self._functions.loss(scores if self._context.recipe.vmap else scores.clone(), given)
             if not isinstance(loss, Tensor) or loss.numel() != 1:
                 got = f"shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
                 raise TypeError(f"the loss must return a scalar tensor, got {got}")
@@ -165,17 +168,16 @@ class Custom(Objective):
         for (design, _), run in groupby(range(len(members)), kind):
             cells = list(run)
             trials = [rate * len(members) + cell for rate in range(rates) for cell in cells]
-            groups.append(
-                group := TrialGroup(design, trials, [states[c] for c in cells], rates, self._multiple())
-            )
-            suffix = f" {cells[0]}" * bool(cells[0])
+            group = TrialGroup(design, trials, [states[c] for c in cells], rates, self._multiple())
+            groups.append(group)
+            suffix = f" {cells[0]}" if cells[0] else ""
             self.state |= {name + suffix: tensor for name, tensor in group.state.items()}
             self.trained |= {name + suffix: tensor for name, tensor in group.trained.items()}
             self.trained_gradients |= {name + suffix: tensor for name, tensor in group.gradients.items()}
         return groups
 
     def _multiple(self) -> int:
-        """A CPU rounds a tensor's last, partial block differently. With this many trials, there is none."""
+        """Return a number of trials that fills whole blocks, as a CPU rounds a partial one differently."""
         if not (self._context.recipe.vmap and self._answers.is_cpu):
             return 1
         return 32 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 16
@@ -200,7 +202,7 @@ class Custom(Objective):
 
     @full_float32()  # a user's code may switch TF32 on
     def _for_each_slot(self, batch: Batch, function: _Function, first: Tensor) -> tuple[Tensor, list[Any]]:
-        """`function` of each slot's entry of `first` and of its batch, stacked; and what it passes on."""
+        """Call `function` on each slot's entry of `first` and its batch. Stack the results; list the rest."""
         indices = batch.indices.index_select(0, self._cell_of_slot)
         lines = indices + self._starts
         tensors = [first, self._trial_of_slot, indices, self._answers.take(lines)]
@@ -210,8 +212,8 @@ class Custom(Objective):
             )
         d, sizes = self._context.rows.features.shape[2], [len(group.slots) for group in self._groups]
 
-        def call(design: Design, state: dict[str, Tensor], own: Sequence[Tensor], passed: Any) -> tuple:
-            first, trial, indices, answers, *shown = own
+        def call(design: Design, state: dict[str, Tensor], entries: Sequence[Tensor], passed: Any) -> tuple:
+            first, trial, indices, answers, *shown = entries
             given = UserBatch(
                 *(answers, shown[0] if shown else None, indices, design),
                 *(batch.epoch, self._context.recipe.epochs, batch.stage, dict(self._members[0].params)),
@@ -223,10 +225,10 @@ class Custom(Objective):
 
         run, results = self._at_once if self._context.recipe.vmap else self._in_turn, []
         by_group = zip(*(t.split(sizes) if len(sizes) > 1 else [t] for t in tensors), strict=True)
-        for group, own, passed in zip(self._groups, by_group, self._passed, strict=True):
+        for group, entries, passed in zip(self._groups, by_group, self._passed, strict=True):
             # Copies of the parameters, which unlike leaves may be changed in place.
             live = {name: leaf.clone() for name, leaf in group.leaves.items()}
-            results.append(run(partial(call, group.design), group, live, own, passed, batch.epoch))
+            results.append(run(partial(call, group.design), group, live, entries, passed, batch.epoch))
         values, passed_on = zip(*results, strict=True)
         return torch.cat(values) if len(values) > 1 else values[0], list(passed_on)
 
@@ -263,9 +265,9 @@ class Custom(Objective):
             parameters = {name: tensor[slot].clone() for name, tensor in live.items()}
             state = {name: tensor[slot].data for name, tensor in group.state.items()} | parameters
             # Every trial draws the same random numbers: only the last moves the generators on.
-            with torch.random.fork_rng([device] * (device.type == "cuda"), enabled=slot < group.count - 1):
-                own = [tensors[0][slot], *(tensor[slot].clone() for tensor in tensors[1:])]
-                *result, replaced, logged = call(state, own, passed and passed[slot])
+            with forked_generators(device, enabled=slot < group.count - 1):
+                entries = [tensors[0][slot], *(tensor[slot].clone() for tensor in tensors[1:])]
+                *result, replaced, logged = call(state, entries, passed and passed[slot])
             group.store(parameters | replaced, slot)
             self._log(logged, epoch, trial)
             results.append(result)
@@ -289,7 +291,7 @@ class Custom(Objective):
 
 
 def _replaced(given: UserBatch, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """What a function put in place of the state's tensors."""
+    """Return what a function put in place of the state's tensors."""
     if given.state.keys() != state.keys():
         raise KeyError("batch.state may hold only the names that prepare returned")
     return {name: tensor for name, tensor in given.state.items() if tensor is not state[name]}
@@ -309,7 +311,7 @@ def defined_method(
     stages: int = 1,
     **others: Any,
 ) -> Method:
-    """`others` are the rest of `UserFunctions`."""
+    """Check a definition and make it a `Method`. `others` are the rest of `UserFunctions`."""
     functions, grid = UserFunctions(loss, **others), checked_grid({} if params is None else params)
     if not isinstance(stages, Integral) or not 1 <= stages <= limits.STAGES:
         raise InputError(f"stages must be a whole number from 1 to {limits.STAGES}, got {stages!r}")
@@ -321,7 +323,7 @@ def defined_method(
     if functions.evaluate_average and functions.average is None:
         raise InputError("evaluate_average needs a decay: add average=0.99, say")
     limits.require_at_most("combinations of params", math.prod(map(len, grid.values())), limits.TRIALS)
-    losses = {OWN_LOSS: Loss(Custom, functions)}
+    losses = {USER_LOSS: Loss(Custom, functions)}
     return Method(
         name,
         summary_of(loss),

@@ -1,4 +1,4 @@
-"""Nearest neighbours in time near linear in n, and a metric in which they tend to share a class.
+"""Nearest neighbours in time near linear in n, a metric in which they share a class, and their graph.
 
 Points are (sets, n, d), and no set's result depends on another's.
 """
@@ -25,12 +25,12 @@ _DECAY = 4.0
 
 
 def neighbour_count(n: int, wanted: int) -> int:
-    """A lone row is its own neighbour."""
+    """Return how many neighbours each of n rows gets. A lone row is its own neighbour."""
     return max(1, min(wanted, n - 1))
 
 
 def nearest(points: Tensor, k: int, block_rows: int = BLOCK_ROWS) -> tuple[Tensor, Tensor]:
-    """Each row's k nearest others and their squared distances, both (sets, n, k), nearest first.
+    """Return each row's k nearest others and their squared distances, both (sets, n, k), nearest first.
 
     More than `block_rows` rows are halved across their widest direction, and each half is searched alone.
     """
@@ -39,15 +39,15 @@ def nearest(points: Tensor, k: int, block_rows: int = BLOCK_ROWS) -> tuple[Tenso
         return _search(points, n, k)
     order = principal_components(points - points.mean(1, keepdim=True), 1)[..., 0].argsort(dim=1, stable=True)
     neighbours, distances = order.new_empty(sets, n, k), points.new_empty(sets, n, k)
-    own = _set_indices(points)
+    set_index = _set_indices(points)
     for half in order.chunk(2, dim=1):
-        found, distances[own, half] = nearest(points[own, half], k, block_rows)
-        neighbours[own, half] = half[own[..., None], found]
+        found, distances[set_index, half] = nearest(points[set_index, half], k, block_rows)
+        neighbours[set_index, half] = half[set_index[..., None], found]
     return neighbours, distances
 
 
 def principal_components(centred: Tensor, count: int) -> Tensor:
-    """Coordinates in about the leading `count` principal directions, by subspace iteration."""
+    """Return coordinates in about the leading `count` principal directions, by subspace iteration."""
     sets, _, d = centred.shape
     if d <= count:
         return centred
@@ -59,7 +59,7 @@ def principal_components(centred: Tensor, count: int) -> Tensor:
 
 
 def local_metric(features: Tensor, rounds: int) -> Tensor:
-    """The features, shrunk along the directions in which neighbours differ. It needs no label.
+    """Shrink the features along the directions in which neighbours differ. It needs no label.
 
     Neighbours mostly share a class, so their differences stand in for the scatter within classes.
     """
@@ -73,14 +73,13 @@ def local_metric(features: Tensor, rounds: int) -> Tensor:
         ).flatten(1, 2)
         scatter = differences.mT @ differences
         scatter /= scatter.diagonal(dim1=1, dim2=2).mean(1)[:, None, None] + _TINY
-        points = (
-            original @ torch.linalg.inv_ex(scatter + _RIDGE * torch.eye(d, device=features.device)).inverse
-        )
+        ridge = _RIDGE * torch.eye(d, device=features.device)
+        points = original @ torch.linalg.inv_ex(scatter + ridge).inverse
     return points
 
 
 def unit_spread(points: Tensor) -> Tensor:
-    """Centred, with a mean squared length of 1. A diverged model's outputs become zeros."""
+    """Centre the points, and scale to a mean squared length of 1. A diverged model's outputs become zeros."""
     centred = points - points.mean(1, keepdim=True)
     spread = centred.square().sum(2, keepdim=True).mean(1, keepdim=True).sqrt()
     return (centred / (spread + _TINY)).nan_to_num_(0.0, 0.0, 0.0)
@@ -91,13 +90,11 @@ def _set_indices(points: Tensor) -> Tensor:
 
 
 def _search(points: Tensor, queries: int, k: int) -> tuple[Tensor, Tensor]:
-    """The exact neighbours of the first `queries` rows."""
+    """Return the exact neighbours of the first `queries` rows."""
     n = points.shape[1]
     lengths, spare = points.square().sum(2), -n % _GROUP
-    columns, offsets = (
-        pad(points.mT, (0, spare)).contiguous(),
-        pad(lengths, (0, spare), value=torch.inf)[:, None],
-    )
+    columns = pad(points.mT, (0, spare)).contiguous()
+    offsets = pad(lengths, (0, spare), value=torch.inf)[:, None]
     strides = (n + spare) // _GROUP * torch.arange(_GROUP, device=points.device)[:, None]
     found = []
     for index, chunk in enumerate(points[:, :queries].split(QUERIES_AT_ONCE, dim=1)):
@@ -110,7 +107,7 @@ def _search(points: Tensor, queries: int, k: int) -> tuple[Tensor, Tensor]:
 
 
 def _smallest(values: Tensor, k: int, strides: Tensor) -> tuple[Tensor, Tensor]:
-    """As `topk`, but several times faster: the k least values lie in the k groups with the least minima."""
+    """Do as `topk` does, but faster: the k least values lie in the k groups with the least minima."""
     minima = values.unflatten(2, (_GROUP, -1)).amin(2)
     best = minima.topk(min(k, minima.shape[2]), largest=False, sorted=False).indices
     members = (best.unsqueeze(2) + strides).flatten(2)
@@ -130,13 +127,11 @@ class Graph(NamedTuple):
 
     @classmethod
     def joining(cls, neighbours: Tensor, squared_distances: Tensor) -> "Graph":
-        """Both are (graphs, n, k)."""
+        """Build the graphs from each row's neighbours and their distances, both (graphs, n, k)."""
         graphs, n, k = neighbours.shape
         nodes = torch.arange(graphs * n, device=neighbours.device)
-        choosers, chosen = (
-            nodes[:, None].expand(-1, k).flatten(),
-            (neighbours + nodes[::n, None, None]).flatten(),
-        )
+        choosers = nodes[:, None].expand(-1, k).flatten()
+        chosen = (neighbours + nodes[::n, None, None]).flatten()
         weights = (-_DECAY * squared_distances / (squared_distances[..., -1:] + 1e-9)).exp().flatten()
         origins, order = torch.cat([choosers, chosen]).sort(stable=True)
         graph = cls(
@@ -146,5 +141,5 @@ class Graph(NamedTuple):
         return graph
 
     def average(self, values: Tensor) -> Tensor:
-        """For (graphs·n, columns) values, the weighted mean over each row's neighbours."""
+        """Return the weighted mean of (graphs·n, columns) values over each row's neighbours."""
         return embedding_bag(self.ends, values, self.starts, mode="sum", per_sample_weights=self.weights)

@@ -1,4 +1,4 @@
-"""Models that are an nn.Module, such as `cnn` and `resnet`, as stacks of one seed through torch.func."""
+"""Any nn.Module as a stack of one seed, through torch.func; and the built-in modules `cnn` and `resnet`."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -54,10 +54,10 @@ class ModuleStack(Stack):
         return (outputs, seen[-1]) if hidden else outputs
 
     def _call(self, tensors: dict[str, Tensor], inputs: Tensor) -> Tensor:
-        """(trials, rows, K+1)."""
+        """Return every trial's outputs, (trials, rows, K+1)."""
 
-        def one_trial(own: dict[str, Tensor], rows: Tensor) -> Tensor:
-            return torch.func.functional_call(self.module, own, rows.unflatten(1, self._input_shape))
+        def one_trial(weights: dict[str, Tensor], rows: Tensor) -> Tensor:
+            return torch.func.functional_call(self.module, weights, rows.unflatten(1, self._input_shape))
 
         lowered = self.spec.dtype != torch.float32
         # A CUDA graph cannot hold autocast's cache.
@@ -93,7 +93,8 @@ class _ModulePass(Pass):
             leaves = {name: w.detach().requires_grad_(self._training) for name, w in self._weights.items()}
             outputs = self._stack.call(leaves | self._buffers, self._inputs)
         # On a GPU a wrong width would only show as a device assertion, which ends every later job too.
-        if outputs.shape[1:] != (expected := (self._inputs.shape[1], self._stack.output_count)):
+        expected = self._inputs.shape[1], self._stack.output_count
+        if outputs.shape[1:] != expected:
             raise ValueError(f"the model must return shape {expected}, got {tuple(outputs.shape[1:])}")
         self.outputs.flatten(0, 1).copy_(outputs.detach().mT)
         self._graph = (outputs, list(leaves.values())) if self._training else None
@@ -118,7 +119,7 @@ class _ChannelsLast(nn.Module):
 
 
 def cnn(shape: tuple[int, ...], outputs: int, width: int) -> nn.Module:
-    """Two 3×3 convolutions, each pooled, then one hidden layer."""
+    """Build two 3×3 convolutions, each pooled, and then one hidden layer."""
     channels, height, breadth = shape
     return nn.Sequential(
         _ChannelsLast(),
@@ -137,7 +138,7 @@ def cnn(shape: tuple[int, ...], outputs: int, width: int) -> nn.Module:
 
 
 def resnet(shape: tuple[int, ...], outputs: int, depth: int) -> nn.Module:
-    """The CIFAR network of He et al. (2016): three stages of (depth − 2)/6 blocks, 16, 32 and 64 wide."""
+    """Build the CIFAR network of He et al. (2016): stages 16, 32 and 64 wide, of (depth − 2)/6 blocks."""
     layers: list[nn.Module] = [_ChannelsLast(), _normalised_convolution(shape[0], 16, 3, 1), nn.ReLU()]
     previous = 16
     for channels in (16, 32, 64):

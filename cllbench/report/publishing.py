@@ -1,4 +1,4 @@
-"""Assembling the report on the studies in some folders, and writing it without losing a user's file."""
+"""Assembling the report on some folders' studies and their provenance, and writing it with no file lost."""
 
 import gc
 import hashlib
@@ -20,6 +20,7 @@ from cllbench.report.view import View, results_frame
 from cllbench.study.store import Studies, load_studies
 
 _MANIFEST_FORMAT = 1
+_PROVENANCE_FORMAT = 1
 _MANIFEST = ".report-files.json"
 _NAME = re.compile(r"((figures|tables)/)?\w[\w.-]*")
 _TABLES = (
@@ -31,7 +32,6 @@ _TABLES = (
     "bounds.csv",
 )
 _MOST_NAMES = 6
-_PROVENANCE_FORMAT = 1
 _MOST_COMMANDS = 12
 _MOST_HASHES = 40
 
@@ -65,8 +65,8 @@ class ReportFolder:
         self._list(set(self._written.items()))
 
     def _keep_if_foreign(self, name: str) -> None:
-        own = (digest for listed, digest in self._earlier if listed == name)
-        if (self.path / name).is_file() and not any(self._holds(name, digest) for digest in own):
+        digests = (digest for listed, digest in self._earlier if listed == name)
+        if (self.path / name).is_file() and not any(self._holds(name, digest) for digest in digests):
             kept = self.path / "replaced" / f"{time.time_ns()}-{Path(name).name}"
             kept.parent.mkdir(exist_ok=True)
             (self.path / name).rename(kept)
@@ -92,7 +92,7 @@ class ReportFolder:
 
 
 def output_folder(out: str, data: Sequence[str]) -> Path:
-    """`--out`, checked not to put the report in the place of the data."""
+    """Return `--out` as a path, and refuse one where the report would replace the data."""
     folder = Path(out).expanduser()
     for spec in data:
         if Path(spec).expanduser().resolve() in [(folder / name).resolve() for name in _TABLES]:
@@ -101,7 +101,7 @@ def output_folder(out: str, data: Sequence[str]) -> Path:
 
 
 def publish(folders: Sequence[Path], out: Path, view: View | None = None) -> str:
-    """Write the report on the folders' studies into `out`, and announce it. Returns its summary."""
+    """Write the report on the folders' studies into `out`, announce it, and return its summary."""
     view, thresholds = view or View(), gc.get_threshold()
     # At the usual threshold, walking a large study's records again and again takes a sixth of the time.
     gc.set_threshold(100_000)
@@ -144,11 +144,14 @@ def _publish(studies: Studies, out: Path, view: View) -> str:
     sections = run_sections(run, chosen, view) if run else []
     if experiment:
         from theory.bounds.trained import measure_trained
+        from theory.report.outline import theory_sections
 
         trained = measure_trained(run, experiment.records[0]["delta"]) if run else None
-        sections += theory.report.sections(experiment, trained)
+        sections += theory_sections(experiment, trained)
     if nets:
-        sections += theory.report.net_sections(nets)
+        from theory.report.nets import bound_sections
+
+        sections += bound_sections(nets)
     sections = sorted(joined([*sections, origin_section(facts)]), key=lambda section: section.appendix)
     provenance = json.dumps(facts, indent=2, ensure_ascii=False) + "\n"
     folder.write({"provenance.json": provenance} | report_files(_title(studies), sections))
@@ -164,7 +167,7 @@ def _title(studies: Studies) -> str:
 
 
 def origin(studies: Studies) -> Origin:
-    """For each command behind the studies its config, versions and hardware; and the data's hashes."""
+    """Return the config, versions and hardware of each command behind the studies, and the data's hashes."""
     commands = [
         {"command": kind, **plan.provenance, "config": plan.config}
         for kind, study in studies.items()

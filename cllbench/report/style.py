@@ -1,8 +1,8 @@
-"""The look that every figure shares: sizes for a paper, a fixed style for each method, and safe text."""
+"""The look that every figure shares: sizes for a paper, a style for each method, ticks and safe text."""
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
@@ -13,6 +13,9 @@ import numpy as np
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
+
+from cllbench.report.text import number, power_of_ten, size
 
 COLUMN_WIDTH = 3.4  # inches: one column of a two-column paper
 PAGE_WIDTH = 7.0
@@ -70,21 +73,26 @@ _SPARE_MARKERS = ("<", ">", "p", "h", "X", "d")
 
 
 def paper_style() -> AbstractContextManager[None]:
-    """The settings under which a report draws and saves each figure, whatever the user's matplotlibrc."""
+    """Return the settings under which every figure is drawn and saved, whatever the user's matplotlibrc."""
     return matplotlib.style.context(["default", _RC])
 
 
 def column_figure(height: float = 2.6) -> tuple[Figure, Axes]:
-    """One panel, as wide as a paper's column."""
+    """Make a figure of one panel, as wide as a paper's column."""
     figure, (axes,) = panel_figure(1, panel_height=height)
     return figure, axes
 
 
 def panel_figure(
-    count: int, *, columns: int = 3, panel_height: float = 2.2, sharex: bool = False, sharey: bool = False
+    count: int,
+    *,
+    columns: int | None = None,
+    panel_height: float = 2.2,
+    sharex: bool = False,
+    sharey: bool = False,
 ) -> tuple[Figure, list[Axes]]:
-    """`count` panels in rows of `columns`: as wide as a column if one abreast, else as a page."""
-    columns = min(count, columns)
+    """Lay out `count` panels in rows of `columns`: as wide as a column if one abreast, else as a page."""
+    columns = min(count, columns or (2 if count == 4 else 3))
     rows = math.ceil(count / columns)
     width = COLUMN_WIDTH if columns == 1 else PAGE_WIDTH
     figure = Figure(figsize=(width, rows * panel_height), layout="constrained")
@@ -104,8 +112,44 @@ def label_edges(figure: Figure, panels: list[Axes], x: str, y: str) -> None:
         axes.set_xlabel(x)
 
 
+def tick_at(axes: Axes, values: Any, label: Callable[[float], str] = "{:,.0f}".format, most: int = 7) -> None:
+    """Put x ticks at `values`, from the largest down, and leave out any that would stand too close."""
+    values = np.unique(values)
+    places = axes.xaxis.get_transform().transform(values).ravel()
+    # The allowance is for rounding, so that evenly spaced values keep even ticks.
+    least_gap = np.ptp(places) / (most - 1) * (1 - 1e-9)
+    kept = [len(values) - 1]
+    for index in reversed(range(len(values) - 1)):
+        if places[kept[-1]] - places[index] >= least_gap:
+            kept.append(index)
+    axes.set_xticks(values[kept], [label(value) for value in values[kept]])
+    axes.xaxis.set_minor_locator(NullLocator())
+
+
+def log_axes(axes: Axes, n: Any, *, ticks: int = 6) -> None:
+    """Make both axes logarithmic, with the sizes `n` along the bottom. Call it before plotting."""
+    axes.set(xscale="log", yscale="log")
+    least, most = float(np.min(n)), float(np.max(n))
+    margin = max((most / least) ** 0.03, 1.3)
+    axes.set_xlim(least / margin, most * margin)
+    decades = np.arange(math.ceil(math.log10(least)), math.floor(math.log10(most)) + 1)
+    tick_at(axes, 10.0**decades if len(decades) > 1 else [least, most], size, ticks)
+
+
+def log_y_ticks(axes: Axes, label: Callable[[float], str] = number) -> None:
+    """Label a logarithmic y axis plainly, however many decades it spans. Call it after plotting."""
+    low, high = axes.get_ylim()
+    axes.yaxis.set_minor_locator(NullLocator())
+    if high / low < 300:
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.yaxis.set_major_formatter(lambda value, _: label(value))
+    else:
+        axes.yaxis.set_major_locator(LogLocator(numticks=9))
+        axes.yaxis.set_major_formatter(lambda value, _: power_of_ten(value))
+
+
 def legend_below(figure: Figure, order: Sequence[str] = ()) -> None:
-    """One legend for the labelled series of all panels, those in `order` first. The figure grows to fit."""
+    """Add one legend for all panels' labelled series, those in `order` first. The figure grows to fit."""
     entries = {
         label: handle
         for axes in figure.axes
@@ -128,7 +172,7 @@ def legend_below(figure: Figure, order: Sequence[str] = ()) -> None:
 
 
 def series_style(method: str, variant: int = 0, place: int = 0) -> dict[str, Any]:
-    """Keywords for `Axes.plot`. A method in `_METHODS` keeps its colour in every report.
+    """Return keywords for `Axes.plot`. A method in `_METHODS` keeps its colour in every report.
 
     Its later variants, and all other methods, are set apart by their `place` among the report's series.
     """
@@ -145,14 +189,14 @@ def _spare(code: int) -> tuple[str, str, str, bool]:
 
 
 def figure_text(text: object) -> str:
-    """Users' text as matplotlib shows it literally. A glyph that the font lacks is spelled [U+732B]."""
+    """Escape a user's text, so that matplotlib shows it literally. A missing glyph is spelled [U+732B]."""
     shown = "".join(c if c.isprintable() and ord(c) in _glyphs() else f"[U+{ord(c):04X}]" for c in str(text))
     # A legend drops a label that starts with an underscore.
     return (" " if shown.startswith("_") else "") + shown.replace("$", r"\$")
 
 
 def wrapped(text: str, width: int = 36, most_lines: int = 4) -> str:
-    """`figure_text` in lines that never break inside `K = 9`."""
+    """Wrap `figure_text` into lines that never break inside `K = 9`."""
     lines = textwrap.wrap(text.replace(" = ", "\0=\0"), width, max_lines=most_lines, placeholder=" …")
     return "\n".join(figure_text(line.replace("\0", " ")) for line in lines)
 
@@ -163,12 +207,14 @@ def _glyphs() -> frozenset[int]:
     return frozenset(font_manager.get_font(path).get_charmap())
 
 
-def write_cells(axes: Axes, shades: np.ndarray, texts: np.ndarray, size: float = 6.5) -> None:
-    """Text on a heat map whose `shades` run from 0, light, to 1, dark."""
+def write_cells(axes: Axes, shades: np.ndarray, texts: np.ndarray, font_size: float = 6.5) -> None:
+    """Write `texts` on a heat map whose `shades` run from 0, light, to 1, dark."""
     for (row, column), text in np.ndenumerate(texts):
         if text:
             colour = "white" if shades[row, column] > 0.6 else "black"
-            axes.text(column, row, text, ha="center", va="center", size=size, color=colour, in_layout=False)
+            axes.text(
+                column, row, text, ha="center", va="center", size=font_size, color=colour, in_layout=False
+            )
     axes.grid(False)
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)

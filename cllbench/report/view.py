@@ -61,38 +61,39 @@ class View:
     methods: Sequence[str] = ()  # none stands for all
     metric: Metric = METRICS["accuracy"]
     reference: str | None = None
-    names: Mapping[str, str] = field(default_factory=dict)  # by the method's or the data set's own
+    names: Mapping[str, str] = field(default_factory=dict)  # by the stored name of a method or data set
     every_run: bool = False
 
     @classmethod
     def of_flags(
         cls, methods: str | None, metric: str, reference: str | None, names: Sequence[str], every_run: bool
     ) -> Self:
-        if (column := metric.strip().casefold().replace("-", "_")) not in METRICS:
+        column = metric.strip().casefold().replace("-", "_")
+        if column not in METRICS:
             raise unknown("metric", metric, METRICS)
         shown = {}
         for text in names:
-            own, _, name = (part.strip() for part in text.partition("="))
-            if not own or not name:
+            old, _, name = (part.strip() for part in text.partition("="))
+            if not old or not name:
                 raise InputError(f"--name takes OLD=NEW, such as cl=Unbiased, got {text!r}")
-            shown[own.casefold()] = name
+            shown[old.casefold()] = name
         listed = [name.strip().casefold() for name in (methods or "").split(",") if name.strip()]
         chosen = () if "all" in listed else listed
         return cls(chosen, METRICS[column], reference and reference.strip().casefold(), shown, every_run)
 
-    def shown_name(self, own: str) -> str:
-        return self.names.get(own.casefold(), own)
+    def shown_name(self, name: str) -> str:
+        return self.names.get(name.casefold(), name)
 
     def select(self, results: pd.DataFrame) -> pd.DataFrame:
-        """The chosen methods' rows, in the order given. It refuses a flag that the results cannot meet."""
+        """Return the chosen methods' rows in the order given, or refuse a flag that no result can meet."""
         methods = list(results["method"].unique())
         hint = "" if self.every_run else ". --all adds what earlier commands stored"
         for name in (*self.methods, *filter(None, [self.reference])):
             if name not in methods:
                 raise InputError(f"{unknown('method', name, methods)}{hint}")
         known = [*methods, *results["data"].unique()]
-        for name in self.names.keys() - set(map(str.casefold, known)):
-            raise InputError(f"--name: {unknown('method or data set', name, known)}")
+        if unmatched := self.names.keys() - set(map(str.casefold, known)):
+            raise InputError(f"--name: {unknown('method or data set', min(unmatched), known)}")
         if self.methods:
             places = {name: place for place, name in enumerate((self.reference, *self.methods))}
             order = results["method"].map(places).dropna().sort_values(kind="stable")
@@ -106,7 +107,7 @@ class View:
 
 
 def results_frame(study: Study, folder: Path = Path()) -> pd.DataFrame:
-    """The columns of results.csv and `key`: one row a cell, in the plan's order. Paths are from `folder`."""
+    """Return results.csv with `key`, one row a cell in the plan's order. Paths are relative to `folder`."""
 
     def path_text(path: Path | None) -> str | None:
         return Path(os.path.relpath(path, folder)).as_posix() if path else None

@@ -1,7 +1,8 @@
 """The result store: DIR/store, a folder of shards that are each written once, whole.
 
 A record is a flat JSON object with at least `key` (a hash of everything that affects it) and `status`.
-A plan says which cells a client's last command asked for. See docs/formats.md.
+A plan says which cells a client's last command asked for, and a study joins plans with their records.
+See docs/formats.md.
 """
 
 import hashlib
@@ -31,7 +32,7 @@ Record = dict[str, Any]
 Client = Literal["run", "theory", "bounds"]
 CLIENTS: tuple[Client, ...] = get_args(Client)
 # The folder may hold a user's files too, which are never read or moved.
-_OWN_NAME = re.compile(rf"({'|'.join(CLIENTS)})(-\d+-\w+\.jsonl|\.plan)")
+_STORE_FILE_NAME = re.compile(rf"({'|'.join(CLIENTS)})(-\d+-\w+\.jsonl|\.plan)")
 _CHECKPOINT_NAME = re.compile(r"[0-9a-f]{32}-[0-9a-f]{8}(-vmap)?-[a-z]+\.npz")
 MISSING = "missing"
 
@@ -47,7 +48,7 @@ class Plan:
 
 
 class Keys(NamedTuple):
-    """Those with a record whose status is `ok`, and those with any other."""
+    """The keys with a record whose status is `ok`, and those with any other."""
 
     finished: set[str]
     failed: set[str]
@@ -104,7 +105,7 @@ class Store:
         self._write(self.root / f"{self.client}-{time.time_ns()}-{flat[0]['key'][:8]}.jsonl", flat, curves)
 
     def records(self, cells: Mapping[str, Record] | None = None) -> dict[str, Record]:
-        """Each key's latest record with status `ok`, or else its latest.
+        """Return each key's latest record with status `ok`, or else its latest.
 
         Given a plan's `cells` by key, only theirs, and with their columns: that takes half the memory.
         """
@@ -120,7 +121,7 @@ class Store:
         return found
 
     def keys(self) -> Keys:
-        """Unlike `records`, it holds one shard at a time."""
+        """Return the finished and failed keys. Unlike `records`, it holds one shard at a time."""
         self._refuse_newer()
         keys = Keys(set(), set())
         for path in self._shards():
@@ -134,7 +135,7 @@ class Store:
         )
 
     def saved(self) -> dict[str, dict[str, Path]]:
-        """For each key, the files that `--save` kept, by kind."""
+        """Return the files that `--save` kept, by key and kind."""
         found: dict[str, dict[str, Path]] = {}
         for path in self._saved.glob("*.*.npz"):
             key, _, kind = path.stem.partition(".")
@@ -142,7 +143,7 @@ class Store:
         return found
 
     def curves(self, keys: Sequence[str]) -> dict[str, dict[str, list[float]]]:
-        """The training curves of those among `keys` that `records` found."""
+        """Return the training curves of those among `keys` that `records` found."""
         wanted = set(keys)
         found: dict[str, dict[str, list[float]]] = {}
         for path in {self._shard_of[key] for key in wanted & self._shard_of.keys()}:
@@ -169,7 +170,7 @@ class Store:
 
     def _files(self) -> list[Path]:
         paths = self.root.iterdir() if self.root.is_dir() else []
-        return sorted(path for path in paths if _OWN_NAME.fullmatch(path.name) and path.is_file())
+        return sorted(path for path in paths if _STORE_FILE_NAME.fullmatch(path.name) and path.is_file())
 
     def _shards(self) -> list[Path]:
         return [path for path in self._files() if path.name.startswith(f"{self.client}-")]
@@ -235,7 +236,7 @@ class Study:
         return {key: curves for store in self.stores for key, curves in store.curves(keys).items()}
 
     def counts(self) -> tuple[int, int, int]:
-        """How many cells are done, failed and missing."""
+        """Return how many cells are done, failed and missing."""
         statuses = [record["status"] for record in self.records]
         done, missing = statuses.count("ok"), statuses.count(MISSING)
         return done, len(statuses) - done - missing, missing
@@ -245,11 +246,12 @@ Studies = dict[Client, Study]
 
 
 def load_study(folders: Sequence[Path], client: Client, everything: bool = False) -> Study | None:
-    """The folders' cells of one client, each once; None if no folder holds any.
+    """Load the folders' cells of one client, each once, or return None if no folder holds any.
 
     With `everything`, the cells that earlier commands stored come too.
     """
-    plans = {store: plan for store in (Store(folder, client) for folder in folders) if (plan := store.plan())}
+    stores = [Store(folder, client) for folder in folders]
+    plans = {store: plan for store in stores if (plan := store.plan())}
     # The plan has the last word on names: the same content may have been stored under another file name.
     cells = {cell["key"]: cell for plan in plans.values() for cell in plan.cells}
     stored: dict[str, Record] = {}
@@ -266,11 +268,12 @@ def load_study(folders: Sequence[Path], client: Client, everything: bool = False
 
 
 def load_studies(folders: Sequence[Path], every_run: bool = False) -> Studies:
-    """Each client's study. Every folder must hold one."""
+    """Load each client's study. Every folder must hold one."""
     for folder in folders:
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder" if folder.exists() else f"no such folder: {folder}")
-    studies = {c: study for c in CLIENTS if (study := load_study(folders, c, every_run and c == "run"))}
+    loaded = {client: load_study(folders, client, every_run and client == "run") for client in CLIENTS}
+    studies = {client: study for client, study in loaded.items() if study}
     found = {store.folder for study in studies.values() for store in study.stores}
     for folder in folders:
         if folder not in found:

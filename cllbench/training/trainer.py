@@ -1,4 +1,7 @@
-"""The training loop: every learning rate of many cells of one shape, as one batched model."""
+"""The training loop: every learning rate of many cells of one shape, as one batched model.
+
+On a GPU each step may be captured once as a CUDA graph, and then replayed.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,7 +11,7 @@ from itertools import groupby
 import torch
 from torch import Tensor
 
-from cllbench.devices import full_float32, seed_generators
+from cllbench.devices import forked_generators, full_float32, seed_generators
 from cllbench.methods.objective import Batch, Context, Member, Objective
 from cllbench.models.registry import Architecture, build_stack
 from cllbench.models.stack import CellRows, Pass, StackSpec
@@ -57,9 +60,8 @@ class Training:
         self.lead = self.objectives[0][0]
 
         # CUDA takes learning rates only in float32.
-        self.rates = features.new_zeros(
-            1, trials[0], dtype=torch.float64 if self.device.type == "cpu" else None
-        )
+        rate_type = torch.float64 if self.device.type == "cpu" else None
+        self.rates = features.new_zeros(1, trials[0], dtype=rate_type)
         kind = STACKED[recipe.optimizer]
         self.optimisers = {
             "optimiser": kind(self.stack.weights, self.stack.gradients, self.rates, recipe.weight_decay)
@@ -113,7 +115,7 @@ class Training:
         self._evaluate(epoch)
 
     def trials(self) -> list[list[Trial]]:
-        """For each cell, one trial a rate."""
+        """Return each cell's trials, one a rate."""
         best = self.stack.shaped({name: tensor.cpu() for name, tensor in self.best.items()})
         logged = {
             LOGGED + name: (sums / counts).unflatten(1, self.best_epoch.shape)
@@ -124,11 +126,11 @@ class Training:
         epochs, cells = self.best_epoch.tolist(), self.stack.spec.cells
 
         def trial(r: int, cell: int) -> Trial:
-            own = {name: curve[r][cell] for name, curve in curves.items()}
-            if not any(own["N"]):
-                del own["N"]
+            history = {name: curve[r][cell] for name, curve in curves.items()}
+            if not any(history["N"]):
+                del history["N"]
             weights = {name: tensor[r * cells + cell].clone() for name, tensor in best.items()}
-            return Trial(self.recipe.rates[r], epochs[r][cell], weights, own, diverged[r][cell])
+            return Trial(self.recipe.rates[r], epochs[r][cell], weights, history, diverged[r][cell])
 
         return [[trial(r, cell) for r in range(len(self.recipe.rates))] for cell in range(cells)]
 
@@ -181,10 +183,9 @@ class Training:
         inputs = self.lead.inputs(Batch(batches.indices, batches.inputs, epoch, stage))
         bound, parts = self._bound.get(inputs.shape) or self._bind(inputs)
         bound.forward()
-        for (objective, _), own, (outputs, gradient, totals) in zip(
-            self.objectives, indices, parts, strict=True
-        ):
-            objective.step(outputs, Batch(own, batches.inputs, epoch, stage), gradient, totals)
+        for (objective, _), rows, part in zip(self.objectives, indices, parts, strict=True):
+            outputs, gradient, totals = part
+            objective.step(outputs, Batch(rows, batches.inputs, epoch, stage), gradient, totals)
         self.sums += self.totals
         bound.backward()
         self.lead.before_update()
@@ -215,9 +216,9 @@ class Training:
 
     def _swap_evaluated(self) -> None:
         for name, other in self.lead.evaluated.items():
-            own = self.model[name].clone()
+            trained = self.model[name].clone()
             self.model[name].copy_(other)
-            other.copy_(own)
+            other.copy_(trained)
 
     def _state(self) -> dict[str, Tensor]:
         groups = {
@@ -274,7 +275,7 @@ def train_stack(
     if recipe.compile:
         # Each stack has its own shapes; old graphs would only use up the limit on recompilations.
         torch.compiler.reset()
-    with torch.random.fork_rng(devices=[device] * (device.type == "cuda")), torch.no_grad(), full_float32():
+    with forked_generators(device), torch.no_grad(), full_float32():
         training = Training(architecture, members, validation, recipe, monitor)
         if checkpoint:
             training.resume(checkpoint)

@@ -18,10 +18,11 @@ from theory import config, report
 from theory.bounds import registered
 from theory.bounds.trained import Trained, measure_trained
 from theory.claims import TERMS
-from theory.measure.experiment import Bench
+from theory.measure.experiment import PopulationCache
 from theory.report import gap
 from theory.report.frames import Measured
 from theory.report.nets import rank_correlation, trained_section
+from theory.report.outline import theory_sections
 
 PROMISED = (
     "data class B phi K L n method error_mean error_q95 rademacher rademacher_se rademacher_upper theorem5 "
@@ -29,7 +30,7 @@ PROMISED = (
     "offset_mean offset_se offset_tail refit_estimate trivial_error"
 )
 EVERY_METHOD = "cl,cl-released,cl-relu,cl-guided,supervised"
-OWN_BOUNDS = """
+BOUNDS_PLUG_IN = """
 import theory
 
 @theory.register_bound("<b>$1/n^$")
@@ -45,7 +46,7 @@ def false(point):
 @pytest.fixture(autouse=True)
 def quick_and_clean(few_draws, unstamped):
     yield
-    registered.OWN_BOUNDS.clear()
+    registered.REGISTERED_BOUNDS.clear()
 
 
 def write_table(path, features, labels):
@@ -62,16 +63,16 @@ def table(tmp_path):
 
 @pytest.fixture
 def undrawn(monkeypatch):
-    monkeypatch.setattr(report, "sections", lambda study, run: [])
+    monkeypatch.setattr("theory.report.outline.theory_sections", lambda study, run: [])
 
 
 @pytest.fixture
 def measured(monkeypatch):
     """The n of each point that is computed. Such tests read no verdict, so none is pooled."""
     monkeypatch.setattr(report, "verdict_rows", lambda checks: pd.DataFrame({"claim": []}))
-    sizes, measure = [], Bench.measure
+    sizes, measure = [], PopulationCache.measure
     monkeypatch.setattr(
-        Bench, "measure", lambda self, p, tick: sizes.append(p["n"]) or measure(self, p, tick)
+        PopulationCache, "measure", lambda self, p, tick: sizes.append(p["n"]) or measure(self, p, tick)
     )
     return sizes
 
@@ -130,14 +131,16 @@ def test_every_class_end_to_end_beside_a_run(tmp_path, table, sketched, monkeypa
         "import sys, pathlib, theory.report as r; from cllbench.study.store import load_study as load; "
         "t, run = (load([pathlib.Path(sys.argv[1])], kind) for kind in ('theory', 'run')); "
         "from theory.bounds.trained import measure_trained; "
-        "r.tables(t); r.sections(t, measure_trained(run, 0.05)); sys.exit('torch' in sys.modules)"
+        "r.tables(t); assert 'matplotlib' not in sys.modules; "
+        "from theory.report.outline import theory_sections; "
+        "theory_sections(t, measure_trained(run, 0.05)); sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script, out], check=False).returncode == 0
 
 
 def test_other_methods_and_a_plug_ins_bounds(tmp_path, table, sketched, capsys):
     out, plugin = tmp_path / "out", tmp_path / "mine.py"
-    plugin.write_text(OWN_BOUNDS)
+    plugin.write_text(BOUNDS_PLUG_IN)
     words = [
         *table,
         "--L",
@@ -150,7 +153,7 @@ def test_other_methods_and_a_plug_ins_bounds(tmp_path, table, sketched, capsys):
         str(plugin),
     ]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("theory.report._anatomy", lambda measured: Section("Left out"))
+        patch.setattr("theory.report.outline._anatomy", lambda measured: Section("Left out"))
         assert theory(out, *words) == 0
     assert "could not draw" not in capsys.readouterr().err and (out / "figures" / "estimators.png").exists()
     rows = rows_of(out).set_index("method")
@@ -178,8 +181,8 @@ def test_other_methods_and_a_plug_ins_bounds(tmp_path, table, sketched, capsys):
 )
 def test_an_edited_or_faulty_bound(tmp_path, table, undrawn, capsys, old, new, status, said):
     plugin = tmp_path / "mine.py"
-    before = [(OWN_BOUNDS, 0)] * (status == 0)
-    for text, expected in (*before, (OWN_BOUNDS.replace(old, new), status)):
+    before = [(BOUNDS_PLUG_IN, 0)] * (status == 0)
+    for text, expected in (*before, (BOUNDS_PLUG_IN.replace(old, new), status)):
         plugin.write_text(text)
         capsys.readouterr()
         assert theory(tmp_path, *table, "--L", "1", "--n", "10", "--plugin", str(plugin)) == expected
@@ -251,7 +254,7 @@ def test_a_changed_setting_is_not_served_from_the_store(tmp_path, table, undrawn
 
 @pytest.mark.parametrize(("error", "status", "left"), [(ValueError("no"), 1, 1), (KeyboardInterrupt, 130, 2)])
 def test_a_failure_or_an_interruption_loses_nothing(tmp_path, table, undrawn, measured, error, status, left):
-    words, measure = [*table, "--L", "1", "--n", "1e6,1e7,1e8"], Bench.measure
+    words, measure = [*table, "--L", "1", "--n", "1e6,1e7,1e8"], PopulationCache.measure
 
     def faulty(self, point, tick):
         if point["n"] == 10**7:
@@ -259,7 +262,7 @@ def test_a_failure_or_an_interruption_loses_nothing(tmp_path, table, undrawn, me
         return measure(self, point, tick)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Bench, "measure", faulty)
+        patch.setattr(PopulationCache, "measure", faulty)
         assert theory(tmp_path, *words) == status
     if status == 1:
         assert rows_of(tmp_path)["status"][::2].tolist() == ["ok", "failed: ValueError: no", "ok"]
@@ -269,7 +272,7 @@ def test_a_failure_or_an_interruption_loses_nothing(tmp_path, table, undrawn, me
 
 
 def test_a_report_with_no_finished_point_says_why(tmp_path, table, monkeypatch):
-    monkeypatch.setattr(Bench, "measure", lambda *_: 1 / 0)
+    monkeypatch.setattr(PopulationCache, "measure", lambda *_: 1 / 0)
     assert theory(tmp_path, *table, "--n", "10") == 1
     assert "ZeroDivisionError" in (tmp_path / "report.html").read_text()
 
@@ -291,10 +294,10 @@ def test_a_second_command_on_one_folder_is_refused(tmp_path, table, capsys):
 
 def test_merged_studies_that_differ_in_a_setting_get_curves_of_their_own(tmp_path, table):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(report, "sections", lambda study, run: [])
+        patch.setattr("theory.report.outline.theory_sections", lambda study, run: [])
         for seed in "01":
             assert theory(tmp_path / seed, *table, "--L", "1", "--n", "1e6", "--seed", seed) == 0
-    section = report.sections(load_study([tmp_path / "0", tmp_path / "1"], "theory"), None)[1]
+    section = theory_sections(load_study([tmp_path / "0", tmp_path / "1"], "theory"), None)[1]
     first, _, second = (block for block in section.blocks if isinstance(block, FigureBlock))
     assert "seed 0" in first.caption and "seed 1" in second.caption
     assert "figures/bound_vs_gap_linear_square.png" in report_files("", [Section("", [second])])

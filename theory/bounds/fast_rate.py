@@ -24,19 +24,18 @@ class Rate:
     scaled_error_supervised: float
 
     def least_n(self, delta: float) -> float:
-        """The bound needs more rows than this."""
+        """Return the number of rows that n must exceed for the bound to apply."""
         return 8 * self.leverage * math.log(2 * self.rank / delta)
 
     def bound(self, n: float, delta: float) -> float | None:
-        """What the error stays under with probability 1 − δ; None where n is too small."""
+        """Return what the error stays under with probability 1 − δ, or None where n is too small."""
         if n <= self.least_n(delta):
             return None
         epsilon, tau = math.sqrt(self.least_n(delta) / n) / 2, math.log(2 / delta)
         mean_norm = math.sqrt(n * self.total_variance)
         spread = math.sqrt(2 * tau * (n * self.top_variance + 2 * self.largest_norm * mean_norm))
-        return ((mean_norm + spread + tau * self.largest_norm / 3) / n) ** 2 / (
-            (1 - 2 * epsilon) * self.outputs
-        )
+        gradient_norm = (mean_norm + spread + tau * self.largest_norm / 3) / n
+        return gradient_norm**2 / ((1 - 2 * epsilon) * self.outputs)
 
 
 def least_squares_rate(population: Population, best: np.ndarray, multipliers: np.ndarray, rho: float) -> Rate:
@@ -54,16 +53,18 @@ def least_squares_rate(population: Population, best: np.ndarray, multipliers: np
     norms = (leverages * (residuals**2).sum(-1) - 2 * crossed + (whitened_mean**2).sum()).clip(min=0)
     total_variance = float((chances * norms).sum(0).mean())
 
+    # σ² ≤ v, and Lanczos cannot start on a covariance that is 0.
+    top_variance = total_variance
+    if total_variance > 1e-12:
+        top_variance = _top_variance(population, chances, residuals, whitened_mean)
+
     influence = _influence(population, best, multipliers)
     return Rate(
         outputs=K + 1,
         rank=len(spectrum),
         leverage=float(leverages.max()),
         total_variance=total_variance,
-        # σ² ≤ v, and Lanczos cannot start on a covariance that is 0.
-        top_variance=_top_variance(population, chances, residuals, whitened_mean)
-        if total_variance > 1e-12
-        else total_variance,
+        top_variance=top_variance,
         largest_norm=math.sqrt(norms[chances > 0].max()),
         scaled_error=float((influence * (chances[..., None] * residuals**2).sum(0)).mean()),
         scaled_error_supervised=float((influence * (fitted - signs) ** 2).mean()),
@@ -71,7 +72,7 @@ def least_squares_rate(population: Population, best: np.ndarray, multipliers: np
 
 
 def _influence(population: Population, best: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
-    """(rows, K+1): xᵀG_j x. As G_j·E g_j = 0, tr(G_j V_j) is its mean against the squared residual."""
+    """Return xᵀG_j x, (rows, K+1). As G_j·E g_j = 0, tr(G_j V_j) is its mean against the squared residual."""
     x = population.x
     inverses = 1 / (population.spectrum[:, None] + multipliers)
     step = max(1, (1 << 22) // x.shape[1])
@@ -85,7 +86,7 @@ def _influence(population: Population, best: np.ndarray, multipliers: np.ndarray
 def _top_variance(
     population: Population, chances: np.ndarray, residuals: np.ndarray, mean: np.ndarray
 ) -> float:
-    """By Lanczos, since Cov z has (rank × outputs)² entries."""
+    """Find the largest eigenvalue of Cov z by Lanczos, since that matrix has (rank × outputs)² entries."""
     x, root = population.x, np.sqrt(population.spectrum)[:, None]
 
     def times(flat: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ class OffsetDraws:
     delta: float
 
     def tail(self) -> tuple[float, float]:
-        """The mean of the top share δ, and its standard error; NaN with too few draws."""
+        """Return the mean of the top share δ and its standard error, which are NaN with too few draws."""
         if len(self.values) < _needed(self.delta):
             return math.nan, math.nan
         quantile = float(np.quantile(self.values, 1 - self.delta, method="inverted_cdf"))
@@ -44,14 +44,15 @@ class OffsetDraws:
         return errors | {"offset_kind": self.kind}
 
     def checks(self, errors: np.ndarray, gaps: np.ndarray, problem: "Problem") -> list[Record]:
-        """Both forms, against the errors of fits that stopped within `gaps` of their minimum."""
+        """Check both forms against the errors of fits that stopped within `gaps` of their minimum."""
         exact = problem.error_kind == EXACT
         # The resolution allows for rounding, where the error and the bound are both 0.
         allowance = (1 + C) * gaps + problem.resolution if exact else np.zeros(1)
         terms: Record = {"ceiling": problem.trivial_error(), "kind": problem.error_kind}
         mean = float(self.values.mean() + allowance.mean())
         found = {"offset_mean": mean_evidence(errors, mean, standard_error(self.values), **terms)}
-        if not math.isnan(tail := self.tail()[0]):
+        tail, _ = self.tail()
+        if not math.isnan(tail):
             found["offset_tail"] = evidence(errors, tail + allowance, **terms)
         # An error above a lower estimate of the bound refutes nothing.
         doubt = {} if self.kind == EXACT else {"chance": 1.0}
@@ -59,13 +60,14 @@ class OffsetDraws:
 
     def notes(self) -> list[str]:
         notes = [] if self.kind == EXACT else ["the offset bound is a lower estimate"]
-        if len(self.values) < (needed := _needed(self.delta)):
+        needed = _needed(self.delta)
+        if len(self.values) < needed:
             notes.append(f"offset_tail needs {needed:,} repeats at this delta")
         return notes
 
 
 def offset_weights(sampler: Sampler, index: int) -> np.ndarray:
-    """The row weights of the mean of (c − (2+c)·σ)·ℓ̃, on a fresh sample with fresh signs."""
+    """Return the row weights of the mean of (c − (2+c)·σ)·ℓ̃, on a fresh sample with fresh signs."""
     generator = sampler.generator("offset", index)
     sample = sampler.draw(sampler.n, generator)
     return C * sample.unbiased() - (2 + C) * sample.signed(generator).row_weights(sample.estimator("cl"))

@@ -18,7 +18,7 @@ DRAWS, _NET_DRAWS = 100, 16
 _SIGNS_AT_ONCE = 1 << 22
 
 
-class Family:
+class FunctionClass:
     """The real functions that one output of the class `name` ranges over."""
 
     def __init__(self, name: str, x: np.ndarray, B: float, device: torch.device, steps: int = STEPS) -> None:
@@ -31,7 +31,7 @@ class Family:
         return Nets(self.x, HIDDEN if self.name == "mlp" else (), self.B, self.device)
 
     def suprema(self, signs: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-        """sup_f Σ_i signs_i·f(x_i) for each row of `signs`; for `mlp`, a value that ascent reached."""
+        """Return sup_f Σ_i signs_i·f(x_i) for each row of `signs`. For `mlp` it is what ascent reached."""
         if self.name == "linear":
             return self.B * np.linalg.norm(signs @ self.x, axis=1)
         if self.name == "table":
@@ -39,7 +39,7 @@ class Family:
         return self.nets.correlate(signs, Schedule(self.steps), generator)
 
     def estimates(self, signs: np.ndarray, copies: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-        """`suprema` less a term of mean 0 that moves with them, and so takes away most of their noise.
+        """Return `suprema` less a term of mean 0 that moves with them, and so removes most of their noise.
 
         The linear supremum s has E s² = U², with U its upper bound. So s − (s² − U²)/2U has the mean of s,
         and it never exceeds U.
@@ -51,11 +51,11 @@ class Family:
         return suprema - self.B * (seen - expected) / (2 * np.sqrt(np.where(expected > 0, expected, 1)))
 
     def row_terms(self, copies: np.ndarray) -> np.ndarray:
-        """What each row adds to the sum that `upper_from` takes."""
+        """Return what each row adds to the sum that `upper_from` takes."""
         return np.sqrt(copies) if self.name == "table" else copies * self.squared_norms
 
     def upper_from(self, total: np.ndarray) -> np.ndarray:
-        """The proved bound on the mean of `suprema` over signs."""
+        """Return the proved bound on the mean of `suprema` over signs."""
         if self.name == "table":
             return self.B * total
         return depth_factor(len(HIDDEN) + 1 if self.name == "mlp" else 1) * self.B * np.sqrt(total)
@@ -63,27 +63,27 @@ class Family:
 
 @dataclass(frozen=True)
 class Complexity:
-    """Under the mean reading, for each of `FORMS`. NaN for a group that was always empty."""
+    """The complexity under the mean reading, for each of `FORMS`. It is NaN for a group that stayed empty."""
 
     estimate: np.ndarray
     standard_error: np.ndarray
     upper: np.ndarray
 
 
-def measure_complexity(family: Family, sampler: Sampler) -> Complexity:
+def measure_complexity(function_class: FunctionClass, sampler: Sampler) -> Complexity:
     """Average over samples, each with signs of its own, so that the draws are independent."""
     population, estimates, uppers = sampler.population, [], []
     step = max(1, _SIGNS_AT_ONCE // (5 * population.rows))
-    for start in range(0, family.draws, step):
-        indices = range(start, min(start + step, family.draws))
+    for start in range(0, function_class.draws, step):
+        indices = range(start, min(start + step, function_class.draws))
         samples = [sampler.sample(index) for index in indices]
         drawn = [_signs(population, sampler.sample(i), sampler.generator("signs", i)) for i in indices]
         signs, copies = np.concatenate(drawn, axis=1)
-        suprema = family.estimates(signs, copies, sampler.generator("ascent", start)).reshape(-1, 5)
+        suprema = function_class.estimates(signs, copies, sampler.generator("ascent", start)).reshape(-1, 5)
         for sample, (*groups, sensitive, other) in zip(samples, suprema, strict=True):
             weighted = (sensitive + population.K * other) / (population.K + 1)
             estimates.append(_per_row(np.array([*groups, weighted]), sample))
-            uppers.append(upper_bounds(family, population, sample))
+            uppers.append(upper_bounds(function_class, population, sample))
     values = np.ma.masked_invalid(estimates)
     counts = np.ma.masked_less(values.count(0), 2)
     standard_error = values.std(0) / np.ma.sqrt(counts - 1)
@@ -91,20 +91,20 @@ def measure_complexity(family: Family, sampler: Sampler) -> Complexity:
     return Complexity(*(np.ma.filled(part, np.nan) for part in (values.mean(0), standard_error, upper)))
 
 
-def upper_bounds(family: Family, population: Population, sample: Sample) -> np.ndarray:
-    """The proved bound on one sample's empirical complexity, for each of `FORMS`."""
+def upper_bounds(function_class: FunctionClass, population: Population, sample: Sample) -> np.ndarray:
+    """Return the proved bound on one sample's empirical complexity, for each of `FORMS`."""
     copies = (sample.answered, sample.none, sample.answered + sample.none)
-    answered, none, every = (family.row_terms(part.astype(float)) for part in copies)
-    added = family.row_terms(sample.none + (2 * sample.rho - 1) ** 2 * sample.answered) - every
+    answered, none, every = (function_class.row_terms(part.astype(float)) for part in copies)
+    added = function_class.row_terms(sample.none + (2 * sample.rho - 1) ** 2 * sample.answered) - every
     # Output j < K weighs the answered rows of class j. The sensitive output weighs every answered row.
     by_output = np.bincount(population.y, added, minlength=population.K + 1)
     by_output[-1] = added.sum()
-    groups = family.upper_from(np.array([answered.sum(), none.sum(), every.sum()]))
-    return _per_row(np.append(groups, family.upper_from(every.sum() + by_output).mean()), sample)
+    groups = function_class.upper_from(np.array([answered.sum(), none.sum(), every.sum()]))
+    return _per_row(np.append(groups, function_class.upper_from(every.sum() + by_output).mean()), sample)
 
 
 def _signs(population: Population, sample: Sample, generator: np.random.Generator) -> np.ndarray:
-    """(2, 5, rows): summed signs, and their variances.
+    """Draw summed signs, and return them with their variances as (2, 5, rows).
 
     The five are the three groups, then all rows weighted for output cl and for another chosen at random.
     """

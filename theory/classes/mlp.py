@@ -21,7 +21,9 @@ class Mlp(Problem):
     default_repeats = 5
 
     def solve_population(self) -> np.ndarray:
-        start = self.family.nets.random(_RESTARTS, self.population.K + 1, np.random.default_rng(self.seed))
+        start = self.function_class.nets.random(
+            _RESTARTS, self.population.K + 1, np.random.default_rng(self.seed)
+        )
         weights = true_weights(self.population)[None]
         risks, layers = self.descend(start, weights.repeat(_RESTARTS, 0), _SEARCH)
         risk, self.best = self.descend([layer[risks.argmin()][None] for layer in layers], weights, _POLISH)
@@ -41,7 +43,7 @@ class Mlp(Problem):
         return np.maximum((weights * self.best_losses).sum((1, 2)) - reached, 0)
 
     def measure(self, sampler: Sampler, index: int) -> Outcome:
-        """Both fits run as one stack."""
+        """Measure one sample, with both fits in one stack."""
         sample = sampler.sample(index)
         _, layers = self._from_best(
             np.stack([sample.row_weights(sample.estimator(m)) for m in METHODS]), _FIT
@@ -50,17 +52,17 @@ class Mlp(Problem):
         return Outcome(np.array(errors), self.deviations(sampler, index), (np.nan, np.nan))
 
     def _from_best(self, weights: np.ndarray, schedule: Schedule) -> tuple[np.ndarray, Parameters]:
-        """From the best net, so that an error is the sample's doing and not that of a poor local minimum."""
+        """Descend from the best net, so that an error is the sample's doing, not a poor local minimum's."""
         return self.descend([layer.expand(len(weights), -1, -1) for layer in self.best], weights, schedule)
 
     def descend(
         self, start: Parameters, weights: np.ndarray, schedule: Schedule
     ) -> tuple[np.ndarray, Parameters]:
-        values, layers = self.family.nets.raise_risk(
+        values, layers = self.function_class.nets.raise_risk(
             start, -weights, self.population.y, self.margin, schedule
         )
         return -values, layers
 
     def outputs(self, layers: Parameters) -> np.ndarray:
-        """(members, rows, K+1)."""
-        return self.family.nets.forward(layers).mT.double().cpu().numpy()
+        """Return the nets' outputs, (members, rows, K+1)."""
+        return self.function_class.nets.forward(layers).mT.double().cpu().numpy()

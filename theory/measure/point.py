@@ -1,4 +1,4 @@
-"""Everything that is measured at one grid point, as one record of the store."""
+"""Everything that is measured at one grid point, down to the steps of the proof, as one stored record."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from cllbench.study.store import Record
 from theory.bounds.offset import measure_offset
-from theory.bounds.registered import OWN_BOUNDS, BoundInputs
+from theory.bounds.registered import REGISTERED_BOUNDS, BoundInputs
 from theory.bounds.theorem5 import Bounds, margin_constants
 from theory.claims import (
     COMPLEXITIES,
@@ -27,7 +27,7 @@ from theory.measure import identities
 from theory.measure.estimators import fit_other
 from theory.population import Sampler, group_weights, true_weights
 
-# These suprema vary little from sample to sample.
+# How many samples measure the proof's steps, whose suprema vary little from one to the next.
 SAMPLES = 10
 
 
@@ -42,19 +42,19 @@ class Point:
         repeats: int,
         delta: float,
         others: Sequence[str] = (),
-        own_bounds: Sequence[str] = (),
+        registered_bounds: Sequence[str] = (),
         tick: Callable[[], None] = lambda: None,
     ) -> None:
         self.problem, self.sampler, self.complexity, self.delta = problem, sampler, complexity, delta
         population = problem.population
         self.bounds = Bounds(population.K, sampler.rho, *margin_constants(problem.phi, problem.B), delta)
         self.rate = problem.rate(sampler.rho) if isinstance(problem, LinearSquare) else None
-        self.trivial_error, self.own_bounds = problem.trivial_error(), own_bounds
+        self.trivial_error, self.registered_bounds = problem.trivial_error(), registered_bounds
         self.methods = (*METHODS, *others)
         measured = []
         for index in range(repeats):
             sample = sampler.sample(index)
-            uppers = upper_bounds(problem.family, population, sample)
+            uppers = upper_bounds(problem.function_class, population, sample)
             found = problem.measure(sampler, index)
             fits = [fit_other(problem, sampler, index, method) for method in others]
             errors, gaps = [*found.errors, *(f.error for f in fits)], [*found.gaps, *(f.gap for f in fits)]
@@ -83,7 +83,7 @@ class Point:
             checks += [{"claim": claim, "method": method, **found} for claim, found in bounds.items()]
             methods[method] |= _first_interval("risk", risk)
         checks += self.offset.checks(self.errors[:, 0], self.gaps[:, 0], problem)
-        checks += filter(None, map(self._own_check, self.own_bounds))
+        checks += filter(None, map(self._registered_check, self.registered_bounds))
         methods["cl"] |= self.offset.columns() | {
             "refit_estimate": finite(self.refits.mean()),
             "refit_se": finite(standard_error(self.refits)),
@@ -153,7 +153,8 @@ class Point:
                 bounds.theorem5_repaired(c, n, gaps) for c in (self.uppers[:, 3], self.estimate[3])
             ],
         }
-        if self.rate and (fast_rate := self.rate.bound(n, self.delta)) is not None:
+        fast_rate = self.rate.bound(n, self.delta) if self.rate else None
+        if fast_rate is not None:
             # The allowance is for rounding, where the population is fitted exactly and the bound is 0.
             pairs["fast_rate"] = [fast_rate + self.problem.resolution, None]
         errors, kind = self.errors[:, index], self.problem.error_kind
@@ -162,26 +163,26 @@ class Point:
             for claim, (bound, estimated) in pairs.items()
         }
 
-    def _own_check(self, name: str) -> Record | None:
-        """None where the bound does not apply."""
-        own, problem, bounds = OWN_BOUNDS[name], self.problem, self.bounds
+    def _registered_check(self, name: str) -> Record | None:
+        """Check a plug-in's bound, or return None where it does not apply."""
+        registered, problem, bounds = REGISTERED_BOUNDS[name], self.problem, self.bounds
         population, values = problem.population, []
         for sizes, uppers in zip(self.sizes, self.uppers, strict=True):
             inputs = BoundInputs(
-                model=problem.family.name, B=problem.B, phi=problem.phi,
+                model=problem.function_class.name, B=problem.B, phi=problem.phi,
                 C_phi=bounds.largest, L_phi=bounds.lipschitz,
                 K=population.K, L=int(self.sampler.design.L), rho=bounds.rho,
                 n=self.sampler.n, n_answered=int(sizes[0]), delta=self.delta,
                 rank=len(population.spectrum), population_rows=population.rows, best_risk=problem.best_risk,
                 rademacher=float(self.estimate[2]), rademacher_upper=float(uppers[2]),
             )  # fmt: skip
-            values.append(own.evaluate(inputs))
+            values.append(registered.evaluate(inputs))
         if all(value is None for value in values):
             return None
-        index = self.methods.index(own.method)
+        index = self.methods.index(registered.method)
         bound = [np.inf if value is None else value for value in values]
         found = evidence(self.errors[:, index], bound, ceiling=self.trivial_error, kind=self._kind(index))
-        return {"claim": name, "method": own.method, **found}
+        return {"claim": name, "method": registered.method, **found}
 
     def _proof_steps(self) -> dict[str, float] | None:
         if self.problem.supremum_kind != EXACT or not self.sizes.all():
@@ -192,7 +193,7 @@ class Point:
         )
 
     def _kind(self, index: int) -> str:
-        """A corrected risk that is not convex may be left far from its minimum."""
+        """Say if an error is exact. A corrected risk that is not convex may stop far from its minimum."""
         if self.methods[index] == "cl-relu" and self._stopped_short(index):
             return ESTIMATE
         return self.problem.error_kind
@@ -216,7 +217,7 @@ class Point:
         }
 
     def _notes(self, index: int) -> list[str]:
-        """Why a figure is empty, or is less than it seems."""
+        """Say why a figure is empty, or is less than it seems."""
         notes, error = [], self.errors[:, index].mean()
         if empty := int((self.sizes == 0).any(1).sum()):
             groups = " or ".join(group for g, group in enumerate(GROUPS) if (self.sizes[:, g] == 0).any())
@@ -259,7 +260,7 @@ def measure_steps(
     estimate: np.ndarray,
     upper: np.ndarray,
 ) -> dict[str, float]:
-    """One level for each of `PROOF_STEPS`, from each repeat's groups and the groups' complexities."""
+    """Return a level for each of `PROOF_STEPS`, from each repeat's groups and the groups' complexities."""
     uniform, symmetrised = [], []
     for index in range(min(len(sizes), SAMPLES)):
         sample = sampler.sample(index)

@@ -67,8 +67,8 @@ def _unusable(source: Source, task: Task) -> str | None:
     return None
 
 
-class NetBench:
-    """Cells that follow one another share their split."""
+class NetExperiment:
+    """Measures the cells of `cllbench bounds`. Those that follow one another share their split."""
 
     def __init__(self, sources: dict[str, Source], device: torch.device) -> None:
         self.sources, self.device = sources, device
@@ -100,7 +100,7 @@ class NetBench:
 
 
 def _as_read(source: Source, parts: list[Part]) -> list[np.ndarray]:
-    """A split is scaled, and its empty cells filled, by its training rows. A prior must not depend on those.
+    """Return unscaled features, as a prior must not depend on the training rows that scale and fill a split.
 
     So only the first part fits TF-IDF. The Gaussian's columns are only shifted and stretched, which `Inputs`
     undoes.
@@ -174,10 +174,8 @@ class NetBounds:
 
     def _held_out(self) -> Record:
         n = math.ceil(HELD_OUT_SHARE * len(self.rows))
-        layers, held = (
-            training.train_on_likelihood(self.widths, self.rows[:-n], self.generator),
-            self.rows[-n:],
-        )
+        layers = training.train_on_likelihood(self.widths, self.rows[:-n], self.generator)
+        held = self.rows[-n:]
         caught = int(held.caught.T.gather(0, training.outputs_of(layers, held.x).argmax(0)[None]).sum())
         return {
             "value": formulas.held_out_bound(self.design, caught, n, self.delta),

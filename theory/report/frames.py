@@ -1,14 +1,14 @@
-"""Stored records as frames: one row for each point and method, and one for each check."""
+"""Stored records as frames: a row for each point and method or for each check, and fits of their rates."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from cllbench.report.text import HASH_LENGTH, differs, name_parts
 from cllbench.study.store import Record, Study
-from theory.claims import CLAIMS, COMPLEXITIES, METHODS, NET_BOUNDS, TERMS
+from theory.claims import CLAIMS, COMPLEXITIES, LOWER_ESTIMATE, METHODS, NET_BOUNDS, TERMS
 
 AXES = ("data", "class", "B", "phi", "K", "L", "n")
 # Points that differ in any of these never share a curve.
@@ -37,7 +37,7 @@ _LATER_MEASURES = (
 )
 COLUMNS = (*AXES, "method", "status", *_MEASURES, *_DETAILS, *_LATER_MEASURES, "offset_kind", "encoder")
 # Starts the column of a plug-in's bound.
-OWN = "bound_"
+REGISTERED_PREFIX = "bound_"
 _CHECK_MEASURES = ("mean", "q95", "bound", "bound_estimated")
 _CHECK_COLUMNS = ("claim", "method", "group", "kind", *_CHECK_MEASURES, "trials", "exceeded")
 _CHECK_FLAGS = ("exceeded_estimated", "vacuous", "chance")
@@ -73,11 +73,14 @@ class Measured:
             [*point, "claim", "method", "group"], keep="last"
         )
 
+    def all_methods(self, setting: int) -> pd.DataFrame:
+        return self.rows[self.rows["setting"] == setting]
+
     def of(self, setting: int, method: str = "cl") -> pd.DataFrame:
         return self.rows[(self.rows["setting"] == setting) & (self.rows["method"] == method)]
 
     def leading(self) -> list[int]:
-        """The first setting of each class."""
+        """Return the first setting of each class."""
         firsts: dict[str, int] = {}
         for number, setting in enumerate(self.settings):
             firsts.setdefault(setting["class"], number)
@@ -89,7 +92,7 @@ def theory_rows(records: Sequence[Record]) -> pd.DataFrame:
 
 
 def repeat_rows(records: Sequence[Record]) -> pd.DataFrame:
-    """One row for each repeat of each point and method."""
+    """Return one row for each repeat of each point and method."""
     point = (*AXES, "seed", "sensitive")
     rows = [
         (*(record[name] for name in point), method, repeat, record["n_answered"][repeat], error)
@@ -102,16 +105,16 @@ def repeat_rows(records: Sequence[Record]) -> pd.DataFrame:
 
 
 def bound_rows(records: Sequence[Record]) -> pd.DataFrame:
-    """Of `cllbench bounds`: one row for each cell and bound."""
+    """Return one row for each cell and bound of `cllbench bounds`."""
     rows = [r | {"bound": name} | r.get("bounds", {}).get(name, {}) for r in records for name in NET_BOUNDS]
     return _frame(rows, _BOUND_COLUMNS, ("value", "test_error", "caught_rate", "kl")).astype(
         {"rows": "Int64"}
     )
 
 
-def own_columns(rows: pd.DataFrame) -> list[str]:
-    """Those of the plug-ins' bounds that have a value in these rows."""
-    return [name for name in rows if name.startswith(OWN) and rows[name].notna().any()]
+def registered_columns(rows: pd.DataFrame) -> list[str]:
+    """Return the columns of the plug-ins' bounds that have a value in these rows."""
+    return [name for name in rows if name.startswith(REGISTERED_PREFIX) and rows[name].notna().any()]
 
 
 def check_rows(checks: pd.DataFrame) -> pd.DataFrame:
@@ -119,31 +122,36 @@ def check_rows(checks: pd.DataFrame) -> pd.DataFrame:
 
 
 def rounded(frame: pd.DataFrame) -> pd.DataFrame:
-    """Measurements without the digits that only make a file large. Settings keep theirs."""
+    """Drop the digits of measurements that only make a file large. Settings keep theirs."""
     columns = [name for name in frame.select_dtypes("float") if name not in (*AXES, *SETTING)]
     return frame.assign(**{c: frame[c].map(lambda value: float(f"{value:.{_DIGITS}g}")) for c in columns})
 
 
 def hardest_design(rows: pd.DataFrame) -> pd.DataFrame:
-    """The rows of the largest K and its least L, where concealment costs most."""
+    """Return the rows of the largest K and its least L, where concealment costs most."""
     rows = rows[rows["K"] == rows["K"].max()]
     return rows[rows["L"] == rows["L"].min()]
 
 
 def resolved(rows: pd.DataFrame, column: str) -> pd.Series:
-    """A measured error, or NaN where the solver cannot tell it from 0."""
+    """Return a measured error, or NaN where the solver cannot tell it from 0."""
     return rows[column].where(rows[column] > rows["resolution"])
 
 
 def resolved_offset(rows: pd.DataFrame) -> pd.Series:
-    """The same for the tail form, which may carry the resolution once as an allowance."""
+    """Return the offset bound's tail form, or NaN where it may be only its allowance for the resolution."""
     return rows["offset_tail"].where(rows["offset_tail"] > 2 * rows["resolution"])
 
 
+def offset_is_lower_estimate(rows: pd.DataFrame) -> bool:
+    return bool((rows["offset_kind"] == LOWER_ESTIMATE).any())
+
+
 def _rows(pairs: Sequence[tuple[Record, str]], *extra: str) -> pd.DataFrame:
-    own = list({OWN + name: None for record, _ in pairs for name in record.get("own_bounds", ())})
+    bounds = dict.fromkeys(name for record, _ in pairs for name in record.get("own_bounds", ()))
+    registered = [REGISTERED_PREFIX + name for name in bounds]
     rows = [_method_row(record, method) for record, method in pairs]
-    return _frame(rows, [*COLUMNS, *own, *extra], [*_MEASURES, *_LATER_MEASURES, *own])
+    return _frame(rows, [*COLUMNS, *registered, *extra], [*_MEASURES, *_LATER_MEASURES, *registered])
 
 
 def _method_row(record: Record, method: str) -> Record:
@@ -152,7 +160,7 @@ def _method_row(record: Record, method: str) -> Record:
         if check.get("method") != method:
             continue
         if (claim := check["claim"]) not in CLAIMS:
-            row[OWN + claim] = check["bound"]
+            row[REGISTERED_PREFIX + claim] = check["bound"]
         else:
             row[claim], row[f"{claim}_estimated"] = check["bound"], check["bound_estimated"]
             row[f"{claim}_exceeded"] = check["exceeded"] / check["trials"]
@@ -169,28 +177,27 @@ def data_name(setting: Any) -> str:
     return f"{setting['data']}, {encoder}" if isinstance(encoder, str) else setting["data"]
 
 
-def _setting_names(settings: list[dict[str, Any]]) -> list[str]:
-    plain = [f"{data_name(s)}, {s['class']}, B = {s['B']:g}, {s['phi']} φ" for s in settings]
-    counts, names = Counter(plain), []
-    for name, setting in zip(plain, settings, strict=True):
-        alike = (
-            [s for s, other in zip(settings, plain, strict=True) if other == name] if counts[name] > 1 else []
-        )
-        differing = [key for key in SETTING if any(other[key] != setting[key] for other in alike)]
-        shown = setting | {"data_hash": setting["data_hash"][:8]}
-        names.append(name + "".join(f", {key.replace('_', ' ')} {shown[key]}" for key in differing))
-    return names
+def _setting_names(settings: list[Record]) -> list[str]:
+    """Name each setting by its data, class, B and φ, and by whatever else sets it apart."""
+
+    def described(column: str, value: Any) -> str:
+        return f"{column.replace('_', ' ')} {value[:HASH_LENGTH] if column == 'data_hash' else value}"
+
+    names = [f"{data_name(s)}, {s['class']}, B = {s['B']:g}, {s['phi']} φ" for s in settings]
+    rows = pd.DataFrame(settings, columns=SETTING, dtype=object).assign(name=names)
+    extras = name_parts(rows, {column: differs(rows, column, ["name"]) for column in SETTING}, described)
+    return [", ".join([name, *extra]) for name, extra in zip(names, extras, strict=True)]
 
 
 def settled(n: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Which points a fit uses: those from `LARGE_N` on, or all if fewer than two sizes lie there."""
+    """Return which points a fit uses: those from `LARGE_N` on, or all if fewer than two sizes lie there."""
     usable = np.isfinite(values) & (values > 0)
     large = usable & (n >= LARGE_N)
     return large if len(set(n[large])) > 1 else usable
 
 
 def slope(n: pd.Series, values: pd.Series) -> float:
-    """Of log(values) against log(n); NaN with fewer than two sizes."""
+    """Return the slope of log(values) against log(n), or NaN with fewer than two sizes."""
     sizes, heights = n.to_numpy(float), values.to_numpy(float)
     used = settled(sizes, heights)
     if len(set(sizes[used])) < 2:
@@ -199,7 +206,7 @@ def slope(n: pd.Series, values: pd.Series) -> float:
 
 
 def exponents(rows: pd.DataFrame, values: pd.Series) -> dict[str, float]:
-    """The least-squares a, b and c in values ∝ nᵃ·Kᵇ·Lᶜ; NaN for one that the grid does not determine."""
+    """Fit a, b and c in values ∝ nᵃ·Kᵇ·Lᶜ by least squares. One that the grid does not determine is NaN."""
     heights = values.to_numpy(float)
     used = settled(rows["n"].to_numpy(float), heights)
     logs = {axis: np.log(rows[axis].to_numpy(float)[used]) for axis in ("n", "K", "L")}

@@ -16,24 +16,28 @@ from cllbench.report.style import (
     figure_text,
     label_edges,
     legend_below,
+    log_axes,
+    log_y_ticks,
     panel_figure,
     series_style,
 )
-from theory.claims import LOWER_ESTIMATE, METHODS
+from cllbench.report.text import number, signed
+from theory.claims import METHODS
 from theory.report import marks
 from theory.report.frames import (
     LARGE_N,
-    OWN,
+    REGISTERED_PREFIX,
     Measured,
     hardest_design,
-    own_columns,
+    offset_is_lower_estimate,
+    registered_columns,
     resolved,
     resolved_offset,
     slope,
 )
 
 MOST_PANELS = 9
-MOST_OWN = 8  # of the plug-ins' bounds on one method
+MOST_REGISTERED = 8  # of the plug-ins' bounds on one method
 # In inches: the plot, the margins below and above it, and a label of two lines beside it.
 _LEAST_HEIGHT, _BELOW, _ABOVE, _LABEL_HEIGHT = 2.4, 0.38, 0.3, 0.235
 _LABEL_SIZE = 6.3
@@ -52,14 +56,14 @@ class Curve(NamedTuple):
 
 
 def at_real_sizes(measured: Measured) -> Figure:
-    """Few curves, on the sizes that people have."""
-    rows = hardest_design(measured.rows[measured.rows["setting"] == 0])
+    """Draw a few curves, on the sizes that people have."""
+    rows = hardest_design(measured.all_methods(0))
     real = rows[rows["n"] <= LARGE_N]
     return _labelled(measured.names[0], real if real["n"].nunique() > 1 else rows, _few_curves)
 
 
 def bound_vs_gap(measured: Measured, setting: int) -> Figure:
-    rows = hardest_design(measured.rows[measured.rows["setting"] == setting])
+    rows = hardest_design(measured.all_methods(setting))
     return _labelled(measured.names[setting], rows, _all_curves)
 
 
@@ -83,12 +87,11 @@ def _labelled(name: str, rows: pd.DataFrame, curves_of: Callable[[pd.DataFrame],
 
 
 def bound_vs_gap_grid(measured: Measured, setting: int) -> Figure:
-    designs = list(measured.rows[measured.rows["setting"] == setting].groupby(["K", "L"]))[-MOST_PANELS:]
-    columns = 2 if len(designs) == 4 else 3
-    figure, panels = panel_figure(len(designs), columns=columns, sharex=True, sharey=True)
+    designs = list(measured.all_methods(setting).groupby(["K", "L"]))[-MOST_PANELS:]
+    figure, panels = panel_figure(len(designs), sharex=True, sharey=True)
     curves = [_all_curves(rows) for _, rows in designs]
-    for axes, ((K, L), rows), own in zip(panels, designs, curves, strict=True):
-        _draw(axes, own, list(chain(*curves)), rows)
+    for axes, ((K, L), rows), in_panel in zip(panels, designs, curves, strict=True):
+        _draw(axes, in_panel, list(chain(*curves)), rows)
         axes.set_title(f"K = {K}, L = {L}")
     label_edges(figure, panels, "training rows n", marks.error_label(measured.of(setting)))
     figure.suptitle(marks.title(measured.names[setting]))
@@ -102,7 +105,7 @@ def _few_curves(rows: pd.DataFrame) -> list[Curve]:
     curves = [
         _bound_curve(cl, "Theorem 5", "theorem5", marks.PRINTED),
         _offset_curve(cl),
-        *_own_curves(cl),
+        *_registered_curves(cl),
         error,
     ]
     return [curve._replace(sloped=False) for curve in curves if curve.values.notna().any()]
@@ -119,9 +122,12 @@ def _all_curves(rows: pd.DataFrame) -> list[Curve]:
         ("prediction for cl", "predicted", marks.PREDICTED),
     ]
     curves = [*(_bound_curve(cl, *bound) for bound in bounds), _offset_curve(cl)]
-    for method, own in reversed(list(rows.groupby("method", sort=False))):
-        if method in METHODS or own_columns(own):
-            curves += [*_own_curves(own), _error_curve(own, f"error of {method}", "error_mean")]
+    for method, of_method in reversed(list(rows.groupby("method", sort=False))):
+        if method in METHODS or registered_columns(of_method):
+            curves += [
+                *_registered_curves(of_method),
+                _error_curve(of_method, f"error of {method}", "error_mean"),
+            ]
     return [curve for curve in curves if curve.values.notna().any()]
 
 
@@ -130,19 +136,19 @@ def _bound_curve(rows: pd.DataFrame, label: str, column: str, style: dict[str, A
 
 
 def _offset_curve(cl: pd.DataFrame) -> Curve:
-    label = "offset, lower estimate" if (cl["offset_kind"] == LOWER_ESTIMATE).any() else "offset bound"
+    label = "offset, lower estimate" if offset_is_lower_estimate(cl) else "offset bound"
     return Curve(label, cl["n"], resolved_offset(cl), marks.OFFSET)
 
 
-def _own_curves(rows: pd.DataFrame) -> list[Curve]:
+def _registered_curves(rows: pd.DataFrame) -> list[Curve]:
     return [
         _bound_curve(
             rows,
-            figure_text(shortened(column.removeprefix(OWN), _LONGEST_LABEL)),
+            figure_text(shortened(column.removeprefix(REGISTERED_PREFIX), _LONGEST_LABEL)),
             column,
             {"color": colour, "linestyle": (0, (4, 1)), "linewidth": 1.2},
         )
-        for column, colour in zip(own_columns(rows)[:MOST_OWN], cycle(marks.OWN_COLOURS))
+        for column, colour in zip(registered_columns(rows)[:MOST_REGISTERED], cycle(marks.REGISTERED_COLOURS))
     ]
 
 
@@ -153,18 +159,19 @@ def _error_curve(rows: pd.DataFrame, label: str, column: str) -> Curve:
 
 
 def _draw(axes: Axes, curves: list[Curve], every: list[Curve], rows: pd.DataFrame) -> None:
-    """`every` holds the curves of all panels that share these axes."""
-    marks.log_axes(axes, pd.concat([rows["n"], *(curve.n for curve in every)]))
+    """Draw one panel. `every` holds the curves of all panels that share these axes."""
+    log_axes(axes, pd.concat([rows["n"], *(curve.n for curve in every)]))
     for curve in curves:
         alone: dict[str, Any] = {"marker": "_", "markersize": 9} if curve.values.count() == 1 else {}
         axes.plot(curve.n, curve.values, label=curve.label, **(alone | curve.style))
     heights = np.log10(pd.concat([curve.values for curve in every]) if every else np.ones(1))
     margin = 0.04 * max(heights.max() - heights.min(), 3)
     axes.set_ylim(10 ** (heights.min() - margin), 10 ** (heights.max() + margin))
-    if (trivial := rows["trivial_error"].iloc[0]) > 0:
+    trivial = rows["trivial_error"].iloc[0]
+    if trivial > 0:
         axes.axhspan(trivial, max(trivial, axes.get_ylim()[1]), color="0.93", linewidth=0, zorder=0)
         axes.axhline(trivial, label="error of predicting 0", **marks.TRIVIAL)
-    marks.decade_ticks(axes)
+    log_y_ticks(axes)
 
 
 def _name_the_shade(axes: Axes, ceiling: float) -> None:
@@ -176,7 +183,7 @@ def _name_the_shade(axes: Axes, ceiling: float) -> None:
 
 
 def _mark_the_ratio(axes: Axes, cl: pd.DataFrame, lower: str, upper: str, along: float, up: float) -> None:
-    """An arrow from cl's error to a bound, if there is room: so far `along` n, with its text so far `up`."""
+    """Draw an arrow from cl's error to a bound, if it fits: so far `along` n, with its text so far `up`."""
     known = cl[resolved(cl, lower).notna() & (cl[upper] > 0)]
     if known.empty:
         return
@@ -184,7 +191,7 @@ def _mark_the_ratio(axes: Axes, cl: pd.DataFrame, lower: str, upper: str, along:
     if _share_of_height(axes, bound) - _share_of_height(axes, error) > 0.1:
         arrow = {"arrowstyle": "<->", "color": "0.2", "linewidth": 0.6, "mutation_scale": 6, "shrinkB": 1}
         axes.annotate("", (n, bound), (n, error), arrowprops=arrow)
-        text, height = "× " + marks.number(float(f"{bound / error:.2g}")), error * (bound / error) ** up
+        text, height = "× " + number(float(f"{bound / error:.2g}")), error * (bound / error) ** up
         axes.annotate(text, (n, height), (2.5, 0), textcoords="offset points", va="center", size=_LABEL_SIZE)
 
 
@@ -199,7 +206,7 @@ def _label_ends(axes: Axes, curves: list[Curve], spacing: float) -> None:
     places = isotonic_regression(wanted - steps).x.clip(0.01, 0.99 - steps[-1]) + steps
     for (n, value, curve), place in zip(ends, places, strict=True):
         rate, colour = slope(curve.n, curve.values), _INKS.get(curve.style["color"], curve.style["color"])
-        trend = "" if np.isnan(rate) or not curve.sloped else f"\nslope {marks.signed(rate)}"
+        trend = "" if np.isnan(rate) or not curve.sloped else f"\nslope {signed(rate)}"
         text = curve.label + ("\nfalls to 0" if curve.reaches_zero else trend)
         leader = {"arrowstyle": "-", "color": colour, "linewidth": 0.4, "shrinkA": 1, "shrinkB": 2.5}
         if n < curve.n.max():  # a long solid leader would pass for more of the curve

@@ -9,17 +9,29 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from cllbench.report.blocks import FigureBlock, Section, TableBlock, numbered
-from cllbench.report.style import column_figure, figure_text, legend_below, panel_figure, series_style
+from cllbench.report.style import (
+    column_figure,
+    figure_text,
+    legend_below,
+    log_axes,
+    log_y_ticks,
+    panel_figure,
+    series_style,
+)
+from cllbench.report.text import cut_note, number, signed, size
 from cllbench.study.store import Study
 from theory.claims import NET_BOUNDS, Trained
 from theory.report import marks
 from theory.report.frames import bound_rows, data_name
-from theory.report.text_tables import MOST_ROWS, absence_table, point_keys
+from theory.report.text_tables import MOST_ROWS, absence_sections, point_keys
 
 _SETTING = ["data", "data_hash", "sensitive", "delta"]
 _MOST_SETTINGS = 6
 _MOST_DESIGNS = 4
 _MOST_IN_TERMINAL = 32
+_MOST_METHODS = 16
+_MOST_DOTS = 5_000
+_MOST_TRAINED_ROWS = 60
 _LOOKS = {
     "paper": ("the paper's route", "black", "s"),
     "pac-bayes": ("PAC-Bayes", "#d55e00", "^"),
@@ -35,10 +47,7 @@ _WORDS = (
     "out of training. Every net reads principal components of other, unlabelled rows. The test error is an "
     "estimate."
 )
-_MOST_METHODS = 16
-_MOST_DOTS = 5_000
-_MOST_ROWS = 60
-_TITLE = "Theorem 5 on trained nets"
+_TRAINED_TITLE = "Theorem 5 on trained nets"
 
 
 def bound_sections(study: Study) -> list[Section]:
@@ -46,10 +55,14 @@ def bound_sections(study: Study) -> list[Section]:
     done, sections = rows[rows["status"] == "ok"], []
     blocks: list[str | TableBlock | FigureBlock] = [_WORDS]
     settings, summary = list(done.groupby(_SETTING, sort=False)), None
-    for index, ((_, _, sensitive, delta), own) in enumerate(settings[:_MOST_SETTINGS]):
-        name = f"{data_name(own.iloc[0])}, class {sensitive} sensitive, δ = {delta:g}"
+    for index, ((_, _, sensitive, delta), of_setting) in enumerate(settings[:_MOST_SETTINGS]):
+        name = f"{data_name(of_setting.iloc[0])}, class {sensitive} sensitive, δ = {delta:g}"
         block = numbered("net_bounds", index)
-        means = own.groupby(["model", "K", "L", "n", "bound"])[["value", "test_error"]].mean().reset_index()
+        means = (
+            of_setting.groupby(["model", "K", "L", "n", "bound"])[["value", "test_error"]]
+            .mean()
+            .reset_index()
+        )
         caption = (
             f"{name}. Solid lines are bounds, and dotted ones the test errors of the same nets, as means "
             "over seeds. The shade lies above the error of a random guess. The axis is logarithmic above 1."
@@ -59,13 +72,11 @@ def bound_sections(study: Study) -> list[Section]:
             _net_bound_table(means, name, block),
         ]
         summary = summary or _net_bound_table(means, name, block, _MOST_IN_TERMINAL)
-    if len(settings) > _MOST_SETTINGS:
-        blocks.append(f"{_MOST_SETTINGS} of {len(settings):,} settings are shown; bounds.csv holds all.")
+    if cut := cut_note(_MOST_SETTINGS, len(settings), "settings", "bounds.csv holds all"):
+        blocks.append(cut.strip())
     if settings:
         sections.append(Section("Bounds for trained nets", blocks, summary))
-    if len((absent := absence_table(study, "bounds")).cells):
-        sections.append(Section("Nets without a bound", [absent]))
-    return sections
+    return sections + absence_sections(study, "bounds", "Nets without a bound")
 
 
 def _net_bound_table(means: pd.DataFrame, name: str, block: str, most: int = MOST_ROWS) -> TableBlock:
@@ -75,7 +86,7 @@ def _net_bound_table(means: pd.DataFrame, name: str, block: str, most: int = MOS
     cells.insert(0, "Model", keys["model"].tolist())
     for bound in NET_BOUNDS:
         pairs = zip(wide["value", bound], wide["test_error", bound], strict=True)
-        texts = [f"{marks.number(value)} ({error:.3f})" for value, error in pairs]
+        texts = [f"{number(value)} ({error:.3f})" for value, error in pairs]
         cells[bound.replace("-learned", "-\nlearned")] = texts
     caption = f"{name}. Each bound, with its net's test error in brackets; means over seeds."
     return TableBlock(block, caption, cells, keys=4)
@@ -94,13 +105,13 @@ def _net_bound_figure(means: pd.DataFrame, name: str) -> Figure:
     ticks = pd.Series([0, 0.25, 0.5, 0.75, 1, *10.0 ** np.arange(2, decades + 1, 2)])
     top = 1 + _DECADE * (decades + 0.3)
     for axes, (model, K, L) in zip(panels, [(m, *design) for m in models for design in designs], strict=True):
-        own = means[(means["model"] == model) & (means["K"] == K) & (means["L"] == L)]
-        marks.log_axes(axes, own["n"] if len(own) else means["n"], ticks=3)
+        in_panel = means[(means["model"] == model) & (means["K"] == K) & (means["L"] == L)]
+        log_axes(axes, in_panel["n"] if len(in_panel) else means["n"], ticks=3)
         axes.set(yscale="linear", ylim=(0, top), title=f"{model}, K = {K}, L = {L}", xlabel="rows n")
-        axes.set_yticks(_height(ticks), [f"{tick:g}" if tick <= 1 else marks.size(tick) for tick in ticks])
+        axes.set_yticks(_height(ticks), [f"{tick:g}" if tick <= 1 else size(tick) for tick in ticks])
         axes.axhspan(K / (K + 1), top, color="0.93", linewidth=0, zorder=0)
         for bound, (label, colour, marker) in _LOOKS.items():
-            curve = own[own["bound"] == bound]
+            curve = in_panel[in_panel["bound"] == bound]
             look: dict[str, Any] = {"color": colour, "marker": marker, "markersize": 3}
             axes.plot(curve["n"], _height(curve["value"]), label=label, **look)
             axes.plot(curve["n"], curve["test_error"], linestyle=":", markerfacecolor="white", **look)
@@ -109,13 +120,13 @@ def _net_bound_figure(means: pd.DataFrame, name: str) -> Figure:
     )
     for axes in panels[::columns]:
         axes.set_ylabel("misclassification rate")
-    figure.suptitle(marks.title(name), size=7.5)
+    marks.add_title(figure, name)
     legend_below(figure)
     return figure
 
 
 def rank_correlation(rows: pd.DataFrame, column: str) -> float:
-    """Spearman's, with the gap."""
+    """Return Spearman's correlation of a column with the gap."""
     if min(rows[column].nunique(), rows["gap"].nunique()) < 2 or len(rows) < 3:
         return math.nan
     return float(rows[column].rank().corr(rows["gap"].rank()))
@@ -125,7 +136,7 @@ def trained_section(trained: Trained) -> Section:
     rows, cells, delta = trained
     if rows.empty:
         return Section(
-            _TITLE,
+            _TRAINED_TITLE,
             [
                 "No run has a finite bound: it needs a one-vs-rest method, linear or mlp, the paper's design "
                 "and no empty group."
@@ -139,21 +150,22 @@ def trained_section(trained: Trained) -> Section:
         "correlation."
     )
     return Section(
-        _TITLE, [FigureBlock("trained_nets", caption, lambda: _trained_figure(rows)), _trained_table(rows)]
+        _TRAINED_TITLE,
+        [FigureBlock("trained_nets", caption, lambda: _trained_figure(rows)), _trained_table(rows)],
     )
 
 
 def _trained_table(rows: pd.DataFrame) -> TableBlock:
-    alike = list(rows.groupby(["data", "model", "method", "risk_phi"], sort=False))[:_MOST_ROWS]
+    alike = list(rows.groupby(["data", "model", "method", "risk_phi"], sort=False))[:_MOST_TRAINED_ROWS]
     cells = [
         {
             **dict(zip(("Data", "Model", "Method", "φ"), key, strict=True)),
-            "Runs": f"{len(own):,}",
-            "Rank correlation\nwith the bound": marks.signed(rank_correlation(own, "bound")),
-            "Rank correlation\nwith K/(L·n)": marks.signed(rank_correlation(own, "scarcity")),
-            "Median\nbound ÷ gap": marks.number((own["bound"] / own["gap"]).median()),
+            "Runs": f"{len(runs):,}",
+            "Rank correlation\nwith the bound": signed(rank_correlation(runs, "bound")),
+            "Rank correlation\nwith K/(L·n)": signed(rank_correlation(runs, "scarcity")),
+            "Median\nbound ÷ gap": number((runs["bound"] / runs["gap"]).median()),
         }
-        for key, own in alike
+        for key, runs in alike
     ]
     caption = (
         "Does the bound order the runs as their gaps do? Spearman's correlation across K, L, n and seeds. "
@@ -167,16 +179,16 @@ def _trained_figure(rows: pd.DataFrame) -> Figure:
     axes.set(
         xscale="log", yscale="log", xlabel="Theorem 5 at the trained norms", ylabel="|test − training| risk"
     )
-    for place, (method, own) in enumerate(list(rows.groupby("method", sort=False))[:_MOST_METHODS]):
-        label = f"{figure_text(str(method)[:24])} ({marks.signed(rank_correlation(own, 'bound'))})"
-        dots = own.iloc[:: math.ceil(len(rows) / _MOST_DOTS)]
+    for place, (method, runs) in enumerate(list(rows.groupby("method", sort=False))[:_MOST_METHODS]):
+        label = f"{figure_text(str(method)[:24])} ({signed(rank_correlation(runs, 'bound'))})"
+        dots = runs.iloc[:: math.ceil(len(rows) / _MOST_DOTS)]
         style: dict[str, Any] = series_style(method, place=place) | {
             "linestyle": "",
             "markersize": 2.6,
             "markeredgewidth": 0.5,
         }
         axes.plot(dots["bound"], dots["gap"], label=label, alpha=0.8, **style)
-    marks.decade_ticks(axes)
+    log_y_ticks(axes)
     axes.tick_params(axis="x", which="minor", labelbottom=False)
     # Out to whole powers of ten, so that even a narrow range has labelled ticks.
     low, high = map(math.log10, axes.get_xlim())

@@ -12,17 +12,18 @@ from scipy import stats
 
 from cllbench.report.blocks import ABSENT, FigureBlock, TableBlock, numbered
 from cllbench.report.sections.comparison import SIZES, Comparison, foremost_first
-from cllbench.report.sections.formatting import cut_note, mean_text, percent, seeds_note
+from cllbench.report.sections.formatting import mean_text, seed_count, seeds_note
 from cllbench.report.sections.scores import selection_cost, winners
 from cllbench.report.style import PAGE_WIDTH, wrapped
+from cllbench.report.text import cut_note, percent
 from cllbench.study.columns import DESIGN
 
+LEVEL = 0.05
 _MOST_PANELS = 4
 _MOST_PAIRS = 120
 _LINE, _LETTER = 0.16, 0.062  # inches
 
 Block = TableBlock | FigureBlock
-LEVEL = 0.05
 
 
 def data_set_blocks(comparison: Comparison) -> list[Block]:
@@ -32,13 +33,13 @@ def data_set_blocks(comparison: Comparison) -> list[Block]:
 
 
 def _panels(points: pd.DataFrame) -> list[pd.DataFrame]:
-    """For each L, model and design that two data sets share; and across L, where no L has all the data sets.
+    """Make a panel for each L, model and design that two data sets share, and one across L if no L has all.
 
     A data set counts once, as the tests need. The panel with the most comes first.
     """
     ranked, panels = foremost_first(points), []
     for _, alike in ranked.groupby(["model", *DESIGN]):
-        by_L = [own.drop_duplicates("data") for _, own in alike.groupby("L")]
+        by_L = [at_L.drop_duplicates("data") for _, at_L in alike.groupby("L")]
         across_L = alike.drop_duplicates("data")
         panels += by_L if len(across_L) in map(len, by_L) else [across_L, *by_L]
     panels = [panel.sort_index() for panel in panels if len(panel) > 1]
@@ -46,12 +47,11 @@ def _panels(points: pd.DataFrame) -> list[pd.DataFrame]:
 
 
 def _varied(points: pd.DataFrame) -> list[str]:
-    """The sizes that each data set's heading gives."""
+    """Return the sizes that each data set's heading gives."""
     return SIZES if points["L"].nunique() > 1 else ["K", "n"]
 
 
 def _blocks(comparison: Comparison, points: pd.DataFrame, index: int, cut: str) -> list[Block]:
-
     scores = comparison.means.loc[points.index, "score"].unstack()
     entered = scores.loc[:, ~comparison.series.loc[scores.columns, "ceiling"].astype(bool)]
     rivals = entered.dropna(axis=1)
@@ -73,7 +73,8 @@ def _blocks(comparison: Comparison, points: pd.DataFrame, index: int, cut: str) 
         "A bar joins methods that are not shown to differ at the 5% level: all of them unless that test "
         f"rejects, and else those within Nemenyi's critical difference, CD = {difference:.2f}."
     )
-    if unranked := list(map(comparison.row_name, entered.columns.difference(rivals.columns))):
+    unranked = [comparison.row_name(series) for series in entered.columns.difference(rivals.columns)]
+    if unranked:
         caption += f" Not ranked, for lack of a result on some data set: {', '.join(unranked)}."
     draw = partial(_draw, comparison, average, difference, runs)
     return [
@@ -108,7 +109,8 @@ def _table(
 
 def _differences(comparison: Comparison, points: pd.DataFrame, name: str) -> list[TableBlock]:
     means = comparison.means.loc[points.index]
-    if (reference := comparison.reference) is None or reference not in means.index.unique("series"):
+    reference = comparison.reference
+    if reference is None or reference not in means.index.unique("series"):
         return []
     caption = (
         f"{comparison.metric.title} less that of {comparison.row_name(reference)}, paired by seed, at the "
@@ -119,9 +121,9 @@ def _differences(comparison: Comparison, points: pd.DataFrame, name: str) -> lis
 
 
 def _columns(comparison: Comparison, points: pd.DataFrame, score: str, sign: str = "") -> pd.DataFrame:
-    """By series: the method's name, and its mean on each data set."""
+    """Tabulate each series' name, and its mean on each data set."""
     means = comparison.means.loc[points.index]
-    seeds, listed = int(means["planned"].max()), means.index.unique("series").sort_values()
+    seeds, listed = seed_count(means), means.index.unique("series").sort_values()
     columns = {"Method": pd.Series({series: comparison.row_name(series) for series in listed})}
     for point in points.index:
         # An encoder's name is long, so it gets a line of its own.
@@ -135,19 +137,19 @@ def _columns(comparison: Comparison, points: pd.DataFrame, score: str, sign: str
 
 
 def _pairs(comparison: Comparison, scores: pd.DataFrame, ranked: list[int], name: str) -> TableBlock:
-
     pairs, reference = list(combinations(ranked, 2)), comparison.reference
     if reference is not None and reference in scores.columns:
         pairs = [(other, reference) for other in ranked if other != reference]
     differences = [(scores[first] - scores[second]).to_numpy().round(12) for first, second in pairs]
     p_values, rows = list(map(signed_rank_p, differences)), []
-    for pair, own, p, corrected in zip(pairs, differences, p_values, holm(p_values), strict=True):
-        merits = comparison.metric.sign * own
+    for pair, by_data_set, p, corrected in zip(pairs, differences, p_values, holm(p_values), strict=True):
+        merits = comparison.metric.sign * by_data_set
         rows.append(
-            dict(zip(("Method", "Against"), map(comparison.row_name, pair), strict=True))
-            | {"Mean\ndifference": percent(own.mean(), "+")}
-            | {"Won–tied–lost": f"{(merits > 0).sum()}–{(merits == 0).sum()}–{(merits < 0).sum()}"}
-            | {
+            {
+                "Method": comparison.row_name(pair[0]),
+                "Against": comparison.row_name(pair[1]),
+                "Mean\ndifference": percent(by_data_set.mean(), "+"),
+                "Won–tied–lost": f"{(merits > 0).sum()}–{(merits == 0).sum()}–{(merits < 0).sum()}",
                 "p": _p_text(p),
                 "Corrected p": _p_text(corrected),
                 "Differ": "yes" if corrected < LEVEL else "no",
@@ -157,9 +159,9 @@ def _pairs(comparison: Comparison, scores: pd.DataFrame, ranked: list[int], name
     caption = (
         f"Wilcoxon's signed-rank test of {comparison.metric.label} over {len(scores)} data sets, exact and "
         f"two-sided, with Holm's correction over the pairs ({len(pairs):,})."
-        + f" No pair can differ at the 5% level with fewer than {needed} data sets."
-        * (len(scores) < needed)
     )
+    if len(scores) < needed:
+        caption += f" No pair can differ at the 5% level with fewer than {needed} data sets."
     cut = cut_note(min(len(rows), _MOST_PAIRS), len(rows), "pairs")
     return TableBlock(name, caption + cut, pd.DataFrame(rows[:_MOST_PAIRS]), keys=2)
 
@@ -171,7 +173,7 @@ def _p_text(p: float, equals: str = "") -> str:
 def _draw(
     comparison: Comparison, ranks: pd.Series, difference: float, runs: list[tuple[int, int]]
 ) -> matplotlib.figure.Figure:
-    """Heights are in lines of text, down from the axis of ranks."""
+    """Draw the critical-difference diagram. Heights are in lines of text, down from the axis of ranks."""
     methods, left = len(ranks), (len(ranks) + 1) // 2
     first_line = 1 + 0.45 * len(runs)
     labels = [f"{wrapped(comparison.row_name(series), 28)} ({rank:.2f})" for series, rank in ranks.items()]
@@ -213,12 +215,12 @@ def _draw(
 
 
 def ranks_of(merits: np.ndarray) -> np.ndarray:
-    """1 is best, and ties share their ranks. Rounded first, so that the order of a sum cannot break a tie."""
+    """Rank each row with 1 as best and ties shared. Rounding stops the order of a sum from breaking a tie."""
     return stats.rankdata(-merits.round(12), axis=1)
 
 
 def friedman(ranks: np.ndarray) -> tuple[float, float]:
-    """Friedman's statistic, corrected for ties, and an approximate p-value. SciPy's needs three methods."""
+    """Return Friedman's tie-corrected statistic and an approximate p-value. SciPy's needs three methods."""
     methods = ranks.shape[1]
     centred = ranks - (methods + 1) / 2
     if not centred.any():
@@ -228,7 +230,7 @@ def friedman(ranks: np.ndarray) -> tuple[float, float]:
 
 
 def critical_difference(data_sets: int, methods: int) -> float:
-    """Nemenyi's: average ranks that lie further apart differ, with all pairs allowed for."""
+    """Return Nemenyi's critical difference in average rank, which allows for all pairs."""
     quantile = stats.studentized_range.ppf(1 - LEVEL, methods, np.inf) / math.sqrt(2)
     return float(quantile * math.sqrt(methods * (methods + 1) / (6 * data_sets)))
 
@@ -247,13 +249,13 @@ def signed_rank_p(differences: np.ndarray) -> float:
 
 
 def holm(p_values: Sequence[float]) -> np.ndarray:
-    """The p-values, corrected for their number."""
+    """Correct the p-values for their number, by Holm's method."""
     order, corrected = np.argsort(p_values), np.empty(len(p_values))
     corrected[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
     return corrected.clip(max=1)
 
 
 def alike_runs(ordered_ranks: np.ndarray, difference: float) -> list[tuple[int, int]]:
-    """The first and last place of each longest run of methods whose ranks lie within `difference`."""
+    """Return the first and last place of each longest run of methods whose ranks lie within `difference`."""
     ends = np.searchsorted(ordered_ranks, ordered_ranks + difference, "right") - 1
     return [(i, int(end)) for i, end in enumerate(ends) if end > i and (i == 0 or end > ends[i - 1])]

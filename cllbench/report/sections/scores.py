@@ -7,21 +7,22 @@ import pandas as pd
 
 from cllbench.report.blocks import ABSENT, TableBlock, numbered
 from cllbench.report.sections.comparison import SIZES, Comparison, grid_words
-from cllbench.report.sections.formatting import cut_note, mean_text, pages, percent, seeds_note
+from cllbench.report.sections.formatting import mean_text, pages, seed_count, seeds_note
+from cllbench.report.text import cut_note, percent
 from cllbench.report.view import METRICS
 from cllbench.study.columns import SEARCHED
 
 _COLUMNS_A_TABLE = 6
 _MOST_COLUMNS = 108
 _MOST_IN_TERMINAL = 16
+_MOST_POINTS = 6
 _HEADING_WIDTH = 18
 _SENSITIVE = ("sensitive_recall", "sensitive_precision")  # undefined on some seeds
-_MOST_POINTS = 6
 _FURTHER = ("balanced_accuracy", "sensitive_f1", "sensitive_auc", "calibration_error")
 
 
 def accuracy_tables(comparison: Comparison) -> list[TableBlock]:
-    """Tables narrow enough for a paper, each on one setting."""
+    """Make tables narrow enough for a paper, each on one setting."""
     points = comparison.foremost(comparison.points, _MOST_COLUMNS)
     cut = cut_note(len(points), len(comparison.points), "grid points")
     runs = [run for _, of in points.groupby("setting") for run in pages(of, _COLUMNS_A_TABLE, ["K", "L"])]
@@ -52,7 +53,7 @@ def point_table(comparison: Comparison, point: int, name: str, *, folded: bool =
         base, role, against = comparison.points.at[point, "best"], "best", "the best"
     else:
         base, role, against = reference, "reference", comparison.series.at[reference, "name"]
-    seeds = int(means["planned"].max())
+    seeds = seed_count(means)
     rows = [
         {
             "Method": comparison.row_name(series),
@@ -82,7 +83,7 @@ def point_table(comparison: Comparison, point: int, name: str, *, folded: bool =
 
 def _across(comparison: Comparison, points: pd.DataFrame, name: str, cut: str) -> TableBlock:
     means = comparison.means.loc[points.index]
-    seeds, listed = int(means["planned"].max()), means.index.unique("series").sort_values()
+    seeds, listed = seed_count(means), means.index.unique("series").sort_values()
     one_setting = points["setting"].nunique() == 1
     varied = [axis for axis in SIZES if points[axis].nunique() > 1] or SIZES
 
@@ -112,7 +113,7 @@ def _across(comparison: Comparison, points: pd.DataFrame, name: str, cut: str) -
 
 
 def winners(comparison: Comparison, means: pd.DataFrame) -> pd.Series:
-    """Which series share the best mean, where there are two or more to choose from."""
+    """Return which series share the best mean, where there are two or more to choose from."""
     rivals = comparison.metric.sign * means["score"].mask(comparison.series["ceiling"].reindex(means.index))
     return (rivals.max() - rivals < 1e-12) & (rivals.count() > 1)
 
@@ -138,7 +139,7 @@ def detail_tables(comparison: Comparison) -> list[TableBlock]:
 
 def _scores(comparison: Comparison, point: int, index: int, cut: str) -> TableBlock:
     means = comparison.at(point)
-    seeds = int(means["planned"].max())
+    seeds = seed_count(means)
     rows = [
         {"Method": comparison.row_name(series)}
         | {METRICS[score].heading: mean_text(mean, score, seeds) for score in _FURTHER}
@@ -156,15 +157,17 @@ def _search(comparison: Comparison, point: int, index: int, cut: str) -> TableBl
     setting = comparison.settings.loc[comparison.points.at[point, "setting"]]
     searched = [chosen for column, chosen in SEARCHED.items() if "," in (setting[column] or "")]
     rows = []
-    for series, own in cells.groupby("series"):
-        choices = pd.Series([_choice(cell, searched) for cell in own.to_dict("records")]).value_counts()
+    for series, of_series in cells.groupby("series"):
+        choices = pd.Series([_choice(cell, searched) for cell in of_series.to_dict("records")]).value_counts()
         rows.append(
             {
                 "Method": comparison.row_name(series),
-                "Trials": f"{own['trials'].max():,.0f}",
-                "Seconds": ABSENT if own["seconds"].isna().all() else f"{own['seconds'].mean():.2f}",
+                "Trials": f"{of_series['trials'].max():,.0f}",
+                "Seconds": ABSENT
+                if of_series["seconds"].isna().all()
+                else f"{of_series['seconds'].mean():.2f}",
                 "Chosen most often": choices.index[0] or ABSENT,
-                "Seeds": f"{choices.iloc[0]} of {len(own)}",
+                "Seeds": f"{choices.iloc[0]} of {len(of_series)}",
             }
         )
     caption = (
@@ -175,7 +178,7 @@ def _search(comparison: Comparison, point: int, index: int, cut: str) -> TableBl
 
 
 def _choice(cell: dict, searched: list[str]) -> str:
-    """What selection chose, wherever there was a choice."""
+    """Say what selection chose, wherever there was a choice."""
     params, grid = (json.loads(cell[name] or "{}") for name in ("params", "param_grid"))
     chosen = {name: value for name, value in params.items() if len(grid[name]) > 1}
     return grid_words({name: [value] for name, value in ({n: cell[n] for n in searched} | chosen).items()})
