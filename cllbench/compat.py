@@ -95,7 +95,7 @@ def _from_store_2(cell: dict[str, Any]) -> dict[str, Any]:
 
 
 def stored_method_version(method: Any, prepare_state: Callable[[], Mapping[str, Any]]) -> str:
-    """The version in the keys of a method from a plug-in's file.
+    """Return the version in the keys of a method from a plug-in's file.
 
     Stores of format 2 and earlier left an nn.Parameter in a plug-in's state untrained. The file's hash is the
     same as it was then, so such a method needs a mark, or it would be served those cells.
@@ -114,7 +114,7 @@ def _once_froze_parameters(method: Any, prepare_state: Callable[[], Mapping[str,
 
 
 def changed_default(stored: Mapping[str, Any], given: set[str]) -> str | None:
-    """A warning for a command whose stored cells were made under the first release's default selection."""
+    """Return a warning if the stored cells were made under the first release's default selection."""
     if stored.get("select") == "caught" and "select" not in given:
         return "the stored cells were selected by caught, not likelihood: --select caught reuses them"
     return None

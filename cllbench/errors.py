@@ -16,13 +16,13 @@ class WriteError(InputError):
 
 
 def describe(error: BaseException) -> str:
-    """An exception's type and the first line of its message."""
+    """Return an exception's type and the first line of its message."""
     message = str(error).strip().partition("\n")[0][:_LONGEST_CAUSE]
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
-    """The error for a name that is not among `known`, with the nearest one suggested."""
+    """Make the error for a name that is not among `known`, with the nearest one suggested."""
     by_folded = {choice.casefold(): choice for choice in known}
     choices = list(by_folded.values())
     nearest = get_close_matches(str(name).casefold(), by_folded, n=1, cutoff=0.5)

@@ -34,7 +34,7 @@ ARCHIVE_ERRORS = (
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once the block ends without an error."""
+    """Give a file that takes the place of `path` once the block ends without an error."""
     partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -51,7 +51,7 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
 
 
 def is_partial(path: Path) -> bool:
-    """Whether a killed `atomic_file` left it."""
+    """Tell whether a killed `atomic_file` left this file."""
     return re.fullmatch(rf"\.[0-9a-f]{{32}}\{PARTIAL_SUFFIX}", path.name) is not None
 
 
@@ -69,7 +69,7 @@ def file_hash(path: Path) -> bytes:
 
 
 def read_member(archive: zipfile.ZipFile, member: str) -> np.ndarray:
-    """One array of an archive. Its header is checked first, since a few bytes can declare any size."""
+    """Read one array of an archive. Its header is checked first, since it can declare any size."""
     with archive.open(member) as file:
         version = np.lib.format.read_magic(file)
         read_header = (

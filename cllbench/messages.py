@@ -24,7 +24,7 @@ _recordings: list[list[str]] = []
 
 
 def one_line(text: str) -> str:
-    """`text` with no character that a terminal would act on."""
+    """Spell out each character that a terminal would act on."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
@@ -36,7 +36,7 @@ def say(text: str) -> None:
 
 @contextmanager
 def recording() -> Iterator[list[str]]:
-    """Gives a list that collects what is said meanwhile."""
+    """Give a list that collects what is said meanwhile."""
     _recordings.append([])
     try:
         yield _recordings[-1]
@@ -63,7 +63,7 @@ def counted(count: int, thing: str) -> str:
 
 
 def say_reasons(heading: str, reasons: Iterable[str], thing: str) -> None:
-    """The commonest reasons, each with how many things it holds for."""
+    """Say the commonest reasons, each with how many things it holds for."""
     counts = Counter(reasons)
     for reason, count in counts.most_common(_MOST_REASONS):
         say(f"{heading}: {counted(count, thing)}: {reason}")

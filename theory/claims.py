@@ -1,4 +1,4 @@
-"""The names that records hold, the evidence stored for a claim, and the verdict that follows from it."""
+"""The claims that are tested, the evidence stored for a claim, and the verdict that follows from it."""
 
 import math
 from collections.abc import Mapping
@@ -8,11 +8,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtrc, stdtr
 
-CLASSES = ("linear", "table", "mlp")
-PHIS = ("square", "logistic", "hinge", "sigmoid")
-# The paper's claims are about these two, so they are always measured. The others are measured on request.
-METHODS = ("cl", "cl-released")
-OTHER_METHODS = ("cl-relu", "cl-guided", "supervised")
 GROUPS = ("answered", "none", "all")
 # The complexity is measured on each group, and on all rows with the repaired theorem's weights.
 FORMS = (*GROUPS, "weighted")
@@ -45,7 +40,6 @@ PROOF_STEPS = {
     "deviation": "the deviation terms",
 }
 
-MODELS = ("linear", "mlp")
 NET_BOUNDS = ("paper", "pac-bayes", "pac-bayes-learned", "held-out")
 
 # How a measured quantity relates to the true one.

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, model_validator
 from cllbench import limits
 from cllbench.data.tables.options import Reading
 from cllbench.fields import CountOrAll, Listed, Number, StudySettings, Whole, Word, one_of, option
-from theory.claims import CLASSES, METHODS, MODELS, OTHER_METHODS, PHIS
+from theory.names import CLASSES, METHODS, MODELS, OTHER_METHODS, PHIS
 
 POINTS = 10_000
 REPEATS = 100_000

@@ -38,15 +38,15 @@ class Population:
         return len(self.y)
 
     def signs(self) -> np.ndarray:
-        """(rows, K+1): +1 at a row's true class and −1 elsewhere."""
+        """Return (rows, K+1) signs: +1 at a row's true class and −1 elsewhere."""
         return np.where(self.y[:, None] == np.arange(self.K + 1), 1.0, -1.0)
 
     def sensitive_signs(self) -> np.ndarray:
-        """(K+1,): the signs of a row of the sensitive class."""
+        """Return the K+1 signs of a row of the sensitive class."""
         return np.where(np.arange(self.K + 1) == self.K, 1.0, -1.0)
 
     def by_class(self, weights: np.ndarray) -> np.ndarray:
-        """(rows, K+1): the weight on each ℓ(f, j), from row weights."""
+        """Turn row weights into the (rows, K+1) weight on each ℓ(f, j)."""
         spread = np.zeros((self.rows, self.K + 1))
         spread[:, : len(weights) - 2], spread[:, -1] = weights[2:].T, weights[1]
         spread[np.arange(self.rows), self.y] += weights[0]
@@ -85,7 +85,7 @@ def gram(x: np.ndarray, mass: np.ndarray) -> np.ndarray:
 
 
 def positive_eigenpairs(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The eigenvalues of a positive semidefinite matrix that count, and their vectors."""
+    """Return the eigenvalues of a positive semidefinite matrix that count, and their vectors."""
     values, vectors = np.linalg.eigh(matrix)
     kept = values > NEGLIGIBLE * values[-1]
     return values[kept], vectors[:, kept]
@@ -103,7 +103,7 @@ def _in_eigenbasis(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class DrawWeights(NamedTuple):
     """What one draw adds to an objective: an answered one to ℓ(f, s) and to ℓ(f, cl), another to ℓ(f, cl)."""
 
-    answered_own: float
+    answered_true: float
     answered_cl: float
     none_cl: float
 
@@ -131,28 +131,28 @@ class Sample:
         return DrawWeights(*(answered + none - every))
 
     def group_mean(self, group: str) -> DrawWeights:
-        """One term of P' + N', without its sign. An empty group adds nothing."""
+        """Return one term of P' + N', without its sign. An empty group adds nothing."""
         index = GROUPS.index(group)
         each = group_weights(self.rho)[index] / self.sizes[index] if self.sizes[index] else 0.0
         return (DrawWeights(each, 0, 0), DrawWeights(0, 0, each), DrawWeights(0, each, each))[index]
 
-    def row_weights(self, charge: DrawWeights) -> np.ndarray:
-        on_cl = charge.answered_cl * self.answered + charge.none_cl * self.none
-        return np.stack([charge.answered_own * self.answered, on_cl])
+    def row_weights(self, weights: DrawWeights) -> np.ndarray:
+        on_cl = weights.answered_cl * self.answered + weights.none_cl * self.none
+        return np.stack([weights.answered_true * self.answered, on_cl])
 
     def unbiased(self) -> np.ndarray:
-        """The row weights of P + N."""
+        """Return the row weights of P + N."""
         return self.row_weights(self.estimator("cl"))
 
     def signed(self, generator: np.random.Generator) -> "Sample":
-        """In place of each count, the sum of as many random signs."""
+        """Replace each count by the sum of as many random signs."""
         answered, none = (
             2.0 * generator.binomial(count, 0.5) - count for count in (self.answered, self.none)
         )
         return Sample(answered, none, self.rho)
 
     def deviations(self, limit: "Sample") -> np.ndarray:
-        """(3, 2, rows): the row weights of R_g − R̂_g for each group."""
+        """Return the (3, 2, rows) row weights of R_g − R̂_g for each group."""
         return np.stack(
             [limit.row_weights(limit.group_mean(g)) - self.row_weights(self.group_mean(g)) for g in GROUPS]
         )
@@ -163,13 +163,13 @@ def group_weights(rho: float) -> np.ndarray:
 
 
 def expected_sample(population: Population, rho: float) -> Sample:
-    """The expected counts of one draw, on which each estimator takes its limit."""
+    """Return the expected counts of one draw, on which each estimator takes its limit."""
     answered = (population.y < population.K) / rho
     return Sample(answered / population.rows, (1 - answered) / population.rows, rho)
 
 
 def true_weights(population: Population) -> np.ndarray:
-    """The row weights of the risk R itself."""
+    """Return the row weights of the risk R itself."""
     return np.stack([np.full(population.rows, 1 / population.rows), np.zeros(population.rows)])
 
 

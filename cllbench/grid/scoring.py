@@ -141,7 +141,7 @@ def saved_files(
     predictor: Predictor,
     scores: np.ndarray,
 ) -> dict[str, bytes]:
-    """`scores` are the model's outputs on the test rows."""
+    """Return the files of `--save`, by kind. `scores` are the model's outputs on the test rows."""
     classes, files = source.class_names(task_of(record)), {}
     if "weights" in kinds:
         about = {"cllbench": VERSION} | {name: record[name] for name in (*AXES, "lr", "epoch", "params")}

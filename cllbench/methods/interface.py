@@ -141,7 +141,7 @@ class TrialGroup:
             tensor[self.count :] = tensor[0]
 
     def before_update(self, gradients: Sequence[Tensor | None]) -> None:
-        """Return the method may have changed a parameter itself, so the optimiser starts from the state's."""
+        """The method may have changed a parameter itself, so the optimiser starts from the state's."""
         for name, gradient in zip(self.leaves, gradients, strict=True):
             values = self._by_rate(self.state[name])
             self.trained[name][..., : values.shape[2]] = values

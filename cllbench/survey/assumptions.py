@@ -15,7 +15,7 @@ _SILENT_CLASS_ANSWERS = 20
 
 
 def broken_assumptions(labels: ConcealedLabels, classes: Classes) -> Iterator[str]:
-    """One warning for each assumption that the responses contradict."""
+    """Yield a warning for each assumption that the responses contradict."""
     n, K, design = len(labels), labels.K, labels.design
     if uneven := uneven_sets(labels.shown, design, classes):
         yield f"{uneven}. The certificate and the shares assume {design}"

@@ -21,7 +21,7 @@ def check_rows(count: int) -> None:
 def draw(
     path: Path, names: Sequence[str], panels: Mapping[str, Estimate], axis: str, *, ratios: bool = False
 ) -> None:
-    """A panel for each title, with a row for each name. An estimate of NaN is marked as not pinned down."""
+    """Draw a panel for each title, with a row for each name. NaN is marked as not pinned down."""
     # Matplotlib is slow to load, and most runs draw nothing.
     from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
@@ -32,7 +32,7 @@ def draw(
             name if len(name) <= _LONGEST_NAME else f"{name[:12]}…{name[13 - _LONGEST_NAME :]}"
         )
 
-    places, columns = np.arange(len(names)), 2 if len(panels) == 4 else 3
+    places, columns = np.arange(len(names))
     with paper_style():
         figure, grid = panel_figure(
             len(panels), columns=columns, panel_height=0.75 + 0.2 * len(names), sharex=True, sharey=True

@@ -41,13 +41,13 @@ class SampleSizes:
 
 
 def expected_shares(K: int | None, share: float | None, shares: Sequence[float] | None) -> np.ndarray:
-    """(K+1,), with the sensitive class last. Without `shares` the other classes are equally common."""
+    """Return K+1 shares, the sensitive one last. Without `shares` the others are equally common."""
     if shares is None:
         K, share = Design(9 if K is None else K, 1).K, 0.1 if share is None else share
         require_fraction("--share", share)
         return np.append(np.full(K, (1 - share) / K), share)
-    for own in shares:
-        require_fraction("each of --shares", own)
+    for value in shares:
+        require_fraction("each of --shares", value)
     if len(shares) < 2 or abs(sum(shares) - 1) > _ROUNDING_IN_SHARES:
         raise InputError(
             f"--shares sum to {sum(shares):g}, not 1: list every class, with the sensitive one last"
@@ -72,10 +72,10 @@ def plan(design: Design, shares: np.ndarray, *, precision: float, error: float, 
         raise InputError(f"--delta {delta:g} is past the limit of 1e-12")
     share, rho, with_shown, without = shares[-1], design.rho, None, None
 
-    def rows_for_share(own: Design) -> int:
-        answered = own.answer_rate(share)
+    def rows_for_share(asked: Design) -> int:
+        answered = asked.answer_rate(share)
         return _fewest_rows(
-            lambda n: own.largest_weight * _binomial_reach(n, answered, answered, delta), precision
+            lambda n: asked.largest_weight * _binomial_reach(n, answered, answered, delta), precision
         )
 
     if design.is_truthful:
@@ -91,14 +91,14 @@ def plan(design: Design, shares: np.ndarray, *, precision: float, error: float, 
         without,
         # Each of the two has just one of these rates.
         tuple(
-            ForcedResponse(own.careless + own.evasive, rows_for_share(own))
-            for own in design.forced_responses(shares)
+            ForcedResponse(coin.careless + coin.evasive, rows_for_share(coin))
+            for coin in design.forced_responses(shares)
         ),
     )
 
 
 def _binomial_reach(n: int, lowest_rate: float, highest_rate: float, delta: float) -> float:
-    """How far a Clopper–Pearson interval reaches from its estimate, over the counts that are likely."""
+    """Return how far a Clopper–Pearson interval reaches from its estimate, over the likely counts."""
     fewest, most = binom.ppf([_TAIL, 1 - _TAIL], n, [lowest_rate, highest_rate])
     # The reach grows towards a rate of one half, so only a range that comes near it has a peak inside.
     tried = _COUNTS_TRIED if most > 0.25 * n and fewest < 0.75 * n else 2
@@ -110,7 +110,7 @@ def _binomial_reach(n: int, lowest_rate: float, highest_rate: float, delta: floa
 
 
 def _bernstein_reach(n: int, design: Design, error: float, delta: float) -> float:
-    """For the model whose terms vary most."""
+    """Return that reach for the certificate of the model whose terms vary most."""
     variance, (low, high) = design.largest_error_variance(error), design.error_range(with_shown=False)
     # A term lies within `high` of the mean, so the sample variance has a standard error of at most this.
     standard_error = high * math.sqrt(variance / n)

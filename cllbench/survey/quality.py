@@ -24,7 +24,7 @@ class Quality:
 
 
 def quality(predicted: np.ndarray, labels: ConcealedLabels, delta: float) -> Quality:
-    """For (n,) predictions on rows that played no part in training or selection."""
+    """Assess (n,) predictions on rows that played no part in training or selection."""
     n, K, step = len(labels), labels.K, labels.design.largest_weight
     guesses = predicted[:, None] == np.arange(K + 1)
     vectors = label_vectors(labels, None if labels.shown is None else guesses)

@@ -12,7 +12,7 @@ _TOLERANCE = 1e-8
 def log_odds_ratios(
     covariates: np.ndarray, targets: np.ndarray, sampling: Sampling, delta: float, rows: np.ndarray
 ) -> Estimate:
-    """The root b of Σ w·z·(t − σ(zᵀb)) = 0 with sandwich intervals, where z is 1 and the (n, d) covariates.
+    """Solve Σ w·z·(t − σ(zᵀb)) = 0 for b, with sandwich intervals. z is 1 and the (n, d) covariates.
 
     It uses the `rows` that a mask picks, and leaves the intercept out of the result. A coefficient that the
     data do not determine is NaN, from −∞ to ∞.
@@ -44,7 +44,7 @@ def log_odds_ratios(
 
 
 def _root(z: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
-    """By Newton's method on a concave objective. Targets lie outside [0, 1], so it may have no maximum."""
+    """Maximise a concave objective by Newton's method. Targets lie outside [0, 1], so it may fail."""
 
     def objective(b: np.ndarray) -> float:
         logits = z @ b

@@ -18,7 +18,7 @@ from cllbench.survey.sampling import Estimate, Sampling
 def shares(
     labels: ConcealedLabels, *, pilot: Any = None, weights: Any = None, delta: float = 0.05
 ) -> pd.DataFrame:
-    """Each class's estimated share, and an interval that misses it with a chance of delta.
+    """Estimate each class's share, with an interval that misses it with a chance of delta.
 
     The intervals are exact without a pilot or weights, unless the design's chances were counted on the sheet.
     Otherwise they are approximate.
@@ -60,7 +60,7 @@ class ShareEstimator:
         self.is_exact = by_counts and not self._design.has_counted_chances
 
     def of(self, rows: np.ndarray, delta: float) -> Estimate:
-        """(K+1,) arrays, for the rows that a mask picks."""
+        """Estimate the K+1 shares of the rows that a mask picks."""
         if self._vectors is None:
             return self._by_counts(self._answers[rows], delta)
         return self._sampling.means(self._vectors, self._design.largest_weight, delta, rows)

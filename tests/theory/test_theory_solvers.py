@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from small_problems import PHI, least_on_balls, loss, objective, small_setup
 
-from theory.claims import METHODS
 from theory.classes.ball import Quadratic
+from theory.names import METHODS
 from theory.population import Sampler, build_population
 
 

@@ -9,7 +9,8 @@ from typing import TypeVar
 from cllbench.errors import InputError, describe, unknown
 from cllbench.methods.fingerprint import fingerprint
 from cllbench.methods.plugins import claim_name, is_in_memory, source_version
-from theory.claims import CLAIMS, METHODS, OTHER_METHODS
+from theory.claims import CLAIMS
+from theory.names import METHODS, OTHER_METHODS
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from cllbench.mechanism.design import Design
 from cllbench.study.columns import non_default_axes
 from cllbench.study.store import Record, Study
 from theory.bounds.theorem5 import Bounds, depth_factor, margin_constants
-from theory.claims import PHIS, Trained
+from theory.claims import Trained
+from theory.names import PHIS
 
 _NEEDED = ("layer_norms", "input_norm_max", "input_norm_rms", "n_answered", "train_risk", "test_risk")
 

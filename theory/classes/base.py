@@ -7,9 +7,10 @@ import numpy as np
 import torch
 
 from cllbench.losses.plain import margin_named, risk_terms
-from theory.claims import EXACT, METHODS
+from theory.claims import EXACT
 from theory.classes.ascent import Schedule
 from theory.classes.complexity import FunctionClass
+from theory.names import METHODS
 from theory.population import Population, Sampler
 
 _DEVIATION_SEARCH = Schedule(steps=15, first=2.0, last=0.2)

@@ -11,9 +11,10 @@ import numpy as np
 from scipy.special import expit
 
 from theory.bounds.fast_rate import Rate, least_squares_rate
-from theory.claims import GROUPS, LOWER_ESTIMATE, METHODS
+from theory.claims import GROUPS, LOWER_ESTIMATE
 from theory.classes.ball import Quadratic, minimise_diagonal, square_loss
 from theory.classes.base import Fit, Outcome, Problem
+from theory.names import METHODS
 from theory.population import (
     DrawWeights,
     Population,

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from theory.claims import ESTIMATE, LOWER_ESTIMATE, METHODS
+from theory.claims import ESTIMATE, LOWER_ESTIMATE
 from theory.classes.ascent import Parameters, Schedule
 from theory.classes.base import Fit, Outcome, Problem
+from theory.names import METHODS
 from theory.population import Sampler, true_weights
 
 _RESTARTS = 2

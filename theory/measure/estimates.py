@@ -15,11 +15,12 @@ from cllbench import limits
 from cllbench.devices import resolve_device
 from cllbench.errors import InputError, unknown
 from cllbench.mechanism.labels import ConcealedLabels, as_array, recorded_arrays
-from theory.claims import CLASSES, standard_error
+from theory.claims import standard_error
 from theory.classes.ascent import FLOATS_AT_ONCE, Parameters, Schedule, ascend, correlation_with
 from theory.classes.ball import square_loss
 from theory.classes.complexity import FunctionClass
 from theory.config import LEAST_B, MOST_B, POPULATION_RANK, REPEATS, check_population
+from theory.names import CLASSES
 
 _MOST_SIGNS = 100_000_000  # draws x outputs x rows
 # A guess at the activations that a module keeps for each row, to size a batch of draws.

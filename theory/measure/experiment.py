@@ -17,11 +17,12 @@ from cllbench.messages import progress_bar, say, say_reasons
 from cllbench.study.planning import Planner, class_counts, skip_reason
 from cllbench.study.store import Record, Store
 from theory.bounds.registered import REGISTERED_BOUNDS
-from theory.claims import NET_BOUNDS, OTHER_METHODS
+from theory.claims import NET_BOUNDS
 from theory.classes import Problem, problem_type
 from theory.classes.complexity import Complexity, FunctionClass, measure_complexity
 from theory.config import BoundsConfig, TheoryConfig, check_population
 from theory.measure.point import Point
+from theory.names import OTHER_METHODS
 from theory.nets.experiment import NetExperiment, plan_cells
 from theory.population import Population, Sampler, build_population
 

@@ -9,22 +9,13 @@ from cllbench.study.store import Record
 from theory.bounds.offset import measure_offset
 from theory.bounds.registered import REGISTERED_BOUNDS, BoundInputs
 from theory.bounds.theorem5 import Bounds, margin_constants
-from theory.claims import (
-    COMPLEXITIES,
-    ESTIMATE,
-    EXACT,
-    GROUPS,
-    METHODS,
-    TERMS,
-    evidence,
-    finite,
-    standard_error,
-)
+from theory.claims import COMPLEXITIES, ESTIMATE, EXACT, GROUPS, TERMS, evidence, finite, standard_error
 from theory.classes.base import Problem
 from theory.classes.complexity import Complexity, upper_bounds
 from theory.classes.linear import LinearSquare
 from theory.measure import identities
 from theory.measure.estimators import fit_other
+from theory.names import METHODS
 from theory.population import Sampler, group_weights, true_weights
 
 # How many samples measure the proof's steps, whose suprema vary little from one to the next.

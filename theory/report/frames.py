@@ -8,7 +8,8 @@ import pandas as pd
 
 from cllbench.report.text import HASH_LENGTH, differs, name_parts
 from cllbench.study.store import Record, Study
-from theory.claims import CLAIMS, COMPLEXITIES, LOWER_ESTIMATE, METHODS, NET_BOUNDS, TERMS
+from theory.claims import CLAIMS, COMPLEXITIES, LOWER_ESTIMATE, NET_BOUNDS, TERMS
+from theory.names import METHODS
 
 AXES = ("data", "class", "B", "phi", "K", "L", "n")
 # Points that differ in any of these never share a curve.

@@ -22,7 +22,7 @@ from cllbench.report.style import (
     series_style,
 )
 from cllbench.report.text import number, signed
-from theory.claims import METHODS
+from theory.names import METHODS
 from theory.report import marks
 from theory.report.frames import (
     LARGE_N,

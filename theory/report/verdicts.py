@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from theory.claims import CLAIMS, CLASSES, FAILS, LEVEL, METHODS, OTHER_METHODS, overall, verdict
+from theory.claims import CLAIMS, FAILS, LEVEL, overall, verdict
+from theory.names import CLASSES, METHODS, OTHER_METHODS
 from theory.report.frames import slope
 
 ANY_CLASS = "any"

@@ -207,16 +207,16 @@ def register_dataset(name: str) -> Callable[[Loader], Loader]:
 
 
 def dataset_names() -> dict[str, str]:
-    """Each name that `--data` accepts, with one line about it."""
-    own = {
+    """Return each name that `--data` accepts, with one line about it."""
+    registered = {
         name: (f.__doc__ or "").strip().partition("\n")[0] or "from a plug-in"
         for name, f in _registered.items()
     }
-    return _BUILT_IN | own
+    return _BUILT_IN | registered
 
 
 def dataset_path(spec: str) -> Path | None:
-    """The file or folder that `load_dataset` would read, if it would read one."""
+    """Return the file or folder that `load_dataset` would read, if it would read one."""
     name = _known_name(spec)
     if name is None:
         return Path(spec).expanduser()

@@ -54,7 +54,7 @@ class RawPixels:
         return pixels(self._paths[row], self.image_shape[0]).tobytes()
 
     def _sorted(self, rows: Sequence[int], start: int) -> Iterator[int]:
-        """Of rows that agree before byte `start`. Only those that tie on the next bytes are read again."""
+        """Sort rows that agree before byte `start`. Only those that tie on the next bytes are read again."""
         if len(rows) == 1 or start >= self._size:
             yield from rows
             return

@@ -79,7 +79,7 @@ def from_tables(
     device: str,
     usual: Sequence[str],
 ) -> Dataset:
-    """`parts` is the files of one part, or of a training and a test part. The first decides the columns."""
+    """Read the files of one part, or of a training and a test part. The first decides the columns."""
     labelled = [[labelled_table(path, label, usual, reading) for path in paths] for paths in parts]
     tables, (first, label_column) = [table for part in labelled for table, _ in part], labelled[0][0]
     names = [np.concatenate([table.names(column) for table, column in part]) for part in labelled]
@@ -152,7 +152,7 @@ def labelled_table(
 def from_picture_files(
     name: str, source: str, groups: Sequence[Sequence[tuple[Path, str]]], reading: Reading, device: str
 ) -> Dataset:
-    """`groups` has each file and its class, for one part or for a training and a test part."""
+    """Read pictures with their classes, in one group or in a training and a test group."""
     labels, classes, is_test = labelled_parts([np.array([c for _, c in group]) for group in groups], source)
     paths = [path for group in groups for path, _ in group]
     model = models_for(["pictures"], reading, source).get("pictures")

@@ -22,13 +22,13 @@ _CIFAR_ROW = 1 + 3 * 32 * 32
 
 
 def visible(folder: Path) -> list[Path]:
-    """What a folder holds, less what operating systems leave in it."""
+    """List what a folder holds, less what operating systems leave in it."""
     litter = ("__macosx", "thumbs.db", "desktop.ini")
     return sorted(p for p in folder.iterdir() if not p.name.startswith(".") and p.name.lower() not in litter)
 
 
 def idx_parts(folder: Path) -> list[LabelledArrays]:
-    """The training part and, if there is one, the test part. Empty if the folder holds no IDX file."""
+    """Read the training part and any test part. A folder without an IDX file has neither."""
     files: dict[tuple[str, str], Path] = {}
     prefixes: dict[str, str] = {}
     for path in visible(folder):
@@ -87,7 +87,7 @@ def cifar_parts(folder: Path) -> list[LabelledArrays]:
 
 
 def picture_groups(folder: Path) -> list[list[tuple[Path, str]]]:
-    """Each picture and its class, in one group or in a training and a test group. Empty if there is none."""
+    """List each picture and its class, in one group, a training and a test group, or no group."""
     subfolders = [path for path in visible(folder) if path.is_dir()]
     splits = [path for path in subfolders if path.name.lower() in PARTS]
     # A class may be called `train` too, but then it holds pictures and no folders.

@@ -75,7 +75,7 @@ class PictureBackbone:
 def running(
     folder: Path, label: str, medium: str, side: int | None, device_name: str
 ) -> Iterator[Callable[[Sequence[Any]], np.ndarray]]:
-    """Gives a function from a batch to its features. Afterwards the device is free for training."""
+    """Give a function from a batch to its features. Afterwards the device is free for training."""
 
     def encode(batch: Sequence[Any]) -> np.ndarray:
         with _reported(f"the encoder {label} failed on these {medium}"), torch.no_grad():
@@ -116,7 +116,7 @@ def _settings(path: Path) -> dict[str, Any]:
 
 @contextmanager
 def _reported(what: str) -> Iterator[None]:
-    """One line for whatever the library raises, and none of its own logging."""
+    """Turn whatever the library raises into one line, and silence its logging."""
     logging: Any = transformers.utils.logging
     with ExitStack() as undo:
         undo.callback(logging.set_verbosity, logging.get_verbosity())

@@ -84,7 +84,7 @@ class Pictures(Stored):
     def of_arrays(
         cls, images: np.ndarray, side: int | None, model: Pretrained | None, device: str
     ) -> "Pictures":
-        """For (rows, channels, height, width) images, whose range of values says what is black and white."""
+        """Choose how to read (rows, channels, h, w) images, whose range says what is black and white."""
         chosen = cls.chosen(PICTURE_COLUMN, Headers(images.shape[1], {}), side, model, device)
         low, high = min(0.0, float(np.nanmin(images))), float(np.nanmax(images))
         return chosen.model_copy(update={"span": (low, high)}) if model and high > low else chosen
@@ -115,7 +115,7 @@ class Pictures(Stored):
         return picture_paths(table, table.require(self.column))
 
     def features(self, pictures: Sequence[Picture | None], device: str) -> np.ndarray:
-        """(rows, width) float32, with NaN where a row has no picture."""
+        """Return (rows, width) float32, with NaN where a row has no picture."""
         hint = "" if self.model else " (a smaller --image-size gives fewer)"
         limits.require_at_most(f"values of pictures{hint}", len(pictures) * self.width, limits.VALUES)
         if self.model:
@@ -141,7 +141,7 @@ def picture_paths(table: Table, heading: str) -> list[Path | None]:
 
 
 def models_for(media: Sequence[Medium], reading: Reading, source: str) -> dict[Medium, Pretrained]:
-    """`--encoder`, for each of the `media` of a data set that it takes."""
+    """Return the model of `--encoder` for each of a data set's `media` that it takes."""
     if reading.image_size and "pictures" not in media:
         raise InputError(f"--image-size is for pictures, but {source} has none")
     if reading.encoder is None:

@@ -52,7 +52,7 @@ def read_headers(paths: Sequence[Path]) -> Headers:
 
 
 def pixels(picture: Picture, channels: int, side: int | None = None) -> np.ndarray:
-    """(channels, height, width) float32. With `side`, it is stretched to a square, so nothing is cut off."""
+    """Return (channels, height, width) float32. `side` stretches it to a square, and cuts nothing off."""
     if isinstance(picture, np.ndarray):
         if len(picture) != channels:
             raise InputError(f"the images have {len(picture)} channels, but the model takes {channels}")
@@ -71,7 +71,7 @@ def pixels(picture: Picture, channels: int, side: int | None = None) -> np.ndarr
 
 
 def as_rgb(picture: Picture, side: int | None) -> Image.Image:
-    """For a pretrained model. An array holds 0..255. What is see-through is laid over grey."""
+    """Convert a picture for a pretrained model. An array holds 0..255. Clear parts are laid over grey."""
     if isinstance(picture, Path):
         with _opened(picture) as image:
             channels = 4 if image.has_transparency_data else 3

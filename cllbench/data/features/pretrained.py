@@ -84,7 +84,7 @@ class Pretrained(Stored):
         return int(self.features(medium, [probe], side, device).shape[1])
 
     def features(self, medium: Medium, items: Sequence[Any], side: int | None, device: str) -> np.ndarray:
-        """(items, width) float32. The model is loaded only if the cache lacks some."""
+        """Return (items, width) float32. The model is loaded only if the cache lacks some."""
         contents = list(map(text_hash if medium == "texts" else picture_hash, items))
         with feature_cache(content_key(VERSION, self.revision, medium, side)) as stored:
             known = {content: stored.get(content) for content in contents}

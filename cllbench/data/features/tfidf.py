@@ -21,7 +21,7 @@ class Tfidf(NamedTuple):
 
     @classmethod
     def fit(cls, counts: Any) -> "Tfidf":
-        """From the `term_counts` of the training rows."""
+        """Fit it to the `term_counts` of the training rows."""
         from sklearn.utils.extmath import randomized_svd
         from threadpoolctl import threadpool_limits
 
@@ -49,7 +49,7 @@ class Tfidf(NamedTuple):
 
 
 def term_counts(texts: Iterable[str]) -> Any:
-    """A sparse (rows, BUCKETS) matrix. Runs of 2 to 4 characters serve any script, and survive typos."""
+    """Count terms in a sparse (rows, BUCKETS) matrix. Runs of 2 to 4 characters serve any script."""
     from sklearn.feature_extraction.text import HashingVectorizer
 
     return HashingVectorizer(
