@@ -33,3 +33,8 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
 
 def missing_extra(purpose: str, extra: str) -> InputError:
     return InputError(f"{purpose} needs an extra: pip install 'cllbench[{extra}]'")
+
+
+def cause_of(error: BaseException) -> str:
+    """Return the message of bad input as it is, and describe any other error."""
+    return str(error) if isinstance(error, InputError) else describe(error)

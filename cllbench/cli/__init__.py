@@ -1,5 +1,7 @@
 """The `cllbench` command. Its modules import the library inside each command, so that --help is instant."""
 
+import atexit
+import gc
 import shlex
 import signal
 import sys
@@ -18,6 +20,8 @@ _AXES = (
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status: 0 done, 1 some cell failed, 2 bad input, 130 stopped."""
+    if arguments is None:
+        _collect_less()
     words = list(sys.argv[1:] if arguments is None else arguments)
     command = typer.main.get_command(build_app())
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -45,6 +49,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(f"stopped. Finished work is kept; to go on, run the same command again: {again}", 130)
     _warn_of_repeats(words)
     return int(status or 0)
+
+
+def _collect_less() -> None:
+    """Spare the command's own process the collector's walks over all that torch and pandas define.
+
+    They take a second during the imports, and another at the exit. Young cycles are still freed.
+    """
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 1_000)
+    atexit.register(gc.freeze)
 
 
 def _warn_of_repeats(words: Sequence[str]) -> None:

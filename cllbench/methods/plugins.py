@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from torch import Tensor
 
 from cllbench import limits
-from cllbench.errors import InputError, describe, unknown
+from cllbench.errors import InputError, cause_of, unknown
 from cllbench.identity import content_key
 from cllbench.methods.custom import USER_LOSS, defined_method, summary_of
 from cllbench.methods.fingerprint import fingerprint
@@ -138,9 +138,7 @@ def _run(file: PluginFile) -> None:
             frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file.path
         ]
         where = f"{file.path}, line {lines[-1]}" if lines else file.path
-        raise InputError(
-            f"plug-in {where}: {error if isinstance(error, InputError) else describe(error)}"
-        ) from None
+        raise InputError(f"plug-in {where}: {cause_of(error)}") from None
 
 
 def claim_name(kind: str, name: object, reserved: Collection[str]) -> str:

@@ -11,7 +11,7 @@ import torch
 
 from cllbench.data.datasets.sources import Source, open_source
 from cllbench.devices import hardware_name, resolve_device
-from cllbench.errors import InputError, describe
+from cllbench.errors import cause_of
 from cllbench.identity import content_key, derived_seed
 from cllbench.messages import progress_bar, say, say_reasons
 from cllbench.study.planning import Planner, class_counts, skip_reason
@@ -163,6 +163,6 @@ def _measured(points: list[Record], measure: Measure, name: str) -> Iterator[Rec
             try:
                 found = {"status": "ok"} | measure(point, tick)
             except Exception as error:  # one point must not cost the grid its others
-                found = {"status": f"failed: {error if isinstance(error, InputError) else describe(error)}"}
+                found = {"status": f"failed: {cause_of(error)}"}
             progress.update(task, completed=done)
             yield point | found

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from http.client import HTTPException
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -244,13 +245,18 @@ def warn_of_table_flags(name: str, reading: Reading) -> None:
             warn(f"--{flag} is for a table that is given by its path, so it does nothing to {name}")
 
 
+def _digits() -> Dataset:
+    """Read scikit-learn's file of digits. Importing its loader would take longer than a small run does."""
+    package = find_spec("sklearn")
+    assert package is not None and package.origin is not None
+    table = np.loadtxt(Path(package.origin).parent / "datasets" / "data" / "digits.csv.gz", delimiter=",")
+    return from_parts("digits", "digits", [(table[:, :-1].reshape(-1, 8, 8), table[:, -1].astype(int))])
+
+
 def _loaded(spec: str, label: str | None, reading: Reading, device: str) -> Dataset:
     name = _known_name(spec)
     if name == "digits":
-        from sklearn.datasets import load_digits
-
-        digits = load_digits()
-        return from_parts(name, name, [(digits.images, digits.target)])
+        return _digits()
     if name == "gaussian":
         raise InputError("gaussian is drawn anew for each K and n, so it cannot be used as a fixed table")
     if name in CATALOGUE:

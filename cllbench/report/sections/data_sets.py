@@ -8,7 +8,7 @@ from itertools import combinations
 import matplotlib.figure
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy.special import chdtrc
 
 from cllbench.report.blocks import ABSENT, FigureBlock, TableBlock, numbered
 from cllbench.report.sections.comparison import SIZES, Comparison, foremost_first
@@ -216,7 +216,7 @@ def _draw(
 
 def ranks_of(merits: np.ndarray) -> np.ndarray:
     """Rank each row with 1 as best and ties shared. Rounding stops the order of a sum from breaking a tie."""
-    return stats.rankdata(-merits.round(12), axis=1)
+    return pd.DataFrame(-merits.round(12)).rank(axis=1).to_numpy()
 
 
 def friedman(ranks: np.ndarray) -> tuple[float, float]:
@@ -226,12 +226,15 @@ def friedman(ranks: np.ndarray) -> tuple[float, float]:
     if not centred.any():
         return 0.0, 1.0
     statistic = (methods - 1) * np.square(centred.sum(0)).sum() / np.square(centred).sum()
-    return float(statistic), float(stats.chi2.sf(statistic, methods - 1))
+    return float(statistic), float(chdtrc(methods - 1, statistic))
 
 
 def critical_difference(data_sets: int, methods: int) -> float:
     """Return Nemenyi's critical difference in average rank, which allows for all pairs."""
-    quantile = stats.studentized_range.ppf(1 - LEVEL, methods, np.inf) / math.sqrt(2)
+    # Imported here, since it is slow to load and a report on one data set does without it.
+    from scipy.stats import studentized_range
+
+    quantile = studentized_range.ppf(1 - LEVEL, methods, np.inf) / math.sqrt(2)
     return float(quantile * math.sqrt(methods * (methods + 1) / (6 * data_sets)))
 
 
@@ -240,7 +243,7 @@ def signed_rank_p(differences: np.ndarray) -> float:
     differences = differences.round(12)
     differences = differences[differences != 0]
     # Doubled, as ties give halves.
-    ranks = np.rint(2 * stats.rankdata(np.abs(differences))).astype(int)
+    ranks = np.rint(2 * pd.Series(np.abs(differences)).rank().to_numpy()).astype(int)
     chances = np.eye(1, ranks.sum() + 1)[0]
     for rank in ranks:
         chances = (chances + np.roll(chances, rank)) / 2
