@@ -8,6 +8,7 @@ from bench.grid import device_table, loop_table, method_table, product_table
 from bench.kernel import kernel_table
 from bench.scaling import cores_table, scaling_table
 from bench.stacking import calls_table, seeds_table
+from bench.startup import startup_table
 from cllbench.devices import hardware_name, resolve_device
 from cllbench.errors import InputError, unknown
 from cllbench.files import write_atomically
@@ -22,10 +23,11 @@ PARTS = {
     "seeds": seeds_table,
     "cores": cores_table,
     "scaling": scaling_table,
+    "startup": startup_table,
     "dense": device_table,
     "cnn": convolution_table,
 }
-_ABOUT_THE_CPU = ("calls", "seeds", "cores", "scaling")
+_ABOUT_THE_CPU = ("calls", "seeds", "cores", "scaling", "startup")
 
 
 def main() -> None:
