@@ -63,7 +63,8 @@ def run_settings(config: str | None, flags: Mapping[str, Any]) -> RunConfig:
 
 def execute(settings: RunConfig, dry_run: bool = False, *, may_spawn: bool = True) -> int:
     """Run the study, and return how many cells failed. Nothing loads torch until there is work for it."""
-    from cllbench.report.publishing import announce, output_folder, publish
+    from cllbench.grid.reporter import start_reporter
+    from cllbench.report.publishing import announce, output_folder
 
     folder = output_folder(settings.out, settings.data)
     receipt = None if dry_run else Receipt(settings, folder)
@@ -73,12 +74,14 @@ def execute(settings: RunConfig, dry_run: bool = False, *, may_spawn: bool = Tru
         announce(earlier.summary, folder)
         return 0
 
+    report = None if dry_run else start_reporter(folder, ahead=may_spawn)
+
     from cllbench.grid.runner import estimate_grid, plan_grid, run_grid
     from cllbench.study.store import Store
 
     with recording() as messages:
         grid = plan_grid(settings, may_spawn=may_spawn)
-    if receipt is None:
+    if receipt is None or report is None:
         grid.describe()
         estimate_grid(grid, Store(folder, "run"))
         return 0
@@ -86,7 +89,7 @@ def execute(settings: RunConfig, dry_run: bool = False, *, may_spawn: bool = Tru
         failures = run_grid(grid, store)
         messages.append(grid.nothing_to_do)
         del grid  # the report needs the memory of its data and cells
-        summary = publish([folder], folder)
+        summary = report()
         if not failures:
             receipt.keep(CommandOutput(messages, summary))
     return failures

@@ -13,7 +13,7 @@ from PIL import Image
 
 from cllbench.messages import one_line, warn
 from cllbench.report.blocks import PAGE, FigureBlock, Section, TableBlock
-from cllbench.report.style import paper_style
+from cllbench.report.style import column_figure, paper_style
 
 _SCREEN_DPI = 132  # a figure of a paper's full width fills the page's column
 _GREEK = (
@@ -89,6 +89,11 @@ def report_files(title: str, sections: Sequence[Section]) -> dict[str, str | byt
     templates.filters["printable"] = one_line
     page = templates.get_template("page.html.jinja")
     return files | {PAGE: page.render(title=title, sections=sections, pictures=pictures, undrawn=undrawn)}
+
+
+def load_renderers() -> None:
+    """Draw an empty figure, so that the first real one need not wait for its fonts and backends."""
+    _picture(FigureBlock("", "", lambda: column_figure(1)[0]))
 
 
 def _picture(block: FigureBlock) -> _Picture:
