@@ -32,10 +32,10 @@ def draw(
             name if len(name) <= _LONGEST_NAME else f"{name[:12]}…{name[13 - _LONGEST_NAME :]}"
         )
 
-    places, columns = np.arange(len(names))
+    places = np.arange(len(names))
     with paper_style():
         figure, grid = panel_figure(
-            len(panels), columns=columns, panel_height=0.75 + 0.2 * len(names), sharex=True, sharey=True
+            len(panels), panel_height=0.75 + 0.2 * len(names), sharex=True, sharey=True
         )
         for axes, (title, (value, lower, upper)) in zip(grid, panels.items(), strict=True):
             axes.errorbar(

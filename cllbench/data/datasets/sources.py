@@ -46,7 +46,7 @@ class Gaussian:
     most_K = limits.CLASSES - 1
 
     def describe(self, sensitive: Sequence[str]) -> None:
-        """Return an exception's type and the first line of its message."""
+        """Say nothing, since nothing was read."""
 
     def sensitive_named(self, name: str | None) -> str:
         if name is not None and name.casefold() != self.classes[0]:
