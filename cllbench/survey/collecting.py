@@ -13,10 +13,11 @@ from cllbench.data.datasets.arrays import coded_labels
 from cllbench.data.datasets.catalogue import dataset_path, load_dataset
 from cllbench.data.datasets.files import class_codes, labelled_table
 from cllbench.data.datasets.sources import sensitive_class
-from cllbench.data.features.columns import copied_columns
+from cllbench.data.features.columns import candidate_features, copied_columns
 from cllbench.data.tables.options import Reading, as_listed
 from cllbench.data.tables.reader import read_table
 from cllbench.data.tables.table import Table
+from cllbench.data.tables.values import is_missing_answer
 from cllbench.errors import InputError
 from cllbench.mechanism.design import Design
 from cllbench.mechanism.labels import simulate
@@ -103,7 +104,7 @@ def conceal_table(
     answered = int(np.sum(concealed.answers < classes.K))
     say(f"wrote {out}: {len(y):,} rows, of which {answered:,} name a label (K = {classes.K}, L = {L}).")
     words = ["cllbench", "fit", str(out), "--sensitive", classes.sensitive]
-    if not keep_shown:
+    if not keep_shown or any(map(is_missing_answer, classes.labels)):
         words += ["--classes", as_listed(classes.labels), "--L", str(L)]
     if categorical := [name for name in reading.categorical if Table(frame, data).find(name)]:
         words += ["--categorical", as_listed(categorical)]
@@ -120,7 +121,8 @@ def _labelled_rows(data: str, label: str | None, reading: Reading) -> _LabelledR
             )
         table, column = labelled_table(path, label, reading=reading)
         labels, classes = coded_labels(table.names(column), data)
-        frame, ids = _sheet_columns(table, [name for name in table.headings if name != column], reading)
+        headings = candidate_features(table, [h for h in table.headings if h != column], reading, say)
+        frame, ids = _sheet_columns(table, headings, reading)
         return _LabelledRows(frame, ids, labels, classes, class_codes(table, column))
     if reading != Reading(encoder=reading.encoder, image_size=reading.image_size):
         raise InputError(

@@ -5,21 +5,28 @@ The tests find plain give-aways. Passing them proves nothing, so the messages sa
 
 import hashlib
 import re
+import warnings
 
 import numpy as np
 import pandas as pd
+from pandas.tseries.api import guess_datetime_format
 from scipy.special import ndtr
-from scipy.stats import hypergeom
+from scipy.stats import hypergeom, rankdata
 
-from cllbench.data.features.columns import ANY_DATE
+from cllbench.data.features.columns import column_kind
+from cllbench.data.features.encoding import Kind
 from cllbench.data.features.pictures import PICTURE_SUFFIXES
-from cllbench.data.tables.table import as_text
-from cllbench.data.tables.values import MANY_ROWS, missing_cells
+from cllbench.data.tables.numbers import plain_numbers
+from cllbench.data.tables.table import Table
+from cllbench.data.tables.values import MANY_ROWS, counts_rows
 from cllbench.mechanism.intervals import FALSE_ALARM
 from cllbench.messages import say, some, warn
 
 # The rank correlations with the rows' places, over the table and within classes, that follow its order.
 _FOLLOWS_OVERALL, _FOLLOWS_WITHIN = 0.9, 0.5
+_STRAY_CELLS = 0.1
+_CELLS_TRIED = 5
+_FEWEST_APART = 3
 
 
 def disguised(
@@ -29,18 +36,23 @@ def disguised(
 
     The rows are shuffled if their order depends on the class. `shuffle` always does so, and gives new ids.
     """
-    shuffles = shuffle or _depends_on_class(y)
-    causes = {}
+    is_ordered = _depends_on_class(y)
+    table, shuffles, causes = Table(frame, "the table"), shuffle or is_ordered, {}
     for heading, column in frame.items():
+        kind = column_kind(table, heading, alone=True)
+        numbers = plain_numbers(table, heading)
+        names_rows = heading in ids or kind is Kind.IDS or (numbers is not None and counts_rows(numbers))
         if _copies_label(column, y, K):
             causes[heading] = "it gives the label away"
-        elif _is_picture_column(column):
-            _warn_of_paths(heading, column, y, K, shuffles)
-        elif heading in ids and _depends_on_class(y[_sorting(column)]):
+        elif kind is Kind.PICTURES:
+            _warn_of_paths(table, heading, y, K, shuffles)
+        elif names_rows and _depends_on_class(y[_sorting(table, heading)]):
             causes[heading] = "the order of its ids gives the classes away"
-        elif heading in ids and shuffle:
+        elif numbers is not None and _numbers_sensitive_rows(numbers, y == K):
+            causes[heading] = "it numbers the sensitive rows apart from the others"
+        elif names_rows and shuffle:
             causes[heading] = "--shuffle replaces the ids"
-        elif shuffles and _follows_order(column, y):
+        elif (shuffles and _follows_order(table, heading, y)) or (is_ordered and _stands_in_runs(column)):
             causes[heading] = "it follows the old order of the rows"
     for heading, cause in causes.items():
         say(f"left out column {heading!r}: {cause}")
@@ -90,46 +102,67 @@ def _depends_on_class(y: np.ndarray) -> bool:
     return bool((np.minimum(together, leaning) * 2 * len(sizes) < FALSE_ALARM).any())
 
 
-def _ranks(column: pd.Series) -> pd.Series:
-    """Rank a column as numbers, dates or text, in which 9 comes before 10. An empty cell has no rank."""
-    if column.dtype.kind in "iufM":
-        return column.rank()
-    cells = as_text(column).astype(object)
-    cells = cells.mask(cells.isin(missing_cells(cells.unique())))
-    numbers = pd.to_numeric(cells, errors="coerce")
-    if numbers.count() == cells.count():
-        return numbers.rank()
-    if all(map(ANY_DATE.fullmatch, cells.dropna().unique())):
-        # 01/02/2024 is two dates. The reading that gives the shorter steps is the one that may keep order.
-        readings = (
-            pd.to_datetime(cells, errors="coerce", format="mixed", dayfirst=d, utc=True)
-            for d in (False, True)
-        )
-        return min((dates.rank() for dates in readings), key=lambda ranks: ranks.diff().abs().sum())
-    return cells.map(
-        lambda cell: re.sub(r"[0-9]+", lambda m: m[0].zfill(20), cell), na_action="ignore"
-    ).rank()
+def _sort_keys(table: Table, heading: str) -> tuple[np.ndarray, bool]:
+    """Return numbers in a column's order, with NaN for an empty cell, and whether they stand for dates."""
+    if (numbers := plain_numbers(table, heading)) is not None:
+        return numbers, False
+    codes, cells = pd.factorize(pd.Series(table.names(heading)).replace("", None))
+    dates = [_dates(cells, dayfirst)[codes] for dayfirst in (False, True)]
+    # 01/02/2024 is two dates. The reading that gives the shorter steps is the one that may keep order.
+    if readings := [days for days in dates if np.mean(np.isnan(days[codes >= 0])) < _STRAY_CELLS]:
+        days = min(readings, key=lambda days: np.nansum(np.abs(np.diff(days))))
+        return np.where(codes < 0, np.nan, days), True
+    # Padded digits put 9 before 10.
+    padded = pd.Series([re.sub(r"[0-9]+", lambda found: found[0].zfill(20), cell) for cell in cells])
+    return np.append(padded.rank().to_numpy(float), np.nan)[codes], False
 
 
-def _sorting(column: pd.Series) -> np.ndarray:
+def _dates(cells: pd.Index, dayfirst: bool) -> np.ndarray:
+    """Read cells as days, in the format of the first date. Any other is NaN, as is one more at the end."""
+    with warnings.catch_warnings(action="ignore"):
+        formats = (guess_datetime_format(cell, dayfirst=dayfirst) for cell in cells[:_CELLS_TRIED])
+        found = next(filter(None, formats), None)
+    if found is None:
+        return np.full(len(cells) + 1, np.nan)
+    dates = pd.to_datetime(cells, format=found, errors="coerce", utc=True)
+    return np.append((dates - dates.min()) / pd.Timedelta(days=1), np.nan)
+
+
+def _sorting(table: Table, heading: str) -> np.ndarray:
     """Return the rows in a column's order. Ties are mixed, or the table's order would show through."""
-    return np.lexsort((np.random.default_rng(0).random(len(column)), _ranks(column).to_numpy(float)))
+    return np.lexsort((np.random.default_rng(0).random(len(table)), _sort_keys(table, heading)[0]))
 
 
-def _follows_order(column: pd.Series, y: np.ndarray) -> bool:
+def _follows_order(table: Table, heading: str, y: np.ndarray) -> bool:
     """Tell whether a column rises or falls with the rows' places.
 
-    In a table sorted by class, so does a feature that merely differs between the classes. It does not do so
-    within them.
+    In a table sorted by class, so does a measurement that merely differs between the classes. It does not do
+    so within them.
     """
-    ranks = _ranks(column).to_numpy(float, na_value=np.nan)
-    both = pd.DataFrame({"rank": ranks, "place": np.arange(len(y))})[~np.isnan(ranks)].rank()
-    if len(both) < MANY_ROWS and both["rank"].nunique() < len(y):
+    keys, are_dates = _sort_keys(table, heading)
+    filled = ~np.isnan(keys)
+    if filled.sum() < MANY_ROWS and len(np.unique(keys[filled])) < len(y):
         return False
+    both = pd.DataFrame({"rank": rankdata(keys[filled]), "place": np.arange(filled.sum())})
     if not abs(both.corr().iat[0, 1]) > _FOLLOWS_OVERALL:
         return False
-    within = both - both.groupby(y[~np.isnan(ranks)]).transform("mean")
-    return bool(abs(within.corr().iat[0, 1]) > _FOLLOWS_WITHIN)
+    within = both - both.groupby(y[filled]).transform("mean")
+    return are_dates or bool(abs(within.corr().iat[0, 1]) > _FOLLOWS_WITHIN)
+
+
+def _stands_in_runs(column: pd.Series) -> bool:
+    """Tell whether a column's equal values stand together, as those of a batch or a day do."""
+    codes, values = pd.factorize(column, use_na_sentinel=False)
+    runs = 1 + int(np.count_nonzero(np.diff(codes)))
+    return 2 < len(values) <= len(codes) / 2 and runs <= (1 + _STRAY_CELLS) * len(values)
+
+
+def _numbers_sensitive_rows(numbers: np.ndarray, is_sensitive: np.ndarray) -> bool:
+    """Tell whether whole numbers that never repeat give the sensitive rows a range of their own."""
+    if is_sensitive.sum() < _FEWEST_APART or (numbers % 1 != 0).any() or pd.Index(numbers).has_duplicates:
+        return False
+    theirs, others = numbers[is_sensitive], numbers[~is_sensitive]
+    return not ((others > theirs.min()) & (others < theirs.max())).any()
 
 
 def _copies_label(column: pd.Series, y: np.ndarray, K: int) -> bool:
@@ -143,16 +176,9 @@ def _copies_label(column: pd.Series, y: np.ndarray, K: int) -> bool:
     )
 
 
-def _is_picture_column(column: pd.Series) -> bool:
-    if column.dtype.kind in "iufbM":
-        return False
-    cells = list(filter(None, as_text(column).tolist()))
-    return 2 * sum(cell.lower().endswith(PICTURE_SUFFIXES) for cell in cells) > len(cells)
-
-
-def _warn_of_paths(heading: str, column: pd.Series, y: np.ndarray, K: int, shuffles: bool) -> None:
+def _warn_of_paths(table: Table, heading: str, y: np.ndarray, K: int, shuffles: bool) -> None:
     """The paths of pictures are the features, so they stay whatever they give away."""
-    paths = as_text(column).tolist()
+    paths = table.text(heading).tolist()
     rows = [row for row, path in enumerate(paths) if path.lower().endswith(PICTURE_SUFFIXES)]
     sensitive = pd.Series(y[rows] == K)
     # Each depth of folders, and the file's name less its numbers.
@@ -161,7 +187,7 @@ def _warn_of_paths(heading: str, column: pd.Series, y: np.ndarray, K: int, shuff
     repeating = (part for _, part in parts.fillna("").items() if 2 * part.nunique() <= len(part))
     if sensitive.nunique() == 2 and any(sensitive.groupby(part).nunique().max() == 1 for part in repeating):
         warn(f"the paths in column {heading!r} give the sensitive class away: move or rename the files")
-    elif _depends_on_class(y[_sorting(column)]) or (shuffles and _follows_order(column, y)):
+    elif _depends_on_class(y[_sorting(table, heading)]) or (shuffles and _follows_order(table, heading, y)):
         warn(
             f"the paths in column {heading!r} keep an order that may give the classes away: rename the files"
         )

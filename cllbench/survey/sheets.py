@@ -11,8 +11,8 @@ import pandas as pd
 
 from cllbench.data.features.encoding import Note
 from cllbench.data.tables.options import AS_WRITTEN, Reading
-from cllbench.data.tables.table import Table, ValueLabels, as_text
-from cllbench.data.tables.values import Names, is_missing_answer, sorted_names, spellings
+from cllbench.data.tables.table import NO_LABELS, Table, ValueLabels, as_text
+from cllbench.data.tables.values import is_missing_answer, sorted_names, spellings
 from cllbench.errors import InputError
 from cllbench.mechanism.design import Design
 from cllbench.mechanism.labels import ConcealedLabels, with_errors
@@ -167,22 +167,25 @@ class _CellReader:
         cells.update(nones)
         return list(map(name, cells.tolist()))
 
-    def _namer(self, heading: str, fallback: ValueLabels | None = None) -> Callable[[str], str]:
+    def _namer(self, heading: str, fallback: ValueLabels = NO_LABELS) -> Callable[[str], str]:
         """Return the function that names a column's cells. Shown codes without labels take the answer's."""
         table, classes, layout = self._table, self._classes, self._layout
         labels = table.value_labels.get(heading) or table.value_labels.get(self._answer) or fallback
-        none, missing = Names([layout.none]), Names(table.missing_codes(heading, layout.reading.missing))
+        none = labels.codes([layout.none])
+        missing = labels.codes(table.missing_codes(heading, layout.reading.missing))
 
         @cache
         def name(cell: str) -> str:
-            label = (labels and labels.label(cell)) or cell
-            if cell in none or label in none:
-                return label if key(label) == NONE else layout.none
-            if classes and classes.code(label) is None and classes.code(cell) is not None:
-                label = cell
-            if cell in missing or label in missing:
-                self.missing.add(label)
-            return label
+            label = labels.label(cell) or cell
+            if key(label) == NONE:
+                return label
+            if cell in none:
+                return layout.none
+            stated = (reading for reading in (label, cell) if classes and classes.code(reading) is not None)
+            found = next(stated, labels.name(cell) or cell)
+            if cell in missing:
+                self.missing.add(found)
+            return found
 
         return name
 

@@ -154,11 +154,22 @@ def test_what_stands_above_the_header_is_named(folder, capsys, title):
     assert f"skipped 1 row above the header, starting with '{title.split(',')[0]}'" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("title", ["", "Reviews\n"])
-def test_tab_separated_text_need_not_be_quoted(folder, title):
+@pytest.mark.parametrize(("header", "end"), [("name,age,", ",x"), ("name,age,,", ",x,y"), ("name,age", ",")])
+def test_a_header_that_is_narrower_than_its_rows_is_still_the_header(folder, header, end):
+    (folder / "t.csv").write_text(header + "".join(f"\np{age},{age}{end}" for age in range(5)))
+    assert read_table(folder / "t.csv", ["id"]).text("age").tolist() == [*"01234"]
+
+
+def test_a_full_width_title_above_words_gives_way_to_the_labels_heading(folder):
+    (folder / "t.csv").write_text("Var1,Var2\ncolour,label\nred,a\nblue,b\n")
+    assert read_table(folder / "t.csv", ["label"]).headings == ["colour", "label"]
+
+
+@pytest.mark.parametrize("header", ["text\tlabel", "Reviews\ntext\tlabel", "text\tlabel\t"])
+def test_tab_separated_text_need_not_be_quoted(folder, header):
     texts = ['"Great', "plain", 'so it ends"', '"A" is fine', 'a 5" nail'] * 3
-    (folder / "t.tsv").write_text(title + "text\tlabel\n" + "".join(f"{text}\ta\n" for text in texts))
-    assert read_table(folder / "t.tsv", ["label"]).text("text").tolist() == texts
+    (folder / "t.tsv").write_text(header + "".join(f"\n{text}\ta" for text in texts) + '\n"end\ta\t')
+    assert read_table(folder / "t.tsv", ["label"]).text("text").tolist() == [*texts, '"end']
 
 
 def test_merged_cells_hold_their_value_but_a_merged_title_stays_a_title(folder):

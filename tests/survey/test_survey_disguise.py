@@ -42,6 +42,19 @@ def test_ids_that_set_a_rare_class_apart_are_replaced(command, pattern):
     assert "user_id" not in sheet and "left out column 'user_id'" in said
 
 
+def test_codes_under_any_heading_are_tested_and_shuffle_drops_them(command):
+    by_class = np.argsort(np.argsort(MIXED, kind="stable"))
+    columns = {"code": [f"P{n:04}" for n in by_class], "record": 7 * by_class}
+    columns["mail"] = [f"m{n}@example.org" for n in RANDOM.permutation(ROWS)]
+    assert list(concealed(command, MIXED, **columns)[0])[:3] == ["id", "x", "mail"]
+    assert list(concealed(command, MIXED, "--shuffle", **columns)[0])[:3] == ["id", "x", "shown_1"]
+
+
+def test_an_exports_metadata_is_not_copied(command):
+    metadata = {"ResponseId": RANDOM.permutation(ROWS), "IPAddress": "192.0.2.1", "LocationLatitude": NOISE}
+    assert list(concealed(command, MIXED, **metadata)[0])[:3] == ["x", "ResponseId", "shown_1"]
+
+
 def test_what_is_kept_is_said_and_shuffle_keeps_neither(command):
     ids = RANDOM.permutation(ROWS) + 5000
     sheet, truth, said = concealed(command, MIXED, user_id=ids)
@@ -61,7 +74,10 @@ def test_a_shuffle_drops_what_follows_the_old_order_but_not_what_follows_the_cla
         "code": [f"c{row}" for row in place],
         "day": days,
         "european": days.strftime("%d/%m/%Y"),
-        "american": days.strftime("%m/%d/%Y"),
+        "american": days.strftime("%m/%d/%Y").where(place != 7, "unknown"),
+        "stata": days.strftime("%d%b%Y"),
+        "by_class": days[y * 250 + RANDOM.integers(3, size=ROWS)],
+        "site": np.array([*"qwertzuiop"])[place // 100],
     }
     sheet, _, _ = concealed(command, y, **orders, score=10 * y + NOISE)
     assert list(sheet) == ["id", "x", "score", "shown_1", "shown_2", "answer"]

@@ -169,6 +169,22 @@ def test_codes_that_share_a_label_stay_apart(command):
     assert shares(command, f"{sheet} --none 97 --by psu").group.nunique() == 7
 
 
+def test_answers_that_share_a_label_stay_apart(command, plain):
+    sheet = write_coded("sav", {}, {"answer": {1: "flu", 2: "Other", 3: "Other", 97: "none"}})
+    assert sorted(shares(command, sheet).share) == plain
+
+
+def test_labels_that_are_numbers_are_the_values_and_come_before_codes(command):
+    days = RANDOM.integers(5, size=300)
+    SHEET.assign(days=days).to_csv("plain.csv", index=False)
+    sheet = write_coded("sav", {"days": 2 * days + 1}, {"days": {2 * day + 1: str(day) for day in range(5)}})
+    plain, coded = (
+        command.ok(f"regress {name} --on days --missing days=3 --no-pilot").out
+        for name in ("plain.csv", f"{sheet} --none 97")
+    )
+    assert plain == coded
+
+
 def test_conceal_takes_a_sensitive_code_and_writes_names_for_categories(command):
     labels = {"label": {0: "a", 1: "b", 2: "c", 3: "d"}, "sex": {0: "m", 1: "f"}, "age": {89: "89+"}}
     frame = pd.DataFrame({"sex": COIN, "age": RANDOM.integers(80, 90, 300), "label": TRUTH})

@@ -16,7 +16,13 @@ from cllbench.data.features.pictures import PICTURE_SUFFIXES, read_headers
 from cllbench.data.features.pretrained import Medium
 from cllbench.data.features.tfidf import Tfidf, term_counts
 from cllbench.data.tables.exports import metadata_headings
-from cllbench.data.tables.numbers import holds_numbers, number_warnings, plain_numbers, with_decimal_points
+from cllbench.data.tables.numbers import (
+    has_numeric_labels,
+    holds_numbers,
+    number_warnings,
+    plain_numbers,
+    with_decimal_points,
+)
 from cllbench.data.tables.options import AS_WRITTEN, Reading, flag
 from cllbench.data.tables.table import Table
 from cllbench.data.tables.values import MANY_ROWS, NOT_A_NUMBER, counts_rows, folded, name_warnings
@@ -55,7 +61,7 @@ def column_kind(table: Table, heading: str, *, alone: bool = False) -> Kind:
     if table.holds_ids(heading, by_place=not alone):
         return Kind.PICTURES if _are_pictures(_cell_counts(table, heading)) else Kind.IDS
     if _is_labelled(table, heading):
-        return Kind.CATEGORIES
+        return Kind.NUMBERS if has_numeric_labels(table, heading) else Kind.CATEGORIES
     declared = isinstance(table.column(heading).dtype, pd.CategoricalDtype)
     if not declared and plain_numbers(table, heading) is not None:
         return Kind.NUMBERS

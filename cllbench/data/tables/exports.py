@@ -27,6 +27,7 @@ _BROWSER = (
     *("screen resolution", "flash version", "java support", "user agent"),
 )
 _LEGACY_METADATA = ("responseset", "name", "emailaddress")
+_REDCAP_STATUSES = {"", "0", "1", "2", "Incomplete", "Unverified", "Complete"}
 _GOOGLE_ADDRESSES = ("email address", "username")
 
 # A numeric Status is a sum of flags, of which these mean a preview, a test and spam.
@@ -131,7 +132,11 @@ def _is_order(heading: str, names: set[str]) -> bool:
 def _google_forms_metadata(table: Table) -> list[str]:
     by_name = {folded(heading): heading for heading in table.headings if heading not in table.unreadable}
     stamp = by_name.get("timestamp")
-    if stamp is None or not len(table) or NUMBER.fullmatch(table.text(stamp).iloc[0]):
+    if stamp is None or not len(table):
+        return []
+    # Google writes its dates with slashes, which a workbook or another locale may not keep.
+    first = table.text(stamp).iloc[0]
+    if NUMBER.fullmatch(first) or ("/" not in first and stamp != "Timestamp"):
         return []
     is_first = all(map(table.holds_ids, table.headings[: table.headings.index(stamp)]))
     if not is_first and by_name.keys().isdisjoint(_GOOGLE_ADDRESSES):
@@ -141,9 +146,11 @@ def _google_forms_metadata(table: Table) -> list[str]:
 
 def _redcap_metadata(table: Table) -> list[str]:
     by_name = {folded(heading): heading for heading in table.headings if heading not in table.unreadable}
-    # A form's status is 2 or "Complete", where a question about completion would hold 0 or 1.
-    statuses = (table.names(heading) for name, heading in by_name.items() if name.endswith("_complete"))
-    has_forms = "record_id" in by_name and any({"2", "Complete"} & set(cells) for cells in statuses)
+    # Some form's status is 2 or "Complete", where a question about completion would hold 0 or 1.
+    statuses = ({*table.names(heading)} for name, heading in by_name.items() if name.endswith("_complete"))
+    has_forms = "record_id" in by_name and any(
+        cells & {"2", "Complete"} and cells <= _REDCAP_STATUSES for cells in statuses
+    )
     if not has_forms and not any(name.startswith("redcap_") for name in by_name):
         return []
     added = re.compile(r"redcap_\w+|\w+_timestamp|\w+_complete")

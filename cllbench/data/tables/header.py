@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from cllbench.data.tables.values import NOT_A_NUMBER, NUMBER, folded
+from cllbench.data.tables.values import NOT_A_NUMBER, NUMBER, folded, has_id_heading
 
 Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
 
@@ -14,7 +14,7 @@ def header_position(records: Sequence[Record], expected: Collection[str]) -> int
     """Return which record is the header: the first full-width row.
 
     The `expected` headings, which are folded, matter only if that row holds none of them. A row above it may
-    then be a header that lacks a heading. A row below it is the header only if it cannot be data.
+    then be a header that lacks a heading, and a row below it the header under a full-width title.
     """
     rows = [cells for _, cells in records]
     filled = [sum(1 for cell in cells if cell.strip()) for cells in rows]
@@ -22,8 +22,13 @@ def header_position(records: Sequence[Record], expected: Collection[str]) -> int
     # A header may leave one cell empty, above row numbers.
     wide = [i for i, count in enumerate(filled) if count >= max(usual - 1, min(usual, 2))]
     first = next((i for i in wide if extent(rows[i]) >= reach and len(rows[i]) >= width), wide[0])
+    # A header that lacks its last headings is narrower than its rows, but it stands above numbers.
+    first = next((i for i in range(first) if filled[i] > 1 and _heads_numbers(rows[i], rows[i + 1 :])), first)
     above = [i for i in range(first) if filled[i] > max(1, usual / 2)]
     below = [i for i in wide if first < i < _MOST_TITLE_ROWS and _heads_numbers(rows[i], rows[i + 1 :])]
+    # Without its heading of labels or answers the table would be refused anyway. Ids are never required.
+    if first + 1 in wide and not all(map(has_id_heading, expected)):
+        below.append(first + 1)
     return next((i for i in [first, *above, *below] if holds_any(rows[i], expected)), first)
 
 

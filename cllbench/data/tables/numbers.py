@@ -17,6 +17,7 @@ from cllbench.errors import InputError
 # 12%, $5, (3), −3 and 1,234.5 are meant as numbers, so they are refused rather than taken for categories.
 _FORMATTED = "[-+−–(]?[$€£¥]? ?[-+−]?[0-9][0-9.,' \u00a0\u202f]*[%$€£¥]?[-)]?"
 _MEANT_AS_NUMBER = re.compile(f"{NUMBER.pattern}|{_FORMATTED}")
+_PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _EMPTY = pa.array(NOT_A_NUMBER, pa.large_string())
 _NULL = pa.scalar(None, pa.large_string())
 _AS_FLOAT = pc.CastOptions(pa.float64())
@@ -39,7 +40,16 @@ def plain_numbers(table: Table, heading: str) -> np.ndarray | None:
     return found[heading]
 
 
+def has_numeric_labels(table: Table, heading: str) -> bool:
+    """Tell whether each of a column's codes is labelled with a number, which is then its value."""
+    labels = table.value_labels.get(heading)
+    codes = filter(None, table.cells(heading).unique().to_pylist()) if labels else ()
+    return labels is not None and all(_PLAIN.fullmatch(labels.name(code) or "") for code in codes)
+
+
 def _parsed(table: Table, heading: str) -> np.ndarray | None:
+    if has_numeric_labels(table, heading):
+        return np.array([float(name or "nan") for name in table.names(heading)])
     if (column := table.column(heading)).dtype.kind in "iuf":
         return column.to_numpy(np.float64, na_value=np.nan)
     cells = table.cells(heading)
@@ -75,6 +85,8 @@ def read_numbers(table: Table, heading: str) -> np.ndarray:
 def number_warnings(table: Table, heading: str) -> list[str]:
     """Point out what else a column may mean, when it is read as numbers."""
     place, warnings = f"{table.source}: column {heading!r} is read as numbers", []
+    if has_numeric_labels(table, heading):
+        return []
     if labels := table.value_labels.get(heading):
         named = {cell: labels.label(cell) for cell in table.cells(heading).unique().to_pylist()}
         meanings = [f"{float(cell):g} = {label!r}" for cell, label in named.items() if label]

@@ -34,6 +34,7 @@ _LINES_SAMPLED = 200
 _CELLS_AT_ONCE = 1 << 20
 _TOTAL = re.compile(r"((grand )?totals?|sum):?")
 _QUOTED = re.compile(r' *"((?:[^"]|"")*+)" *')
+_QUOTED_TAB = re.compile(r'"[^"\t]*\t[^"]*"')
 
 
 def read_table(path: Path, expected: Iterable[str] = (), reading: Reading = AS_WRITTEN) -> Table:
@@ -164,12 +165,19 @@ def _records(
 
 
 def _has_a_row_a_line(lines: Iterable[str]) -> bool:
-    """Tell whether every line has the same number of tabs, so that no quotation mark hides one.
+    """Tell whether every line is as wide as the first, so that no quotation mark hides a tab or a line break.
 
     Many programs write tab-separated text without quoting, and a text may then start with a quotation mark.
     """
-    tabs = {line.count("\t") for line in lines if line.strip()}
-    return len(tabs) == 1 and tabs != {0}
+    filled = filter(str.strip, lines)
+    header = next(filled, "")
+    fewest, most = header.rstrip().count("\t"), header.count("\t")
+
+    def fits(line: str) -> bool:
+        tabs = line.count("\t")
+        return fewest <= tabs <= most or (tabs > most and not _QUOTED_TAB.search(line))
+
+    return fewest > 0 and all(map(fits, filled))
 
 
 def _lines_as_records(lines: Iterable[str], first_line: int) -> Iterator[Record]:

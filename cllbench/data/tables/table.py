@@ -33,10 +33,20 @@ class ValueLabels:
         place = self._codes.find(cell)
         return None if place is None else self._labels[place]
 
+    def codes(self, values: Iterable[str]) -> Names:
+        """Return the codes that a flag's values stand for. A value is a code only if it is not a label."""
+        codes = []
+        for value in values:
+            codes += [code for code, label in self.by_code.items() if label in Names([value])] or [value]
+        return Names(spellings(codes).values())
+
     def name(self, cell: str) -> str | None:
         """Return the cell's label, with its code if another code has the same label."""
         place = self._codes.find(cell)
         return None if place is None else self._names[place]
+
+
+NO_LABELS = ValueLabels({})
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,9 +168,8 @@ class Table:
     def _holding(self, heading: str, values: Sequence[str]) -> np.ndarray:
         if not values:
             return np.zeros(len(self), bool)
-        cells, sought = self.cells(heading), Names(spellings(values).values())
-        labels = self.value_labels.get(heading, ValueLabels({}))
-        found = [c for c in cells.unique().to_pylist() if c in sought or (labels.label(c) or "") in sought]
+        cells, codes = self.cells(heading), self.value_labels.get(heading, NO_LABELS).codes(values)
+        found = [cell for cell in cells.unique().to_pylist() if cell in codes]
         return np.asarray(pc.is_in(cells, pa.array(found, cells.type)))
 
 
