@@ -14,6 +14,11 @@ RESULTS = Path(__file__).parents[1] / "results"
 
 _GRID = "--method cl,cl-relu,cl-released,forward,likelihood,proden,cllbench,supervised"
 _ERRORS = "0,0.05,0.1 --told yes,no --method cl,cl-relu,nrpr,likelihood,proden,cllbench,supervised --seeds 10"
+# Every method that can do without the shown sets, but for `likelihood`, which is then `forward`.
+_WITHOUT_SETS = (
+    "cl,cl-relu,cl-abs,cl-released,cl-released-abs,naive,answered-only,nnpu,nrpr,area,forward,proden,"
+    "mpu,compu,esa,cllbench,supervised"
+)
 _OURS = "--method likelihood,cllbench --seeds 10"
 # Larger sets have fewer seeds and epochs, so that all the results take about two hours on two cores.
 _PANEL = {
@@ -44,6 +49,9 @@ REMOVED = {
 # By name, the commands whose results make one report.
 COMMANDS = {
     "panel": {part: f"run {rows} --method all" for part, rows in _PANEL.items()},
+    "unrecorded": {
+        part: f"run {rows} --recorded no --method {_WITHOUT_SETS}" for part, rows in _PANEL.items()
+    },
     "ablation": {
         name: f"run {rows} --method likelihood,cllbench,supervised" for name, rows in _ABLATED.items()
     }

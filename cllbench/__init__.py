@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from cllbench.mechanism.certificate import certify
     from cllbench.mechanism.design import Design
     from cllbench.mechanism.labels import ConcealedLabels, conceal, label_vectors
+    from cllbench.mechanism.leakage import leakage
     from cllbench.methods.plugins import register_method, register_model
     from cllbench.models.saved import load_model
     from cllbench.survey.classifier import ConcealedLabelClassifier
@@ -29,6 +30,7 @@ __all__ = [
     "conceal",
     "concealed_risk",
     "label_vectors",
+    "leakage",
     "likelihood_loss",
     "load",
     "load_model",
@@ -50,6 +52,7 @@ _HOMES = {
     "conceal": "mechanism.labels",
     "concealed_risk": "losses.risk",
     "label_vectors": "mechanism.labels",
+    "leakage": "mechanism.leakage",
     "likelihood_loss": "losses.likelihood",
     "load": "grid.experiment",
     "load_model": "models.saved",

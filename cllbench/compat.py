@@ -72,7 +72,7 @@ def with_default_fields(state: dict[Any, Any], fields: Mapping[str, Any]) -> dic
 
 def run_cell(cell: dict[str, Any], format: int) -> dict[str, Any]:
     """Bring a `run` cell or record from a store of that format up to date."""
-    for migration in (_from_store_1, _from_store_2)[format - 1 :]:
+    for migration in (_from_store_1, _from_store_2, _from_store_3)[format - 1 :]:
         cell = migration(cell)
     return cell
 
@@ -92,6 +92,11 @@ def _from_store_2(cell: dict[str, Any]) -> dict[str, Any]:
     searched = {"widths": cell["width"] and [cell["width"]], "weight_decays": [cell["weight_decay"]]}
     layers = 1 if cell["model"] == "mlp" else None
     return cell | recipe | searched | {"layers": layers, "trials": len(cell["rates"])}
+
+
+def _from_store_3(cell: dict[str, Any]) -> dict[str, Any]:
+    """Format 3 always recorded the shown sets."""
+    return cell | {"recorded": "yes"}
 
 
 def stored_method_version(method: Any, prepare_state: Callable[[], Mapping[str, Any]]) -> str:

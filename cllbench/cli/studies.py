@@ -120,7 +120,8 @@ def list_names(plugin: Plugins = None) -> None:
 
     load_plugins(plugin or ())
     methods = {
-        name: f"{m.summary} ({f'{m.citation}; ' if m.citation else ''}needs {m.needs})"
+        name: f"{m.summary} ({f'{m.citation}; ' if m.citation else ''}needs {m.needs}"
+        + (", if recorded)" if m.manages_without_shown else ")")
         + "".join(f"; {param}={','.join(map(str, values))}" for param, values in m.params.items())
         for name, m in METHODS.items()
     }

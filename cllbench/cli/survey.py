@@ -40,8 +40,15 @@ def register(app: typer.Typer) -> None:
         app.command()(command)
 
 
-@with_flags(rates=rate_flags)
+@with_flags(rates=rate_flags, reading=flags_of(Reading))
 def plan(
+    trial: Annotated[
+        str | None, Argument(help="A labelled table like the survey's, to audit what each design would leak.")
+    ] = None,
+    label: Annotated[str | None, Option(metavar="COLUMN", help="The trial table's true classes.")] = None,
+    sensitive: Annotated[
+        str | None, Option(metavar="CLASS", help="Its sensitive class. [default: last]")
+    ] = None,
     K: Annotated[
         int | None, Option("--K", help="The number of classes besides the sensitive one. [default: 9]")
     ] = None,
@@ -57,14 +64,26 @@ def plan(
     *,
     rates: tuple[float, float],
     delta: Delta = 0.05,
+    reading: Flags,
 ) -> None:
     """Survey: for each L, the privacy it gives and the rows it needs."""
     from cllbench.mechanism.design import Design
     from cllbench.survey import planning, printing
 
-    expected = planning.expected_shares(
-        K, share, None if shares is None else numbers("--shares", shares, float)
-    )
+    if trial is None:
+        if label or sensitive or any(reading.values()):
+            raise InputError("--label, --sensitive and the flags for reading need a trial table")
+        expected = planning.expected_shares(
+            K, share, None if shares is None else numbers("--shares", shares, float)
+        )
+    else:
+        if (K, share, shares) != (None, None, None):
+            raise InputError(
+                "a trial table gives the classes and their shares: leave out --K, --share and --shares"
+            )
+        from cllbench.survey.trial import read_trial
+
+        expected, probabilities = read_trial(trial, label, sensitive, Reading.of(reading))
     K = len(expected) - 1
     sizes = range(1, K + 1) if L is None else numbers("--L", L, int)
     if L is None and K > _MOST_PLANNED:
@@ -72,7 +91,8 @@ def plan(
     wishes = {"precision": precision, "error": error, "delta": delta}
     designs = [Design(K, size, evasive=rates[0], careless=rates[1]) for size in sizes]
     plans = [planning.plan(design, expected, **wishes) for design in designs]
-    printing.show_lines(printing.plan_lines(plans, expected, rates, **wishes))
+    lines = printing.plan_lines(plans, expected, rates, **wishes) + printing.guarantee_lines(designs)
+    printing.show_lines(lines if trial is None else lines + printing.audit_lines(designs, probabilities))
 
 
 @with_flags(table=table_flags)

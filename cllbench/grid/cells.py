@@ -11,16 +11,28 @@ from cllbench.data.datasets.sources import Source
 from cllbench.data.datasets.splits import Task
 from cllbench.data.tables.values import Names
 from cllbench.errors import InputError, unknown
+from cllbench.grid.audit import Auditor
 from cllbench.grid.config import RunConfig
+from cllbench.grid.rows import Concealment, task_of
 from cllbench.identity import content_key
 from cllbench.mechanism.design import Design
+from cllbench.mechanism.privacy import careless_rate_at
 from cllbench.methods.custom import prepared_state
 from cllbench.methods.objective import Method
 from cllbench.methods.params import ParamGrid, searched_grids
 from cllbench.methods.plugins import is_in_memory
 from cllbench.methods.registry import METHODS, method_named
 from cllbench.models.registry import model_named
-from cllbench.study.columns import DERIVED, DESIGN, SEARCHED, USUAL_RECIPE, non_default_axes, values_text
+from cllbench.study.columns import (
+    AXES,
+    DERIVED,
+    DESIGN,
+    IDEAL_DESIGN,
+    SEARCHED,
+    USUAL_RECIPE,
+    non_default_axes,
+    values_text,
+)
 from cllbench.study.planning import Planner, class_counts, skip_reason
 from cllbench.study.store import Record
 from cllbench.training.recipe import OPTIMIZERS
@@ -38,20 +50,22 @@ def check_grid(config: RunConfig, sensitive_classes: int | None = None) -> None:
     variants, _ = _variants(config)
     axes = [getattr(config, axis) for axis in ("prior", "K", "L", "n", "model", *DESIGN)]
     points = math.prod(len(set(axis)) for axis in axes) * (sensitive_classes or len(config.data))
+    sizes = math.prod(len(set(getattr(config, axis))) for axis in ("prior", "K", "n", "model"))
+    points += len(config.epsilons) * sizes * (sensitive_classes or len(config.data))
     limits.require_at_most("cells", points * len(set(variants)) * config.seeds, limits.CELLS)
     _param_grids(config, variants)
 
 
-def plan_cells(config: RunConfig, sources: Sequence[Source]) -> Planner:
+def plan_cells(config: RunConfig, sources: Sequence[Source], auditor: Auditor | None = None) -> Planner:
     check_grid(config, sum(len(_sensitive_classes(config, source)) for source in sources))
     variants, unfit = _variants(config)
     planner, grids, versions = Planner(config, unfit), _param_grids(config, variants), {}
     for source in sources:
-        for point in _points(config, source, planner):
+        for point in _points(config, source, planner, auditor):
             point |= _recipe(config, source, point["model"]) | {"data_hash": source.digest}
-            point["encoder"] = source.encoder_label
+            point |= {"encoder": source.encoder_label, "respondent_label": config.respondent_label}
             point_key = content_key("run", VERSION, _content(point))
-            for name, phi in variants:
+            for name, phi in _possible_variants(variants, point, planner):
                 method, grid = METHODS[name], grids[name]
                 if name not in versions:
                     versions[name] = _method_version(method, source, point)
@@ -62,15 +76,25 @@ def plan_cells(config: RunConfig, sources: Sequence[Source]) -> Planner:
                 searched = (*grid.values(), *(point[column] or [None] for column in SEARCHED))
                 trials = math.prod(map(len, searched))
                 limits.require_at_most(f"trials of {name}", trials, limits.TRIALS)
-                cell = point | variant | {"needs": method.needs, "param_grid": grid or None, "trials": trials}
+                needs = "answers" if method.needs == "shown" and point["recorded"] == "no" else method.needs
+                cell = point | variant | {"needs": needs, "param_grid": grid or None, "trials": trials}
                 for seed in range(config.first_seed, config.first_seed + config.seeds):
                     planner.add(content_key(point_key, variant, {"seed": seed}), cell | {"seed": seed})
     planner.finish()
     return planner
 
 
-def task_of(cell: Record) -> Task:
-    return Task(cell["K"], cell["sensitive"], cell["prior"], cell["validation"])
+def _possible_variants(
+    variants: list[tuple[str, str]], point: Record, planner: Planner
+) -> list[tuple[str, str]]:
+    """Leave out the methods that cannot do without the shown sets, where those are not recorded."""
+    unfit = [name for name in dict(variants) if point["recorded"] == "no" and METHODS[name].requires_shown]
+    for name in unfit:
+        reason = f"--recorded no hides the shown sets, which these methods need: {', '.join(unfit)}"
+        planner.skip(
+            {axis: point[axis] for axis in (*AXES, *DESIGN) if axis in point} | {"method": name}, reason
+        )
+    return [(name, phi) for name, phi in variants if name not in unfit]
 
 
 def _content(point: Record) -> Record:
@@ -131,7 +155,7 @@ def _sensitive_classes(config: RunConfig, source: Source) -> list[str]:
     return list(dict.fromkeys(map(source.sensitive_named, asked)))
 
 
-def _points(config: RunConfig, source: Source, planner: Planner) -> Iterator[Record]:
+def _points(config: RunConfig, source: Source, planner: Planner, auditor: Auditor | None) -> Iterator[Record]:
     """Yield the points that can exist, and tell `planner` of the others."""
     priors, Ks = dict.fromkeys(config.prior), class_counts(config.K, source)
     for sensitive, prior, K in product(_sensitive_classes(config, source), priors, Ks):
@@ -151,28 +175,54 @@ def _points(config: RunConfig, source: Source, planner: Planner) -> Iterator[Rec
         limits.require_at_most("rows x features", rows * source.feature_count(K), limits.VALUES)
         limits.require_at_most("rows x classes", rows * (K + 1), limits.VALUES)
         shares = source.class_shares(task)
-        for design, n, model in product(_designs(config), sizes, dict.fromkeys(config.model)):
+        designs = list(_designs(config))
+        designs += _randomised_designs(config, source, task, designs, auditor)
+        for design, n, model in product(designs, sizes, dict.fromkeys(config.model)):
             point = posed | design | {"n": n, "model": model}
-            if reason := skip_reason(point, source) or _unmet_need(point, source, most_rows):
+            if reason := skip_reason(point, source) or _unmet_need(point, config, source, most_rows):
                 planner.skip(point, reason)
             else:
-                yield point | {"worst_posterior": Design.of_cell(point).worst_posterior(shares)}
+                drawn, _, recorded = Concealment.of_cell(point)
+                posterior = drawn.worst_posterior(shares, recorded=recorded)
+                yield point | {"worst_posterior": posterior, "epsilon": drawn.epsilon()}
 
 
 def _designs(config: RunConfig) -> Iterator[Record]:
+    """Yield the designs of --L and its like. --epsilon by itself asks for none of them."""
+    if config.is_only_randomised:
+        return
     axes = {axis: sorted(set(getattr(config, axis))) for axis in ("spread", "skew", "evasive", "careless")}
     # Told comes first, and so names the one cell that a design without errors has.
-    axes |= {"told": sorted(set(config.told), reverse=True), "L": sorted(set(config.L))}
+    axes |= {axis: sorted(set(getattr(config, axis)), reverse=True) for axis in ("told", "recorded")}
+    axes["L"] = sorted(set(config.L))
     for values in product(*axes.values()):
         design = dict(zip(axes, values, strict=True))
         if "told" in non_default_axes(design) or design["told"] == axes["told"][0]:
             yield design
 
 
-def _unmet_need(point: Record, source: Source, most_rows: int) -> str | None:
+def _randomised_designs(
+    config: RunConfig, source: Source, task: Task, others: list[Record], auditor: Auditor | None
+) -> list[Record]:
+    """Return randomised response at each ε that is given, or that matches one of the `others`."""
+    epsilons = {value for value in config.epsilons if not isinstance(value, str)}
+    if auditor and "matched" in config.epsilons:
+        points = (design | {"K": task.K} for design in others)
+        concealments = {Concealment.of_cell(point) for point in points if not skip_reason(point, source)}
+        for concealment in concealments:
+            if concealment.design.epsilon() is None:
+                epsilons.update(auditor.matching_epsilons(source, task, concealment))
+    # Every label is shown, so recording the sets adds nothing, and one value of it is enough.
+    usual = IDEAL_DESIGN | {"L": task.K, "recorded": max(config.recorded)}
+    return [usual | {"careless": careless_rate_at(value, task.K)} for value in sorted(epsilons, reverse=True)]
+
+
+def _unmet_need(point: Record, config: RunConfig, source: Source, most_rows: int) -> str | None:
     K, n, side = point["K"], point["n"], model_named(point["model"]).smallest_image
     if n > most_rows:
         return f"n = {n}, but {source.name} has only {most_rows} training rows at K = {K}"
+    if point["recorded"] == "no" and config.select == "caught":
+        return "--select caught needs the shown sets, which --recorded no hides"
     if side and (source.image_shape is None or min(source.image_shape[1:]) < side):
         return f"{point['model']} needs images of at least {side} x {side}, which {source.name} does not hold"
     return None

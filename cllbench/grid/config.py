@@ -1,9 +1,10 @@
 """The settings of `cllbench run`."""
 
 import re
+from contextlib import suppress
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
 from cllbench import limits
 from cllbench.data.tables.options import Reading
@@ -67,9 +68,22 @@ def _yes_or_no(value: object) -> str:
     return "yes" if word in ("yes", "true") else "no"
 
 
+def _epsilon(value: object) -> float | str:
+    word = str(value).strip().casefold()
+    if word in ("matched", "none"):
+        return word
+    with suppress(ValueError):
+        if limits.LEAST_EPSILON <= float(word) <= limits.EPSILON:
+            return float(word)
+    raise ValueError(
+        f"must lie from {limits.LEAST_EPSILON} to {limits.EPSILON}, or be matched or none, got {value!r}"
+    )
+
+
 Rate = Annotated[Number, AfterValidator(lambda rate: checked_rate("each", rate))]
 Count = Annotated[Whole, Field(ge=1)]
 Prior = Annotated[Annotated[Number, Field(gt=0, lt=1)] | None, BeforeValidator(_share_unless_data)]
+Epsilon = Annotated[float | str, PlainValidator(_epsilon)]
 Spread = Annotated[Whole, Field(ge=0)]
 Skew = Annotated[Number, Field(ge=1 / limits.SKEW, le=limits.SKEW)]
 YesOrNo = Annotated[str, BeforeValidator(_yes_or_no)]
@@ -94,6 +108,12 @@ class RunConfig(TrainingSettings, StudySettings, Reading):
     evasive: Listed[Rate] = option((0.0,), "LIST", "Rates of none for a shown own label.")
     careless: Listed[Rate] = option((0.0,), "LIST", "Rates of answers picked at random.")
     told: Listed[YesOrNo] = option(("yes",), "LIST", "Whether those rates are known: yes, no.")
+    recorded: Listed[YesOrNo] = option(("yes",), "LIST", "Whether the shown sets are recorded: yes, no.")
+    epsilon: Listed[Epsilon] | None = option(
+        None, "LIST", "Also run randomised response at these ε, matched or none.", "matched with --audit"
+    )
+    audit: bool = option(False, "", "Measure what each design leaks to an observer of the features.")
+    respondent_label: str | None = option(None, "COLUMN", "The class that each respondent takes for theirs.")
     n: Listed[CountOrAll] = option((None,), "LIST", "Training rows.", "all")
     method: Listed[Word] | None = option(
         None, "LIST", "See `cllbench list`, or all.", "fifteen, and plug-ins"
@@ -124,6 +144,18 @@ class RunConfig(TrainingSettings, StudySettings, Reading):
     scheduler: str | None = option(None, "ADDRESS", "Join a Dask cluster.")
     save: Listed[Saved] | None = option(None, "LIST", "Keep predictions, weights or both.")
 
+    @property
+    def epsilons(self) -> tuple[float | str, ...]:
+        return self.epsilon or (("matched",) if self.audit else ())
+
+    @property
+    def is_only_randomised(self) -> bool:
+        """Whether --epsilon gives numbers alone, and no other flag asks for a design."""
+        asks_for_others = self.model_fields_set & {"L", "spread", "skew", "evasive", "careless"}
+        return (
+            bool(self.epsilon) and not asks_for_others and not any(isinstance(e, str) for e in self.epsilons)
+        )
+
     @model_validator(mode="after")
     def _within_limits(self) -> Self:
         for what, amount, limit in (
@@ -134,6 +166,8 @@ class RunConfig(TrainingSettings, StudySettings, Reading):
             ("local workers", self.workers or 0, limits.WORKERS),
         ):
             limits.require_at_most(what, amount, limit)
+        if "matched" in self.epsilons and not self.audit:
+            raise ValueError("--epsilon matched needs --audit, whose observer measures the leaks to match")
         if self.workers and self.scheduler:
             raise ValueError("--workers starts a cluster and --scheduler joins one: give only one of them")
         return self

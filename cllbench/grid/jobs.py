@@ -9,8 +9,7 @@ from operator import itemgetter
 
 from cllbench.data.datasets.sources import Source
 from cllbench.data.datasets.splits import Task
-from cllbench.grid.cells import task_of
-from cllbench.grid.rows import TrainingSetup
+from cllbench.grid.rows import TrainingSetup, task_of
 from cllbench.grid.sizing import Capacity, Workload, chunk_rows, most_trials, stack_bytes
 from cllbench.identity import content_key
 from cllbench.methods.params import combinations
@@ -116,7 +115,8 @@ def make_jobs(
     def kind(cell: Record) -> tuple[tuple, int | None, object]:
         shape, method = _shape_of(cell), METHODS[cell["method"]]
         seed = None if _stacks_widely(workloads[shape], capacity) else cell["seed"]
-        return shape, seed, method.exclusive and method.name
+        # Such a method may train in another way without the shown sets.
+        return shape, seed, method.exclusive and (method.name, cell["recorded"])
 
     pending, jobs = {cell["key"]: cell for cell in cells}, []
     for keys in begun:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from cllbench.data.datasets.splits import Part, Split
+from cllbench.data.datasets.splits import Part, Split, Task
 from cllbench.mechanism.design import Design
 from cllbench.mechanism.labels import ConcealedLabels, unchecked_labels
 from cllbench.methods.params import Params
@@ -23,14 +23,16 @@ _DESIGN_COLUMNS = ("K", "L", "spread", "skew", "evasive", "careless")
 
 
 class Concealment(NamedTuple):
-    """How labels are drawn, and whether whoever uses them knows the error rates."""
+    """How labels are drawn, and whether whoever uses them knows the error rates and the shown sets."""
 
     design: Design
     told: bool = True
+    recorded: bool = True
 
     @classmethod
     def of_cell(cls, cell: Record) -> "Concealment":
-        return cls(_design(*(cell[name] for name in _DESIGN_COLUMNS)), "told" not in non_default_axes(cell))
+        design, unusual = _design(*(cell[name] for name in _DESIGN_COLUMNS)), non_default_axes(cell)
+        return cls(design, told="told" not in unusual, recorded="recorded" not in unusual)
 
     @classmethod
     def none(cls, K: int) -> "Concealment":
@@ -106,11 +108,16 @@ def train_setups(
 
 
 def _labels(part: Part, concealment: Concealment) -> ConcealedLabels:
-    design, told = concealment
+    design, told, recorded = concealment
     labels = part.concealed(design)
-    return labels if told else unchecked_labels(labels.answers, labels.shown, design.without_errors())
+    shown = labels.shown if recorded else None
+    return unchecked_labels(labels.answers, shown, design if told else design.without_errors())
 
 
 def _validation_labels(part: Part, concealment: Concealment, select: str) -> ConcealedLabels:
     labels = _labels(part, concealment)
     return unchecked_labels(labels.answers, None if select == "answers" else labels.shown, labels.design)
+
+
+def task_of(cell: Record) -> Task:
+    return Task(cell["K"], cell["sensitive"], cell["prior"], cell["validation"])

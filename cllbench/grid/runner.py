@@ -16,6 +16,7 @@ from cllbench.data.datasets.splits import Part, Split
 from cllbench.data.tables.writer import csv_text
 from cllbench.devices import computing_on, hardware_name, resolve_device
 from cllbench.errors import InputError, describe
+from cllbench.grid.audit import Auditor
 from cllbench.grid.cells import check_grid, plan_cells
 from cllbench.grid.config import RunConfig
 from cllbench.grid.executors import Executor, check_executor, open_executor
@@ -42,6 +43,7 @@ class Grid:
     plugins: Sequence[PluginFile]
     sources: dict[str, Source]  # by hash
     planner: Planner
+    auditor: Auditor | None = None
     # Whether new interpreters may help. They would run a caller's script again, and know no notebook's code.
     may_spawn: bool = True
 
@@ -72,7 +74,8 @@ def plan_grid(config: RunConfig, *, may_spawn: bool = True) -> Grid:
     check_executor(config)
     device = "auto" if config.scheduler else config.device  # encoders run here, and not on the cluster
     sources = [open_source(spec, config.label, config, device) for spec in dict.fromkeys(config.data)]
-    planner = plan_cells(config, sources)
+    auditor = Auditor(sources, resolve_device(device)) if config.audit else None
+    planner = plan_cells(config, sources, auditor)
     warn_of_idle_options(config.model, config.model_fields_set)
     if config.workers or config.scheduler:
         for cell, kind in product(planner.cells, ("method", "model")):
@@ -80,11 +83,13 @@ def plan_grid(config: RunConfig, *, may_spawn: bool = True) -> Grid:
                 raise InputError(
                     f"Dask's workers need the {kind} {cell[kind]!r} in a file: give that as plugin"
                 )
-    return Grid(config, plugins, {source.digest: source for source in sources}, planner, may_spawn)
+    return Grid(config, plugins, {source.digest: source for source in sources}, planner, auditor, may_spawn)
 
 
 def run_grid(grid: Grid, store: Store) -> int:
     """Fill a store that is open for writing, and return how many cells failed."""
+    if grid.auditor:
+        grid.auditor.add_leaks(grid.planner.cells)
     done, failed = grid.keys(store)
     missing, planned = grid.planner.missing(done), len(grid.planner.cells)
     begun = _begun(store, done)

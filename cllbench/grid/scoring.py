@@ -12,9 +12,8 @@ import torch
 from torch import Tensor
 
 from cllbench.data.datasets.sources import Source
-from cllbench.grid.cells import task_of
 from cllbench.grid.jobs import Job
-from cllbench.grid.rows import Concealment, LoadedSplit, TrainingSetup
+from cllbench.grid.rows import Concealment, LoadedSplit, TrainingSetup, task_of
 from cllbench.losses.plain import MARGINS
 from cllbench.losses.risk import concealed_risk
 from cllbench.mechanism.certificate import error_certificate
@@ -156,7 +155,7 @@ def saved_files(
             rows=rows.split.test.rows,
             y=rows.split.test.y,
             answers=answers,
-            shown=np.asarray(shown),
+            **({} if shown is None else {"shown": shown}),
             outputs=scores.astype(np.float32),
             probabilities=predictor.probabilities(scores),
             predicted=scores.argmax(1),

@@ -154,6 +154,12 @@ class Design:
         return mean
 
     @property
+    def size_shares(self) -> dict[int, float]:
+        """The chance of each size."""
+        total = sum(count for _, count in self._size_counts)
+        return {size: count / total for size, count in self._size_counts}
+
+    @property
     def _mean_size(self) -> float:
         return sum(size * count for size, count in self._size_counts) / sum(c for _, c in self._size_counts)
 
@@ -378,6 +384,8 @@ class Design:
 
     sensitive_posteriors = privacy.sensitive_posteriors
     worst_posterior = privacy.worst_posterior
+    odds_limit = privacy.odds_limit
+    epsilon = privacy.epsilon
     careless_rate_for = privacy.careless_rate_for
     forced_responses = privacy.forced_responses
 

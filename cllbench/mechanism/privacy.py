@@ -1,14 +1,17 @@
 """What a response reveals about the sensitive class, and the randomised responses that reveal as much.
 
-Each function is a method of `Design`, and takes the mechanism from its likelihoods.
+A function of a design is also its method, and takes the mechanism from its likelihoods.
 """
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 if TYPE_CHECKING:
     from cllbench.mechanism.design import Design
+
+_ROUNDING = 1e-15
 
 
 def sensitive_posteriors(
@@ -19,16 +22,42 @@ def sensitive_posteriors(
     return joint[:, -1] / joint.sum(1)
 
 
-def worst_posterior(design: "Design", shares: np.ndarray) -> float:
-    """Return the largest P(cl | answer, shown set), for (K+1,) class shares.
+def worst_posterior(design: "Design", shares: np.ndarray, *, recorded: bool = True) -> float:
+    """Return the largest P(cl | response), for (K+1,) class shares.
 
-    It follows "none" to a set of the largest size that holds the commonest labels.
+    With the shown set it follows "none" to a set of the largest size that holds the commonest labels.
     """
+    if not recorded and shares[-1]:
+        joint = design.transition(np.arange(design.K + 1)) * shares
+        return float((joint[:, -1] / joint.sum(1).clip(min=np.finfo(float).tiny)).max())
     size = design.sizes[-1]
     possible, ruled_out = design.likelihood_weights(0.0, size)
     harmless = np.sort(shares[:-1])[::-1]
     total = possible * (shares[-1] + harmless[size:].sum()) + ruled_out * harmless[:size].sum()
     return float(possible * shares[-1] / total) if shares[-1] else 0.0
+
+
+def odds_limit(design: "Design", *, recorded: bool) -> float:
+    """Return the most by which one response can multiply anyone's odds of being sensitive. It may be inf."""
+    if recorded:
+        possible, ruled_out = design.likelihood_weights(0.0, design.sizes[-1])
+    else:
+        after_none = design.transition(np.array([design.K]))[0]
+        possible, ruled_out = after_none[-1], after_none[:-1].min()
+    return float(possible / ruled_out) if ruled_out > _ROUNDING else math.inf
+
+
+def epsilon(design: "Design") -> float | None:
+    """Return the ε of randomised response, or None for any other design."""
+    if design.sizes != (design.K,) or design.evasive or not design.careless:
+        return None
+    # Rounding gives back the ε that the rate was made from.
+    return float(f"{math.log(odds_limit(design, recorded=True)):.9g}")
+
+
+def careless_rate_at(epsilon: float, K: int) -> float:
+    """Return the share of random answers that makes randomised response ε-locally private."""
+    return (K + 1) / (math.exp(epsilon) + K)
 
 
 def careless_rate_for(design: "Design", posterior: float, design_posterior: float) -> float:

@@ -28,6 +28,7 @@ from cllbench.methods.softmax import MeanLikelihood, softmax_into, the_candidate
 _FLOOR = 1e-8
 # The share of each belief that is spread over all classes, so that the model can overrule the graph.
 _DOUBT = 0.05
+_SCALING_STEPS = 30
 # Random coordinates of this size give equal rows different neighbours, where all would choose the same few.
 _JITTER = 0.01
 # How many distances to hold at once: what stays in a CPU's cache, or keeps a GPU busy.
@@ -55,6 +56,8 @@ class DiffusionOptions:
     balance: float = 0.1
     # The length of the input noise, in differences between neighbours, were no label shown.
     noise: float = 0.5
+    # Without shown sets: the power to which beliefs are raised before they are scaled to the shares, or 0.
+    sharpen: float = 2.0
 
     def __post_init__(self) -> None:
         for option in fields(self):
@@ -70,7 +73,10 @@ class Diffusion(MeanLikelihood):
     """A row's loss is −ln Σ_j w_j·p_j, where w is first its likelihood, and later its diffused belief.
 
     Each trial has a graph and weights of its own, so that none depends on another. The members share their
-    options.
+    options, and either all have shown sets or none has.
+
+    Answers alone hardly favour the sensitive class, so a model that may choose among its beliefs loses it.
+    The beliefs then start from the shares and not the model, are held to the shares, and are fixed targets.
     """
 
     def __init__(self, members: Sequence[Member[None]], context: Context) -> None:
@@ -79,6 +85,7 @@ class Diffusion(MeanLikelihood):
         self.likelihoods = torch.stack([the_candidates(member.labels, context) for member in members])
         weights, n = self.likelihoods.repeat(rates, 1, 1, 1), len(self.rows)
         super().__init__(members, context, weights)
+        self.has_answers_alone = members[0].labels.shown is None
         self.k = neighbour_count(n, self.options.neighbours)
         self.shares = context.on_device([shrunk_shares(member.labels) for member in members], torch.float32)
         self.epochs_a_round = max(1, round(self.options.warm_up * context.recipe.epochs))
@@ -93,6 +100,23 @@ class Diffusion(MeanLikelihood):
             "neighbours": self.starts.new_zeros(self.k, rates, len(members), n),
             "partners": self.starts.new_zeros(rates, len(members), n),
         }
+        if self.has_answers_alone:
+            # How far the model's outputs count in its targets: fully until there are beliefs, then not.
+            self.state["trust"] = weights.new_ones(())
+
+    def step(self, outputs: Tensor, batch: Batch, gradient: Tensor, totals: Tensor) -> None:
+        if not self.has_answers_alone:
+            super().step(outputs, batch, gradient, totals)
+            return
+        # Cross-entropy against the targets w·p^trust has the likelihood's gradient at a trust of 1.
+        *trials, classes, rows = outputs.shape
+        weights = self.scratch.get("weights", (*trials, rows, classes))
+        torch.gather(self.state["weights"], 2, batch.indices[..., None].expand_as(weights), out=weights)
+        targets = self.scratch.get("targets", outputs.shape).copy_(weights.log_().mT)
+        softmax_into(targets, targets.addcmul_(outputs, self.state["trust"]))
+        log_totals = softmax_into(gradient, outputs)
+        gradient.sub_(targets).div_(rows)
+        totals[0] = log_totals.sub_(targets.mul_(outputs).sum(2, keepdim=True)).mean((2, 3))
 
     def begin_epoch(self, epoch: int, stage: int = 0) -> None:
         rounds, epochs_since = divmod(epoch, self.epochs_a_round)
@@ -130,8 +154,15 @@ class Diffusion(MeanLikelihood):
             parts = points[self.table_of_cell[cells]], options.output_weight * centred
             found = nearest(torch.cat([*parts, jitter.expand(len(cells), -1, -1)], dim=2), self.k)
             softmax_into(scores, scores)
-            graph, known = Graph.joining(*found), (self.likelihoods[cells], self.shares[cells])
-            return found[0], diffuse(scores.mT, graph, *known, options.steps, options.balance)
+            graph, shares = Graph.joining(*found), self.shares[cells]
+            start = (
+                shares[:, None].expand_as(scores.mT) if self.has_answers_alone and rounds == 1 else scores.mT
+            )
+            sharpen = options.sharpen if self.has_answers_alone else 0
+            beliefs = diffuse(
+                start, graph, self.likelihoods[cells], shares, options.steps, options.balance, sharpen
+            )
+            return found[0], beliefs
 
         cells = torch.arange(outputs.shape[1], device=outputs.device).repeat(len(outputs))
         neighbours, beliefs = _in_groups(
@@ -141,6 +172,8 @@ class Diffusion(MeanLikelihood):
         if options.steps:
             mean = self.state["weights"]
             mean.mul_(rounds - 1).add_(beliefs.view_as(mean)).div_(rounds)
+            if self.has_answers_alone:
+                self.state["trust"].zero_()
 
 
 def _in_groups(function: Callable[..., tuple[Tensor, ...]], *sets: Tensor, rows: int) -> list[Tensor]:
@@ -156,11 +189,18 @@ def _in_groups(function: Callable[..., tuple[Tensor, ...]], *sets: Tensor, rows:
 
 
 def diffuse(
-    beliefs: Tensor, graph: Graph, likelihoods: Tensor, shares: Tensor, steps: int, balance: float
+    beliefs: Tensor,
+    graph: Graph,
+    likelihoods: Tensor,
+    shares: Tensor,
+    steps: int,
+    balance: float,
+    sharpen: float = 0,
 ) -> Tensor:
     """Average (graphs, n, K+1) beliefs over the graph `steps` times, weighing each row's by its likelihoods.
 
     A factor for each class pulls its mean belief towards `shares` (graphs, K+1), as in Sinkhorn's scaling.
+    With `sharpen`, the last beliefs are raised to that power, and then scaled until they have those shares.
     """
     n, classes = beliefs.shape[1:]
     factors, wanted = torch.ones_like(shares[:, None]), n * shares[:, None] + 1
@@ -170,6 +210,10 @@ def diffuse(
         beliefs = _normalised(beliefs.mul_(likelihoods).mul_(factors))
         factors.mul_(wanted).div_(beliefs.sum(1, keepdim=True).add_(1)).log_().mul_(balance).exp_()
     beliefs = _normalised(graph.average(beliefs.flatten(0, 1)).view_as(beliefs).add_(_FLOOR).mul_(factors))
+    if sharpen:
+        beliefs = _normalised(beliefs.pow_(sharpen)).add_(_FLOOR)
+        for _ in range(_SCALING_STEPS):
+            beliefs = _normalised(beliefs.mul_(wanted / (beliefs.sum(1, keepdim=True) + 1)))
     return _normalised(beliefs.add_(_DOUBT / classes).mul_(likelihoods))
 
 

@@ -116,6 +116,8 @@ class Method:
     # By the name that the `phi` column shows; the first is the default.
     losses: Mapping[str, Loss]
     needs: Literal["answers", "shown", "true labels"] = "answers"
+    # Whether it uses the shown sets only for the likelihood weights, which the answers alone give too.
+    manages_without_shown: bool = False
     # Whether it shares a stack with no other method, as it must if it chooses the model's inputs.
     exclusive: bool = False
     # Whether it is written on the public interface, which only vmap can batch and no CUDA graph can replay.
@@ -126,6 +128,10 @@ class Method:
     params: ParamGrid = field(default_factory=dict)
     stages: int = 1
     runs_by_default: bool = True
+
+    @property
+    def requires_shown(self) -> bool:
+        return self.needs == "shown" and not self.manages_without_shown
 
     def member(
         self,

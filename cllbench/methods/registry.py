@@ -23,6 +23,14 @@ from cllbench.methods.softmax import (
 _PAPER = "Li et al. 2024"
 _NRPR_PENALTY = 1.2
 
+SUPERVISED = Method(
+    "supervised",
+    "the ceiling: trains and selects on true labels",
+    "baseline",
+    softmax(the_answer) | one_vs_rest(EVERY_ROW),
+    needs="true labels",
+)
+
 _BUILT_IN = [
     Method("cl", "the unbiased risk P + N", _PAPER, one_vs_rest(UNBIASED)),
     Method("cl-relu", "P + max(0, N)", _PAPER, one_vs_rest(UNBIASED, RELU)),
@@ -63,6 +71,7 @@ _BUILT_IN = [
         "Feng et al. 2020",
         softmax(the_candidates),
         needs="shown",
+        manages_without_shown=True,
     ),
     Method(
         "proden",
@@ -70,6 +79,7 @@ _BUILT_IN = [
         "Lv et al. 2020",
         softmax(the_candidates, Proden),
         needs="shown",
+        manages_without_shown=True,
     ),
     Method(
         "cllbench",
@@ -77,17 +87,12 @@ _BUILT_IN = [
         "this project",
         {CROSS_ENTROPY: Loss(Diffusion, None)},
         needs="shown",
+        manages_without_shown=True,
         exclusive=True,
         version="3",
         params=checked_grid(asdict(DiffusionOptions())),
     ),
-    Method(
-        "supervised",
-        "the ceiling: trains and selects on true labels",
-        "baseline",
-        softmax(the_answer) | one_vs_rest(EVERY_ROW),
-        needs="true labels",
-    ),
+    SUPERVISED,
 ]
 
 METHODS: dict[str, Method] = {method.name: method for method in (*_BUILT_IN, *BASELINES)}

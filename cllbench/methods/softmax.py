@@ -30,7 +30,9 @@ def a_named_label(labels: ConcealedLabels, context: Context) -> Tensor:
 
 
 def the_candidates(labels: ConcealedLabels, context: Context) -> Tensor:
-    """Weigh each class by P(answer | class, shown set)."""
+    """Weigh each class by P(answer | class), given the shown set if it was recorded."""
+    if labels.shown is None:
+        return the_transition(labels, context)
     return likelihoods(context.on_device(labels.answers), context.on_device(labels.shown), labels.design)
 
 

@@ -6,8 +6,15 @@ from typing import Any
 # The axes of a grid. `prior` is None where the data's own sensitive share is kept.
 AXES = ("data", "sensitive", "prior", "K", "L", "n", "method", "phi", "model", "seed")
 
-# The axes of the design beside K and L, at the values of the paper's setting.
-IDEAL_DESIGN: dict[str, Any] = {"evasive": 0.0, "careless": 0.0, "told": "yes", "spread": 0, "skew": 1.0}
+# The axes of the design beside K and L, at their defaults: the paper's design, with its sets recorded.
+IDEAL_DESIGN: dict[str, Any] = {
+    "evasive": 0.0,
+    "careless": 0.0,
+    "told": "yes",
+    "spread": 0,
+    "skew": 1.0,
+    "recorded": "yes",
+}
 DESIGN = tuple(IDEAL_DESIGN)
 
 # Whatever else affects a result. Cells that differ in any of these are never averaged together.
@@ -46,7 +53,10 @@ SCORES = (
 )
 
 # What follows from a cell's axes and its data's hash, and so is no part of its key.
-DERIVED = ("needs", "worst_posterior", "encoder")
+DERIVED = ("needs", "worst_posterior", "encoder", "epsilon", "respondent_label")
+
+# What `--audit` adds to a cell.
+LEAKS = ("leak_advantage", "leak_odds", "leak_exposed", "leak_exposed_before")
 
 # What `--save` can keep. Each is also a column, which holds the file's path.
 SAVED = ("predictions", "weights")
@@ -55,10 +65,11 @@ SAVED = ("predictions", "weights")
 RESULT_COLUMNS = (
     *(*AXES, "status", *SCORES),
     *("epochs", "rates", "width", "depth", "batch_size", "weight_decay", "select", "precision", "augment"),
-    *(*VERSIONS, *DESIGN, "needs", "worst_posterior"),
+    *(*VERSIONS, "evasive", "careless", "told", "spread", "skew", "needs", "worst_posterior"),
     *("balanced_accuracy", "sensitive_f1", "sensitive_auc", "calibration_error", "temperature", "seconds"),
     *("params", "param_grid", "param_overrides", "widths", "weight_decays", "trials", "validation_loss"),
     *(*USUAL_RECIPE, *SAVED, "encoder"),
+    *("recorded", "epsilon", "respondent_label", *LEAKS),
 )
 
 
@@ -68,7 +79,7 @@ def values_text(values: Iterable[float] | None) -> str | None:
 
 
 def non_default_axes(cell: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the axes on which a design is not the paper's. With no error there is nothing to be told."""
+    """Return the axes on which a design is not the default. With no error there is nothing to be told."""
     found = {axis: cell[axis] for axis, ideal in IDEAL_DESIGN.items() if cell.get(axis, ideal) != ideal}
     if not found.keys() & {"evasive", "careless"}:
         found.pop("told", None)

@@ -24,7 +24,7 @@ from cllbench.errors import InputError
 from cllbench.files import is_partial, write_atomically
 from cllbench.messages import warn
 
-FORMAT = 3
+FORMAT = 4
 _LONGEST_HEADER = 4096
 
 Record = dict[str, Any]

@@ -41,13 +41,6 @@ class AnalysisOptions:
     vectors: Path | None
     figure: Path | None
 
-    @property
-    def tried_rates(self) -> Sequence[Rates]:
-        """The rates given or, beside a single pair, a range of each in turn."""
-        (evasive, careless), *others = self.rates
-        usual = [*((rate, careless) for rate in _USUAL_RATES), *((evasive, rate) for rate in _USUAL_RATES)]
-        return self.rates if others else list(dict.fromkeys([*self.rates, *usual]))
-
 
 class Analysis:
     """Reads the sheet, and checks it and the `columns` that `flag` names. `fit_pilot` is the slow part."""
@@ -67,6 +60,33 @@ class Analysis:
         self.table = self.sheet.responses.without(layout.reading.missing)
         self._refuse_leaks([*self.columns, *self._sampled_by.values()])
         self.pilot: np.ndarray | None = None
+
+    @property
+    def has_coin(self) -> bool:
+        """Whether every label is shown, so that the stated rates are those of a coin that forces answers."""
+        design = self.sheet.labels.design
+        return design.sizes == (design.K,) and not design.is_truthful and len(self.options.rates) == 1
+
+    @property
+    def tried_rates(self) -> Sequence[Rates]:
+        """The rates given or, beside a single pair, a range of each in turn. People err on top of a coin."""
+        (evasive, careless), *others = self.options.rates
+        if others:
+            return self.options.rates
+
+        def tried(stated: float) -> list[float]:
+            coin = stated if self.has_coin else 0.0
+            return [round(1 - (1 - coin) * (1 - rate), 12) if rate else coin for rate in _USUAL_RATES]
+
+        usual = [
+            *((rate, careless) for rate in tried(evasive)),
+            *((evasive, rate) for rate in tried(careless)),
+        ]
+        return list(dict.fromkeys([*self.options.rates, *usual]))
+
+    def coin_lines(self) -> list[str]:
+        words = "Each rate is the coin's, together with 0%, 2%, 5% or 10% of the other answers being untrue."
+        return [words] if self.has_coin else []
 
     def labels(self, rates: Rates) -> ConcealedLabels:
         return with_errors(self.sheet.labels, *rates)

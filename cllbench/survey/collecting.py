@@ -147,4 +147,4 @@ def _sheet_columns(table: Table, headings: list[str], reading: Reading) -> tuple
 
 def _warn_if_all_are_shown(design: Design) -> None:
     if design.L == design.K and not (design.evasive or design.careless):
-        warn("at L = K nothing is concealed: everyone who answers `none` is in the sensitive class")
+        warn("at L = K nothing is concealed: without a coin, `none` means the sensitive class")

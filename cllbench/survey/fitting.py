@@ -105,7 +105,7 @@ def _chosen_method(options: FitOptions, labels: ConcealedLabels) -> tuple[Method
     method = method_named(default if options.method == "auto" else options.method)
     if method.needs == "true labels":
         raise InputError(f"the method {method.name!r} needs true labels, which a survey does not have")
-    if method.needs == "shown" and labels.shown is None:
+    if method.requires_shown and labels.shown is None:
         raise InputError(f"the method {method.name!r} needs the shown sets; without them try {default!r}")
     if options.phi is not None and options.phi not in method.losses:
         raise unknown(f"phi for {method.name}", options.phi, method.losses)

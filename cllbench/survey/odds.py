@@ -85,7 +85,7 @@ def report_odds_ratios(path: Path, layout: SheetLayout, options: AnalysisOptions
     analysis.fit_pilot()
     fits = {
         rates: _fit(covariates, label_vectors(analysis.labels(rates), analysis.pilot)[:, -1], analysis)
-        for rates in options.tried_rates
+        for rates in analysis.tried_rates
     }
     with np.errstate(over="ignore"):
         results = {rates: Estimate(*np.exp(logs)) for rates, (logs, _) in fits.items()}
@@ -108,6 +108,7 @@ def report_odds_ratios(path: Path, layout: SheetLayout, options: AnalysisOptions
         lines.append("The data cannot pin down the marked terms. Merge rare categories, or ask more people.")
     lines += ["", "The odds ratios, if some answers are untrue:"]
     lines += printing.rate_lines(terms, results, printing.ratio, printing.ratio_interval)
+    lines += analysis.coin_lines()
     if any(left != set_aside for _, left in fits.values()):
         lines.append("Each column leaves out the categories whose estimated share is then outside 0 to 1.")
     printing.show_lines(lines)

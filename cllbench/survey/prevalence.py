@@ -25,7 +25,7 @@ def report_shares(path: Path, layout: SheetLayout, options: AnalysisOptions, by:
         figures.check_rows(len(groups) if by else classes.K + 1)
     analysis.fit_pilot()
     results, frames = {}, {}
-    for rates in options.tried_rates:
+    for rates in analysis.tried_rates:
         estimator = ShareEstimator(analysis.labels(rates), analysis.pilot, analysis.sampling)
         kind = "exact" if estimator.is_exact else "approximate"
         # (share, lower and upper; groups; classes)
@@ -49,7 +49,8 @@ def report_shares(path: Path, layout: SheetLayout, options: AnalysisOptions, by:
         "",
         f"The share of {classes.sensitive}, if some answers are untrue:",
     ]
-    printing.show_lines([*lines, *printing.rate_lines(names, sensitive, printing.percent, printing.interval)])
+    lines += printing.rate_lines(names, sensitive, printing.percent, printing.interval)
+    printing.show_lines(lines + analysis.coin_lines())
     analysis.write(frames)
     if options.figure:
         percents, axis = (

@@ -3,14 +3,18 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import product
 
 import numpy as np
 import pandas as pd
 
 from cllbench.mechanism.certificate import Certificate
+from cllbench.mechanism.design import Design
 from cllbench.mechanism.labels import ConcealedLabels
+from cllbench.mechanism.leakage import leakage
 from cllbench.messages import one_line, progress_bar, show
 from cllbench.report.blocks import TableBlock, terminal_lines
+from cllbench.report.text import number
 from cllbench.survey.classes import Classes
 from cllbench.survey.planning import ASSURANCE, SampleSizes
 from cllbench.survey.quality import Quality
@@ -99,6 +103,55 @@ def plan_lines(
     return lines
 
 
+def guarantee_lines(designs: Sequence[Design]) -> list[str]:
+    """Say what each design promises every respondent, whatever an observer knows of them."""
+    rows = [
+        [
+            f"L = {design.L}",
+            *(_factor(design.odds_limit(recorded=recorded), "no limit") for recorded in (False, True)),
+            percent(1 - design.shown_share),
+        ]
+        for design in designs
+    ]
+    K = designs[0].K
+    return [
+        "",
+        "How many times one answer can raise anyone's odds of being in the sensitive class:",
+        *_table(["design", "from the\nanswer alone", "with the\nshown labels", "own coin:\nsay none"], rows),
+        "",
+        "The first limit holds whatever else is known about a person, if they answer once and nobody can",
+        "find out which labels they saw. A named label still discloses that harmless class.",
+        "Whoever sees the shown labels, as a survey platform does, is in the second case. There, a `none` to",
+        "the one label that fits a person can give them away.",
+        f"To avoid that, show all {K} labels, and have each respondent's own coin or die force `none` with",
+        "the last column's chance. That keeps the first limit, and the share needs the same rows. Then give",
+        "that chance as --evasive.",
+    ]
+
+
+def audit_lines(designs: Sequence[Design], probabilities: np.ndarray) -> list[str]:
+    """Give the leak of each design to an observer with these class probabilities."""
+    rows = []
+    for design, (recorded, seen) in product(designs, ((False, "answer alone"), (True, "shown labels too"))):
+        found = leakage(design, probabilities, recorded=recorded)
+        advantage = f"{100 * found.advantage:.2f}"
+        rows.append([f"L = {design.L}", seen, advantage, _factor(found.odds, "∞"), percent(found.exposed)])
+    return [
+        "",
+        "The audit: what a model of the trial table's features would learn from one response.",
+        *_table(["design", "it sees the", "advantage,\npoints", "rise in\nthe odds", "exposed"], rows),
+        "",
+        "The advantage is how much more often it guesses rightly whether someone is in the sensitive class.",
+        "One sensitive person in twenty has their odds multiplied by the rise, or more.",
+        "Exposed are the sensitive people whom it would give a chance of over 90%. The features alone expose",
+        f"{percent(found.exposed_before)} of them. These are estimates, and a better model may learn more.",
+    ]
+
+
+def _factor(value: float, if_infinite: str) -> str:
+    return if_infinite if math.isinf(value) else number(value)
+
+
 def certificate_lines(
     certificate: Certificate, labels: ConcealedLabels, delta: float, rows: str
 ) -> list[str]:
@@ -167,14 +220,14 @@ def odds_lines(terms: Sequence[str], odds: Estimate, vague: np.ndarray, delta: f
 def rate_lines(
     names: Sequence[str],
     results: Mapping[tuple[float, float], Estimate],
-    number: Callable[[float], str],
+    text_of: Callable[[float], str],
     between: Callable[[float, float], str],
 ) -> list[str]:
     """Lay out a row for each name, and a column for each pair of an evasive and a careless rate."""
     values, lowers, uppers = np.array(list(results.values())).transpose(1, 2, 0)
     pairs = [f"{_as_given(evasive)}\n{_as_given(careless)}" for evasive, careless in results]
     rows = [
-        [name, *map(number, estimates), between(lower.min(), upper.max())]
+        [name, *map(text_of, estimates), between(lower.min(), upper.max())]
         for name, estimates, lower, upper in zip(names, values, lowers, uppers, strict=True)
     ]
     return _table(["evasive\ncareless", *pairs, "the intervals\ntogether"], rows)

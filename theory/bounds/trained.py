@@ -35,7 +35,7 @@ def measure_trained(run: Study, delta: float) -> Trained:
         | {"scarcity": _rho(record) / record["n"]}
         for record in run.records
         if record["status"] == "ok"
-        and not non_default_axes(record)
+        and non_default_axes(record).keys() <= {"recorded"}
         and record.get("phi") in PHIS
         and all(record.get(name) is not None for name in _NEEDED)
     ]

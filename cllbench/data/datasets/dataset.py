@@ -95,5 +95,7 @@ class Dataset:
     term_counts: Any = None
     # What became of each column, for the summary.
     notes: tuple[str, ...] = ()
+    # (rows,) indices into `classes`: what each respondent takes for their class, where that is given.
+    respondent_labels: np.ndarray | None = None
     # The class of each code, where a file names its codes.
     class_codes: Mapping[str, str] = field(default_factory=dict)

@@ -23,8 +23,8 @@ from cllbench.data.features.tfidf import term_counts
 from cllbench.data.tables.options import AS_WRITTEN, Reading
 from cllbench.data.tables.reader import TABLE_SUFFIXES, read_table
 from cllbench.data.tables.table import Table
-from cllbench.data.tables.values import folded, name_warnings
-from cllbench.errors import InputError
+from cllbench.data.tables.values import Names, folded, name_warnings
+from cllbench.errors import InputError, unknown
 from cllbench.messages import counted, say, some
 
 FILE_SUFFIXES = (*TABLE_SUFFIXES, ".npz")
@@ -86,9 +86,11 @@ def from_tables(
     labels, classes, is_test = labelled_parts(names, first.source)
 
     notes: list[str] = []  # held back, so that an error is the only line
-    headings = candidate_features(
-        first, [h for h in first.headings if h != label_column], reading, notes.append
-    )
+    reported = first.require(reading.respondent_label) if reading.respondent_label else None
+    if reported == label_column:
+        raise InputError(f"--respondent-label names {reported!r}, which holds the true labels")
+    others = [heading for heading in first.headings if heading not in (label_column, reported)]
+    headings = candidate_features(first, others, reading, notes.append)
     encoder = choose_encoder(first, headings, notes.append, reading, device)
     limits.require_at_most(f"values in {first.source}", len(labels) * encoder.width, limits.VALUES)
     plain = narrowed(np.concatenate([encoder.plain(table, notes.append) for table in tables]))
@@ -110,10 +112,25 @@ def from_tables(
     shown = tuple(note.removeprefix(first.source).lstrip(":, ") for note in notes)
     shape = pictures.image_shape if pictures and pictures.width == encoder.width else None
     raw = RawMatrix(plain, *map(hash_matrix, hashes)) if hashes else None
-    codes = class_codes(first, label_column)
-    return Dataset(
-        name, side_by_side(blocks), labels, classes, shape, is_test, encoder, raw, counts, shown, codes
+    dataset = Dataset(
+        name, side_by_side(blocks), labels, classes, shape, is_test, encoder, raw, counts, shown
     )
+    if reported:
+        # Test rows are scored on their true labels, so a file of them need not have the column.
+        theirs = np.concatenate([_respondent_labels(table, reported, classes) for table, _ in labelled[0]])
+        dataset = replace(dataset, respondent_labels=np.append(theirs, labels[len(theirs) :]))
+    return replace(dataset, class_codes=class_codes(first, label_column))
+
+
+def _respondent_labels(table: Table, name: str, classes: Sequence[str]) -> np.ndarray:
+    heading, known = table.require(name), Names(classes)
+    rows, names = pd.factorize(table.names(heading))
+    codes = [known.find(name) for name in names]
+    if None in codes:
+        stray = codes.index(None)
+        cause = unknown("class", names[stray], classes) if names[stray] else "it is empty"
+        raise InputError(f"{table.where(int((rows == stray).argmax()))}, column {heading!r}: {cause}")
+    return np.array(codes)[rows]
 
 
 def class_codes(table: Table, column: str) -> dict[str, str]:

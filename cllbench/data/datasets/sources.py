@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import log_ndtr
@@ -112,6 +113,7 @@ class DatasetSource:
         self.blocks = self._encoder.blocks if self._encoder else ()
         self._features, self._term_counts = np.ascontiguousarray(dataset.features), dataset.term_counts
         self._labels, self._notes, self._class_codes = dataset.labels, dataset.notes, dataset.class_codes
+        self._respondent_labels = dataset.respondent_labels
         raw = dataset.raw or RawMatrix(self._features, image_shape=self.image_shape)
         order = raw.order()
         self._distinct_rows = (
@@ -140,6 +142,9 @@ class DatasetSource:
             self.digest = content_key(self.population_digest, "shared")
         elif len(self.scaling.sparse):
             self.digest = content_key(self.population_digest, "sparse")
+        if self._respondent_labels is not None:
+            answered_by = hashlib.sha256(self._respondent_labels[order].astype(np.int64).data).hexdigest()
+            self.digest = content_key(self.digest, answered_by)
 
     def _plain(self) -> np.ndarray:
         """Return the columns that are neither pixels nor an encoder's."""
@@ -214,7 +219,13 @@ class DatasetSource:
         chosen = training[:n], validation, test
         features, encoder = self.unscaled(chosen)
         parts = [(x, y[part], part) for x, part in zip(features, chosen, strict=True)]
-        return scaled_split(parts, self.scaling, K=task.K, seed=stream, encoder=encoder)
+        split = scaled_split(parts, self.scaling, K=task.K, seed=stream, encoder=encoder)
+        if self._respondent_labels is None:
+            return split
+        # Whoever takes themselves for a class that is left out finds no label, as a sensitive row does.
+        theirs = np.where(codes < 0, task.K, codes)[self._respondent_labels]
+        answering = [replace(part, respondent_y=theirs[part.rows]) for part in split[:2]]
+        return split._replace(training=answering[0], validation=answering[1])
 
     def population(self, K: int, sensitive: str) -> tuple[np.ndarray, np.ndarray]:
         """Return every row of the kept classes, unscaled, and its class in 0..K."""
@@ -284,8 +295,11 @@ def open_source(
     spec: str, label: str | None = None, reading: Reading = AS_WRITTEN, device: str = "auto"
 ) -> Source:
     """Open the source that `--data` names. An encoder runs on `device`."""
-    if spec.strip().casefold() != Gaussian.name:
-        return DatasetSource(load_dataset(spec, label, reading, device))
+    dataset = None if spec.strip().casefold() == Gaussian.name else load_dataset(spec, label, reading, device)
+    if reading.respondent_label and (dataset is None or dataset.respondent_labels is None):
+        raise InputError(f"--respondent-label needs a table that is given by its path, which {spec} is not")
+    if dataset:
+        return DatasetSource(dataset)
     models_for([], reading, Gaussian.name)  # refuses an encoder
     warn_of_table_flags(Gaussian.name, reading)
     return Gaussian()

@@ -39,9 +39,11 @@ class Part:
     scaling: Scaling
     rows: np.ndarray
     encoder: Encoder | None = None
+    # The class that each row answers by, where that is not its true one.
+    respondent_y: np.ndarray | None = None
 
     def concealed(self, design: Design) -> ConcealedLabels:
-        return simulate(self.y, design, self.seed)
+        return simulate(self.y if self.respondent_y is None else self.respondent_y, design, self.seed)
 
 
 class Split(NamedTuple):

@@ -65,6 +65,8 @@ class Reading(Settings):
     image_size: Annotated[Whole, Field(ge=1, le=limits.IMAGE_SIZE)] | None = option(
         None, "PIXELS", "Resize pictures to a square of this side."
     )
+    # Only `run` has this as a flag.
+    respondent_label: str | None = None
 
     @field_serializer("encoder")
     def _without_path(self, name: str | None) -> str | None:

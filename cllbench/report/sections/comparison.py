@@ -16,10 +16,14 @@ from scipy.special import stdtrit
 from cllbench.messages import one_line
 from cllbench.report.text import HASH_LENGTH, differs, name_parts
 from cllbench.report.view import METRICS, Metric, View
-from cllbench.study.columns import DESIGN, IDEAL_DESIGN, RECIPE, SEARCHED
+from cllbench.study.columns import DESIGN, IDEAL_DESIGN, LEAKS, RECIPE, SEARCHED
 from cllbench.study.store import MISSING
 
-SETTING = ["data", "encoder", "data_hash", "sensitive", "prior", "model", "model_version", *RECIPE, *DESIGN]
+SETTING = [
+    *("data", "encoder", "respondent_label", "data_hash", "sensitive", "prior", "model", "model_version"),
+    *RECIPE,
+    *DESIGN,
+]
 SIZES = ["K", "L", "n"]
 _SERIES = ["method", "phi", "method_version", "param_overrides"]
 _SCORES = [
@@ -32,6 +36,8 @@ _SCORES = [
     "worst_posterior",
     "n_validation",
     "trials",
+    "epsilon",
+    *LEAKS,
 ]
 # Seeds whose scores differ by less than this agree.
 _ROUNDING = 1e-12
@@ -203,7 +209,8 @@ def setting_names(settings: pd.DataFrame, view: View, without: Sequence[str] = (
     shown = {
         "data": pd.Series(True, index=settings.index),
         "encoder": settings["encoder"].notna(),
-        "data_hash": differs(settings, "data_hash", ["data", "encoder"]),
+        "respondent_label": settings["respondent_label"].notna(),
+        "data_hash": differs(settings, "data_hash", ["data", "encoder", "respondent_label"]),
         "sensitive": differs(settings, "sensitive", ["data"]),
         "prior": settings["prior"].notna(),
         **{axis: settings[axis] != ideal for axis, ideal in IDEAL_DESIGN.items()},
@@ -238,8 +245,10 @@ def described(column: str, value: object) -> str:
         return one_line(grid_words(json.loads(str(value))))
     if column == "told":
         return "told" if value == "yes" else "not told"
+    if column == "recorded":
+        return "shown sets" if value == "yes" else "answers alone"
     if column in IDEAL_DESIGN:
-        return f"{column} {value:.15g}"
+        return f"{column} {value:.6g}"
     if column in SIZES:
         return f"{column} = {text}"
     if column in ("data", "encoder", "model", "method", "phi"):

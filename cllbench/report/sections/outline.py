@@ -10,6 +10,7 @@ from cllbench.report.sections import trends
 from cllbench.report.sections.comparison import Comparison, column_words, compare, described
 from cllbench.report.sections.data_sets import data_set_blocks
 from cllbench.report.sections.diagnostics import certificate_blocks, curve_figures, selection_bias_blocks
+from cllbench.report.sections.leaks import leak_blocks
 from cllbench.report.sections.price import price_blocks
 from cllbench.report.sections.ranking import ranking_blocks
 from cllbench.report.sections.respondents import randomised_response_blocks, respondent_blocks
@@ -41,6 +42,12 @@ _PRIVACY = (
     "Showing more labels brings more answers, and makes none give more away. P(sensitive | none) is what "
     "someone who sees only that answer should believe. It starts near the sensitive share of the rows, and "
     "is 1 at L = K if all answers are true. With a skew it takes the other classes as equally common."
+)
+_LEAKS = (
+    "An observer knows each test row's features, and has learnt from true labels. The advantage is how much "
+    "more often a response lets them guess whether the row is sensitive. The rise is the factor by which a "
+    "response multiplies a sensitive row's odds. A row is exposed if its chance of being sensitive is over "
+    "90%. These are estimates for that observer, who may not be the best one."
 )
 _RESPONDENTS = (
     "An evasive respondent says none although their label is shown. A careless one picks at random among the "
@@ -91,6 +98,7 @@ def run_sections(study: Study, results: pd.DataFrame, view: View | None = None) 
             ("Further scores, and the search", "", detail_tables(comparison)),
             ("Across K and L", "", [*heat_maps(comparison), *trends.accuracy_vs_L(comparison)]),
             ("Privacy", _PRIVACY, trends.accuracy_vs_privacy(comparison)),
+            ("What an answer leaks", _LEAKS, leak_blocks(comparison)),
             ("Respondents who err", _RESPONDENTS, respondent_blocks(comparison)),
             ("Randomised response", _RANDOMISED, randomised_response_blocks(comparison)),
             ("The price of concealment", _PRICE, price_blocks(comparison)),
