@@ -45,6 +45,34 @@ REMOVED = {
     "second round": "rounds=1",
     "noise": "noise=0",
 }
+# The same for answers alone, which has three more parts.
+REMOVED_WITHOUT_SETS = REMOVED | {
+    "sensitive share": "sharpen=0",
+    "faster pace": "pace=1",
+    "handicap": "handicap=0",
+}
+_AUDITED = {
+    "nhanes": "--data {data}/nhanes.csv --sensitive depressed --L 1,2 --epochs 40",
+    "gaussian": "--data gaussian --n 2000 --L 1,3,6,8 --epochs 40",
+    "digits": "--data digits --L 1,3,6,8",
+}
+_CIFAR_10H = (
+    "run --data {data}/cifar10h.csv --encoder microsoft/resnet-18 --image-size 128 --sensitive cat,ship "
+    "--recorded yes,no --method cl,cl-relu,cl-released,likelihood,proden,cllbench,supervised "
+    "--epochs 40 --seeds 5"
+)
+
+
+def _ablation(sets: dict[str, str], removed: dict[str, str], flags: str = "") -> dict[str, str]:
+    whole = {
+        name: f"run {rows}{flags} --method likelihood,cllbench,supervised" for name, rows in sets.items()
+    }
+    return whole | {
+        f"{name}-{flag}": f"run {rows}{flags} --method cllbench --param {flag}"
+        for name, rows in sets.items()
+        for flag in removed.values()
+    }
+
 
 # By name, the commands whose results make one report.
 COMMANDS = {
@@ -52,14 +80,10 @@ COMMANDS = {
     "unrecorded": {
         part: f"run {rows} --recorded no --method {_WITHOUT_SETS}" for part, rows in _PANEL.items()
     },
-    "ablation": {
-        name: f"run {rows} --method likelihood,cllbench,supervised" for name, rows in _ABLATED.items()
-    }
-    | {
-        f"{name}-{flag}": f"run {rows} --method cllbench --param {flag}"
-        for name, rows in _ABLATED.items()
-        for flag in REMOVED.values()
-    },
+    "ablation": _ablation(_ABLATED, REMOVED),
+    "unrecorded/ablation": _ablation(_ABLATED, REMOVED_WITHOUT_SETS, " --recorded no"),
+    "leaks": {name: f"run {rows} --recorded yes,no --audit {_OURS}" for name, rows in _AUDITED.items()},
+    "cifar-10h": {"true": f"{_CIFAR_10H} --ignore human", "human": f"{_CIFAR_10H} --respondent-label human"},
     "rare": {"": f"run --data digits,{{data}}/segment.csv --prior 0.03 {_OURS}"},
     "caught": {part: f"run {rows} --select caught {_GRID}" for part, rows in _PANEL.items()},
     "digits": {"": f"run reference-digits {_GRID}"},
@@ -86,6 +110,7 @@ COMMANDS = {
 _KEPT = ("results.csv", "theory.csv", "verdicts.csv", "bounds.csv", "provenance.json", "tables/data_sets.md")
 _KEPT_FIGURES = {
     "panel": ("critical_difference",),
+    "leaks": ("leak", "leak_2", "leak_3"),
     "digits": ("winners", "price", "accuracy_vs_privacy"),
     "letter": ("winners",),
     "evasive": ("evasive",),

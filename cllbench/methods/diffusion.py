@@ -56,12 +56,17 @@ class DiffusionOptions:
     balance: float = 0.1
     # The length of the input noise, in differences between neighbours, were no label shown.
     noise: float = 0.5
-    # Without shown sets: the power to which beliefs are raised before they are scaled to the shares, or 0.
+    # The rest apply only to answers alone. The power to which beliefs are raised before the sensitive class
+    # is scaled to its share, or 0 for neither.
     sharpen: float = 2.0
+    # How many times as often diffusion runs, within the same epochs.
+    pace: int = 2
+    # The validation rows' log-likelihood by which the start of training must beat its end, to be selected.
+    handicap: float = 10.0
 
     def __post_init__(self) -> None:
         for option in fields(self):
-            value, least = getattr(self, option.name), int(option.name == "neighbours")
+            value, least = getattr(self, option.name), int(option.name in ("neighbours", "pace"))
             if value < least or (option.type is int and not isinstance(value, int)):
                 kind = "a whole number" if option.type is int else "a number"
                 raise InputError(f"{option.name} must be {kind} of {least} or more, got {value}")
@@ -76,7 +81,7 @@ class Diffusion(MeanLikelihood):
     options, and either all have shown sets or none has.
 
     Answers alone hardly favour the sensitive class, so a model that may choose among its beliefs loses it.
-    The beliefs then start from the shares and not the model, are held to the shares, and are fixed targets.
+    The beliefs then start from the shares and not the model, keep that class's share, and are fixed targets.
     """
 
     def __init__(self, members: Sequence[Member[None]], context: Context) -> None:
@@ -88,7 +93,9 @@ class Diffusion(MeanLikelihood):
         self.has_answers_alone = members[0].labels.shown is None
         self.k = neighbour_count(n, self.options.neighbours)
         self.shares = context.on_device([shrunk_shares(member.labels) for member in members], torch.float32)
-        self.epochs_a_round = max(1, round(self.options.warm_up * context.recipe.epochs))
+        pace = self.options.pace if self.has_answers_alone else 1
+        self.rounds = self.options.rounds * pace
+        self.epochs_a_round = max(1, round(self.options.warm_up / pace * context.recipe.epochs))
         hidden_shares = [[[1 - member.labels.design.shown_share]] for member in members]
         self.noise = context.on_device(hidden_shares, torch.float32) * self.options.noise
         self.table_of_cell = context.on_device(self.rows.table_of_cell)
@@ -103,6 +110,8 @@ class Diffusion(MeanLikelihood):
         if self.has_answers_alone:
             # How far the model's outputs count in its targets: fully until there are beliefs, then not.
             self.state["trust"] = weights.new_ones(())
+            # The warm-up fits the answers' likelihood, so selection by it would often keep those epochs.
+            self.early_handicap = self.options.handicap
 
     def step(self, outputs: Tensor, batch: Batch, gradient: Tensor, totals: Tensor) -> None:
         if not self.has_answers_alone:
@@ -120,7 +129,7 @@ class Diffusion(MeanLikelihood):
 
     def begin_epoch(self, epoch: int, stage: int = 0) -> None:
         rounds, epochs_since = divmod(epoch, self.epochs_a_round)
-        if 1 <= rounds <= self.options.rounds and not epochs_since:
+        if 1 <= rounds <= self.rounds and not epochs_since:
             self._diffuse(rounds)
             self.state["noise"].copy_(self.noise)
         self.state["partners"].copy_(self.state["neighbours"][epoch % self.k])
@@ -200,7 +209,7 @@ def diffuse(
     """Average (graphs, n, K+1) beliefs over the graph `steps` times, weighing each row's by its likelihoods.
 
     A factor for each class pulls its mean belief towards `shares` (graphs, K+1), as in Sinkhorn's scaling.
-    With `sharpen`, the last beliefs are raised to that power, and then scaled until they have those shares.
+    With `sharpen`, the last beliefs are raised to that power, and the sensitive class is scaled to its share.
     """
     n, classes = beliefs.shape[1:]
     factors, wanted = torch.ones_like(shares[:, None]), n * shares[:, None] + 1
@@ -213,7 +222,8 @@ def diffuse(
     if sharpen:
         beliefs = _normalised(beliefs.pow_(sharpen)).add_(_FLOOR)
         for _ in range(_SCALING_STEPS):
-            beliefs = _normalised(beliefs.mul_(wanted / (beliefs.sum(1, keepdim=True) + 1)))
+            beliefs[..., -1:].mul_((wanted / (beliefs.sum(1, keepdim=True) + 1))[..., -1:])
+            _normalised(beliefs)
     return _normalised(beliefs.add_(_DOUBT / classes).mul_(likelihoods))
 
 

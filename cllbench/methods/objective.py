@@ -69,6 +69,8 @@ class Objective:
         self.trained: dict[str, Tensor] = {}
         self.trained_gradients: dict[str, Tensor] = {}
         self.evaluated: dict[str, Tensor] = {}
+        # By how much the validation rows' log-likelihood must favour the start of training over its end.
+        self.early_handicap = 0.0
 
     def begin_epoch(self, epoch: int, stage: int = 0) -> None:
         """Run before an epoch's first step, and not again on resuming: keep its effects in `state`."""

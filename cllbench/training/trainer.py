@@ -207,6 +207,9 @@ class Training:
         if self.validation_outputs is not None:
             self.curves[self.criterion][epoch] = self.temperatures(self.validation_outputs)[0]
         error = self.curves[self.criterion][epoch]
+        if self.validation_outputs is not None and self.lead.early_handicap:
+            share_left, rows = 1 - (epoch + 1) / self.recipe.epochs, self.validation_outputs.shape[-1]
+            error = error + self.lead.early_handicap * share_left / rows
         improved = error <= self.best_error
         torch.where(improved, error, self.best_error, out=self.best_error)
         self.best_epoch.masked_fill_(improved, epoch + 1)
