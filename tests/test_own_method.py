@@ -9,7 +9,7 @@ from scipy.stats import multivariate_normal
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn.functional import normalize
 
-from cllbench import Design, conceal
+from cllbench import ConcealedLabels, Design, conceal
 from cllbench.data.datasets.sources import open_source
 from cllbench.data.datasets.splits import Task
 from cllbench.errors import InputError
@@ -62,8 +62,16 @@ def finished(training):
     return training
 
 
-def small_problem(n=40, K=3, L=1, d=5):
-    return normal(n, d), conceal(np.arange(n) % (K + 1), K=K, L=L, seed=0)
+def small_problem(n=40, K=3, L=1, d=5, recorded=True):
+    labels = conceal(np.arange(n) % (K + 1), K=K, L=L, seed=0)
+    return normal(n, d), labels if recorded else without_sets(labels)
+
+
+def without_sets(labels):
+    return ConcealedLabels(labels.answers, design=labels.design)
+
+
+either = pytest.mark.parametrize("recorded", [True, False], ids=["shown sets", "answers alone"])
 
 
 @pytest.fixture(autouse=True)
@@ -128,6 +136,16 @@ def test_diffusion_equals_a_plain_loop(balance):
     assert torch.equal(diffused > 0, candidates > 0)
 
 
+def test_sharpening_squares_the_beliefs_and_gives_the_sensitive_class_its_share():
+    graph, shares = graph_of(*nearest(normal(500, 3), 4)), torch.tensor([[0.3, 0.3, 0.4]])
+    first, ones = (normal(1, 500, 3, seed=2) + torch.tensor([1, 0, 0])).softmax(2), torch.ones(1, 500, 3)
+    # Less the doubt, which is spread over all classes at the end.
+    plain, sharp = (1.05 * diffuse(first, graph, ones, shares, 0, 0, power)[0] - 0.05 / 3 for power in (0, 2))
+    assert plain[:, 2].mean() < 0.3
+    assert sharp[:, 2].mean().item() == pytest.approx(0.4, abs=1e-3)
+    torch.testing.assert_close(sharp[:, 0] / sharp[:, 1], (plain[:, 0] / plain[:, 1]) ** 2, rtol=1e-3, atol=0)
+
+
 def three_clusters():
     """Their classes, and a function from likelihoods and a balance to the classes that diffusion believes."""
     classes, equal = torch.arange(3).repeat_interleave(20), torch.ones(1, 60, 3) / 3
@@ -179,18 +197,21 @@ def test_equal_rows_choose_different_neighbours():
     assert len(neighbours[:, 0].unique()) > 150
 
 
-def test_the_weights_change_in_each_round_and_only_then():
-    training = started(*small_problem(), replace(SHORT, epochs=10))
+@either
+def test_the_weights_change_in_each_round_and_only_then(recorded):
+    training = started(*small_problem(recorded=recorded), replace(SHORT, epochs=10))
     weights, changed = training.objectives[0][0].state["weights"], []
     for _ in range(10):
         before = weights.clone()
         training.run_epoch()
         changed.append(not torch.equal(before, weights))
-    assert np.flatnonzero(changed).tolist() == [2, 4]
+    assert np.flatnonzero(changed).tolist() == ([2, 4] if recorded else [1, 2, 3, 4])
     torch.testing.assert_close(weights.sum(3), torch.ones(2, 1, 40))
 
 
-@pytest.mark.parametrize("options", [{"balance": 1.5}, {"rounds": 0.5}, {"neighbours": 0}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"balance": 1.5}, {"rounds": 0.5}, {"neighbours": 0}, {"pace": 0}], ids=str
+)
 def test_an_impossible_option_is_named(options):
     with pytest.raises(InputError, match=next(iter(options))):
         DiffusionOptions(**options)
@@ -205,6 +226,39 @@ def test_the_step_is_the_gradient_of_the_weighted_likelihood():
     with torch.enable_grad():
         value = -(weights * outputs.requires_grad_().softmax(2)).sum(2).log().mean(2)
         torch.testing.assert_close(step, (value, *torch.autograd.grad(value.sum(), outputs)))
+
+
+def test_from_answers_alone_it_descends_their_likelihood_and_then_the_cross_entropy_with_its_beliefs():
+    features, labels = small_problem(recorded=False)
+    training = started(features, labels)
+    objective, indices = training.objectives[0][0], torch.tensor([5, 0, 33, 7, 1, 2, 8])
+    batch, outputs = Batch(indices[None], features[None, indices]), normal(2, 1, 4, 7)
+    answers = torch.as_tensor(labels.answers)[indices]
+    assert 0 < (answers == 3).sum() < 7
+    _, in_warm_up = step_of(objective, outputs, batch)
+    finished(training)
+    afterwards = step_of(objective, outputs, batch)
+    with torch.enable_grad():
+        named = outputs.requires_grad_().softmax(2)[:, 0, :3] / 3
+        of_answers = torch.cat([named, 1 - named.sum(1, keepdim=True)], 1)[:, answers, torch.arange(7)]
+        torch.testing.assert_close(in_warm_up, *torch.autograd.grad(-of_answers.log().mean(1).sum(), outputs))
+        value = -(objective.state["weights"][:, :, indices].mT * outputs.log_softmax(2)).sum(2).mean(2)
+        torch.testing.assert_close(afterwards, (value, *torch.autograd.grad(value.sum(), outputs)))
+
+
+@either
+def test_only_answers_alone_give_early_epochs_a_handicap(recorded):
+    features, labels = small_problem(recorded=recorded)
+    (trials,) = train_stack(
+        Architecture("mlp", (5,), 4, width=8),
+        [METHODS["cllbench"].member(features, labels)],
+        [HeldOut(normal(40, 5, seed=1), labels)],
+        Recipe(20, (0.01, 0.03, 0.1), batch_size=16),
+    )
+    losses = np.array([trial.curves["validation_loss"] for trial in trials])
+    plain, late = ((40 * losses + nats * np.linspace(0.95, 0, 20))[:, ::-1].argmin(1) for nats in (0, 10))
+    assert (plain != late).any()
+    assert [trial.epoch for trial in trials] == (20 - (plain if recorded else late)).tolist()
 
 
 def test_the_noise_is_another_rows_difference_from_a_neighbour():
@@ -229,8 +283,9 @@ def test_it_is_likelihood_in_the_warm_up_and_throughout_when_all_is_shown(L, sam
 
 @pytest.mark.parametrize("scale", [1, 0], ids=["distinct rows", "identical rows"])
 @pytest.mark.parametrize(("n", "K", "d"), [(1, 3, 5), (2, 1, 1), (7, 30, 2), (12, 2, 100), (50, 1, 3)])
-def test_degenerate_problems_stay_finite(n, K, d, scale):
-    features, labels = small_problem(n, K, 1, d)
+@either
+def test_degenerate_problems_stay_finite(n, K, d, scale, recorded):
+    features, labels = small_problem(n, K, 1, d, recorded)
     assert not any(trial.diverged for trial in finished(started(features * scale, labels)).trials()[0])
 
 
@@ -242,8 +297,9 @@ def test_a_diverged_rate_leaves_the_other_as_it_was():
     assert both[1].diverged and both[0].curves == alone[0].curves
 
 
-def test_its_state_is_enough_to_resume_inside_an_epoch():
-    first, second = (started(*small_problem()) for _ in range(2))
+@either
+def test_its_state_is_enough_to_resume_inside_an_epoch(recorded):
+    first, second = (started(*small_problem(recorded=recorded)) for _ in range(2))
     first.run_epoch()
     first.objectives[0][0].begin_epoch(1)
     batches, update = first._steps[0]
@@ -261,16 +317,20 @@ def test_every_model_trains_past_the_warm_up(model):
     assert not any(trial.diverged for trial in finished(training).trials()[0])
 
 
-def test_no_value_is_read_back_from_the_device():
-    _, labels = small_problem(24)
+@either
+def test_no_value_is_read_back_from_the_device(recorded):
+    _, labels = small_problem(24, recorded=recorded)
     with FakeTensorMode(allow_non_fake_inputs=True):
         training = finished(started(torch.empty(24, 64, device="meta"), labels))
         neighbours, _ = nearest(torch.empty(50, 3, device="meta"), 4, block_rows=20)
     assert {tensor.device.type for tensor in (neighbours, *training._state().values())} == {"meta"}
 
 
-def test_it_beats_likelihood_on_digits():
-    source, errors = open_source("digits"), {"cllbench": 0.0, "likelihood": 0.0}
+@pytest.mark.parametrize(
+    ("rival", "seen"), [("likelihood", lambda labels: labels), ("cl-relu", without_sets)]
+)
+def test_it_beats_its_rival_on_digits(rival, seen):
+    source, errors = open_source("digits"), {"cllbench": 0.0, rival: 0.0}
     task = Task(9, source.sensitive_named(None))
     for seed in range(3):
         training, validation, _ = source.split(task, source.all_rows(task), seed=100 + seed)
@@ -278,11 +338,11 @@ def test_it_beats_likelihood_on_digits():
         for name in errors:
             (trials,) = train_stack(
                 Architecture("mlp", (64,), 10, width=128),
-                [METHODS[name].member(features, training.concealed(Design(9, 1)), seed=seed)],
-                [HeldOut(held_out, validation.concealed(Design(9, 1)))],
+                [METHODS[name].member(features, seen(training.concealed(Design(9, 1))), seed=seed)],
+                [HeldOut(held_out, seen(validation.concealed(Design(9, 1))))],
                 Recipe(),
                 monitor=[HeldOut(held_out, validation.concealed(Design(9, 9)))],
             )
             chosen = best_trial(trials)
             errors[name] += chosen.curves["monitored_error"][chosen.epoch - 1]
-    assert errors["cllbench"] < 0.75 * errors["likelihood"]
+    assert errors["cllbench"] < 0.75 * errors[rival]

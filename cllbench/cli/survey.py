@@ -76,6 +76,7 @@ def plan(
         expected = planning.expected_shares(
             K, share, None if shares is None else numbers("--shares", shares, float)
         )
+        probabilities = None
     else:
         if (K, share, shares) != (None, None, None):
             raise InputError(
@@ -91,8 +92,8 @@ def plan(
     wishes = {"precision": precision, "error": error, "delta": delta}
     designs = [Design(K, size, evasive=rates[0], careless=rates[1]) for size in sizes]
     plans = [planning.plan(design, expected, **wishes) for design in designs]
-    lines = printing.plan_lines(plans, expected, rates, **wishes) + printing.guarantee_lines(designs)
-    printing.show_lines(lines if trial is None else lines + printing.audit_lines(designs, probabilities))
+    lines = printing.plan_lines(plans, expected, rates, **wishes)
+    printing.show_lines(lines + printing.privacy_lines(designs, probabilities))
 
 
 @with_flags(table=table_flags)

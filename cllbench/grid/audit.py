@@ -20,9 +20,6 @@ from cllbench.messages import counted, progress_bar, say
 from cllbench.study.store import Record
 from cllbench.training.observer import Observed, observe
 
-# The measures that rise steadily with ε, so that one value of it matches each.
-_MATCHED = ("advantage", "odds")
-
 
 class Auditor:
     """Trains one observer for each data set, task and seed. No method ever sees it."""
@@ -32,14 +29,14 @@ class Auditor:
         self._observed, self._columns = cache(self._observe), cache(self._leak_columns)
 
     def matching_epsilons(self, source: Source, task: Task, concealment: Concealment) -> list[float]:
-        """Return the ε at which randomised response has a design's advantage, and that of its odds.
+        """Return the ε at which randomised response has a design's advantage, and the log of its odds.
 
         They are found on the validation rows of seed 0, whichever seeds are run, so that keys stay the same.
         """
         eta = self._observed(source.digest, task, 0).validation
         wanted = leakage(concealment.design, eta, recorded=concealment.recorded)
-        found = (_epsilon_of(measure, getattr(wanted, measure), eta) for measure in _MATCHED)
-        return [epsilon for epsilon in found if epsilon is not None]
+        found = _epsilon_of_advantage(wanted.advantage, eta), math.log(wanted.odds)
+        return [float(f"{value:.2g}") for value in found if limits.LEAST_EPSILON <= value <= limits.EPSILON]
 
     def add_leaks(self, cells: Sequence[Record]) -> None:
         """Add the leak of its design on its test rows to each cell."""
@@ -61,15 +58,13 @@ class Auditor:
         return {f"leak_{name}": value for name, value in asdict(found).items()}
 
 
-def _epsilon_of(measure: str, wanted: float, eta: np.ndarray) -> float | None:
-    """Return the ε that leaks so much, to two digits, or None if none within the limits does."""
+def _epsilon_of_advantage(wanted: float, eta: np.ndarray) -> float:
+    """Return the ε that gives this advantage, or NaN if none within the limits does."""
     K = eta.shape[1] - 1
 
     def excess(epsilon: float) -> float:
         design = Design(K, K, careless=careless_rate_at(epsilon, K))
-        return getattr(leakage(design, eta, recorded=False), measure) - wanted
+        return leakage(design, eta, recorded=False).advantage - wanted
 
     least, most = limits.LEAST_EPSILON, limits.EPSILON
-    if math.isinf(wanted) or not excess(least) < 0 < excess(most):
-        return None
-    return float(f"{brentq(excess, least, most, rtol=1e-3):.2g}")
+    return brentq(excess, least, most, rtol=1e-3) if excess(least) < 0 < excess(most) else math.nan

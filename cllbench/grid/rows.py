@@ -1,6 +1,7 @@
 """What each cell trains on. This is the only place where a split's labels are handed to the trainer."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, cached_property, lru_cache, partial
 from typing import NamedTuple
 
@@ -28,6 +29,8 @@ class Concealment(NamedTuple):
     design: Design
     told: bool = True
     recorded: bool = True
+    # Whether rows answer by their true class even where --respondent-label gives them another.
+    by_true_class: bool = False
 
     @classmethod
     def of_cell(cls, cell: Record) -> "Concealment":
@@ -37,7 +40,7 @@ class Concealment(NamedTuple):
     @classmethod
     def none(cls, K: int) -> "Concealment":
         """With every label shown and no error, the answers are the true labels."""
-        return cls(Design(K, K))
+        return cls(Design(K, K), by_true_class=True)
 
 
 class TrainingSetup(NamedTuple):
@@ -108,8 +111,8 @@ def train_setups(
 
 
 def _labels(part: Part, concealment: Concealment) -> ConcealedLabels:
-    design, told, recorded = concealment
-    labels = part.concealed(design)
+    design, told, recorded, by_true_class = concealment
+    labels = (replace(part, respondent_y=None) if by_true_class else part).concealed(design)
     shown = labels.shown if recorded else None
     return unchecked_labels(labels.answers, shown, design if told else design.without_errors())
 

@@ -181,6 +181,13 @@ class Design:
         return self.evasive == self.careless == 0
 
     @property
+    def coin_rates(self) -> tuple[float, float]:
+        """The evasive and careless rates that a coin forces: the larger one, if all labels are shown."""
+        if self.sizes != (self.K,):
+            return 0.0, 0.0
+        return (self.evasive, 0.0) if self.evasive >= self.careless else (0.0, self.careless)
+
+    @property
     def shown_share(self) -> float:
         """L/K: the mean chance of a label."""
         return self._mean_size / self.K

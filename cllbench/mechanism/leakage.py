@@ -60,6 +60,8 @@ def leakage(design: Design, probabilities: Any, *, recorded: bool = True) -> Lea
         recorded: whether the observer sees each row's shown set, or only its answer.
     """
     eta = _checked(design, probabilities)
+    if recorded and len(design.sizes) > 1 and not design.has_equal_chances:
+        raise InputError("with unequal chances and sizes, a design does not say how likely each shown set is")
     # Summing the others keeps its precision where the sensitive class is nearly certain.
     sensitive, harmless = eta[:, -1:], eta[:, :-1].sum(1, keepdims=True)
     # A row that is surely sensitive has no odds left to raise.
@@ -67,16 +69,17 @@ def leakage(design: Design, probabilities: Any, *, recorded: bool = True) -> Lea
     among_harmless = np.divide(eta[:, :-1], harmless, out=np.zeros_like(eta[:, :-1]), where=~is_certain)
     outcomes = _with_sets(design, among_harmless) if recorded else _of_answers(design, among_harmless)
 
-    right, exposed, factors, weights = 0.0, 0.0, [], []
+    gain, exposed, factors, weights = 0.0, 0.0, [], []
     for if_sensitive, if_harmless in outcomes:
         as_sensitive, as_harmless = np.broadcast_arrays(sensitive * if_sensitive, harmless * if_harmless)
-        right += np.maximum(as_sensitive, as_harmless).sum()
+        # Only a response that changes the guess gains anything, so drawn sets add no noise elsewhere.
+        gain += (np.where(sensitive > harmless, -1, 1) * (as_sensitive - as_harmless)).clip(min=0).sum()
         exposed += as_sensitive[_is_exposed(as_sensitive, as_harmless)].sum()
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             factors.append(np.where(is_certain, 1, if_sensitive / if_harmless)[as_sensitive > 0])
         weights.append(as_sensitive[as_sensitive > 0])
     return Leakage(
-        advantage=max(0.0, float(right - np.maximum(sensitive, harmless).sum()) / len(eta)),
+        advantage=float(gain / len(eta)),
         odds=_quantile(np.concatenate(factors), np.concatenate(weights)),
         exposed=min(1.0, float(exposed / sensitive.sum())),
         exposed_before=float(sensitive[_is_exposed(sensitive, harmless)].sum() / sensitive.sum()),

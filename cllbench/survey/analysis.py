@@ -62,31 +62,25 @@ class Analysis:
         self.pilot: np.ndarray | None = None
 
     @property
-    def has_coin(self) -> bool:
-        """Whether every label is shown, so that the stated rates are those of a coin that forces answers."""
-        design = self.sheet.labels.design
-        return design.sizes == (design.K,) and not design.is_truthful and len(self.options.rates) == 1
-
-    @property
     def tried_rates(self) -> Sequence[Rates]:
         """The rates given or, beside a single pair, a range of each in turn. People err on top of a coin."""
         (evasive, careless), *others = self.options.rates
         if others:
             return self.options.rates
-
-        def tried(stated: float) -> list[float]:
-            coin = stated if self.has_coin else 0.0
-            return [round(1 - (1 - coin) * (1 - rate), 12) if rate else coin for rate in _USUAL_RATES]
-
-        usual = [
-            *((rate, careless) for rate in tried(evasive)),
-            *((evasive, rate) for rate in tried(careless)),
-        ]
+        evasions, guesses = (
+            [round(1 - (1 - coin) * (1 - rate), 12) if rate else coin for rate in _USUAL_RATES]
+            for coin in self.sheet.labels.design.coin_rates
+        )
+        usual = [*((rate, careless) for rate in evasions), *((evasive, rate) for rate in guesses)]
         return list(dict.fromkeys([*self.options.rates, *usual]))
 
     def coin_lines(self) -> list[str]:
-        words = "Each rate is the coin's, together with 0%, 2%, 5% or 10% of the other answers being untrue."
-        return [words] if self.has_coin else []
+        if len(self.options.rates) > 1 or not any(self.sheet.labels.design.coin_rates):
+            return []
+        return [
+            "Every label is shown, so the larger rate that you gave is taken as a coin's. The columns add",
+            "0%, 2%, 5% or 10% of people who evade, or who ignore the coin and answer at random.",
+        ]
 
     def labels(self, rates: Rates) -> ConcealedLabels:
         return with_errors(self.sheet.labels, *rates)

@@ -52,7 +52,7 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         L: how many labels each row was shown, or a list of equally likely sizes.
         design: a `Design`, in place of L and of K as a number. `ConcealedLabels` bring their own.
         sensitive: with names, what the sensitive class is called. `K` may list it or leave it out.
-        method: "auto" takes the best for what `fit` is given, with or without shown sets.
+        method: "auto" takes "cllbench", or "cl-relu" if `phi` names a margin function and no set is given.
         phi: the margin function, for a one-vs-rest method.
         model: "mlp", with one hidden layer of `width` units; "linear"; or a registered model.
         lr: one learning rate, or several to choose among.

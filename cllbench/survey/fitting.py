@@ -11,6 +11,7 @@ from cllbench.data.features.scaling import fit_scaling, narrowed
 from cllbench.devices import resolve_device, usual_settings
 from cllbench.errors import InputError, unknown
 from cllbench.identity import derived_seed
+from cllbench.losses.plain import MARGINS
 from cllbench.mechanism.labels import ConcealedLabels
 from cllbench.methods.objective import Method
 from cllbench.methods.params import Params, combinations
@@ -23,9 +24,8 @@ from cllbench.training.search import Pass, calibrate, search
 from cllbench.training.selection import HeldOut, Trial, best_trial
 from cllbench.training.trainer import train_stack
 
-# What "auto" means. bench/survey_classifier.py compares the candidates.
-METHOD_WITH_SHOWN = "cllbench"
-METHOD_WITHOUT_SHOWN = "cl-relu"
+# What "auto" means. Without shown sets, `phi` may also name a margin function, which only the second has.
+_DEFAULT_METHOD, _METHOD_WITH_MARGINS = "cllbench", "cl-relu"
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +101,8 @@ def fit_predictor(
 
 
 def _chosen_method(options: FitOptions, labels: ConcealedLabels) -> tuple[Method, str]:
-    default = METHOD_WITHOUT_SHOWN if labels.shown is None else METHOD_WITH_SHOWN
+    wants_margin = labels.shown is None and options.phi in MARGINS
+    default = _METHOD_WITH_MARGINS if wants_margin else _DEFAULT_METHOD
     method = method_named(default if options.method == "auto" else options.method)
     if method.needs == "true labels":
         raise InputError(f"the method {method.name!r} needs true labels, which a survey does not have")

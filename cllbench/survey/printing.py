@@ -103,13 +103,23 @@ def plan_lines(
     return lines
 
 
-def guarantee_lines(designs: Sequence[Design]) -> list[str]:
+def privacy_lines(designs: Sequence[Design], probabilities: np.ndarray | None) -> list[str]:
+    """Give the guarantees and, with an observer's probabilities, the audit."""
+    # Other people's errors protect nobody who is known to answer truly.
+    obeyed = [design.with_errors(*design.coin_rates) for design in designs]
+    lines = _guarantee_lines(obeyed) + ([] if probabilities is None else _audit_lines(obeyed, probabilities))
+    if not designs[0].is_truthful:
+        lines += ["", "These figures are for people who answer truly. At L = K, the larger rate is a coin's."]
+    return lines
+
+
+def _guarantee_lines(designs: Sequence[Design]) -> list[str]:
     """Say what each design promises every respondent, whatever an observer knows of them."""
     rows = [
         [
             f"L = {design.L}",
             *(_factor(design.odds_limit(recorded=recorded), "no limit") for recorded in (False, True)),
-            percent(1 - design.shown_share),
+            percent(1 - design.shown_share) if design.L < design.K else "",
         ]
         for design in designs
     ]
@@ -124,12 +134,12 @@ def guarantee_lines(designs: Sequence[Design]) -> list[str]:
         "Whoever sees the shown labels, as a survey platform does, is in the second case. There, a `none` to",
         "the one label that fits a person can give them away.",
         f"To avoid that, show all {K} labels, and have each respondent's own coin or die force `none` with",
-        "the last column's chance. That keeps the first limit, and the share needs the same rows. Then give",
-        "that chance as --evasive.",
+        "the last column's chance. That keeps the first limit, and with true answers the share needs the",
+        "same rows. Give --evasive that chance, or 1 − (1 − chance)(1 − e) if a share e also evade.",
     ]
 
 
-def audit_lines(designs: Sequence[Design], probabilities: np.ndarray) -> list[str]:
+def _audit_lines(designs: Sequence[Design], probabilities: np.ndarray) -> list[str]:
     """Give the leak of each design to an observer with these class probabilities."""
     rows = []
     for design, (recorded, seen) in product(designs, ((False, "answer alone"), (True, "shown labels too"))):
@@ -142,7 +152,7 @@ def audit_lines(designs: Sequence[Design], probabilities: np.ndarray) -> list[st
         *_table(["design", "it sees the", "advantage,\npoints", "rise in\nthe odds", "exposed"], rows),
         "",
         "The advantage is how much more often it guesses rightly whether someone is in the sensitive class.",
-        "One sensitive person in twenty has their odds multiplied by the rise, or more.",
+        "At least one sensitive person in twenty has their odds multiplied by the rise, or by more.",
         "Exposed are the sensitive people whom it would give a chance of over 90%. The features alone expose",
         f"{percent(found.exposed_before)} of them. These are estimates, and a better model may learn more.",
     ]

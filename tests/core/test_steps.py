@@ -7,7 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from bench.suite.measuring import peak_bytes
-from cllbench import conceal
+from cllbench import ConcealedLabels, conceal
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import Architecture
 from cllbench.training.recipe import Recipe
@@ -21,11 +21,12 @@ STACKS = {
 }
 
 
-def started(names, model, seeds=2, **recipe):
+def started(names, model, seeds=2, recorded=True, **recipe):
     members = []
     for seed in range(seeds):
         features = torch.randn(3 * BATCH, 64, generator=torch.Generator().manual_seed(seed))
         labels = conceal(np.arange(3 * BATCH) % (K + 1), K=K, L=2, seed=seed)
+        labels = labels if recorded else ConcealedLabels(labels.answers, design=labels.design)
         members += [METHODS[name].member(features, labels, seed=seed) for name in names]
     members.sort(key=lambda member: id(member.loss.objective))
     architecture = Architecture(model, (1, 8, 8), K + 1, width=32, depth=8)
@@ -84,6 +85,11 @@ def test_every_step_makes_the_same_calls_with_the_same_scalars_on_the_same_addre
     assert len(others) == 10
     for other in others:
         assert other == first
+
+
+def test_the_steps_of_cllbench_from_answers_alone_are_all_alike_too(monkeypatch):
+    first, *others = transcripts(started(["cllbench"], "mlp", recorded=False), monkeypatch)
+    assert others == [first] * 10
 
 
 def test_a_scalar_that_changes_is_caught(monkeypatch):

@@ -67,3 +67,37 @@ def test_the_ceiling_is_found_by_what_it_needs(tmp_path):
     blocks = blocks_of(tmp_path, cells)
     assert list(blocks["headline", "table"].cells["Method"]) == ["a", "b", "peeking (ceiling)"]
     assert list(blocks["ranks", "table"].cells["Method"]) == ["a", "b"]
+
+
+def test_the_leak_s_figure_has_a_curve_for_each_mechanism_and_marks_the_features_alone(tmp_path):
+    def cells(advantage, odds, accuracy, **design):
+        leak = {
+            "leak_advantage": advantage,
+            "leak_odds": odds,
+            "leak_exposed": 0.5,
+            "leak_exposed_before": 0.2,
+        }
+        return grid(accuracy=accuracy, sensitive_auc=0.9, **leak, **design)
+
+    blocks = blocks_of(
+        tmp_path,
+        cells(0.01, 1.125, 0.7, recorded="no")
+        + cells(0.03, 1.5, 0.8, recorded="no", L=3)
+        + cells(0.02, np.inf, 0.75)
+        + cells(0.04, 2.7, 0.6, L=9, careless=0.85336743, epsilon=1.0)
+        + cells(0.01, 2, 0.65, L=9, evasive=0.5),
+    )
+    *_, advantage, odds, exposed = blocks["leak", "figure"].draw().axes
+    curves = {bars.get_label(): bars.lines[0].get_xydata().ravel().tolist() for bars in advantage.containers}
+    assert curves == {
+        "answers alone": pytest.approx([1, 70, 3, 80]),
+        "shown sets": pytest.approx([2, 75]),
+        "randomised response": pytest.approx([4, 60]),
+        "own coin": pytest.approx([1, 65]),
+    }
+    assert odds.get_xticklabels()[-1].get_text() == "≥ 1,000"
+    assert exposed.lines[-1].get_xdata() == pytest.approx([20, 20])
+    assert [row[1:4] for row in blocks["leak", "table"].rows()[-2:]] == [
+        ["ε = 1", "4.00", "2.7"],
+        ["L = 1", "2.00", "∞"],
+    ]

@@ -58,7 +58,7 @@ def test_what_the_inapplicable_checks_would_have_checked():
 @pytest.mark.parametrize("shown", [SURVEY.shown, None])
 def test_it_learns_the_class_that_no_answer_names(model, shown):
     fitted = quick(model=model, epochs=60).fit(X, SURVEY.answers, shown)
-    assert fitted.method_ == (fitting.METHOD_WITHOUT_SHOWN if shown is None else fitting.METHOD_WITH_SHOWN)
+    assert fitted.method_ == "cllbench"
     predicted, probabilities = fitted.predict(NEW_X), fitted.predict_proba(NEW_X)
     assert np.mean(predicted == NEW_Y) > 0.9 and np.mean(predicted[NEW_Y == 3] == 3) > 0.8
     np.testing.assert_array_equal(probabilities.argmax(1), predicted)
@@ -161,6 +161,10 @@ def test_non_responses_ids_and_answers_are_left_out():
     np.testing.assert_array_equal(fitted.predict_proba(NEW.assign(id=0, answer=0)), expected)
 
 
+def test_a_margin_function_without_shown_sets_still_takes_the_paper_s_method():
+    assert quick(phi="logistic", epochs=1).fit(X, SURVEY.answers).method_ == "cl-relu"
+
+
 @pytest.mark.parametrize("with_shown", [True, False])
 def test_score_is_unbiased_for_the_true_accuracy(with_shown):
     fitted = quick(epochs=1).fit(X, SURVEY)
@@ -191,7 +195,7 @@ def test_a_grid_search_over_a_pipeline_gives_each_fold_its_shown_sets(routing):
         scaler.transform(X[test]), SURVEY.answers[test], SURVEY.shown[test] if routing else None
     )
     assert search.cv_results_["split0_test_score"][0] == score
-    assert search.best_estimator_[-1].method_ == fitting.METHOD_WITH_SHOWN
+    assert search.best_estimator_[-1].method_ == "cllbench"
     assert np.mean(search.predict(NEW_X) == NEW_Y) > 0.9
 
 
@@ -203,7 +207,7 @@ def test_a_grid_search_over_a_pipeline_gives_each_fold_its_shown_sets(routing):
         ({}, [SURVEY.answers + 1], r"answers must be whole numbers in 0\.\.3"),
         ({}, [SURVEY.answers, SURVEY.shown[::-1]], r"row \d+: the answer '\d' was not shown"),
         ({}, [SURVEY.answers, SURVEY.shown[:, :2]], r"shown must have shape \(n, K\)"),
-        ({"method": "likelihood"}, [SURVEY.answers], "needs the shown sets"),
+        ({"method": "scl-nl"}, [SURVEY.answers], "needs the shown sets"),
         ({"method": "cl", "phi": "sqare"}, [SURVEY.answers], "Did you mean 'square'"),
         ({"K": ["a", "none", "c"]}, [SURVEY.answers], "the class 'none'"),
         ({"design": Design(3, 2, careless=0.1)}, [SURVEY], "has Design.*careless=0.1.*but was given"),

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import binom
 
@@ -60,9 +61,8 @@ def test_plan_prints_the_privacy_of_each_L(command):
 
 
 def test_plan_gives_the_worst_case_and_forced_response_at_that_privacy(command):
-    (line,) = (
-        line for line in command.ok("plan --shares 0.1,0.6,0.2,0.1 --L 1").out.splitlines() if "L = 1" in line
-    )
+    lines = command.ok("plan --shares 0.1,0.6,0.2,0.1 --L 1").out.splitlines()
+    line = next(line for line in lines if "L = 1" in line)
     average, worst, rows, any_rows, any_forced, yes_rows, yes_forced = line.split()[3:]
     # A none to the commonest label leaves 0.1 of 0.4: three times the prior odds. So does a yes that a third
     # are forced to give, or a class that is drawn from four with a chance of 2/3, as (1/3 + 1/6)/(1/6) = 3.
@@ -71,3 +71,48 @@ def test_plan_gives_the_worst_case_and_forced_response_at_that_privacy(command):
     planned = np.array([int(count.replace(",", "")) for count in (rows, any_rows, yes_rows)])
     normal = variances * (1.96 / 0.05) ** 2
     assert ((normal < planned) & (planned < 1.15 * normal)).all()
+
+
+def last_words(output, after, count):
+    """The last words of each design's line, in the table that follows the words `after`."""
+    table = output.partition(after)[2].split("\n\n")[0]
+    return [line.split()[-count:] for line in table.splitlines() if line.startswith("L = ")]
+
+
+@pytest.mark.parametrize("errors", ["", "--evasive 0.1", "--careless 0.1"])
+def test_plan_says_what_each_design_guarantees_whoever_else_errs(command, errors):
+    assert last_words(command.ok(f"plan --K 4 --L 2,3 {errors}").out, "anyone's odds", 4) == [
+        ["2", "no", "limit", "50.0%"],
+        ["4", "no", "limit", "25.0%"],
+    ]
+
+
+def test_plan_counts_a_coin_in_the_guarantee(command):
+    output = command.ok("plan --K 4 --L 4 --evasive 0.25 --careless 0.05").out
+    assert last_words(output, "anyone's odds", 2) == [["4", "4"]]
+
+
+def test_plan_audits_a_trial_table(command):
+    # The feature tells the harmless classes apart, and says nothing of the sensitive one.
+    generator = np.random.default_rng(0)
+    kind = generator.integers(0, 2, 1000)
+    label = np.where(generator.random(1000) < 0.2, "ill", np.array(["x", "y"])[kind])
+    pd.DataFrame({"kind": kind, "reason": label}).to_csv("trial.csv", index=False)
+    output = command.ok("plan trial.csv --label reason --sensitive ill --L 1").out
+    alone, shown = last_words(output, "The audit", 3)
+    assert alone == ["0.00", "2", "0.0%"]
+    # Half of the sensitive rows are shown the label that fits them, and are given away.
+    assert (float(shown[0]), shown[2]) == (pytest.approx(10, abs=1.5), "50.0%")
+    assert "leave out --K" in command.error("plan trial.csv --K 3")
+    assert "need a trial table" in command.error("plan --label reason")
+
+
+def test_evasion_adds_to_the_rate_of_the_respondent_s_own_coin(command):
+    answers = ["a"] * 150 + ["b"] * 150 + ["none"] * 700
+    pd.DataFrame({"answer": answers, "shown": "a|b"}).to_csv("coin.csv", index=False)
+    lines = command.ok("shares coin.csv --sensitive ill --evasive 0.6").out.splitlines()
+    rates, shares = (
+        next(line.split()[1:5] for line in lines if line.startswith(w)) for w in ("evasive", "all")
+    )
+    assert rates == ["60%", "60.8%", "62%", "64%"]
+    assert shares == [f"{1 - 0.3 / (0.4 * (1 - evasion)):.1%}" for evasion in (0, 0.02, 0.05, 0.1)]

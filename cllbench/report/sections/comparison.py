@@ -47,7 +47,7 @@ _HASHES = {"data_hash": "content", "model_version": "model version", "method_ver
 @dataclass(frozen=True)
 class Comparison:
     # Each is indexed by the number that the others refer to it by.
-    settings: pd.DataFrame  # SETTING, name
+    settings: pd.DataFrame  # SETTING, epsilon (where that names it), name
     series: pd.DataFrame  # method, name, variant, ceiling
     points: pd.DataFrame  # setting, K, L, n, scored (how many series have a mean), best (a series, or -1)
     # point, series, seed, key, status, the scores, selection_bias and covered. Then the chosen metric as
@@ -116,6 +116,10 @@ def compare(results: pd.DataFrame, view: View | None = None) -> Comparison:
     # With no error there is nothing to be told, so such cells belong together whatever they say.
     told = results["told"].where((results["evasive"] > 0) | (results["careless"] > 0), "yes")
     cells["setting"], settings = _distinct(results[SETTING].assign(told=told))
+    # A careless rate that was made from an ε has many digits, and is better known by that ε.
+    has_long_rate = settings["careless"] != settings["careless"].round(6)
+    epsilons = results["epsilon"].astype(float).groupby(cells["setting"])
+    settings["epsilon"] = epsilons.first().where(has_long_rate & (epsilons.nunique(dropna=False) == 1))
     # A method that sees true labels is listed last, and competes with none.
     ceiling = results["method"].isin(results.loc[results["needs"] == "true labels", "method"])
     by_role = results[_SERIES].assign(ceiling=ceiling).sort_values("ceiling", kind="stable")
@@ -214,10 +218,12 @@ def setting_names(settings: pd.DataFrame, view: View, without: Sequence[str] = (
         "sensitive": differs(settings, "sensitive", ["data"]),
         "prior": settings["prior"].notna(),
         **{axis: settings[axis] != ideal for axis, ideal in IDEAL_DESIGN.items()},
+        "epsilon": settings["epsilon"].notna() & ("careless" not in without),
         "model": pd.Series(True, index=settings.index),
         **{name: differs(settings, name, ["data", "model"]) for name in RECIPE},
         "model_version": differs(settings, "model_version", ["data", "model", "widths", "depth"]),
     }
+    shown["careless"] &= ~shown["epsilon"]
     named = settings.assign(data=settings["data"].map(view.shown_name))
     shown = {column: where for column, where in shown.items() if column not in without}
     return [", ".join(parts) for parts in name_parts(named, shown, described)]
@@ -247,6 +253,8 @@ def described(column: str, value: object) -> str:
         return "told" if value == "yes" else "not told"
     if column == "recorded":
         return "shown sets" if value == "yes" else "answers alone"
+    if column == "epsilon":
+        return f"ε = {value:.6g}"
     if column in IDEAL_DESIGN:
         return f"{column} {value:.6g}"
     if column in SIZES:

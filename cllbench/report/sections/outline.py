@@ -110,11 +110,16 @@ def run_sections(study: Study, results: pd.DataFrame, view: View | None = None) 
         ]
     outline.append(("Settings", "", [_settings(comparison)]))
     sections = [
-        Section(title, [*filter(None, [words]), *blocks], appendix=title in _APPENDICES)
+        Section(title, [*filter(None, [words]), *blocks], _for_terminal(blocks), title in _APPENDICES)
         for title, words, blocks in outline
         if blocks
     ]
     return [_summary(study, comparison, len(results)), *sections]
+
+
+def _for_terminal(blocks: Sequence[TableBlock | FigureBlock]) -> TableBlock | None:
+    """Whoever asks for an audit gets its first table beside the scores."""
+    return next((block for block in blocks if isinstance(block, TableBlock) and block.name == "leak"), None)
 
 
 def _summary(study: Study, comparison: Comparison, chosen: int) -> Section:
