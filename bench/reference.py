@@ -17,10 +17,12 @@ _ERRORS = "0,0.05,0.1 --told yes,no --method cl,cl-relu,nrpr,likelihood,proden,c
 # Every method that can do without the shown sets, but for `likelihood`, which is then `forward`.
 _WITHOUT_SETS = (
     "cl,cl-relu,cl-abs,cl-released,cl-released-abs,naive,answered-only,nnpu,nrpr,area,forward,proden,"
-    "mpu,compu,esa,cllbench,supervised"
+    "cllbench,supervised"
 )
+# These three take longer than all the others together, so they run only on the tables.
+_SLOW = dict.fromkeys(("small", "tables", "nhanes"), ",mpu,compu,esa")
 _OURS = "--method likelihood,cllbench --seeds 10"
-# Larger sets have fewer seeds and epochs, so that all the results take about two hours on two cores.
+# Larger sets have fewer seeds and epochs, so that all the results take a few hours on two cores.
 _PANEL = {
     "small": "--data digits,{data}/segment.csv,{data}/vowel.csv --seeds 10",
     "tables": "--data letter,{data}/penbased.csv --seeds 5",
@@ -34,6 +36,10 @@ _PANEL = {
 _ABLATED = {
     "tables": "--plugin bench/datasets.py --data digits,friedman,skewed-digits,duplicates --seeds 10",
     "letter": "--data letter --seeds 5",
+}
+_ABLATED_WITHOUT_SETS = {
+    "small": "--plugin bench/datasets.py --data digits,{data}/vowel.csv,skewed-digits --seeds 10",
+    "friedman": "--plugin bench/datasets.py --data friedman --seeds 5",
 }
 # Each part of the method `cllbench`, and the parameter that takes it out.
 REMOVED = {
@@ -78,10 +84,11 @@ def _ablation(sets: dict[str, str], removed: dict[str, str], flags: str = "") ->
 COMMANDS = {
     "panel": {part: f"run {rows} --method all" for part, rows in _PANEL.items()},
     "unrecorded": {
-        part: f"run {rows} --recorded no --method {_WITHOUT_SETS}" for part, rows in _PANEL.items()
+        part: f"run {rows} --recorded no --method {_WITHOUT_SETS}{_SLOW.get(part, '')}"
+        for part, rows in _PANEL.items()
     },
     "ablation": _ablation(_ABLATED, REMOVED),
-    "unrecorded/ablation": _ablation(_ABLATED, REMOVED_WITHOUT_SETS, " --recorded no"),
+    "unrecorded/ablation": _ablation(_ABLATED_WITHOUT_SETS, REMOVED_WITHOUT_SETS, " --recorded no"),
     "leaks": {name: f"run {rows} --recorded yes,no --audit {_OURS}" for name, rows in _AUDITED.items()},
     "cifar-10h": {"true": f"{_CIFAR_10H} --ignore human", "human": f"{_CIFAR_10H} --respondent-label human"},
     "rare": {"": f"run --data digits,{{data}}/segment.csv --prior 0.03 {_OURS}"},
