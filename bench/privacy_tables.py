@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from bench.stored import interval, is_clear, scores, stored
+from bench.stored import is_clear, stored
 from bench.timing import table
 
 AUDITED = {"nhanes": "NHANES", "gaussian": "gaussian", "digits": "digits"}
@@ -45,8 +45,15 @@ def at_equal_leak(method: str) -> str:
                     wins = all(is_clear(ours - other) for other in found if other is not ours)
                     cells.append(f"**{ours.mean():.1f}**" if wins else f"{ours.mean():.1f}")
             rows.append([name, measure, *cells])
-    headings = [f"{score}: {ALONE}" if i == 0 else words for score in ("Accuracy", "AUC") for i, words in enumerate(MECHANISMS)]
-    return table(["Data", "Equal in", *headings], rows)
+    accuracy, auc = ([f"{score}: {ALONE}", SHOWN, RANDOMISED] for score in ("Accuracy", "AUC"))
+    return table(["Data", "Equal in", *accuracy, *auc], rows)
+
+
+def alone_less_shown(data: str, method: str) -> str:
+    """The accuracy of answers alone less that of shown sets at L = 1, at the advantage of the latter."""
+    level = leak(data, SHOWN, "advantage")[1]
+    alone, shown = (_at_leak(data, method, "accuracy", kind, "advantage", level) for kind in (ALONE, SHOWN))
+    return interval(alone - shown)
 
 
 def randomised_duels(method: str) -> str:
@@ -67,3 +74,28 @@ def randomised_duels(method: str) -> str:
             rows.append([mechanism, measure, *counts])
     designs = f"Against {len(leads['accuracy'])} designs of"
     return table([designs, "Equal in", "Accuracy: ahead", "behind", "AUC: ahead", "behind"], rows)
+
+
+def _with_and_without_mistakes(score: str, sensitive: str, recorded: str, method: str) -> list[pd.Series]:
+    cells = stored("cifar-10h").query(
+        "sensitive == @sensitive and recorded == @recorded and method == @method"
+    )
+    is_human = cells["respondent_label"].notna()
+    return [100 * cells[rows].set_index("seed")[score] for rows in (is_human, ~is_human)]
+
+
+def mistakes() -> str:
+    """What people's errors change in accuracy and in the sensitive class's recall."""
+    rows = []
+    alone = [("no", name) for name in ("cllbench", "cl-released", "cl-relu", "cl", "proden", "likelihood")]
+    for recorded, method in (*alone, *(("yes", name) for name in ("cllbench", "proden", "likelihood"))):
+        cells = []
+        for sensitive in ("cat", "ship"):
+            (human, true), (found, findable) = (
+                _with_and_without_mistakes(score, sensitive, recorded, method)
+                for score in ("accuracy", "sensitive_recall")
+            )
+            cells += [interval(human - true), f"{findable.mean():.0f}", interval(found - findable)]
+        rows.append([f"`{method}`", SHOWN if recorded == "yes" else ALONE, *cells])
+    cat, ship = ([f"{name}: change in accuracy", "recall", "change in recall"] for name in ("Cat", "Ship"))
+    return table(["Method", "From", *cat, *ship], rows)

@@ -2,10 +2,11 @@
 
 import json
 import math
+from collections.abc import Iterable
 
 import pandas as pd
 
-from bench.reference import REMOVED
+from bench.reference import REMOVED, REMOVED_WITHOUT_SETS
 from bench.stored import interval, is_clear, scores, signed, stored
 from bench.timing import table
 from cllbench.report.sections.comparison import SIZES, t_half_width
@@ -24,6 +25,8 @@ PANEL = {
     "cifar-10-jpeg": "CIFAR-10 (JPEG)",
     "banking77": "Banking77",
 }
+# These played no part in tuning `cllbench` for answers alone.
+HELD_OUT = ("penbased", "cifar-10-jpeg", "banking77")
 # A smaller gap, in points, is mostly noise.
 _LEAST_GAP = 2
 _BESIDE_THE_PAPER = ["likelihood", "cllbench", "supervised"]
@@ -54,20 +57,61 @@ def _gap_closed(found: pd.DataFrame) -> tuple[float, float] | None:
     return 100 * share, 100 * t_half_width(gain - share * gap) / gap.mean()
 
 
-def gaps_closed() -> tuple[pd.Series, float]:
+def gaps_closed(name: str = "panel", sets: Iterable[str] = PANEL) -> tuple[pd.Series, float]:
     """The share on each set with a gap, and half their mean's interval: independent errors, in quadrature."""
-    shares, halves = zip(*filter(None, (_gap_closed(on_panel().loc[data]) for data in PANEL)), strict=True)
+    closed = (_gap_closed(on_panel(name=name).loc[data]) for data in sets)
+    shares, halves = zip(*filter(None, closed), strict=True)
     return pd.Series(shares), math.hypot(*halves) / len(shares)
+
+
+def clear_losses(name: str = "panel") -> dict[tuple[str, str, str], bool]:
+    """By score, data set and other method: whether `cllbench` is clearly behind."""
+    return {
+        (score, data, method): is_clear(found[method] - found["cllbench"])
+        for score in ("accuracy", "sensitive_f1")
+        for data, found in on_panel(score, name).groupby("data")
+        for method in found.dropna(axis=1).columns.drop(["cllbench", "supervised"])
+    }
 
 
 def headline() -> str:
     rows = []
     for data in ("digits", "letter", "fashion-mnist", "banking77"):
-        found = on_panel().loc[data]
-        rows.append(
-            [PANEL[data], *(f"{found[m].mean():.1f}" for m in (_papers_best(found), *_BESIDE_THE_PAPER))]
-        )
-    return table(["Data", "The paper's best variant", "`likelihood`", "`cllbench`", "With true labels"], rows)
+        alone, shown = on_panel(name="unrecorded").loc[data], on_panel().loc[data]
+        columns = alone[_papers_best(alone)], alone["cllbench"], shown["cllbench"], alone["supervised"]
+        rows.append([PANEL[data], *(f"{column.mean():.1f}" for column in columns)])
+    heading = ["Answers alone: the paper's best variant", "`cllbench`", "Shown sets too: `cllbench`"]
+    return table(["Data", *heading, "With true labels"], rows)
+
+
+def _in_order_of_tuning() -> dict[str, str]:
+    held_out = {data: f"{PANEL[data]} (held out)" for data in HELD_OUT}
+    return {data: name for data, name in PANEL.items() if data not in held_out} | held_out
+
+
+def answers_alone() -> str:
+    rows = []
+    for data, name in _in_order_of_tuning().items():
+        found = on_panel(name="unrecorded").loc[data]
+        best, closed = _papers_best(found), _gap_closed(found)
+        means = (f"{found[method].mean():.1f}" for method in ("cllbench", "supervised"))
+        share = "{:.0f} ± {:.0f}%".format(*closed) if closed else "small gap"
+        rows.append([name, f"{found[best].mean():.1f} `{best}`", *means, our_lead(found, best), share])
+    return table(["Data", "Paper's best", "`cllbench`", "`supervised`", "Our lead", "Gap closed"], rows)
+
+
+def rivals_without_sets() -> str:
+    """The lead over the best other method on each set, and in F1 over the paper's `cl-relu`."""
+    rows = []
+    for data, name in _in_order_of_tuning().items():
+        accuracy, f1 = (on_panel(score, "unrecorded").loc[data] for score in ("accuracy", "sensitive_f1"))
+        leads = [f"{our_lead(found, _best_rival(found))} `{_best_rival(found)}`" for found in (accuracy, f1)]
+        rows.append([name, leads[0], f"{f1['cllbench'].mean():.0f}", leads[1], our_lead(f1, "cl-relu")])
+    return table(["Data", "Lead in accuracy", "F1 of `cllbench`", "Lead in F1", "over `cl-relu`"], rows)
+
+
+def _best_rival(found: pd.DataFrame) -> str:
+    return str(found.drop(columns=["cllbench", "supervised"]).mean().idxmax())
 
 
 def panel() -> str:
@@ -90,7 +134,7 @@ def rivals() -> str:
         accuracy, f1 = on_panel().loc[data], on_panel("sensitive_f1").loc[data]
         leads = []
         for found in (accuracy, f1):
-            best = found.drop(columns=["cllbench", "supervised"]).mean().idxmax()
+            best = _best_rival(found)
             repeated = found is accuracy and best == "likelihood"
             leads.append("" if repeated else f"{our_lead(found, best)} `{best}`")
         rows.append([name, leads[0], *(f"{f1[m].mean():.0f}" for m in ("cllbench", "supervised")), leads[1]])
@@ -165,19 +209,27 @@ def selection() -> str:
     return table(["Mean over the panel", *(f"`{method}`" for method in methods)], rows)
 
 
-def ablated(column: str = "accuracy") -> pd.DataFrame:
+def ablated(column: str = "accuracy", name: str = "ablation") -> pd.DataFrame:
     """Percentages by data set and seed, with a column for each method and for each part taken out."""
-    found = stored("ablation")
-    parts = {flag.partition("=")[0]: part for part, flag in REMOVED.items()}
+    found = stored(name)
+    parts = {flag.partition("=")[0]: part for part, flag in REMOVED_WITHOUT_SETS.items()}
     removed = found["param_overrides"].dropna().map(lambda text: parts[next(iter(json.loads(text)))])
     named = found.assign(method=removed.combine_first(found["method"]))
     return 100 * named.pivot(index=["data", "seed"], columns="method", values=column)
 
 
 def ablation() -> str:
-    found, sets = ablated(), ["digits", "letter", "friedman", "skewed-digits", "duplicates"]
+    return _ablation(ablated(), REMOVED, ["digits", "letter", "friedman", "skewed-digits", "duplicates"])
+
+
+def ablation_without_sets() -> str:
+    found = ablated(name="unrecorded/ablation")
+    return _ablation(found, REMOVED_WITHOUT_SETS, ["digits", "vowel", "friedman", "skewed-digits"])
+
+
+def _ablation(found: pd.DataFrame, removed: dict[str, str], sets: list[str]) -> str:
     rows = [
         [part, f"`{flag}`", *(interval(found.loc[data, part] - found.loc[data, "cllbench"]) for data in sets)]
-        for part, flag in REMOVED.items()
+        for part, flag in removed.items()
     ]
     return table(["Without the", "`--param`", *sets], rows)

@@ -29,13 +29,15 @@ _MEASURES = {
     "leak_exposed": "sensitive rows exposed (%)",
 }
 _LOOKS: dict[str, dict] = {
-    "answers alone": {"color": "#0072b2", "marker": "o"},
-    "shown sets": {"color": "#00875a", "marker": "D", "linestyle": "-."},
-    "randomised response": {"color": "#d55e00", "marker": "s", "linestyle": "--"},
+    "answers alone": {"color": "#0072b2", "marker": "o", "zorder": 4},
+    "shown sets": {"color": "#00875a", "marker": "D", "linestyle": "-.", "zorder": 3},
+    "randomised response": {"color": "#d55e00", "marker": "s", "markersize": 3, "linestyle": "--"},
     "own coin": {"color": "#7b3fa0", "marker": "^", "linestyle": ":"},
 }
 # A factor above this is drawn at it, since it may be infinite.
 _HIGHEST_ODDS = 1000
+# How far the axis reaches below the worst score of concealment.
+_POINTS_BELOW = 5
 
 
 def leak_blocks(comparison: Comparison) -> list[TableBlock | FigureBlock]:
@@ -62,7 +64,8 @@ def leak_blocks(comparison: Comparison) -> list[TableBlock | FigureBlock]:
         where = f"{comparison.row_name(series)} on {comparison.name(point, ['K', 'n'], without=DESIGN)}"
         caption = (
             f"Scores of {where}, against each measure of the leak. A mark is one design, and further left is "
-            f"more private. The grey line is what the features alone expose. {figure_seeds_note(means)}"
+            f"more private. The grey line is what the features alone expose. Randomised response may fall "
+            f"below the axis. {figure_seeds_note(means)}"
             f"{cut_note(len(shown), len(found), 'comparisons')}"
         )
         blocks.append(FigureBlock(numbered("leak", index), caption, partial(_draw, means)))
@@ -115,11 +118,23 @@ def _draw(means: pd.DataFrame) -> matplotlib.figure.Figure:
             _draw_panel(axes, means, score, measure)
             axes.sharey(row[0])
         row[0].set_ylabel(label)
-        row[0].autoscale(axis="y")
+        row[0].set_ylim(_limits(means, score))
     for axes, label in zip(grid[-1], _MEASURES.values(), strict=True):
         axes.set_xlabel(label)
     legend_below(figure)
     return figure
+
+
+def _limits(means: pd.DataFrame, score: str) -> tuple[float, float]:
+    """Randomised response at a small ε scores near chance, and would squeeze all other marks together."""
+    drawn = means.dropna(subset=score)
+    if drawn.empty:
+        return 0, 100
+    lows, highs = (100 * (drawn[score] + sign * drawn[f"{score}_half"].fillna(0)) for sign in (-1, 1))
+    others = lows[drawn["mechanism"] != "randomised response"]
+    least = max(lows.min(), others.min() - _POINTS_BELOW) if len(others) else lows.min()
+    margin = max(0.1, 0.05 * (highs.max() - least))
+    return least - margin, highs.max() + margin
 
 
 def _draw_panel(axes: Axes, means: pd.DataFrame, score: str, measure: str) -> None:
