@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from bench.stored import is_clear, stored
+from bench.stored import interval, is_clear, stored
 from bench.timing import table
 
 AUDITED = {"nhanes": "NHANES", "gaussian": "gaussian", "digits": "digits"}
