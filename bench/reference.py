@@ -88,7 +88,11 @@ COMMANDS = {
         for part, rows in _PANEL.items()
     },
     "ablation": _ablation(_ABLATED, REMOVED),
-    "unrecorded/ablation": _ablation(_ABLATED_WITHOUT_SETS, REMOVED_WITHOUT_SETS, " --recorded no"),
+    "unrecorded/ablation": _ablation(_ABLATED_WITHOUT_SETS, REMOVED_WITHOUT_SETS, " --recorded no")
+    | {
+        f"letter-{flag}": f"run --data letter --seeds 5 --recorded no --method cllbench --param {flag}"
+        for flag in ("pace=1", "noise=0")
+    },
     "leaks": {name: f"run {rows} --recorded yes,no --audit {_OURS}" for name, rows in _AUDITED.items()},
     "cifar-10h": {"true": f"{_CIFAR_10H} --ignore human", "human": f"{_CIFAR_10H} --respondent-label human"},
     "rare": {"": f"run --data digits,{{data}}/segment.csv --prior 0.03 {_OURS}"},

@@ -160,8 +160,10 @@ def _begun(store: Store, done: set[str]) -> list[tuple[str, ...]]:
 
 def estimate_grid(grid: Grid, store: Store) -> None:
     done, cells = grid.keys(store).finished, grid.planner.cells
-    is_ideal = not any(map(non_default_axes, cells))
-    table = pd.DataFrame(cells, columns=list(AXES if is_ideal else AXES + DESIGN))
+    unusual = {axis for cell in cells for axis in non_default_axes(cell)}
+    # Scripts that read this table by position know no column `recorded`.
+    design = [axis for axis in DESIGN if unusual and (axis != "recorded" or axis in unusual)]
+    table = pd.DataFrame(cells, columns=[*AXES, *design])
     table["status"] = ["stored" if cell["key"] in done else "to do" for cell in cells]
     show("".join(one_line(line) + "\n" for line in csv_text(table).splitlines()))
 
