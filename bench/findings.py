@@ -7,9 +7,10 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from bench import privacy_tables as privacy
 from bench import reference_tables as tables
-from bench.reference_tables import PANEL, ablated, on_grids, on_panel, our_lead
-from bench.stored import interval, is_clear, scores, stored
+from bench.reference_tables import HELD_OUT, PANEL, ablated, on_grids, on_panel, our_lead
+from bench.stored import interval, scores, stored
 from cllbench.report.sections.comparison import is_covered
 
 
@@ -17,10 +18,22 @@ def _careless(column: str) -> pd.DataFrame:
     return scores("careless", ["careless", "told"], column)
 
 
+def _rise_on_nhanes() -> str:
+    alone, shown = (privacy.leak("nhanes", kind, "odds")[2] for kind in (privacy.ALONE, privacy.SHOWN))
+    return f"from {alone:.0f} to {shown:.0f}"
+
+
+def _behind(name: str) -> str:
+    losses = tables.clear_losses(name)
+    return f"clearly behind in {sum(losses.values())} of {len(losses)} comparisons"
+
+
 def readme() -> Iterator[str]:
     yield tables.headline()
-    shares, _ = tables.gaps_closed()
+    shares, _ = tables.gaps_closed("unrecorded")
     yield f"closes {shares.min():.0f} to {shares.max():.0f}% of it, and {shares.mean():.0f}% on average"
+    yield f"With the shown sets it closes {tables.gaps_closed()[0].mean():.0f}%"
+    yield _rise_on_nhanes()
     recall = _careless("sensitive_recall")["cllbench"].groupby(["careless", "told"]).mean()
     yield (
         f"from {recall[0, 'yes']:.0f}% to {recall[0.05, 'no']:.0f}%, "
@@ -38,18 +51,35 @@ def readme() -> Iterator[str]:
     yield f"error by {net['value']:.2f}, where its test error is {net['test_error']:.2f}"
 
 
+def _answers_alone() -> Iterator[str]:
+    yield tables.answers_alone()
+    tuned = [data for data in PANEL if data not in HELD_OUT]
+    for sets, words in ((PANEL, "of the gap"), (tuned, "on those used"), (HELD_OUT, "on those held out")):
+        shares, half = tables.gaps_closed("unrecorded", sets)
+        yield f"{shares.mean():.0f} ± {half:.0f}% {words}"
+    yield tables.rivals_without_sets()
+    yield _behind("unrecorded")
+
+
+def _leaks() -> Iterator[str]:
+    yield privacy.at_equal_leak("likelihood")
+    yield privacy.randomised_duels("likelihood")
+    yield _rise_on_nhanes()
+    for data, name in privacy.AUDITED.items():
+        yield f"{privacy.alone_less_shown(data, 'cllbench')} on {name}"
+    cells = stored("leaks").groupby("data")[["leak_exposed_before", "bayes_accuracy"]].mean()
+    yield f"Bayes accuracy is {cells.at['gaussian', 'bayes_accuracy']:.0%}"
+    before = cells["leak_exposed_before"]
+    yield f"{before['nhanes']:.1%} of the sensitive rows on NHANES"
+    yield f"{before['gaussian']:.0%} on `gaussian` and {before['digits']:.0%} on digits"
+
+
 def _panel() -> Iterator[str]:
     yield tables.panel()
     shares, half = tables.gaps_closed()
     yield f"closes {shares.mean():.0f} ± {half:.0f}% of the gap"
     yield tables.rivals()
-    losses = [
-        is_clear(found.loc[data, method] - found.loc[data, "cllbench"])
-        for found in (on_panel(), on_panel("sensitive_f1"))
-        for data in PANEL
-        for method in found.columns.drop(["cllbench", "supervised"])
-    ]
-    yield f"clearly behind in {sum(losses)} of {len(losses)} comparisons"
+    yield _behind("panel")
     cnn = scores("cnn", [])
     yield f"scores {cnn['cllbench'].mean():.1f}, against {cnn['supervised'].mean():.1f} with true labels"
     yield f"{our_lead(cnn)} over `likelihood` and {our_lead(cnn, 'cl-released')} over `cl-released`"
@@ -64,6 +94,7 @@ def _grids() -> Iterator[str]:
 
 def _respondents() -> Iterator[str]:
     yield tables.errors()
+    yield privacy.mistakes()
     accuracy = _careless("accuracy")["cllbench"]
     yield f"changes by {interval(accuracy[0.05, 'yes'] - accuracy[0, 'yes'])}"
     for kind in ("evasive", "careless"):
@@ -94,12 +125,23 @@ def _selection() -> Iterator[str]:
 
 
 def findings() -> Iterator[str]:
-    for section in (_panel, _grids, _respondents, _selection):
+    for section in (_answers_alone, _panel, _leaks, _grids, _respondents, _selection):
         yield from section()
 
 
 def method() -> Iterator[str]:
     yield tables.ablation()
+    yield tables.ablation_without_sets()
+    parts, letter = (
+        ablated(name="unrecorded/ablation").loc["letter"],
+        on_panel(name="unrecorded").loc["letter"],
+    )
+    for part in ("faster pace", "noise"):
+        yield f"{interval(parts[part] - letter['cllbench'])} without the {part}"
+    f1 = ablated("sensitive_f1", "unrecorded/ablation")
+    yield f"{interval(f1.loc['vowel', 'balance'] - f1.loc['vowel', 'cllbench'])} on vowel"
+    auc = scores("leaks", ["data", "recorded", "L", "careless"], "sensitive_auc").loc["nhanes", "no", 1, 0]
+    yield f"less that of `likelihood` is {our_lead(auc)} after 40 epochs"
     f1 = on_grids("sensitive_f1")
     yield f"{our_lead(f1.loc['digits', 9, 1, 125])} on digits at n = 125"
     for L in (1, 3):

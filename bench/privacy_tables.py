@@ -6,7 +6,7 @@ import pandas as pd
 from bench.stored import interval, is_clear, stored
 from bench.timing import table
 
-AUDITED = {"nhanes": "NHANES", "gaussian": "gaussian", "digits": "digits"}
+AUDITED = {"nhanes": "NHANES", "gaussian": "`gaussian`", "digits": "digits"}
 ALONE, SHOWN, RANDOMISED = MECHANISMS = "answers alone", "shown sets", "randomised response"
 _MEASURES = ("advantage", "odds", "exposed")
 _SCORES = ("accuracy", "sensitive_auc")

@@ -11,7 +11,15 @@ from bench.reference import COMMANDS, RESULTS
 ROOT = Path(__file__).parents[1]
 FIGURE = re.compile(r"\d+\.\d+|\d+%|\d+ of \d+|\d+ times")
 CODE_AND_LINKS = re.compile(r"```.*?```|`[^`]*`|\]\([^)]*\)|<img [^>]*>", re.DOTALL)
-SETTINGS = ["95%", "5% careless", "Python 3.11", "CC BY 4.0", "share of 3%", "class of 80%"]
+SETTINGS = [
+    "95%",
+    "5% careless",
+    "Python 3.11",
+    "CC BY 4.0",
+    "CC BY-NC-SA 4.0",
+    "share of 3%",
+    "class of 80%",
+]
 # Their code is not in this repository.
 AUTHORS_CODE = re.compile(r"^\| Theirs \|.*$", re.MULTILINE)
 

@@ -115,7 +115,7 @@ class Store:
                 if cells is not None:
                     if record["key"] not in cells:
                         continue
-                    record |= cells[record["key"]]
+                    record = _as_planned(record, cells[record["key"]])
                 if record["status"] == "ok" or found.get(record["key"], {}).get("status") != "ok":
                     found[record["key"]], self._shard_of[record["key"]] = record, path
         return found
@@ -245,6 +245,15 @@ class Study:
 Studies = dict[Client, Study]
 
 
+def _as_planned(record: Record, cell: Record) -> Record:
+    """Give a record its cell's columns. It keeps the parameters that its method had when it was trained."""
+    searched = record.get("param_grid")
+    record |= cell
+    if searched:
+        record["param_grid"] = searched
+    return record
+
+
 def load_study(folders: Sequence[Path], client: Client, everything: bool = False) -> Study | None:
     """Load the folders' cells of one client, each once, or return None if no folder holds any.
 
@@ -259,7 +268,7 @@ def load_study(folders: Sequence[Path], client: Client, everything: bool = False
         saved = store.saved()
         for key, record in store.records(None if everything else cells).items():
             if stored.get(key, {}).get("status") != "ok":
-                stored[key] = record | cells.get(key, {}) if everything else record
+                stored[key] = _as_planned(record, cells.get(key, {})) if everything else record
             stored[key].update(saved.get(key, {}))
     records = [stored.get(key) or cell | {"status": MISSING} for key, cell in cells.items()]
     records += [record for key, record in stored.items() if key not in cells]
