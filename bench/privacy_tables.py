@@ -1,5 +1,7 @@
 """The manual's tables on what each mechanism leaks, and on real people's mistakes, as Markdown."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 
@@ -12,18 +14,22 @@ _MEASURES = ("advantage", "odds", "exposed")
 _SCORES = ("accuracy", "sensitive_auc")
 
 
+@cache
 def _audited(data: str, method: str) -> pd.DataFrame:
-    cells = stored("leaks").query("data == @data and method == @method")
+    columns = ["epsilon", "recorded", "L", "seed", *_SCORES, *(f"leak_{measure}" for measure in _MEASURES)]
+    cells = stored("leaks").query("data == @data and method == @method")[columns]
     mechanism = np.select([cells["epsilon"].notna(), cells["recorded"] == "no"], [RANDOMISED, ALONE], SHOWN)
     return cells.assign(mechanism=mechanism, design=cells["epsilon"].fillna(cells["L"]))
 
 
+@cache
 def leak(data: str, mechanism: str, measure: str) -> pd.Series:
     """The mean leak of a mechanism, by L or ε."""
     cells = _audited(data, "likelihood").query("mechanism == @mechanism")
     return cells.groupby("design")[f"leak_{measure}"].mean()
 
 
+@cache
 def _at_leak(data: str, method: str, score: str, mechanism: str, measure: str, level: float) -> pd.Series:
     """Each seed's score at that leak, interpolated between designs. Past the last, it is that one's."""
     cells = _audited(data, method).query("mechanism == @mechanism")
