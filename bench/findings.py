@@ -25,7 +25,7 @@ def _rise_on_nhanes() -> str:
 
 def _behind(name: str) -> str:
     losses = tables.clear_losses(name)
-    return f"clearly behind in {sum(losses.values())} of {len(losses)} comparisons"
+    return f"clearly behind in {sum(losses)} of {len(losses)} comparisons"
 
 
 def readme() -> Iterator[str]:

@@ -57,6 +57,11 @@ def _gap_closed(found: pd.DataFrame) -> tuple[float, float] | None:
     return 100 * share, 100 * t_half_width(gain - share * gap) / gap.mean()
 
 
+def _gap_text(found: pd.DataFrame) -> str:
+    closed = _gap_closed(found)
+    return "{:.0f} ± {:.0f}%".format(*closed) if closed else "small gap"
+
+
 def gaps_closed(name: str = "panel", sets: Iterable[str] = PANEL) -> tuple[pd.Series, float]:
     """The share on each set with a gap, and half their mean's interval: independent errors, in quadrature."""
     closed = (_gap_closed(on_panel(name=name).loc[data]) for data in sets)
@@ -64,14 +69,14 @@ def gaps_closed(name: str = "panel", sets: Iterable[str] = PANEL) -> tuple[pd.Se
     return pd.Series(shares), math.hypot(*halves) / len(shares)
 
 
-def clear_losses(name: str = "panel") -> dict[tuple[str, str, str], bool]:
-    """By score, data set and other method: whether `cllbench` is clearly behind."""
-    return {
-        (score, data, method): is_clear(found[method] - found["cllbench"])
+def clear_losses(name: str) -> list[bool]:
+    """For each score, data set and other method: whether `cllbench` is clearly behind."""
+    return [
+        is_clear(found[method] - found["cllbench"])
         for score in ("accuracy", "sensitive_f1")
-        for data, found in on_panel(score, name).groupby("data")
+        for _, found in on_panel(score, name).groupby("data")
         for method in found.dropna(axis=1).columns.drop(["cllbench", "supervised"])
-    }
+    ]
 
 
 def headline() -> str:
@@ -93,9 +98,8 @@ def answers_alone() -> str:
     rows = []
     for data, name in _in_order_of_tuning().items():
         found = on_panel(name="unrecorded").loc[data]
-        best, closed = _papers_best(found), _gap_closed(found)
+        best, share = _papers_best(found), _gap_text(found)
         means = (f"{found[method].mean():.1f}" for method in ("cllbench", "supervised"))
-        share = "{:.0f} ± {:.0f}%".format(*closed) if closed else "small gap"
         rows.append([name, f"{found[best].mean():.1f} `{best}`", *means, our_lead(found, best), share])
     return table(["Data", "Paper's best", "`cllbench`", "`supervised`", "Our lead", "Gap closed"], rows)
 
@@ -118,10 +122,9 @@ def panel() -> str:
     rows = []
     for data, name in PANEL.items():
         found = on_panel().loc[data]
-        best, closed = _papers_best(found), _gap_closed(found)
+        best, share = _papers_best(found), _gap_text(found)
         means = (f"{found[method].mean():.1f}" for method in _BESIDE_THE_PAPER)
         leads = (our_lead(found, method) for method in (best, "likelihood"))
-        share = "{:.0f} ± {:.0f}%".format(*closed) if closed else "small gap"
         rows.append([name, f"{found[best].mean():.1f} `{best}`", *means, *leads, share])
     methods = ["Paper's best", *(f"`{method}`" for method in _BESIDE_THE_PAPER)]
     return table(["Data", *methods, "Our lead: over the paper's", "over `likelihood`", "Gap closed"], rows)

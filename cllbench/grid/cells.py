@@ -182,9 +182,9 @@ def _points(config: RunConfig, source: Source, planner: Planner, auditor: Audito
             if reason := skip_reason(point, source) or _unmet_need(point, config, source, most_rows):
                 planner.skip(point, reason)
             else:
-                drawn, _, recorded, _ = Concealment.of_cell(point)
-                posterior = drawn.worst_posterior(shares, recorded=recorded)
-                yield point | {"worst_posterior": posterior, "epsilon": drawn.epsilon()}
+                concealment = Concealment.of_cell(point)
+                posterior = concealment.design.worst_posterior(shares, recorded=concealment.recorded)
+                yield point | {"worst_posterior": posterior, "epsilon": concealment.design.epsilon()}
 
 
 def _designs(config: RunConfig) -> Iterator[Record]:
