@@ -18,11 +18,19 @@ from cllbench.identity import derived_seed
 from cllbench.messages import counted, say
 
 _say_once = cache(say)
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# For Linux's cgroup v2 and v1: the limit, the usage, and the part of it that is only cached files.
+_MEMORY_FILES = {
+    "": ("memory.max", "memory.current", "inactive_file"),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+}
 
 
 def resolve_device(name: str) -> torch.device:
     """Turn `auto`, `cpu`, `cuda` or `cuda:INDEX` into a device that this machine has."""
     check_device_name(name)
+    # --deterministic needs this, and torch 2.9 reads it only once: an encoder's first product is too late.
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     if name == "cpu":
         return torch.device("cpu")
     reason = f"PyTorch {torch.__version__} finds no CUDA device here"
@@ -60,7 +68,23 @@ def free_memory(device: torch.device) -> int:
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
-    return int(psutil.virtual_memory().available)
+    return int(min([psutil.virtual_memory().available, *_room_in_control_groups()]))
+
+
+def _room_in_control_groups() -> Iterator[int]:
+    """Yield the bytes left under each limit that a container or a job's queue has set on this process."""
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
+        _, controller, path = line.split(":", 2)
+        if controller not in _MEMORY_FILES:
+            continue
+        limit_file, usage_file, cache_entry = _MEMORY_FILES[controller]
+        group = Path(path.lstrip("/"))
+        for folder in (_GROUPS / controller / part for part in (group, *group.parents)):
+            # A group may be hidden from a container, or have the limit "max".
+            with suppress(OSError, ValueError):
+                limit, usage = (int((folder / name).read_text()) for name in (limit_file, usage_file))
+                entries = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                yield max(0, limit - usage + int(entries.get(cache_entry, 0)))
 
 
 def hardware_name(device: torch.device) -> str:
@@ -136,8 +160,6 @@ def computing_on(device: torch.device, *, deterministic: bool, one_thread: bool 
     """Make `device` current, in full float32, and put torch's settings back afterwards."""
     with full_float32(), ExitStack() as undo:
         if deterministic:
-            # cuBLAS reads this when it first runs.
-            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             undo.callback(
                 torch.use_deterministic_algorithms,
                 torch.are_deterministic_algorithms_enabled(),

@@ -302,9 +302,9 @@ def test_its_state_is_enough_to_resume_inside_an_epoch(recorded):
     first, second = (started(*small_problem(recorded=recorded)) for _ in range(2))
     first.run_epoch()
     first.objectives[0][0].begin_epoch(1)
-    batches, update = first._steps[0]
+    batches, _ = first._batches[0]
     batches.load(plan_epoch(1, [0], 40, SHORT, (5,)), 0)
-    first._step(update)
+    first._step(lambda: first._update(batches, [batches.indices]))
     for name, tensor in second._state().items():
         tensor.copy_(first._state()[name])
     second.steps_done = first.steps_done

@@ -9,7 +9,7 @@ import time
 import uuid
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from multiprocessing import resource_tracker
@@ -32,6 +32,8 @@ from cllbench.version import VERSION
 
 _CONNECT_SECONDS = 5
 _JOBS_A_WORKER = 2
+# A queue such as SLURM starts its workers one by one, so stacks are cut for at least this many.
+_EXPECTED_WORKERS = 8
 _POLL_SECONDS = 1
 # A nanny replaces a worker sooner than this.
 _POLLS_WITHOUT_WORKERS = 5
@@ -102,7 +104,7 @@ def _run_job(name: str, job: Job) -> JobResult:
 
 
 class Cluster:
-    def __init__(self, client: Client, name: str) -> None:
+    def __init__(self, client: Client, name: str, expected_workers: int) -> None:
         self._client, self._name = client, name
         if not client.nthreads():
             say("waiting for a worker to join the scheduler")
@@ -116,7 +118,7 @@ class Cluster:
         self.capacity = Capacity(
             min(capacity.memory for capacity in capacities),
             all(capacity.is_gpu for capacity in capacities),
-            len(capacities),
+            max(len(capacities), expected_workers),
         )
         self.hardware = "; ".join(f"{count} x {kind}" for kind, count in Counter(hardware).items())
 
@@ -140,6 +142,8 @@ class Cluster:
             idle_polls = 0 if workers else idle_polls + 1
             if idle_polls == _POLLS_WITHOUT_WORKERS:
                 say("no worker remains; waiting for one to join. Ctrl-C stops, and finished work is kept")
+            if not alone:
+                halve_until(waiting, workers - len(running))
             while waiting and len(running) < (1 if alone else _JOBS_A_WORKER * max(1, workers)):
                 job = waiting.popleft()
                 future = self._client.submit(_run_job, self._name, job, pure=False, priority=len(waiting))
@@ -157,6 +161,14 @@ class Cluster:
                     result = JobResult.failed(job, str(error))._replace(notes=(note,))
                 future.release()
                 yield job, result
+
+
+def halve_until(waiting: deque[Job], count: int) -> None:
+    """Halve the largest waiting jobs until there are `count`, so that workers who join late get work."""
+    while len(waiting) < count and (divisible := [job for job in waiting if len(job.setups) > 1]):
+        largest = max(divisible, key=lambda job: job.work)
+        waiting.remove(largest)
+        waiting.extendleft(largest.halves())
 
 
 @contextmanager
@@ -182,7 +194,7 @@ def open_cluster(
                 client.register_plugin(study)
             except ImportError as error:
                 raise InputError(f"the scheduler and its workers need cllbench installed: {error}") from None
-            yield Cluster(client, study.name)
+            yield Cluster(client, study.name, _EXPECTED_WORKERS if config.scheduler else 1)
         except (CancelledError, OSError) as error:
             raise InputError(f"lost the scheduler ({describe(error)}); finished work is kept") from None
         finally:
@@ -223,7 +235,9 @@ def _connect(address: str) -> Client:
 
     try:
         # Dask's own timeout does not cover a port that accepts and then stays silent.
-        asyncio.run(asyncio.wait_for(greet(), _CONNECT_SECONDS))
+        # The greeting gets a thread, since this one may be running an event loop, as in Jupyter.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(asyncio.run, asyncio.wait_for(greet(), _CONNECT_SECONDS)).result()
         return Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
         cause = "it does not answer" if isinstance(error, TimeoutError) else describe(error)

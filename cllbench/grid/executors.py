@@ -74,7 +74,7 @@ class ThisMachine:
         count = min(
             self.capacity.workers, self.capacity.memory // max((job.memory for job in small), default=1)
         )
-        if count > 1 and worth_spreading(small, self._may_spawn):
+        if count > 1 and worth_spreading(small, self._may_spawn) and _processes_can_train():
             yield from spread(small, count, self._worker, self._plugins, progress)
             jobs = [job for job in jobs if not job.is_small]
         for job in jobs:
@@ -111,6 +111,25 @@ class _Running(NamedTuple):
 def worth_spreading(jobs: Sequence[Job], may_spawn: bool) -> bool:
     pays_to_spawn = may_spawn and sum(job.work for job in jobs) >= _LEAST_WORK_TO_SPAWN
     return len(jobs) > 1 and (START_METHOD == "fork" or pays_to_spawn)
+
+
+def _processes_can_train() -> bool:
+    """On a machine with an accelerator, torch refuses autograd in a fork made after any backward pass."""
+    if START_METHOD != "fork":
+        return True
+    probe = multiprocessing.get_context("fork").Process(target=_try_autograd)
+    probe.start()
+    probe.join()
+    if probe.exitcode:
+        say("note: training in one process, as torch refuses autograd in its forks. --workers uses more")
+    return not probe.exitcode
+
+
+def _try_autograd() -> None:
+    try:
+        torch.ones((), requires_grad=True).mul(2).backward()
+    except RuntimeError:
+        sys.exit(1)
 
 
 def spread(

@@ -73,6 +73,12 @@ class Job:
         kept = set(setups)
         return replace(self, cells=tuple(cell for cell in self.cells if TrainingSetup.of_cell(cell) in kept))
 
+    def halves(self) -> list["Job"]:
+        """Halve the job by cells, or else by learning rates. A single trial has no halves."""
+        if middle := len(self.setups) // 2:
+            return [self.only(self.setups[:middle]), self.only(self.setups[middle:])]
+        return [replace(self, rates_at_once=self.rates_at_once // 2)] if self.rates_at_once > 1 else []
+
     def in_turn(self) -> "Job":
         """Return the job with a user's loss called on one trial at a time."""
         return replace(self, recipe=replace(self.recipe, vmap=False))

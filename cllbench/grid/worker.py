@@ -69,7 +69,7 @@ class Worker:
             parts, cause = _unbatched(part), str(error)
             note = f"{part.setups[0].method} trains one cell at a time, as {cause}"
         except (Exception, SystemExit) as error:
-            parts, cause = _halves(part), describe(error)
+            parts, cause = part.halves(), describe(error)
             note = f"a stack was split, as it failed: {'out of memory' if is_out_of_memory(error) else cause}"
         # Outside the handler, whose traceback holds the failed stack's tensors.
         if is_broken(self.device):
@@ -134,10 +134,3 @@ def _unbatched(job: Job) -> list[Job]:
     if len(designs) > 1:
         return [job.only(setup for setup in job.setups if setup.concealment == design) for design in designs]
     return [job.only([setup]).in_turn() for setup in job.setups]
-
-
-def _halves(job: Job) -> list[Job]:
-    """Halve a job by cells, or else by learning rates. A single trial has no halves."""
-    if middle := len(job.setups) // 2:
-        return [job.only(job.setups[:middle]), job.only(job.setups[middle:])]
-    return [replace(job, rates_at_once=job.rates_at_once // 2)] if job.rates_at_once > 1 else []

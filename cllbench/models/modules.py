@@ -31,7 +31,8 @@ class ModuleStack(Stack):
                 # Under vmap it gets float32 statistics with no weight, and CUDA then refuses bfloat16.
                 if self.trials > 1 and spec.dtype != torch.float32:
                     layer.register_forward_pre_hook(lambda layer, inputs: inputs[0].float())
-        self.call = torch.compile(self._call, dynamic=False) if spec.compile else self._call
+        # It takes the stack as an argument: a bound method here would keep the stack's memory in a cycle.
+        self.call = torch.compile(ModuleStack._call, dynamic=False) if spec.compile else ModuleStack._call
 
     def bind(self, inputs: Tensor, *, training: bool) -> Pass:
         return _ModulePass(self, inputs, training)
@@ -91,7 +92,7 @@ class _ModulePass(Pass):
         self._stack.module.train(self._training)
         with torch.set_grad_enabled(self._training):
             leaves = {name: w.detach().requires_grad_(self._training) for name, w in self._weights.items()}
-            outputs = self._stack.call(leaves | self._buffers, self._inputs)
+            outputs = self._stack.call(self._stack, leaves | self._buffers, self._inputs)
         # On a GPU a wrong width would only show as a device assertion, which ends every later job too.
         expected = self._inputs.shape[1], self._stack.output_count
         if outputs.shape[1:] != expected:

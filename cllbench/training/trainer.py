@@ -92,7 +92,8 @@ class Training:
         self.best = _copied(self.model)
         # By the inputs' shape: a pass, and each objective's part of its tensors.
         self._bound: dict[torch.Size, tuple[Pass, list[tuple[Tensor, ...]]]] = {}
-        self._steps = self._steps_by_size()
+        # Nothing here may refer back to the training, or its memory would wait for the garbage collector.
+        self._batches = self._batches_by_size()
 
     def run_epoch(self, checkpoint: Checkpoint | None = None) -> None:
         """Finish the current epoch, then evaluate every trial and keep its weights if they are its best."""
@@ -106,12 +107,13 @@ class Training:
             for objective, _ in self.objectives:
                 objective.begin_epoch(epoch, stage)
         plan = plan_epoch(epoch, self.seeds, len(self.rows), self.recipe, self.input_shape)
-        for batches, step in self._steps:
+        for batches, graph in self._batches:
             batches.load(plan, first_step)
+            update = partial(self._update, batches, [batches.indices[cells] for _, cells in self.objectives])
             for index in range(max(first_step, batches.steps.start), batches.steps.stop):
                 if checkpoint and index and checkpoint.is_due():
                     self.save(checkpoint)
-                self._step(step)
+                self._step(partial(graph.run, update) if graph else update)
         self._evaluate(epoch)
 
     def trials(self) -> list[list[Trial]]:
@@ -161,14 +163,12 @@ class Training:
                 tensor.zero_()
         self.best_error.fill_(math.inf)
 
-    def _steps_by_size(self) -> list[tuple[Batches, Callable[[], None]]]:
+    def _batches_by_size(self) -> list[tuple[Batches, "StepGraph | None"]]:
         (full, rest), found = divmod(len(self.rows), self.recipe.batch_size), []
         for steps, size in ((range(full), self.recipe.batch_size), (range(full, self.steps_per_epoch), rest)):
             if steps:
                 batches = Batches(steps, size, self.seeds, self.context, self.input_shape, self.rates)
-                indices = [batches.indices[cells] for _, cells in self.objectives]
-                step: Callable[[], None] = partial(self._update, batches, indices)
-                found.append((batches, Graphed(step) if self.recipe.graphs else step))
+                found.append((batches, StepGraph() if self.recipe.graphs else None))
         return found
 
     def _step(self, update: Callable[[], None]) -> None:
@@ -293,24 +293,24 @@ def train_stack(
         return training.trials()
 
 
-class Graphed:
-    """Each call does one step. The step must make the same calls, on the same tensors, every time."""
+class StepGraph:
+    """Runs a step as a CUDA graph. The step must make the same calls, on the same tensors, every time."""
 
-    def __init__(self, step: Callable[[], None]) -> None:
-        self._step, self._calls, self._stream = step, 0, torch.cuda.Stream()
+    def __init__(self) -> None:
+        self._calls, self._stream = 0, torch.cuda.Stream()
         self._graph: torch.cuda.CUDAGraph | None = None
 
-    def __call__(self) -> None:
+    def run(self, step: Callable[[], None]) -> None:
         self._calls += 1
         if self._calls <= _WARM_UP_CALLS:
             self._stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(self._stream):
-                self._step()
+                step()
             torch.cuda.current_stream().wait_stream(self._stream)
             return
         if self._graph is None:
             self._graph = torch.cuda.CUDAGraph()
             # Capturing runs nothing. Other threads, such as a Dask worker's, may go on using CUDA.
             with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
-                self._step()
+                step()
         self._graph.replay()

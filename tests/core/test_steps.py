@@ -1,5 +1,7 @@
 """What a step must be like for a GPU: the same calls on the same memory, with nothing large allocated."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -106,7 +108,8 @@ def test_a_step_allocates_far_less_than_its_outputs(model, stack):
     training = started(STACKS[stack], model, seeds=4 if stack == "shared" else 24)
     with torch.no_grad():
         training.run_epoch()
-        ((batches, update),) = training._steps
+        ((batches, _),) = training._batches
+        update = partial(training._update, batches, [batches.indices[c] for _, c in training.objectives])
         batches._position.zero_()
         outputs_bytes = 4 * training.totals[0].numel() * (K + 1) * BATCH
         assert peak_bytes(update, "cpu") < outputs_bytes / 4
