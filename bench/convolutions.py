@@ -13,7 +13,7 @@ from cllbench.data.datasets.splits import scaled_split
 from cllbench.data.features.scaling import ScalingRule
 from cllbench.devices import computing_on
 from cllbench.grid.rows import Concealment, LoadedSplit, TrainingSetup, train_setups
-from cllbench.models.modules import cnn
+from cllbench.models.convolutional import cnn
 from cllbench.models.registry import Architecture
 from cllbench.training.recipe import Recipe
 

@@ -1,9 +1,12 @@
 """What `tox -e bench -- [CONFIG] [FLAGS]` runs: `cllbench run`, then `cllbench theory`, into one folder."""
 
+import io
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext, redirect_stdout
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -12,6 +15,7 @@ from cllbench.cli import build_app
 from cllbench.cli import main as cllbench
 
 _STEPS = ("run", "theory")
+_BOUNDS = {"theorem5": "The paper's Theorem 5", "offset_tail": "This project's offset bound"}
 
 
 def command_lines(arguments: Sequence[str]) -> list[list[str]]:
@@ -52,14 +56,69 @@ def _for_run_alone(setting: str) -> bool:
     )
 
 
+def findings(line: Sequence[str]) -> list[str]:
+    """Say in a few sentences what the folder of that `run` holds."""
+    from cllbench.grid.config import RunConfig
+    from cllbench.report.sections.comparison import compare
+    from cllbench.report.view import results_frame
+    from cllbench.study.settings import load_settings
+    from cllbench.study.store import load_studies
+
+    group: Any = typer.main.get_command(build_app())
+    flags = group.commands["run"].make_context("run", list(line[1:])).params
+    folder = Path(load_settings(RunConfig, "run", flags["config"], {"out": flags["out"]}).out).expanduser()
+    comparison = compare(results_frame(load_studies([folder])["run"]))
+    return [*_on_methods(comparison), *_on_claims(folder), f"The report is {folder / 'report.html'}."]
+
+
+def _on_methods(comparison: Any) -> Iterator[str]:
+    points, names = comparison.scored().query("best >= 0"), comparison.series["name"]
+    if points.empty:
+        return
+    wins = points["best"].value_counts()
+    yield f"{names[wins.index[0]]} has the best mean accuracy at {wins.iloc[0]} of {len(points)} grid points."
+    (point,) = comparison.references(1).index
+    accuracy = comparison.at(point)["accuracy"].dropna().sort_values(ascending=False)
+    is_ceiling = comparison.series["ceiling"][accuracy.index]
+    shown = [*accuracy.index[~is_ceiling][:3], *accuracy.index[is_ceiling][:1]]
+    scores = ", ".join(f"{comparison.row_name(series)} {accuracy[series]:.1%}" for series in shown)
+    yield f"On {comparison.name(point)}, the leaders are {scores}."
+
+
+def _on_claims(folder: Path) -> Iterator[str]:
+    import pandas as pd
+
+    from cllbench.report.text import number
+
+    verdicts = pd.read_csv(folder / "verdicts.csv") if (folder / "verdicts.csv").exists() else pd.DataFrame()
+    if verdicts.empty:
+        return
+    claimed = verdicts[verdicts["claimed"] == "yes"]
+    for claim, name in _BOUNDS.items():
+        for method, rows in claimed[claimed["claim"] == claim].groupby("method", sort=False):
+            outcome = (
+                f"{name} failed {rows['failed'].sum():,} of {rows['checks'].sum():,} checks for {method}."
+            )
+            slacks = rows.dropna(subset="slack_median")
+            words = " and ".join(
+                f"{number(slack)} for {kind}" for kind, slack in slacks[["class", "slack_median"]].values
+            )
+            yield f"{outcome} Its median slack is {words}." if words and not rows["failed"].any() else outcome
+
+
 def main(arguments: Sequence[str]) -> int:
     """The worst exit status. A failed cell does not stop the next step; bad input and Ctrl-C do."""
-    worst = 0
-    for line in command_lines(arguments):
+    worst, lines = 0, command_lines(arguments)
+    trains = not {"--help", "--dry-run"} & set(arguments)
+    for line in lines:
         print(shlex.join(["cllbench", *line]), file=sys.stderr, flush=True)
-        worst = max(worst, cllbench(line))
+        # The report has the commands' tables, which would fill several screens.
+        with redirect_stdout(io.StringIO()) if trains else nullcontext():
+            worst = max(worst, cllbench(line))
         if worst > 1:
-            break
+            return worst
+    if trains:
+        print("", *findings(lines[0]), sep="\n")
     return worst
 
 

@@ -7,6 +7,7 @@ from cllbench.compat import keep_old_module_paths
 
 if TYPE_CHECKING:
     from cllbench.data.datasets.catalogue import register_dataset
+    from cllbench.data.features.images import augment
     from cllbench.grid.experiment import load, run
     from cllbench.losses.likelihood import likelihood_loss
     from cllbench.losses.nn import ConcealedRisk, LikelihoodLoss
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from cllbench.mechanism.design import Design
     from cllbench.mechanism.labels import ConcealedLabels, conceal, label_vectors
     from cllbench.mechanism.leakage import leakage
-    from cllbench.methods.plugins import register_method, register_model
+    from cllbench.methods.plugins import register_callback, register_method, register_model
     from cllbench.models.saved import load_model
     from cllbench.survey.classifier import ConcealedLabelClassifier
     from cllbench.survey.shares import shares
@@ -26,6 +27,7 @@ __all__ = [
     "ConcealedRisk",
     "Design",
     "LikelihoodLoss",
+    "augment",
     "certify",
     "conceal",
     "concealed_risk",
@@ -34,6 +36,7 @@ __all__ = [
     "likelihood_loss",
     "load",
     "load_model",
+    "register_callback",
     "register_dataset",
     "register_method",
     "register_model",
@@ -48,6 +51,7 @@ _HOMES = {
     "ConcealedRisk": "losses.nn",
     "Design": "mechanism.design",
     "LikelihoodLoss": "losses.nn",
+    "augment": "data.features.images",
     "certify": "mechanism.certificate",
     "conceal": "mechanism.labels",
     "concealed_risk": "losses.risk",
@@ -56,6 +60,7 @@ _HOMES = {
     "likelihood_loss": "losses.likelihood",
     "load": "grid.experiment",
     "load_model": "models.saved",
+    "register_callback": "methods.plugins",
     "register_dataset": "data.datasets.catalogue",
     "register_method": "methods.plugins",
     "register_model": "methods.plugins",

@@ -36,6 +36,8 @@ _MOVED = {
 LATER_LOSS_ATTRIBUTES = {"design": None, "reduction": "mean"}
 LATER_CLASSIFIER_ATTRIBUTES = {
     **dict.fromkeys(("design", "ignore", "categorical", "missing", "text", "encoder", "image_size")),
+    "encoder_prefix": None,
+    "fine_tune": False,
     "_fitted_design": None,
     "_inputs": slice(None),
 }
@@ -134,6 +136,11 @@ def checkpoint_arrays(archive: Mapping[str, Any], state: Mapping[str, Any]) -> M
     arrays = {**archive, "objective0.weights": np.exp(archive["objective0.log_weights"])}
     shapes = {name: tensor.shape for name, tensor in state.items() if name.startswith("objective0.")}
     return arrays | {name: arrays[name].reshape(shape) for name, shape in shapes.items()}
+
+
+def is_first_cnn(model: str, weights: Mapping[str, Any]) -> bool:
+    """Models of format 2 hold a `cnn` without batch norm."""
+    return model == "cnn" and not any(name.endswith("running_mean") for name in weights)
 
 
 def model_1_probabilities(link: str, scores: Any) -> Any:

@@ -18,6 +18,7 @@ from cllbench.identity import derived_seed
 from cllbench.messages import counted, say
 
 _say_once = cache(say)
+_SHARE_OF_FREE = 0.7
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # For Linux's cgroup v2 and v1: the limit, the usage, and the part of it that is only cached files.
 _MEMORY_FILES = {
@@ -64,6 +65,11 @@ def check_device_name(name: str) -> None:
         raise unknown("device", name, ["auto", "cpu", "cuda", "cuda:1"])
 
 
+def usable_memory(device: torch.device) -> int:
+    """Return the bytes that training may plan to take."""
+    return int(free_memory(device) * _SHARE_OF_FREE)
+
+
 def free_memory(device: torch.device) -> int:
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
@@ -103,6 +109,11 @@ def staged(values: torch.Tensor, destination: torch.Tensor) -> torch.Tensor:
 
 def to_device(values: torch.Tensor, device: torch.device) -> torch.Tensor:
     return (values.pin_memory() if device.type == "cuda" else values).to(device, non_blocking=True)
+
+
+def tensors_of(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """Return all that `torch.func.functional_call` must be given to run a module on another device."""
+    return dict(module.named_parameters()) | dict(module.named_buffers())
 
 
 def seed_generators(device: torch.device, seed: int, stage: int | str) -> None:

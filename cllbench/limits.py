@@ -22,6 +22,7 @@ WIDTH = 65_536
 DEPTH = 1_202
 LAYERS = 100
 STAGES = 100
+TUNED_ROWS = 2**24  # a row's place travels with its features, in float32
 CURVES = 12  # that one method logs
 LEAST_EPSILON, EPSILON = 0.01, 20
 SKEW = 1_000_000

@@ -50,6 +50,7 @@ def test_an_unknown_flag_is_refused(capsys):
 def test_only_a_failed_cell_lets_the_next_step_run(statuses, worst, monkeypatch):
     left = list(statuses)
     monkeypatch.setattr(quick, "cllbench", lambda line: left.pop(0))
+    monkeypatch.setattr(quick, "findings", lambda line: [])
     assert (quick.main([]), left) == (worst, [])
 
 

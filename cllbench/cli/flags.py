@@ -71,4 +71,4 @@ def flags_of(kind: type[Settings], *names: str) -> Callable[..., Flags]:
 
 
 table_flags = flags_of(Reading, "ignore", "categorical", "missing", "encoding")
-media_flags = flags_of(Reading, "text", "encoder", "image_size")
+media_flags = flags_of(Reading, "text", "encoder", "encoder_prefix", "image_size")

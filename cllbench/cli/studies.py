@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from cllbench.cli.flags import Flags, Plugins, flags_of, with_flags
+from cllbench.data.tables.options import Reading
 from cllbench.errors import InputError
 from cllbench.grid.config import RunConfig
 from theory.config import BoundsConfig, TheoryConfig
@@ -66,7 +67,9 @@ def report(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Where to write. Needed with several folders.")
     ] = None,
-    method: Annotated[str | None, Option(metavar="LIST", help="Only these methods, in this order.")] = None,
+    method: Annotated[
+        str | None, Option(metavar="LIST", help="Only these methods or rows, in this order.")
+    ] = None,
     metric: Annotated[
         str, Option(metavar="COLUMN", help="The score to compare by, such as sensitive_f1.")
     ] = "accuracy",
@@ -75,9 +78,12 @@ def report(
     ] = None,
     name: Annotated[
         list[str] | None,
-        Option(metavar="OLD=NEW", help="A method's or data set's name to show. Repeat it for more."),
+        Option(metavar="OLD=NEW", help="A method's, row's or data set's name to show. Repeat it for more."),
     ] = None,
     every_run: Annotated[bool, Option("--all", help="Every stored cell, not just the last run's.")] = False,
+    sd: Annotated[
+        bool, Option("--sd", help="Give standard deviations over seeds, not 95% intervals.")
+    ] = False,
 ) -> None:
     """Write the tables, figures and page again from stored results. Several folders are merged."""
     distinct = {folder.resolve(): folder for folder in folders}
@@ -90,7 +96,7 @@ def report(
     from cllbench.report.publishing import publish
     from cllbench.report.view import View
 
-    publish(list(distinct.values()), out, View.of_flags(method, metric, reference, name or (), every_run))
+    publish(list(distinct.values()), out, View.of_flags(method, metric, reference, name or (), every_run, sd))
 
 
 def status(folder: Annotated[Path, Argument(metavar="DIR", help="An output folder.")]) -> None:
@@ -134,14 +140,21 @@ def list_names(plugin: Plugins = None) -> None:
             show(one_line(f"  {name:{width}}  {summary}") + "\n")
 
 
+@with_flags(reading=flags_of(Reading))
 def check(
     plugin: Plugins = None,
     method: Annotated[
         str | None, Option(metavar="NAMES", help="Default: the plug-ins' methods, or else all.")
     ] = None,
+    data: Annotated[str, Option(metavar="NAME", help="A data set, by name or path.")] = "gaussian",
+    model: Annotated[str, Option(metavar="NAME", help="The model to train.")] = "mlp",
+    label: Annotated[str | None, Option(metavar="COLUMN", help="A table's column of classes.")] = None,
+    *,
+    reading: Flags,
 ) -> int:
     """Run the conformance suite on methods."""
-    from cllbench.grid.conformance import CHECKS, faults
+    from cllbench.data.datasets.sources import open_source
+    from cllbench.grid.conformance import Conformance
     from cllbench.messages import one_line, show
     from cllbench.methods.plugins import load_plugins
     from cllbench.methods.registry import METHODS, method_named
@@ -153,11 +166,11 @@ def check(
         names = [method_named(name.strip().casefold()).name for name in method.split(",")]
     if not names:
         raise InputError("the plug-ins register no method")
-    status = 0
+    status, suite = 0, Conformance(open_source(data, label, Reading.of(reading)), model.strip().casefold())
     for name in names:
-        found = list(faults(name))
+        found = list(suite.faults(name))
         status |= bool(found)
         for line in [f"FAILED {name}: {fault}" for fault in found] or [f"ok     {name}"]:
             show(one_line(line) + "\n")
-    typer.echo(f"checked: {', '.join(CHECKS)}", err=True)
+    typer.echo(f"checked: {', '.join(suite.checks)}", err=True)
     return status

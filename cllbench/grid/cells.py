@@ -13,23 +13,26 @@ from cllbench.data.tables.values import Names
 from cllbench.errors import InputError, unknown
 from cllbench.grid.audit import Auditor
 from cllbench.grid.config import RunConfig
-from cllbench.grid.rows import Concealment, task_of
+from cllbench.grid.rows import Concealment, architecture_of, task_of
+from cllbench.grid.sizing import is_convolutional
+from cllbench.grid.variations import Variations
 from cllbench.identity import content_key
 from cllbench.mechanism.design import Design
 from cllbench.mechanism.privacy import careless_rate_at
 from cllbench.methods.custom import prepared_state
 from cllbench.methods.objective import Method
-from cllbench.methods.params import ParamGrid, searched_grids
-from cllbench.methods.plugins import is_in_memory
+from cllbench.methods.params import ParamGrid, Params, combinations, searched_grids
 from cllbench.methods.registry import METHODS, method_named
 from cllbench.models.registry import model_named
 from cllbench.study.columns import (
     AXES,
     DERIVED,
     DESIGN,
+    FINE_TUNING,
     IDEAL_DESIGN,
     SEARCHED,
     USUAL_RECIPE,
+    VARIABLE,
     non_default_axes,
     values_text,
 )
@@ -43,71 +46,105 @@ _LARGE_IMAGE = 28 * 28
 _PROBED_ROWS = 1024
 
 
-def check_grid(config: RunConfig, sensitive_classes: int | None = None) -> None:
-    """Refuse unknown names and too many cells; it needs no data, so it can come first."""
+def check_grid(config: RunConfig, sensitive_classes: int | None = None) -> list[RunConfig]:
+    """Refuse unknown names and too many cells; it needs no data, so it can come first.
+
+    Return the settings under each combination of those that `--vary` gives.
+    """
     for name in config.model:
         model_named(name)
     variants, _ = _variants(config)
+    _, variations = _param_grids(config, variants)
     axes = [getattr(config, axis) for axis in ("prior", "K", "L", "n", "model", *DESIGN)]
     points = math.prod(len(set(axis)) for axis in axes) * (sensitive_classes or len(config.data))
     sizes = math.prod(len(set(getattr(config, axis))) for axis in ("prior", "K", "n", "model"))
     points += len(config.epsilons) * sizes * (sensitive_classes or len(config.data))
-    limits.require_at_most("cells", points * len(set(variants)) * config.seeds, limits.CELLS)
-    _param_grids(config, variants)
+    rows = sum(_count(variations.params[name]) for name, _ in set(variants)) * _count(variations.settings)
+    limits.require_at_most("cells", points * rows * config.seeds, limits.CELLS)
+    return [varied for varied, _ in variations.configs(config)]
 
 
 def plan_cells(config: RunConfig, sources: Sequence[Source], auditor: Auditor | None = None) -> Planner:
     check_grid(config, sum(len(_sensitive_classes(config, source)) for source in sources))
     variants, unfit = _variants(config)
-    planner, grids, versions = Planner(config, unfit), _param_grids(config, variants), {}
-    for source in sources:
-        for point in _points(config, source, planner, auditor):
-            point |= _recipe(config, source, point["model"]) | {"data_hash": source.digest}
+    planner, (grids, variations), versions = Planner(config, unfit), _param_grids(config, variants), {}
+    seeds = range(config.first_seed, config.first_seed + config.seeds)
+    for source, (settings, varied) in product(sources, variations.configs(config)):
+        for point in _points(settings, source, planner, auditor):
+            point |= _recipe(settings, source, point) | {"data_hash": source.digest}
             point |= {"encoder": source.encoder_label, "respondent_label": config.respondent_label}
             point_key = content_key("run", VERSION, _content(point))
+            # A setting that this model does not take sets no row apart.
+            applied = {
+                k: v for k, v in varied.items() if k == "fine_tune" or point[VARIABLE[k][0]] is not None
+            }
             for name, phi in _possible_variants(variants, point, planner):
-                method, grid = METHODS[name], grids[name]
                 if name not in versions:
-                    versions[name] = _method_version(method, source, point)
-                variant: Record = {"method": name, "phi": phi, "method_version": versions[name]}
-                # The declared values are part of the version.
-                if overrides := {k: values for k, values in grid.items() if values != method.params[k]}:
-                    variant["param_overrides"] = overrides
-                searched = (*grid.values(), *(point[column] or [None] for column in SEARCHED))
-                trials = math.prod(map(len, searched))
-                limits.require_at_most(f"trials of {name}", trials, limits.TRIALS)
-                needs = "answers" if method.needs == "shown" and point["recorded"] == "no" else method.needs
-                cell = point | variant | {"needs": needs, "param_grid": grid or None, "trials": trials}
-                for seed in range(config.first_seed, config.first_seed + config.seeds):
-                    planner.add(content_key(point_key, variant, {"seed": seed}), cell | {"seed": seed})
+                    versions[name] = _method_version(METHODS[name], source, point)
+                for values in combinations(variations.params[name]):
+                    variant: Record = {"method": name, "phi": phi, "method_version": versions[name]}
+                    in_key, columns = _search(METHODS[name], grids[name], values, point)
+                    cell = point | variant | columns | {"varied": {**applied, **values} or None}
+                    for seed in seeds:
+                        planner.add(
+                            content_key(point_key, variant | in_key, {"seed": seed}), cell | {"seed": seed}
+                        )
     planner.finish()
     return planner
+
+
+def _count(grid: ParamGrid) -> int:
+    return math.prod(map(len, grid.values()))
+
+
+def _search(method: Method, searched: ParamGrid, varied: Params, point: Record) -> tuple[Record, Record]:
+    """Return what a method's search adds to a cell's key, and to its columns."""
+    grid = {**searched, **{name: [value] for name, value in varied.items()}}
+    trials = _count(grid) * math.prod(len(point[column] or [None]) for column in SEARCHED)
+    limits.require_at_most(f"trials of {method.name}", trials, limits.TRIALS)
+    needs = "answers" if method.needs == "shown" and point["recorded"] == "no" else method.needs
+    overrides = {name: values for name, values in grid.items() if values != method.params[name]}
+    overridden: Record = {"param_overrides": overrides} if overrides else {}
+    columns = overridden | {"needs": needs, "param_grid": grid or None, "trials": trials}
+    # What a method declares is part of its version, unless its author states that.
+    if method.has_stated_version:
+        return {"declared": [grid, method.needs, method.stages]}, columns
+    return overridden, columns
 
 
 def _possible_variants(
     variants: list[tuple[str, str]], point: Record, planner: Planner
 ) -> list[tuple[str, str]]:
-    """Leave out the methods that cannot do without the shown sets, where those are not recorded."""
-    unfit = [name for name in dict(variants) if point["recorded"] == "no" and METHODS[name].requires_shown]
-    for name in unfit:
-        reason = f"--recorded no hides the shown sets, which these methods need: {', '.join(unfit)}"
+    """Leave out the methods that need shown sets that are not recorded, or features that stay fixed."""
+    methods = [METHODS[name] for name in dict(variants)]
+    unfit = [method.name for method in methods if point["recorded"] == "no" and method.requires_shown]
+    reasons = {
+        m.name: m.refusal_to_fine_tune for m in methods if point["fine_tune"] and m.refusal_to_fine_tune
+    }
+    reason = f"--recorded no hides the shown sets, which these methods need: {', '.join(unfit)}"
+    reasons |= dict.fromkeys(unfit, reason)
+    for name, reason in reasons.items():
         planner.skip(
             {axis: point[axis] for axis in (*AXES, *DESIGN) if axis in point} | {"method": name}, reason
         )
-    return [(name, phi) for name, phi in variants if name not in unfit]
+    return [(name, phi) for name, phi in variants if name not in reasons]
 
 
 def _content(point: Record) -> Record:
     """Return what a point adds to its cells' keys. What a store of format 1 could hold keeps its key."""
-    left_out = (*DESIGN, *DERIVED, *USUAL_RECIPE, *SEARCHED)
+    left_out = (*DESIGN, *DERIVED, *USUAL_RECIPE, *SEARCHED, *(() if point["fine_tune"] else FINE_TUNING))
     content = {name: value for name, value in point.items() if name not in left_out}
     content |= {name: point[name] for name, usual in USUAL_RECIPE.items() if point[name] not in (usual, None)}
     content |= {name: point[name] for name, chosen in SEARCHED.items() if chosen not in point}
     return content | non_default_axes(point) | {"data": None, "rates": values_text(point["rates"])}
 
 
-def _param_grids(config: RunConfig, variants: Sequence[tuple[str, str]]) -> dict[str, ParamGrid]:
-    return searched_grids({name: METHODS[name].params for name, _ in variants}, config.param or {})
+def _param_grids(
+    config: RunConfig, variants: Sequence[tuple[str, str]]
+) -> tuple[dict[str, ParamGrid], Variations]:
+    """Return the values that each method searches, and those that get rows of their own."""
+    declared = {name: METHODS[name].params for name, _ in variants}
+    return searched_grids(declared, config.param or {}), Variations.of(config, declared)
 
 
 def _method_version(method: Method, source: Source, point: Record) -> str:
@@ -117,8 +154,9 @@ def _method_version(method: Method, source: Source, point: Record) -> str:
         with torch.random.fork_rng(devices=[]):
             return prepared_state(member.loss.options, member.features, member.labels, seed=0)
 
-    is_from_file = method.is_plug_in and method.runs_by_default and not is_in_memory(method.version)
-    return compat.stored_method_version(method, prepare_state) if is_from_file else method.version
+    if not (method.is_plug_in and method.runs_by_default) or method.is_in_memory or method.has_stated_version:
+        return method.version
+    return compat.stored_method_version(method, prepare_state)
 
 
 def _variants(config: RunConfig) -> tuple[list[tuple[str, str]], list[Record]]:
@@ -218,22 +256,20 @@ def _randomised_designs(
 
 
 def _unmet_need(point: Record, config: RunConfig, source: Source, most_rows: int) -> str | None:
-    K, n, side = point["K"], point["n"], model_named(point["model"]).smallest_image
+    K, n, model = point["K"], point["n"], point["model"]
     if n > most_rows:
         return f"n = {n}, but {source.name} has only {most_rows} training rows at K = {K}"
     if point["recorded"] == "no" and config.select == "caught":
         return "--select caught needs the shown sets, which --recorded no hides"
-    if side and (source.image_shape is None or min(source.image_shape[1:]) < side):
-        return f"{point['model']} needs images of at least {side} x {side}, which {source.name} does not hold"
-    return None
+    return model_named(model).unmet_need(model, source.image_shape, source.name)
 
 
-def _recipe(config: RunConfig, source: Source, name: str) -> Record:
-    model, pixels = model_named(name), source.image_shape
+def _recipe(config: RunConfig, source: Source, point: Record) -> Record:
+    model, pixels = model_named(point["model"]), source.image_shape
     usual = OPTIMIZERS[config.optimizer]
     usual_rates = usual.rates_for_images if pixels and pixels[1] * pixels[2] >= _LARGE_IMAGE else usual.rates
     if config.augment and pixels is None:
-        raise InputError(f"--augment flips and crops images, which {source.name} does not hold")
+        raise InputError(f"--augment flips and shifts images, which {source.name} does not hold")
     recipe: Record = {
         "epochs": config.epochs,
         "rates": sorted(set(config.lr or usual_rates)),
@@ -249,7 +285,12 @@ def _recipe(config: RunConfig, source: Source, name: str) -> Record:
         "precision": config.precision,
         "augment": model.augments if config.augment is None else config.augment,
         "model_version": model.version,
+        "fine_tune": config.fine_tune or None,
+        "encoder_lr_factor": config.encoder_lr_factor if config.fine_tune else None,
     }
+    # Stores of format 3 and earlier scaled and augmented these cells' images in another way.
+    if recipe["augment"] or is_convolutional(architecture_of(point | recipe, source)):
+        recipe["model_version"] += "+pixels"
     # Where there is nothing to choose, the choice is known before training.
     lists = {SEARCHED[column]: recipe[column] or [None] for column in ("widths", "weight_decays")}
     return recipe | {chosen: values[0] for chosen, values in lists.items() if len(values) == 1}

@@ -28,6 +28,7 @@ from cllbench.grid.sizing import Capacity, capacity_of
 from cllbench.grid.worker import BrokenDeviceError, JobResult, Progress, Worker
 from cllbench.messages import say
 from cllbench.methods.plugins import PluginFile, restore_built_in_methods, run_plugins
+from cllbench.training.callbacks import EpochReport
 from cllbench.version import VERSION
 
 _CONNECT_SECONDS = 5
@@ -80,8 +81,9 @@ def _describe_worker(name: str, dask_worker: Any) -> tuple[Capacity, str, str] |
     return capacity_of(device, limit, sharers), hardware_name(device), VERSION
 
 
-def _run_job(name: str, job: Job) -> JobResult:
-    host = get_worker()
+def _run_job(name: str, job: Job) -> tuple[JobResult, list[float | EpochReport]]:
+    """Return the job's result, and all that it told of its progress."""
+    host, told = get_worker(), list[float | EpochReport]()
     study = host.plugins[name]
     assert isinstance(study, _Study)
     with _ONE_JOB:
@@ -91,13 +93,13 @@ def _run_job(name: str, job: Job) -> JobResult:
             run_plugins(study.plugins)
             worker = study.worker(host)
         except InputError as error:
-            return JobResult.failed(job, f"on a worker, {error}")
+            return JobResult.failed(job, f"on a worker, {error}"), []
         if _DEVICE_IS_BROKEN.is_set():
             # Only a new process gets a working device. The last job's error needs a moment to leave first.
             time.sleep(1)
             os._exit(1)
         try:
-            return worker.run(job)
+            return worker.run(job, told.append), told
         except BrokenDeviceError:
             _DEVICE_IS_BROKEN.set()
             raise
@@ -125,16 +127,18 @@ class Cluster:
     def run(self, jobs: Sequence[Job], progress: Progress) -> Iterator[tuple[Job, JobResult]]:
         # The longest first, so that none is left running alone at the end.
         suspects: list[Job] = []
-        for job, result in self._results(sorted(jobs, key=lambda job: -job.work), alone=False):
+        for job, result in self._results(sorted(jobs, key=lambda job: -job.work), progress, alone=False):
             if result is None:
                 suspects.append(job)
             else:
                 yield job, result
         # Dask blames every job that a dying worker held. Only one that also kills when alone has failed.
-        for job, result in self._results(suspects, alone=True):
+        for job, result in self._results(suspects, progress, alone=True):
             yield job, result or JobResult.failed(job, "each worker that ran it died")
 
-    def _results(self, jobs: Sequence[Job], *, alone: bool) -> Iterator[tuple[Job, JobResult | None]]:
+    def _results(
+        self, jobs: Sequence[Job], progress: Progress, *, alone: bool
+    ) -> Iterator[tuple[Job, JobResult | None]]:
         """Yield each job with its result, which is None if its workers kept dying."""
         waiting, running, idle_polls = deque(jobs), dict[Any, Job](), 0
         while waiting or running:
@@ -153,7 +157,9 @@ class Cluster:
             for future in [future for future in running if future.done()]:
                 job = running.pop(future)
                 try:
-                    result = future.result()
+                    result, told = future.result()
+                    for message in told:
+                        progress(message)
                 except KilledWorker:
                     result = None
                 except BrokenDeviceError as error:

@@ -8,7 +8,17 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, mod
 
 from cllbench import limits
 from cllbench.data.tables.options import Reading
-from cllbench.fields import CountOrAll, Listed, Number, StudySettings, Whole, Word, one_of, option
+from cllbench.fields import (
+    CountOrAll,
+    Listed,
+    Number,
+    OutputFolder,
+    StudySettings,
+    Whole,
+    Word,
+    one_of,
+    option,
+)
 from cllbench.limits import checked_rate
 from cllbench.methods.params import parsed_flags
 from cllbench.study.columns import SAVED
@@ -119,6 +129,7 @@ class RunConfig(TrainingSettings, StudySettings, Reading):
         None, "LIST", "See `cllbench list`, or all.", "fifteen, and plug-ins"
     )
     param: ParamValues | None = option(None, "NAME=LIST...", "Values to search for a method's parameter.")
+    vary: ParamValues | None = option(None, "NAME=LIST...", "A row for each value of a parameter or setting.")
     phi: Listed[Word] | None = option(None, "LIST", "square, logistic, hinge, sigmoid or cross-entropy.")
     model: Listed[Word] = option(("mlp",), "LIST", "linear, mlp, cnn or resnet.")
     seeds: Count = option(5, "COUNT", "How many seeds.")
@@ -134,7 +145,10 @@ class RunConfig(TrainingSettings, StudySettings, Reading):
     validation: Validation | None = option(None, "ROWS", "Validation rows: a number, or a share such as 0.2.")
     select: Selection = option(Recipe.select, "RULE", "likelihood, caught or answers.")
     precision: Precision = option(Recipe.precision, "TYPE", "fp32 or bf16.")
-    augment: bool | None = option(None, "", "Flip and crop images.", "for resnet")
+    augment: bool | None = option(None, "", "Flip and shift images.", "for resnet")
+    encoder_lr_factor: Annotated[Number, Field(gt=0)] = option(
+        Recipe.encoder_lr_factor, "SHARE", "A fine-tuned encoder's learning rate, over --lr."
+    )
 
     compile: bool = option(False, "", "Use torch.compile on modules and on a GPU's losses.")
     graphs: bool = option(False, "", "On a GPU, replay each step as a CUDA graph.")
@@ -143,6 +157,8 @@ class RunConfig(TrainingSettings, StudySettings, Reading):
     workers: Count | None = option(None, "COUNT", "Start a local Dask cluster.")
     scheduler: str | None = option(None, "ADDRESS", "Join a Dask cluster.")
     save: Listed[Saved] | None = option(None, "LIST", "Keep predictions, weights or both.")
+    oracle: bool = option(True, "", "Score the test rows after every epoch, for the column oracle.", "on")
+    tensorboard: OutputFolder | None = option(None, "DIR", "Write each epoch's scores here for TensorBoard.")
 
     @property
     def epsilons(self) -> tuple[float | str, ...]:

@@ -1,4 +1,4 @@
-"""What every method must do to be compared fairly. Each check trains it briefly on a small mixture."""
+"""What every method must do to be compared fairly. Each check trains it briefly on a few rows."""
 
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -7,74 +7,91 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from cllbench.data.datasets.sources import Gaussian
+from cllbench.data.datasets.sources import Source
 from cllbench.data.datasets.splits import Split, Task
-from cllbench.errors import describe
-from cllbench.grid.rows import Concealment, LoadedSplit, TrainingSetup, train_setups
+from cllbench.errors import InputError, describe
+from cllbench.grid.rows import Concealment, LoadedSplit, TrainingSetup, architecture_of, train_setups
+from cllbench.grid.sizing import is_convolutional
 from cllbench.mechanism.design import Design
 from cllbench.methods.plugins import MODULE_PREFIX
 from cllbench.methods.registry import METHODS
-from cllbench.models.registry import Architecture
+from cllbench.models.registry import model_named
 from cllbench.training.recipe import Recipe
 from cllbench.training.selection import Trial
 
-_K, _ROWS = 4, 90
-_DESIGN = Design(_K, 2)
-_RECIPE = Recipe(epochs=3, rates=(1e-3, 1e-2), batch_size=32)
+_MOST_K, _ROWS = 4, 90
+_SMALL_MODEL = {"widths": [16], "depth": 8, "layers": 1}
+_RATES = (1e-3, 1e-2)
 
 
-def finite_on_one_sided_batches(setup: TrainingSetup) -> str | None:
-    split = _split()
-    first_shown = np.asarray(split.training.concealed(setup.concealment.design).shown).argmax(1)
-    for side, y in (("says none", np.full(_ROWS, _K)), ("is answered", first_shown)):
-        (trials,) = _train([setup], split._replace(training=replace(split.training, y=y)))
-        if any(trial.diverged for trial in trials):
-            return f"the loss or its gradient is not finite when every row {side}"
-    return None
+class Conformance:
+    def __init__(self, source: Source, model: str) -> None:
+        self._K = min(_MOST_K, source.most_K)
+        if need := model_named(model).unmet_need(model, source.image_shape, source.name):
+            raise InputError(need)
+        self._architecture = architecture_of({"model": model, "K": self._K, **_SMALL_MODEL}, source)
+        task = Task(self._K, source.sensitive_named(None))
+        if not (n := min(_ROWS, source.most_rows(task))):
+            raise InputError(f"{source.name} has too few rows to train, validate and test on")
+        parts = source.split(task, n, seed=0, by_channel=is_convolutional(self._architecture))
+        self._split = Split(*(part.first(_ROWS) for part in parts))
+        self.checks: dict[str, Callable[[TrainingSetup], str | None]] = {
+            "finite on one-sided batches": self._finite_on_one_sided_batches,
+            "deterministic": self._deterministic,
+        }
+        # On a CPU only dense models share a stack.
+        is_dense = model_named(model).module is None
+        self._recipe = Recipe(epochs=3, rates=_RATES if is_dense else _RATES[:1], batch_size=32, oracle=False)
+        if is_dense:
+            self.checks["stack equals solo"] = self._stack_equals_solo
 
+    def faults(self, name: str) -> Iterator[str]:
+        """Yield each way in which a registered method falls short, for each of its φ."""
+        method, concealment = METHODS[name], Concealment(Design(self._K, min(2, self._K)))
+        if method.needs == "true labels":
+            concealment = Concealment.none(self._K)
+        for phi in method.losses:
+            for title, check in self.checks.items():
+                try:
+                    fault = check(TrainingSetup(name, phi, concealment))
+                except Exception as error:
+                    yield f"it raises {describe(error)}{_plug_in_line(error)}"
+                    break
+                if fault:
+                    yield f"{title}{f' ({phi})' if len(method.losses) > 1 else ''}: {fault}"
+                # The later checks compare two runs.
+                if fault and title == "deterministic":
+                    break
 
-def deterministic(setup: TrainingSetup) -> str | None:
-    first, second = (_train([setup], _split())[0] for _ in range(2))
-    return None if _same(first, second) else "two runs differ; draw random numbers from torch alone"
-
-
-def stack_equals_solo(setup: TrainingSetup) -> str | None:
-    others = [
-        TrainingSetup("cl-abs", "square", Concealment(Design(_K, 1))),
-        setup._replace(concealment=Concealment(Design(_K, _K - 1, careless=0.1))),
-    ]
-    method = METHODS[setup.method]
-    company = [] if method.is_plug_in else others[1:] if method.exclusive else others
-    stacked = _train([*company, setup], _split())[-1]
-    solo = [_train([setup], _split(), replace(_RECIPE, rates=(rate,)))[0][0] for rate in _RECIPE.rates]
-    if _same(stacked, solo):
+    def _finite_on_one_sided_batches(self, setup: TrainingSetup) -> str | None:
+        training = self._split.training
+        first_shown = np.asarray(training.concealed(setup.concealment.design).shown).argmax(1)
+        for side, y in (("says none", np.full_like(first_shown, self._K)), ("is answered", first_shown)):
+            (trials,) = self._train([setup], self._split._replace(training=replace(training, y=y)))
+            if any(trial.diverged for trial in trials):
+                return f"the loss or its gradient is not finite when every row {side}"
         return None
-    return "a trial differs when others train beside it; keep state in batch.state"
 
+    def _deterministic(self, setup: TrainingSetup) -> str | None:
+        first, second = (self._train([setup], self._split)[0] for _ in range(2))
+        return None if _same(first, second) else "two runs differ; draw random numbers from torch alone"
 
-CHECKS: dict[str, Callable[[TrainingSetup], str | None]] = {
-    "finite on one-sided batches": finite_on_one_sided_batches,
-    "deterministic": deterministic,
-    "stack equals solo": stack_equals_solo,
-}
+    def _stack_equals_solo(self, setup: TrainingSetup) -> str | None:
+        others = [
+            TrainingSetup("cl-abs", "square", Concealment(Design(self._K, 1))),
+            setup._replace(concealment=Concealment(Design(self._K, max(1, self._K - 1), careless=0.1))),
+        ]
+        method = METHODS[setup.method]
+        company = [] if method.is_plug_in else others[1:] if method.exclusive else others
+        stacked = self._train([*company, setup], self._split)[-1]
+        solo = [self._train([setup], self._split, rate)[0][0] for rate in _RATES]
+        if _same(stacked, solo):
+            return None
+        return "a trial differs when others train beside it; keep state in batch.state"
 
-
-def faults(name: str) -> Iterator[str]:
-    """Yield each way in which a registered method falls short, for each of its φ."""
-    method = METHODS[name]
-    concealment = Concealment.none(_K) if method.needs == "true labels" else Concealment(_DESIGN)
-    for phi in method.losses:
-        for title, check in CHECKS.items():
-            try:
-                fault = check(TrainingSetup(name, phi, concealment))
-            except Exception as error:
-                yield f"it raises {describe(error)}{_plug_in_line(error)}"
-                break
-            if fault:
-                yield f"{title}{f' ({phi})' if len(method.losses) > 1 else ''}: {fault}"
-            # The later checks compare two runs.
-            if fault and check is deterministic:
-                break
+    def _train(self, setups: Sequence[TrainingSetup], split: Split, *rates: float) -> list[list[Trial]]:
+        recipe = replace(self._recipe, rates=rates or self._recipe.rates)
+        return train_setups({0: LoadedSplit(split, torch.device("cpu"))}, setups, self._architecture, recipe)
 
 
 def _plug_in_line(error: Exception) -> str:
@@ -84,16 +101,6 @@ def _plug_in_line(error: Exception) -> str:
         if frame.f_globals.get("__name__", "").startswith(MODULE_PREFIX)
     ]
     return frames[-1] if frames else ""
-
-
-def _split() -> Split:
-    parts = Gaussian().split(Task(_K, "sensitive"), _ROWS, seed=0)
-    return Split(*(replace(part, features=part.features[:_ROWS], y=part.y[:_ROWS]) for part in parts))
-
-
-def _train(setups: Sequence[TrainingSetup], split: Split, recipe: Recipe = _RECIPE) -> list[list[Trial]]:
-    architecture = Architecture("mlp", split.training.features.shape[1:], _K + 1, width=16)
-    return train_setups({0: LoadedSplit(split, torch.device("cpu"))}, setups, architecture, recipe)
 
 
 def _same(first: Sequence[Trial], second: Sequence[Trial]) -> bool:

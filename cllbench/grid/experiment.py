@@ -97,15 +97,18 @@ def execute(settings: RunConfig, dry_run: bool = False, *, may_spawn: bool = Tru
 
 @contextmanager
 def _plug_ins_forgotten() -> Iterator[None]:
-    """Forget a plug-in file's methods afterwards: as for the command, they count only in its run."""
+    """Forget a plug-in file's methods and callbacks afterwards: they count only in its run."""
+    from cllbench.methods.plugins import CALLBACKS
     from cllbench.methods.registry import METHODS
 
-    before = dict(METHODS)
+    registries: list[dict] = [METHODS, CALLBACKS]
+    before = list(map(dict, registries))
     try:
         yield
     finally:
-        METHODS.clear()
-        METHODS.update(before)
+        for registry, content in zip(registries, before, strict=True):
+            registry.clear()
+            registry.update(content)
 
 
 class CommandOutput(NamedTuple):

@@ -5,23 +5,23 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from operator import itemgetter
+from typing import Any
 
 from cllbench.data.datasets.sources import Source
 from cllbench.data.datasets.splits import Task
-from cllbench.grid.rows import TrainingSetup, task_of
+from cllbench.grid.rows import TrainingSetup, architecture_of, task_of
 from cllbench.grid.sizing import Capacity, Workload, chunk_rows, most_trials, stack_bytes
 from cllbench.identity import content_key
-from cllbench.methods.params import combinations
+from cllbench.methods.params import combinations, params_text
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import Architecture, model_named
+from cllbench.study.columns import FINE_TUNING, RECIPE
 from cllbench.study.store import Record
 from cllbench.training.recipe import Recipe
 
-# Within one command, these fix the shape of a cell's rows, its model and its recipe.
-_shape_of = itemgetter("data_hash", "sensitive", "prior", "K", "n", "model")
 # With fewer jobs than this for each worker, some would idle unless the stacks are cut to fit.
 _JOBS_A_WORKER = 4
+_SHAPE = ("data_hash", "sensitive", "prior", "K", "n", "model", *RECIPE)
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Job:
     is_small: bool
     memory: int  # an estimate, in bytes
     save: tuple[str, ...] = ()
+    is_watched: bool = False  # by a callback, which is told each epoch's scores
 
     @cached_property
     def name(self) -> str:
@@ -108,21 +109,27 @@ def make_jobs(
     sources: Mapping[str, Source],
     capacity: Capacity,
     *,
-    compile: bool = False,
-    graphs: bool = False,
     begun: Iterable[Sequence[str]] = (),
+    **options: Any,
 ) -> list[Job]:
-    """Group cells into jobs. `begun` lists the keys of stacks with a checkpoint, which stay together."""
+    """Group cells into jobs. `begun` lists the keys of stacks with a checkpoint, which stay together.
+
+    `options` are the fields of `Recipe` that no cell holds.
+    """
     workloads = {}
     for cell in cells:
         if (shape := _shape_of(cell)) not in workloads:
-            workloads[shape] = _workload(cell, sources[cell["data_hash"]], compile, graphs)
+            workloads[shape] = _workload(cell, sources[cell["data_hash"]], options)
 
     def kind(cell: Record) -> tuple[tuple, int | None, object]:
         shape, method = _shape_of(cell), METHODS[cell["method"]]
         seed = None if _stacks_widely(workloads[shape], capacity) else cell["seed"]
         # Such a method may train in another way without the shown sets.
-        return shape, seed, method.exclusive and (method.name, cell["recorded"])
+        return (
+            shape,
+            seed,
+            method.exclusive and (method.name, cell["recorded"], params_text(cell["param_grid"])),
+        )
 
     pending, jobs = {cell["key"]: cell for cell in cells}, []
     for keys in begun:
@@ -153,14 +160,18 @@ def _stacks_widely(workload: Workload, capacity: Capacity) -> bool:
     return workload.is_dense and (capacity.is_gpu or workload.is_small)
 
 
-def _workload(cell: Record, source: Source, compile: bool, graphs: bool) -> Workload:
-    shape = source.image_shape or (source.feature_count(cell["K"]),)
-    widest = cell["widths"] and cell["widths"][-1]
-    architecture = Architecture(cell["model"], shape, cell["K"] + 1, widest, cell["depth"], cell["layers"])
-    names = ("epochs", "batch_size", "precision", "augment", "optimizer", "schedule", "select")
-    settings = {name: cell[name] for name in names} | {"weight_decay": cell["weight_decays"][0]}
-    recipe = Recipe(rates=tuple(cell["rates"]), compile=compile, graphs=graphs, **settings)
-    return Workload(architecture, recipe, cell["n"], source.held_out_rows(task_of(cell), cell["n"]))
+def _shape_of(cell: Record) -> tuple:
+    """Return all that fixes the shape of a cell's rows, its model and its recipe."""
+    return tuple(tuple(value) if isinstance(value, list) else value for value in map(cell.get, _SHAPE))
+
+
+def _workload(cell: Record, source: Source, options: Mapping[str, Any]) -> Workload:
+    names = ("epochs", "batch_size", "precision", "augment", "optimizer", "schedule", "select", *FINE_TUNING)
+    settings = {name: cell[name] for name in names if cell[name] is not None}
+    recipe = Recipe(rates=tuple(cell["rates"]), weight_decay=cell["weight_decays"][0], **settings, **options)
+    return Workload(
+        architecture_of(cell, source), recipe, cell["n"], source.held_out_rows(task_of(cell), cell["n"])
+    )
 
 
 def _cell_group(cells: Sequence[Record], workload: Workload, capacity: Capacity) -> _CellGroup:
@@ -168,11 +179,12 @@ def _cell_group(cells: Sequence[Record], workload: Workload, capacity: Capacity)
     for cell in sorted(cells, key=lambda cell: cell["seed"]):
         setups[TrainingSetup.of_cell(cell)].append(cell)
     is_plug_in, recipe = METHODS[cells[0]["method"]].is_plug_in, workload.recipe
-    runs_user_code = is_plug_in or model_named(cells[0]["model"]).is_plug_in
+    runs_python = is_plug_in or model_named(cells[0]["model"]).is_plug_in or recipe.fine_tune
     recipe = replace(
         recipe,
-        vmap=is_plug_in and (capacity.is_gpu or _stacks_widely(workload, capacity)),
-        graphs=recipe.graphs and capacity.is_gpu and not runs_user_code,
+        vmap=is_plug_in and not recipe.fine_tune and (capacity.is_gpu or _stacks_widely(workload, capacity)),
+        graphs=recipe.graphs and capacity.is_gpu and not runs_python,
+        memory=capacity.memory,
     )
     trials_a_seed = min(Counter(setup.seed for setup in setups).values()) * len(recipe.rates)
     workload = replace(workload, recipe=recipe)

@@ -1,21 +1,22 @@
 """What each cell trains on. This is the only place where a split's labels are handed to the trainer."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
+from cllbench.data.datasets.sources import Source
 from cllbench.data.datasets.splits import Part, Split, Task
 from cllbench.mechanism.design import Design
 from cllbench.mechanism.labels import ConcealedLabels, unchecked_labels
 from cllbench.methods.params import Params
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import Architecture
+from cllbench.models.tuned import with_places
 from cllbench.study.columns import non_default_axes
 from cllbench.study.store import Record
-from cllbench.training.checkpoint import Checkpoint
 from cllbench.training.recipe import Recipe
 from cllbench.training.selection import HeldOut, Trial
 from cllbench.training.trainer import train_stack
@@ -64,9 +65,21 @@ def _design(*values: float) -> Design:
 
 
 class LoadedSplit:
-    def __init__(self, split: Split, device: torch.device, bayes_accuracy: float | None = None) -> None:
+    def __init__(
+        self,
+        split: Split,
+        device: torch.device,
+        bayes_accuracy: float | None = None,
+        *,
+        fine_tune: bool = False,
+    ) -> None:
+        def inputs(part: Part) -> torch.Tensor:
+            features = torch.from_numpy(part.features).to(device)
+            return with_places(features, part.rows) if fine_tune else features
+
         self.split, self.bayes_accuracy = split, bayes_accuracy
-        self.training, self.validation, self.test = (torch.from_numpy(p.features).to(device) for p in split)
+        self.tunable = split.training.tunable if fine_tune else None
+        self.training, self.validation, self.test = map(inputs, split)
         self.training_labels = cache(partial(_labels, split.training))
         self.test_labels = cache(partial(_labels, split.test))
         self.validation_labels = cache(partial(_validation_labels, split.validation))
@@ -76,7 +89,10 @@ class LoadedSplit:
 
     @cached_property
     def input_norms(self) -> dict[str, float]:
-        squares = torch.linalg.vector_norm(self.training, dim=1).double().square() + 1
+        squares = (
+            torch.linalg.vector_norm(torch.from_numpy(self.split.training.features), dim=1).double().square()
+            + 1
+        )
         return {"input_norm_max": float(squares.max().sqrt()), "input_norm_rms": float(squares.mean().sqrt())}
 
 
@@ -87,26 +103,28 @@ def train_setups(
     recipe: Recipe,
     *,
     params: Params | None = None,
-    checkpoint: Checkpoint | None = None,
-    keep_finished: bool = False,
-    on_epoch: Callable[[int], None] = lambda epochs_done: None,
+    **options: Any,
 ) -> list[list[Trial]]:
-    """Train each setup, with one trial a rate. `splits` is by seed. The test rows are only monitored."""
-    truth = Concealment.none(architecture.outputs - 1)
-    return train_stack(
-        architecture,
-        [
+    """Train each setup, with one trial a rate. `splits` is by seed, and `options` are `train_stack`'s.
+
+    The test rows are at most monitored.
+    """
+    truth, members = Concealment.none(architecture.outputs - 1), []
+    for method, phi, how, seed in setups:
+        rows, labels = splits[seed], splits[seed].training_labels(how)
+        members.append(
             METHODS[method].member(
-                splits[seed].training, splits[seed].training_labels(how), phi, seed, params
+                rows.training, labels, phi, seed, params, rows.split.training.black_and_white
             )
-            for method, phi, how, seed in setups
-        ],
+        )
+    test = (HeldOut(splits[seed].test, splits[seed].test_labels(truth)) for *_, seed in setups)
+    return train_stack(
+        replace(architecture, tunable=splits[setups[0].seed].tunable),
+        members,
         [splits[seed].held_out(how, recipe.select) for *_, how, seed in setups],
         recipe,
-        monitor=[HeldOut(splits[seed].test, splits[seed].test_labels(truth)) for *_, seed in setups],
-        checkpoint=checkpoint,
-        keep_finished=keep_finished,
-        on_epoch=on_epoch,
+        monitor=list(test) if recipe.oracle else None,
+        **options,
     )
 
 
@@ -124,3 +142,10 @@ def _validation_labels(part: Part, concealment: Concealment, select: str) -> Con
 
 def task_of(cell: Record) -> Task:
     return Task(cell["K"], cell["sensitive"], cell["prior"], cell["validation"])
+
+
+def architecture_of(cell: Record, source: Source) -> Architecture:
+    """Return the widest of the architectures that a cell searches."""
+    shape = source.image_shape or (source.feature_count(cell["K"]),)
+    widest = cell["widths"] and cell["widths"][-1]
+    return Architecture(cell["model"], shape, cell["K"] + 1, widest, cell["depth"], cell["layers"])

@@ -2,10 +2,12 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from itertools import pairwise, product
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
@@ -25,12 +27,13 @@ from cllbench.grid.rows import LoadedSplit, train_setups
 from cllbench.grid.sizing import capacity_of
 from cllbench.messages import counted, one_line, progress_bar, say, say_reasons, show, warn
 from cllbench.methods.custom import NotBatchableError
-from cllbench.methods.plugins import PluginFile, is_in_memory, load_plugins, stamp_definitions_in_memory
+from cllbench.methods.plugins import CALLBACKS, PluginFile, load_plugins, stamp_definitions_in_memory
 from cllbench.methods.registry import METHODS
-from cllbench.models.registry import warn_of_idle_options
-from cllbench.study.columns import AXES, DESIGN, non_default_axes
+from cllbench.models.registry import MODELS, warn_of_idle_options
+from cllbench.study.columns import AXES, DESIGN, non_default_axes, varied_columns
 from cllbench.study.planning import Planner
 from cllbench.study.store import Keys, Store
+from cllbench.training.callbacks import Callbacks, EpochReport, check_tensorboard, tensorboard_callback
 from cllbench.training.checkpoint import saved_cells
 
 _TIMED_BATCHES, _TIMED_EPOCHS = 4, 4
@@ -48,8 +51,8 @@ class Grid:
     may_spawn: bool = True
 
     def keys(self, store: Store) -> Keys:
-        """Return the finished and failed keys. A cell is unfinished if it lacks a file of `--save`."""
-        done, failed = store.keys()
+        """Return the finished and failed keys. A cell is unfinished if it lacks a wanted oracle or file."""
+        done, failed = store.keys("oracle") if self.config.oracle else store.keys()
         if wanted := set(self.config.save or ()):
             done &= {key for key, files in store.saved().items() if wanted <= files.keys()}
         return Keys(done, failed)
@@ -70,16 +73,25 @@ def plan_grid(config: RunConfig, *, may_spawn: bool = True) -> Grid:
     """Plan the grid. This meets all bad input, and writes nothing."""
     plugins = load_plugins(config.plugin or ())
     stamp_definitions_in_memory()
-    check_grid(config)
+    fine_tune = any(varied.fine_tune for varied in check_grid(config))
+    if config.tensorboard:
+        check_tensorboard()
     check_executor(config)
     device = "auto" if config.scheduler else config.device  # encoders run here, and not on the cluster
-    sources = [open_source(spec, config.label, config, device) for spec in dict.fromkeys(config.data)]
+    sources = [
+        open_source(spec, config.label, config, device, fine_tune=fine_tune)
+        for spec in dict.fromkeys(config.data)
+    ]
     auditor = Auditor(sources, resolve_device(device)) if config.audit else None
     planner = plan_cells(config, sources, auditor)
-    warn_of_idle_options(config.model, config.model_fields_set)
+    given = {*config.model_fields_set, *(name.replace("-", "_") for name in config.vary or ())}
+    warn_of_idle_options(config.model, given)
+    if "encoder_lr_factor" in given and not fine_tune:
+        warn("--encoder-lr-factor has no effect without --fine-tune")
     if config.workers or config.scheduler:
-        for cell, kind in product(planner.cells, ("method", "model")):
-            if is_in_memory(cell[f"{kind}_version"]):
+        registries: dict[str, Mapping[str, Any]] = {"method": METHODS, "model": MODELS}
+        for cell, kind in product(planner.cells, registries):
+            if registries[kind][cell[kind]].is_in_memory:
                 raise InputError(
                     f"Dask's workers need the {kind} {cell[kind]!r} in a file: give that as plugin"
                 )
@@ -100,16 +112,19 @@ def run_grid(grid: Grid, store: Store) -> int:
     plan = store.plan()
     if plan and (warning := compat.changed_default(plan.config, grid.config.model_fields_set)):
         warn(warning)
+    callbacks = Callbacks(CALLBACKS.values())
+    if grid.config.tensorboard:
+        callbacks.active.append(tensorboard_callback(Path(grid.config.tensorboard).expanduser()))
     with open_executor(
         grid.config, grid.sources, grid.plugins, store.checkpoints, grid.may_spawn
     ) as executor:
         grid.describe()
         grid.planner.save(store, executor.hardware)
-        options = {"compile": grid.config.compile, "graphs": grid.config.graphs}
+        options = {name: getattr(grid.config, name) for name in ("compile", "graphs", "oracle")}
         # What failed before comes last, in case it takes the device down again.
         rounds = ([cell for cell in missing if (cell["key"] in failed) == again] for again in (False, True))
         jobs = [
-            replace(job, save=grid.config.save or ())
+            replace(job, save=grid.config.save or (), is_watched=bool(callbacks.active))
             for cells in rounds
             for job in make_jobs(cells, grid.sources, executor.capacity, begun=begun, **options)
         ]
@@ -119,17 +134,24 @@ def run_grid(grid: Grid, store: Store) -> int:
         amount = f"{len(missing):,} of {counted(planned, 'cell')}"
         say(f"training {amount} in {counted(len(jobs), 'stack')} on {executor.hardware}")
         start = time.perf_counter()
-        failures = _run_jobs(jobs, executor, store)
+        failures = _run_jobs(jobs, executor, store, callbacks)
         say(f"trained in {time.perf_counter() - start:.2f} s")
     say_reasons("error", failures, "cell")
     return len(failures)
 
 
-def _run_jobs(jobs: Sequence[Job], executor: Executor, store: Store) -> list[str]:
+def _run_jobs(jobs: Sequence[Job], executor: Executor, store: Store, callbacks: Callbacks) -> list[str]:
     failures, notes, work_done = [], set(), 0
     with progress_bar() as bar:
         task = bar.add_task("training", total=sum(job.work for job in jobs))
-        for job, (records, job_notes) in executor.run(jobs, lambda work: bar.advance(task, work)):
+
+        def progress(message: float | EpochReport) -> None:
+            if isinstance(message, EpochReport):
+                callbacks.tell(message)
+            else:
+                bar.advance(task, message)
+
+        for job, (records, job_notes) in executor.run(jobs, progress):
             store.add(records)
             for note in job_notes:
                 if note not in notes:
@@ -165,11 +187,14 @@ def estimate_grid(grid: Grid, store: Store) -> None:
     design = [axis for axis in DESIGN if unusual and (axis != "recorded" or axis in unusual)]
     table = pd.DataFrame(cells, columns=[*AXES, *design])
     table["status"] = ["stored" if cell["key"] in done else "to do" for cell in cells]
+    table = table.join(pd.DataFrame(map(varied_columns, cells), dtype=object))
     show("".join(one_line(line) + "\n" for line in csv_text(table).splitlines()))
 
     device = resolve_device("auto" if grid.config.scheduler else grid.config.device)
     missing = grid.planner.missing(done)
-    jobs = make_jobs(missing, grid.sources, capacity_of(device, grid.config.max_memory))
+    jobs = make_jobs(
+        missing, grid.sources, capacity_of(device, grid.config.max_memory), oracle=grid.config.oracle
+    )
     say(f"{len(cells):,} cells: {len(cells) - len(missing):,} stored, {len(missing):,} to do")
     try:
         seconds = _estimated_seconds(jobs, grid, device)
@@ -186,7 +211,9 @@ def _estimated_seconds(jobs: Sequence[Job], grid: Grid, device: torch.device) ->
     for job in jobs:
         cell = job.cells[0]
         method = METHODS[cell["method"]]
-        kinds[cell["data_hash"], cell["model"], method.exclusive and method.name].append(job)
+        kinds[cell["data_hash"], cell["model"], cell["fine_tune"], method.exclusive and method.name].append(
+            job
+        )
     total = 0.0
     for alike in kinds.values():
         alike.sort(key=lambda job: job.work)
@@ -204,8 +231,8 @@ def _job_seconds(job: Job, grid: Grid, device: torch.device) -> float:
         parts: list[Part] = []
         for part in grid.sources[data_hash].split(task, max(1, round(n * share)), seed):
             rows = len(part.y) if not parts else max(1, round(len(part.y) * share))
-            parts.append(replace(part, features=part.features[:rows], y=part.y[:rows]))
-        splits[seed] = LoadedSplit(Split(*parts), device)
+            parts.append(part.first(rows))
+        splits[seed] = LoadedSplit(Split(*parts), device, fine_tune=job.recipe.fine_tune)
     ticks = []
 
     def tick(_: int) -> None:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from cllbench.data.datasets.sources import Source
+from cllbench.data.features.encoding import Encoder
 from cllbench.grid.jobs import Job
 from cllbench.grid.rows import Concealment, LoadedSplit, TrainingSetup, task_of
 from cllbench.losses.plain import MARGINS
@@ -23,6 +24,7 @@ from cllbench.models.predictor import Predictor
 from cllbench.models.registry import model_named
 from cllbench.models.saved import TrainedModel, model_bytes
 from cllbench.models.stack import CellRows
+from cllbench.models.tuned import head_and_encoder
 from cllbench.study.columns import AXES
 from cllbench.study.store import Record
 from cllbench.training.metrics import classification_scores, share
@@ -62,12 +64,18 @@ def score_cells(
         rows, found = splits[cell["seed"]], outputs[TrainingSetup.of_cell(cell)]
         architecture = replace(job.architecture, width=best.choices["width"])
         scaling, scores = rows.split.training.scaling, found.test.double().numpy()
-        predictor = Predictor.of_weights(architecture, best.weights, cell["seed"], scaling, found.temperature)
-        norms = {"layer_norms": layer_norms(best.weights) if is_dense else None, **rows.input_norms}
+        weights, tuned = head_and_encoder(best.weights)
+        predictor = Predictor.of_weights(architecture, weights, cell["seed"], scaling, found.temperature)
+        norms = {
+            "layer_norms": layer_norms(best.weights) if is_dense and not tuned else None,
+            **rows.input_norms,
+        }
         record = cell | {"status": "ok"} | best.choices | _history(best, searched, len(rows.test)) | norms
         record |= _scores(cell, rows, found, predictor.probabilities(scores))
         if job.save:
-            record["files"] = saved_files(job.save, record, source, rows, predictor, scores)
+            encoder = rows.split.training.encoder
+            encoder = encoder.fine_tuned(tuned) if encoder and tuned else encoder
+            record["files"] = saved_files(job.save, record, source, rows, encoder, predictor, scores)
         records.append(record)
     return records
 
@@ -79,7 +87,8 @@ def _outputs(
     loaded = [splits[setup.seed] for setup in chosen]
     validation = [splits[setup.seed].held_out(setup.concealment, job.recipe.select) for setup in chosen]
     seeds = [setup.seed for setup in chosen]
-    stack, temperatures = calibrate(job.architecture, job.recipe, list(chosen.values()), seeds, validation)
+    architecture = replace(job.architecture, tunable=loaded[0].tunable)
+    stack, temperatures = calibrate(architecture, job.recipe, list(chosen.values()), seeds, validation)
     training = CellRows(stack, [split.training for split in loaded]).outputs()[0]
     test = CellRows(stack, [split.test for split in loaded]).outputs()[0]
     found = map(_Outputs, training.cpu().mT, test.cpu().mT, temperatures)
@@ -116,14 +125,18 @@ def _history(best: Trial, trials: Sequence[Trial], n_test: int) -> Record:
         return np.rint((1 - np.array(trial.curves["monitored_error"])) * n_test) / n_test
 
     curves = {name: curve for name, curve in best.curves.items() if name != "monitored_error"}
-    curves["test_accuracy"] = accuracies(best).tolist()
+    last = oracle = None
+    if "monitored_error" in best.curves:
+        curves["test_accuracy"] = accuracies(best).tolist()
+        last = _finite(curves["test_accuracy"][-1])
+        oracle = _finite(float(np.fmax.reduce(np.concatenate([accuracies(trial) for trial in trials]))))
     return {
         "lr": best.rate,
         "epoch": best.epoch,
         "validation_error": best.validation_error,
         "validation_loss": best.criterion if "validation_loss" in curves else None,
-        "last_accuracy": _finite(curves["test_accuracy"][-1]),
-        "oracle": _finite(float(np.fmax.reduce(np.concatenate([accuracies(trial) for trial in trials])))),
+        "last_accuracy": last,
+        "oracle": oracle,
         "curves": {name: [float(f"{value:.5g}") for value in curve] for name, curve in curves.items()},
     }
 
@@ -137,6 +150,7 @@ def saved_files(
     record: Record,
     source: Source,
     rows: LoadedSplit,
+    encoder: Encoder | None,
     predictor: Predictor,
     scores: np.ndarray,
 ) -> dict[str, bytes]:
@@ -144,7 +158,7 @@ def saved_files(
     classes, files = source.class_names(task_of(record)), {}
     if "weights" in kinds:
         about = {"cllbench": VERSION} | {name: record[name] for name in (*AXES, "lr", "epoch", "params")}
-        files["weights"] = model_bytes(TrainedModel(classes, about, rows.split.training.encoder, predictor))
+        files["weights"] = model_bytes(TrainedModel(classes, about, encoder, predictor))
     if "predictions" in kinds:
         answers, shown = recorded_arrays(rows.test_labels(Concealment.of_cell(record)))
         np.savez_compressed(

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import psutil
 import torch
-from torch import nn
 
-from cllbench.devices import free_memory
+from cllbench.devices import usable_memory
 from cllbench.messages import warn
 from cllbench.models.modules import ModuleStack
 from cllbench.models.registry import Architecture, build_stack, model_named
@@ -17,7 +16,6 @@ from cllbench.models.stack import StackSpec
 from cllbench.training.recipe import Recipe
 
 _FLOAT = 4
-_SHARE_OF_FREE = 0.7
 # Torch's thread pools and work space, and the libraries that the report loads afterwards.
 _RESERVE = 100_000_000
 # Past this much touched in one step, a CPU's stack falls out of cache and gains nothing more.
@@ -28,7 +26,6 @@ _MOST_TRIALS = 2_048
 # Many CUDA kernels index with 32 bits.
 _MOST_ELEMENTS = 2**31 - 1
 _MOST_CHUNK_ROWS = 16_384
-_CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 
 
 @dataclass(frozen=True)
@@ -63,7 +60,7 @@ class Workload:
 
     @property
     def is_dense(self) -> bool:
-        return model_named(self.architecture.model).module is None
+        return model_named(self.architecture.model).module is None and not self.recipe.fine_tune
 
     @property
     def footprint(self) -> Footprint | None:
@@ -78,13 +75,22 @@ class Workload:
     @property
     def is_small(self) -> bool:
         """On a CPU a small job gets one thread. Its own shape alone decides, as threads affect rounding."""
-        return self.step_bytes <= _SMALL_STEP_BYTES
+        return self.step_bytes <= _SMALL_STEP_BYTES and not self.recipe.fine_tune
+
+
+def is_convolutional(architecture: Architecture) -> bool:
+    """Return whether it convolves images, which are then scaled by channel."""
+    model = model_named(architecture.model)
+    if model.module is None or len(architecture.input_shape) < 3:
+        return False
+    footprint = _measure(architecture, model.version)
+    return bool(footprint and footprint.has_convolutions)
 
 
 def capacity_of(device: torch.device, max_memory: int | None, sharers: int = 1) -> Capacity:
     """Measure a device that `sharers` use. `max_memory` limits this process, or what it holds on a GPU."""
     is_gpu = device.type == "cuda"
-    memory = int(free_memory(device) * _SHARE_OF_FREE / sharers)
+    memory = usable_memory(device) // sharers
     if max_memory is not None:
         used = (
             torch.cuda.memory_allocated(device) if is_gpu else psutil.Process().memory_info().rss + _RESERVE
@@ -95,7 +101,7 @@ def capacity_of(device: torch.device, max_memory: int | None, sharers: int = 1) 
 
 def most_trials(workload: Workload, capacity: Capacity, trials_a_seed: int = _MOST_TRIALS) -> int:
     footprint = workload.footprint
-    if footprint is None:
+    if footprint is None or workload.recipe.fine_tune:
         return 1
     seed, trial = _seed_bytes(workload), _trial_bytes(workload, footprint)
     fitting = (capacity.memory - seed) // trial
@@ -116,7 +122,7 @@ def most_trials(workload: Workload, capacity: Capacity, trials_a_seed: int = _MO
 
 def chunk_rows(workload: Workload, capacity: Capacity, trials: int, seeds: int) -> int | None:
     """Return how many rows to evaluate at once. On a CPU that affects rounding, so None keeps the usual."""
-    if not capacity.is_gpu or workload.footprint is None:
+    if not capacity.is_gpu or workload.footprint is None or workload.recipe.fine_tune:
         return None
     footprint = workload.footprint
     spare = capacity.memory - stack_bytes(workload, trials, seeds)
@@ -162,7 +168,7 @@ def _measure(architecture: Architecture, version: str) -> Footprint | None:
         sum(sizes) + 6 * outputs * _FLOAT,
         max(features + 8, outputs, max(sizes, default=0) // _FLOAT),
         stack.chunk_rows,
-        isinstance(stack, ModuleStack) and any(isinstance(m, _CONVOLUTIONS) for m in stack.module.modules()),
+        stack.has_convolutions,
     )
 
 

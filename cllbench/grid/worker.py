@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,15 +15,18 @@ from cllbench.errors import WriteError, describe
 from cllbench.grid.jobs import Job
 from cllbench.grid.rows import LoadedSplit, TrainingSetup, train_setups
 from cllbench.grid.scoring import score_cells
+from cllbench.grid.sizing import is_convolutional
 from cllbench.identity import content_key
 from cllbench.methods.custom import NotBatchableError
+from cllbench.study.columns import AXES, DESIGN, RECIPE, varied_columns
 from cllbench.study.store import Record
+from cllbench.training.callbacks import EpochReport, Scores
 from cllbench.training.checkpoint import Checkpoint
 from cllbench.training.search import Pass, search
 from cllbench.training.selection import Trial
 
-# Is told each amount of `Job.work` as it is done.
-Progress = Callable[[float], None]
+# Is told each amount of `Job.work` as it is done and, if the job is watched, each epoch's scores.
+Progress = Callable[[float | EpochReport], None]
 
 
 class JobResult(NamedTuple):
@@ -98,6 +102,7 @@ class Worker:
                 # Nothing is stored until the whole job is done.
                 keep_finished=part.name != job.name or not step.is_last,
                 on_epoch=lambda _: progress(epoch_work),
+                on_scores=partial(_report_epoch, part, step, progress) if job.is_watched else None,
             )
 
         trials = search(part.architecture, part.recipe, part.choices, part.rates_at_once, train)
@@ -107,25 +112,36 @@ class Worker:
     def _splits(self, job: Job) -> dict[int, LoadedSplit]:
         """Return the splits by seed. Those of the last job are kept for as long as they are wanted."""
         (data_hash, task, n), seeds = job.rows, dict.fromkeys(setup.seed for setup in job.setups)
+        by_channel, fine_tune = is_convolutional(job.architecture), job.recipe.fine_tune
+        kind, source = (job.rows, by_channel, fine_tune), self.sources[data_hash]
         self._loaded = {
-            key: split for key, split in self._loaded.items() if key[0] == job.rows and key[1] in seeds
+            key: split for key, split in self._loaded.items() if key[0] == kind and key[1] in seeds
         }
-        source = self.sources[data_hash]
         for seed in seeds:
-            if (job.rows, seed) not in self._loaded:
-                split = source.split(task, n, seed)
-                self._loaded[job.rows, seed] = LoadedSplit(split, self.device, source.bayes_accuracy(task))
-        return {seed: self._loaded[job.rows, seed] for seed in seeds}
+            if (kind, seed) not in self._loaded:
+                split, bayes = source.split(task, n, seed, by_channel=by_channel), source.bayes_accuracy(task)
+                self._loaded[kind, seed] = LoadedSplit(split, self.device, bayes, fine_tune=fine_tune)
+        return {seed: self._loaded[kind, seed] for seed in seeds}
 
     def _checkpoint(self, job: Job, part: Job, first_rate: int, choice: int = 0) -> Checkpoint | None:
         if self.checkpoints is None:
             return None
         rates = part.recipe.rates[first_rate : first_rate + part.rates_at_once]
         key = content_key(part.name, rates, choice) if choice else content_key(part.name, rates)
+        # Without the oracle it lacks a curve that a later command may want.
+        key = key if part.recipe.oracle else content_key(key, "no oracle")
         # Another kind of device has other generators.
         kind = f"vmap-{self.device.type}" if part.recipe.vmap else self.device.type
         name = f"{job.name}-{key[:8]}-{kind}.npz"
         return Checkpoint(self.checkpoints / name, [cell["key"] for cell in job.cells])
+
+
+def _report_epoch(job: Job, step: Pass, progress: Progress, epoch: int, scores: list[list[Scores]]) -> None:
+    by_setup = dict(zip(job.setups, scores, strict=True))
+    for cell in job.cells:
+        settings = {name: cell[name] for name in ("key", *AXES, *DESIGN, *RECIPE)} | varied_columns(cell)
+        for trial, found in zip(step.trial_settings, by_setup[TrainingSetup.of_cell(cell)], strict=True):
+            progress(EpochReport(settings | trial, epoch, found))
 
 
 def _unbatched(job: Job) -> list[Job]:

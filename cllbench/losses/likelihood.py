@@ -12,6 +12,7 @@ from cllbench.losses.checks import Reduction, can_read, check_values, checked_in
 from cllbench.losses.dispatch import Arrays, evaluate, in_threads, reduced
 from cllbench.losses.kernel import compiled
 from cllbench.mechanism.design import Design, stated_design
+from cllbench.mechanism.labels import possible_classes
 
 
 def likelihood_loss(
@@ -59,10 +60,7 @@ def likelihoods(
     answers: Tensor, shown: Tensor, design: Design | None, dtype: torch.dtype = torch.float32
 ) -> Tensor:
     """Return P(answer | class, shown set) as (..., n, K+1). Without a design the answers are truthful."""
-    K, answers = shown.shape[-1], answers.unsqueeze(-1)
-    answered = answers != K
-    ruled_out = torch.nn.functional.pad(shown, (0, 1)) | answered
-    possible = (answers == torch.arange(K + 1, device=shown.device)) | ~ruled_out
+    possible, answered = possible_classes(answers, shown), answers.unsqueeze(-1) != shown.shape[-1]
     if design is None:
         return possible.to(dtype)
     return torch.where(

@@ -1,7 +1,8 @@
 """What a survey records, and the public ways to make it and to read it."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from importlib import import_module
 from numbers import Integral
 from typing import Any
 
@@ -51,6 +52,30 @@ class ConcealedLabels:
         """How many of them each row was shown: an int for one size, else the mean size."""
         return self.design.L
 
+    @property
+    def candidates(self) -> Any:
+        """(n, K+1) booleans: the classes that each row's answer leaves possible, if it is truthful."""
+        if self.shown is not None:
+            return possible_classes(self.answers, self.shown)
+        always_shown = np.isclose(self.design.chances, 1) & np.ones((*self.answers.shape, 1), bool)
+        return possible_classes(self.answers, _like(self.answers, always_shown))
+
+    def to(self, device: Any, *, non_blocking: bool = False) -> "ConcealedLabels":
+        """Return the labels as tensors on a device."""
+        torch = import_module("torch")
+
+        def moved(values: Any) -> Any:
+            tensor = values if _is_tensor(values) else torch.tensor(values)
+            return tensor.to(torch.device(device), non_blocking=non_blocking)
+
+        return unchecked_labels(
+            moved(self.answers), None if self.shown is None else moved(self.shown), self.design
+        )
+
+    def size(self, dim: int = 0) -> int:
+        """Return the number of rows, which torch's `TensorDataset` asks for by this name."""
+        return int(self.answers.shape[dim])
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(compat.labels_state(state, Design))
 
@@ -58,14 +83,32 @@ class ConcealedLabels:
         return len(self.answers)
 
     def __getitem__(self, rows: Any) -> "ConcealedLabels":
-        """Return the labels of the rows that a slice, a mask or indices pick, under the same design."""
-        shown = None if self.shown is None else self.shown[rows]
-        return ConcealedLabels(self.answers[rows], shown=shown, design=self.design)
+        """Return the labels of the rows that a slice, a mask or indices pick, under the same design.
+
+        One index gives one row, with no axis of rows. Torch's `DataLoader` joins such rows into a batch.
+        """
+        answers, shown = self.answers[rows], None if self.shown is None else self.shown[rows]
+        if answers.ndim:
+            return ConcealedLabels(answers, shown=shown, design=self.design)
+        # Torch's own way to batch a new type. It is set here, since this module must not import torch.
+        if collate := sys.modules.get("torch.utils.data._utils.collate"):
+            collate.default_collate_fn_map.setdefault(ConcealedLabels, _collated)
+        return unchecked_labels(answers if _is_tensor(answers) else np.asarray(answers), shown, self.design)
 
     def __repr__(self) -> str:
         design = repr(self.design).removeprefix("Design(").removesuffix(")")
         sets = "without shown sets" if self.shown is None else "with shown sets"
-        return f"ConcealedLabels({len(self)} rows, {design}, {sets})"
+        rows = f"{len(self)} rows" if self.answers.ndim else f"the answer {self.answers}"
+        return f"ConcealedLabels({rows}, {design}, {sets})"
+
+
+def _collated(rows: Sequence[ConcealedLabels], **_: Any) -> ConcealedLabels:
+    default_collate = import_module("torch.utils.data").default_collate
+    first = rows[0]
+    if any(row.design != first.design or (row.shown is None) != (first.shown is None) for row in rows):
+        raise InputError("the rows of a batch must have one design, and all or none of them shown sets")
+    shown = None if first.shown is None else default_collate([row.shown for row in rows])
+    return unchecked_labels(default_collate([row.answers for row in rows]), shown, first.design)
 
 
 def conceal(
@@ -101,6 +144,15 @@ def unchecked_labels(answers: Any, shown: Any, design: Design) -> ConcealedLabel
     labels = object.__new__(ConcealedLabels)
     labels.answers, labels.shown, labels.design = answers, shown, design
     return labels
+
+
+def possible_classes(answers: Any, shown: Any) -> Any:
+    """Return (..., K+1) booleans for arrays or tensors: the answer or, after none, every class not shown."""
+    arrays: Any = sys.modules["torch"] if _is_tensor(shown) else np
+    K, answers = shown.shape[-1], answers[..., None]
+    says_none = answers == K
+    unshown = arrays.concat([~shown, says_none], axis=-1)
+    return (answers == arrays.arange(K + 1, device=shown.device)) | (says_none & unshown)
 
 
 def with_errors(labels: ConcealedLabels, evasive: float, careless: float) -> ConcealedLabels:

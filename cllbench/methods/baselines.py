@@ -131,12 +131,12 @@ _RISK_METHODS = [
 ]
 
 
-def _within(allowed: Tensor, scores: Tensor) -> Tensor:
+def within(allowed: Tensor, scores: Tensor) -> Tensor:
     """Return the softmax over the allowed classes of each row, with no gradient."""
     return torch.where(allowed, scores.detach(), -torch.inf).softmax(1)
 
 
-def _uniform_targets(features: Tensor, labels: ConcealedLabels, batch: UserBatch) -> dict[str, Tensor]:
+def uniform_targets(features: Tensor, labels: ConcealedLabels, batch: UserBatch) -> dict[str, Tensor]:
     return {"targets": batch.candidates / batch.candidates.sum(1, keepdim=True)}
 
 
@@ -154,7 +154,7 @@ def sll(outputs: Tensor, batch: UserBatch) -> Tensor:
 
 
 def _pop_state(features: Tensor, labels: ConcealedLabels, batch: UserBatch) -> dict[str, Tensor]:
-    return _uniform_targets(features, labels, batch) | {
+    return uniform_targets(features, labels, batch) | {
         "kept": batch.candidates,
         "window": features.new_zeros(_POP_WINDOW, len(labels), labels.K + 1),
         "threshold": features.new_full((), batch.params["threshold"]),
@@ -170,12 +170,12 @@ def _prune(batch: UserBatch) -> None:
         is_stuck = (kept != state["kept"]).float().mean() < _POP_FEW_CHANGES
         grows = is_stuck & (state["threshold"] < _POP_HIGHEST_THRESHOLD)
         state["threshold"] *= 1 + batch.params["growth"] * grows
-        state["kept"], state["targets"] = kept, _within(kept, recent.log())
+        state["kept"], state["targets"] = kept, within(kept, recent.log())
 
 
 def pop(outputs: Tensor, batch: UserBatch) -> Tensor:
     """proden, pruning the candidates whose weight stays under a growing threshold"""
-    return _towards_targets(outputs, batch, _within(batch.state["kept"][batch.indices], outputs))
+    return _towards_targets(outputs, batch, within(batch.state["kept"][batch.indices], outputs))
 
 
 def _even_weights(features: Tensor, labels: ConcealedLabels) -> dict[str, Tensor]:
@@ -185,7 +185,7 @@ def _even_weights(features: Tensor, labels: ConcealedLabels) -> dict[str, Tensor
 def lws(outputs: Tensor, batch: UserBatch) -> Tensor:
     """sigmoid losses on the candidates and on the other classes, each weighted by the last prediction"""
     inside, weights = batch.candidates, batch.state["weights"][batch.indices]
-    batch.state["weights"][batch.indices] = _within(inside, outputs) + _within(~inside, outputs)
+    batch.state["weights"][batch.indices] = within(inside, outputs) + within(~inside, outputs)
     losses = torch.where(inside, (-outputs).sigmoid(), batch.params["beta"] * outputs.sigmoid())
     return (weights * losses).sum(1).mean()
 
@@ -209,17 +209,6 @@ def scl_nl(outputs: Tensor, batch: UserBatch) -> Tensor:
     return -(~batch.candidates * (1 - outputs.softmax(1) + 1e-6).log()).sum(1).mean()
 
 
-def crdpll(outputs: Tensor, batch: UserBatch) -> Tensor:
-    """scl-nl, plus a growing pull of two views of a row towards their last joint prediction"""
-    # A table has no crops or flips. The difference between two other rows is noise of the data's own shape.
-    x = batch.features
-    views = torch.stack([outputs, batch.model(x + batch.params["noise"] * (x.roll(1, 0) - x.roll(2, 0)))])
-    log_p, targets = views.log_softmax(2), batch.state["targets"][batch.indices]
-    batch.state["targets"][batch.indices] = _within(batch.candidates, log_p.mean(0))
-    divergence = (torch.xlogy(targets, targets) - targets * log_p).sum((0, 2)).mean()
-    return scl_nl(outputs, batch) + min(1, 2 * batch.epoch / batch.epochs) * divergence
-
-
 _CANDIDATE_METHODS = [
     defined_method("sll", sll, citation="Wei et al., WilsonMqz/SLL", needs="shown"),
     defined_method(
@@ -234,16 +223,8 @@ _CANDIDATE_METHODS = [
     defined_method(
         "lws", lws, citation="Wen et al. 2021", needs="shown", prepare=_even_weights, params={"beta": [1, 2]}
     ),
-    defined_method("cavl", cavl, citation="Zhang et al. 2022", needs="shown", prepare=_uniform_targets),
+    defined_method("cavl", cavl, citation="Zhang et al. 2022", needs="shown", prepare=uniform_targets),
     defined_method("exp", exp, citation="Feng et al. 2020", needs="shown"),
-    defined_method(
-        "crdpll",
-        crdpll,
-        citation="Wu et al. 2022",
-        needs="shown",
-        prepare=_uniform_targets,
-        params={"noise": [0.1, 0.3]},
-    ),
     defined_method("scl-nl", scl_nl, citation="Chou et al. 2020", needs="shown"),
 ]
 

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from cllbench import limits
+from cllbench.data.features.images import PixelScale
 from cllbench.devices import forked_generators, full_float32, is_out_of_memory, seed_generators
 from cllbench.errors import InputError, describe
 from cllbench.mechanism.design import Design
@@ -64,6 +65,7 @@ class Custom(Objective):
         self._answers = context.on_device([member.labels.answers for member in members])
         has_shown = members[0].labels.shown is not None
         self._shown = context.on_device([m.labels.shown for m in members]) if has_shown else None
+        self._table_of_cell = context.on_device(context.rows.table_of_cell)
         self._models = ModelCopies(context, self._functions, members[0].params)
         self._groups = self._grouped()
         self.state |= {f"average of {name}": tensor for name, tensor in self._models.average.items()}
@@ -110,8 +112,10 @@ class Custom(Objective):
             result = inputs(given)
             rows, *more = result if isinstance(result, tuple) else (result,)
             if not isinstance(rows, Tensor) or len(more) > 1:
-                raise TypeError("inputs must return the features, or a pair of them and what to pass on")
-            return rows, tuple(more)
+                raise TypeError(
+                    "inputs must return features or images, or a pair of them and what to pass on"
+                )
+            return given._as_inputs(rows), tuple(more)
 
         self._passed = [None] * len(self._groups)
         with torch.enable_grad():
@@ -137,9 +141,8 @@ class Custom(Objective):
         leaves = [leaf, *self._models.leaves.values(), *(t for g in self._groups for t in g.leaves.values())]
         differentiate = partial(torch.autograd.grad, allow_unused=True)
         computed, *self._gradients = self._guarded(differentiate, values, leaves, self._counted)
-        if computed is None:
-            gradient.zero_()
-        else:
+        self.ignored_outputs = computed is None
+        if computed is not None:
             torch.index_select(computed.mT, 0, self._slot_of_trial, out=gradient.flatten(0, 1))
         totals[0] = values.detach().index_select(0, self._slot_of_trial).view(totals.shape[1:])
 
@@ -158,7 +161,9 @@ class Custom(Objective):
         members, rates, states = self._members, self._context.stack.spec.rates, []
         for cell, member in enumerate(members):
             more = [self._all_rows(cell, {}, 0, 0)] if self._functions.prepare_takes_batch else []
-            states.append(prepared_state(self._functions, member.features, member.labels, member.seed, *more))
+            states.append(
+                prepared_state(self._functions, self._features(cell), member.labels, member.seed, *more)
+            )
 
         def kind(cell: int) -> tuple[Design, dict[str, Any]]:
             shapes = {name: (t.shape, t.dtype, t.requires_grad) for name, t in states[cell].items()}
@@ -185,10 +190,11 @@ class Custom(Objective):
     def _all_rows(self, trial: int, state: dict[str, Tensor], epoch: int, stage: int) -> UserBatch:
         cell = trial % len(self._members)
         member, answers = self._members[cell], self._answers[cell].clone()
+        indices, place = torch.arange(len(answers), device=answers.device), answers.new_full((), trial)
         return UserBatch(
             answers=answers,
             shown=None if self._shown is None else self._shown[cell].clone(),
-            indices=torch.arange(len(answers), device=answers.device),
+            indices=indices.clone(),
             design=member.labels.design,
             epoch=epoch,
             epochs=self._context.recipe.epochs,
@@ -196,9 +202,31 @@ class Custom(Objective):
             params=dict(member.params),
             state=dict(state),
             passed=None,
-            _copy_features=member.features.clone,
-            _apply=partial(self._models.apply, answers.new_full((), trial), stage, False),
+            _copy_features=lambda: self._features(cell).clone(memory_format=torch.contiguous_format),
+            _apply=partial(self._models.apply, place, stage, False),
+            **self._stored_rows(place, indices),
         )
+
+    def _features(self, cell: int) -> Tensor:
+        return self._context.rows.features[self._context.rows.table_of_cell[cell]]
+
+    def _stored_rows(self, trial: Tensor, indices: Tensor) -> dict[str, Any]:
+        """Return the fields by which a batch finds its rows as they are stored, if it asks for them."""
+        rows, scales = self._context.rows, self._context.black_and_white
+
+        def of_cell(values: Tensor) -> Tensor:
+            return values.index_select(0, trial[None] % len(self._members))[0]
+
+        def copy_rows() -> Tensor:
+            return rows.tables.flatten(0, 1).index_select(
+                0, indices + len(rows) * of_cell(self._table_of_cell)
+            )
+
+        fields: dict[str, Any] = {"_copy_rows": copy_rows, "_is_tuned": self._context.stack.is_tuned}
+        if scales is not None:
+            fields["image_shape"] = tuple(scales.shape[2:])
+            fields["_pixel_scale"] = lambda: PixelScale(*of_cell(scales))
+        return fields
 
     @full_float32()  # a user's code may switch TF32 on
     def _for_each_slot(self, batch: Batch, function: _Function, first: Tensor) -> tuple[Tensor, list[Any]]:
@@ -220,6 +248,7 @@ class Custom(Objective):
                 *(dict(state), passed[0] if passed else None),
                 lambda: batch.inputs[..., :d].index_select(0, trial[None] % len(batch.inputs))[0],
                 partial(self._models.apply, trial, batch.stage, True),
+                **self._stored_rows(trial, indices),
             )
             return *function(first, given), _replaced(given, state), given._logged
 
@@ -334,4 +363,5 @@ def defined_method(
         is_plug_in=True,
         params=grid,
         stages=stages,
+        makes_inputs=functions.inputs is not None,
     )

@@ -4,6 +4,7 @@ docs/adding-a-method.md says what each public name holds.
 """
 
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,9 +13,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from cllbench.data.features.images import PixelScale
 from cllbench.errors import InputError
-from cllbench.losses.likelihood import likelihoods
 from cllbench.mechanism.design import Design
+from cllbench.mechanism.labels import possible_classes
 from cllbench.methods.objective import Context
 from cllbench.methods.params import Params
 from cllbench.models.stack import padded
@@ -39,6 +41,12 @@ class UserBatch:
     _copy_features: Callable[[], Tensor]
     # From which model, the features, and whether the hidden layer is wanted too.
     _apply: Callable[[str, Tensor, bool], Any]
+    # (channels, height, width), or None unless the rows are images.
+    image_shape: tuple[int, ...] | None = None
+    # The rows as the stack takes them, before any augmentation; and their black and white.
+    _copy_rows: Callable[[], Tensor] | None = None
+    _pixel_scale: Callable[[], PixelScale] | None = None
+    _is_tuned: bool = False
     _logged: dict[str, Tensor] = field(default_factory=dict)
 
     @property
@@ -55,22 +63,32 @@ class UserBatch:
         return self._copy_features()
 
     @cached_property
+    def images(self) -> Tensor:
+        """The rows' pixels as they are stored: (rows, channels, height, width), from 0 to 1."""
+        if not (self.image_shape and self._copy_rows and self._pixel_scale):
+            raise TypeError("batch.images needs pictures, as pixels with no --encoder, and the data has none")
+        return self._pixel_scale().images(self._copy_rows()[:, : math.prod(self.image_shape)])
+
+    @cached_property
     def candidates(self) -> Tensor:
         if self.shown is None:
             raise TypeError('batch.candidates needs the shown sets: register the method with needs="shown"')
-        return likelihoods(self.answers, self.shown, None, torch.bool)
+        return possible_classes(self.answers, self.shown)
 
     def model(self, features: Tensor, *, hidden: bool = False) -> Any:
-        """Return the outputs of the model in training or, with `hidden`, those and its last hidden layer."""
-        return self._apply("model", features, hidden)
+        """Return the outputs of the model in training or, with `hidden`, those and its last hidden layer.
+
+        It takes flat, scaled features, or images such as `batch.images`.
+        """
+        return self._apply("model", self._as_inputs(features), hidden)
 
     def average(self, features: Tensor, *, hidden: bool = False) -> Any:
         """Do as `model` does, with the moving average of its weights."""
-        return self._apply("average", features, hidden)
+        return self._apply("average", self._as_inputs(features), hidden)
 
     def previous(self, features: Tensor, *, hidden: bool = False) -> Any:
         """Do as `model` does, with the model that the stage before this one selected."""
-        return self._apply("previous", features, hidden)
+        return self._apply("previous", self._as_inputs(features), hidden)
 
     def log(self, name: str, value: Tensor | float) -> None:
         """Add a number to the curve `name`, which shows each epoch's mean."""
@@ -80,6 +98,21 @@ class UserBatch:
         if number.numel() != 1:
             raise TypeError(f"batch.log({name!r}) takes one number, got shape {tuple(number.shape)}")
         self._logged[name] = number.reshape(()).to(self.answers.device, torch.float32)
+
+    def _as_inputs(self, rows: Tensor) -> Tensor:
+        if self._is_tuned and self._copy_rows:
+            if rows is not self.features:
+                raise TypeError(
+                    "with --fine-tune the encoder reads the rows, so pass batch.features unchanged"
+                )
+            return self._copy_rows()
+        if rows.ndim != 4 or not (self.image_shape and self._pixel_scale):
+            return rows
+        if rows.shape[1:] != self.image_shape:
+            raise TypeError(
+                f"the model takes images of shape {self.image_shape}, got {tuple(rows.shape[1:])}"
+            )
+        return self._pixel_scale().features(rows)
 
 
 UserLoss = Callable[[Tensor, UserBatch], Tensor]

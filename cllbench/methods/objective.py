@@ -31,6 +31,8 @@ class Context:
     recipe: "Recipe"
     # The weights and buffers that the stage before this one selected, laid out as the stack's.
     previous: dict[str, Tensor] = field(default_factory=dict)
+    # If the rows are images, each cell's `PixelScale`: (cells, 2, channels, height, width).
+    black_and_white: Tensor | None = None
     # The method's own curves, each (2, epochs, trials): the sum of what it logged, and how often.
     logs: dict[str, Tensor] = field(default_factory=dict)
 
@@ -69,6 +71,8 @@ class Objective:
         self.trained: dict[str, Tensor] = {}
         self.trained_gradients: dict[str, Tensor] = {}
         self.evaluated: dict[str, Tensor] = {}
+        # Whether the last step left the outputs unused, and so filled no gradient in them.
+        self.ignored_outputs = False
         # By how much the validation rows' log-likelihood must favour the start of training over its end.
         self.early_handicap = 0.0
 
@@ -108,6 +112,7 @@ class Member(Generic[Options]):
     seed: int
     params: Params = field(default_factory=dict)
     stages: int = 1
+    black_and_white: np.ndarray | None = None  # the features of such images, if the rows are images
 
 
 @dataclass(frozen=True)
@@ -130,10 +135,21 @@ class Method:
     params: ParamGrid = field(default_factory=dict)
     stages: int = 1
     runs_by_default: bool = True
+    # Whether it makes the model's inputs from features or pixels, which a fine-tuned encoder cannot read.
+    makes_inputs: bool = False
+    # Whether its author gave the version, and whether no file defines it, so that Dask cannot run it.
+    has_stated_version: bool = False
+    is_in_memory: bool = False
 
     @property
     def requires_shown(self) -> bool:
         return self.needs == "shown" and not self.manages_without_shown
+
+    @property
+    def refusal_to_fine_tune(self) -> str:
+        """Why it cannot train an encoder. It is empty if it can."""
+        cause = "makes the model's inputs from fixed features, so it cannot --fine-tune"
+        return f"{self.name} {cause}" if self.makes_inputs else ""
 
     def member(
         self,
@@ -142,11 +158,11 @@ class Method:
         phi: str | None = None,
         seed: int = 0,
         params: Params | None = None,
+        black_and_white: np.ndarray | None = None,
     ) -> Member:
         visible = unchecked_labels(
             labels.answers, labels.shown if self.needs == "shown" else None, labels.design
         )
         chosen = params or combinations(self.params)[0]
-        return Member(
-            self.losses[phi or next(iter(self.losses))], features, visible, seed, chosen, self.stages
-        )
+        loss = self.losses[phi or next(iter(self.losses))]
+        return Member(loss, features, visible, seed, chosen, self.stages, black_and_white)

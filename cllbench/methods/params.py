@@ -58,7 +58,9 @@ def _value(word: str) -> Value:
     return {"true": True, "false": False}.get(word.casefold(), word)
 
 
-def searched_grids(declared: Mapping[str, ParamGrid], flags: ParamGrid) -> dict[str, ParamGrid]:
+def searched_grids(
+    declared: Mapping[str, ParamGrid], flags: ParamGrid, option: str = "--param"
+) -> dict[str, ParamGrid]:
     """Apply the flags to each method's values. A flag that names its method has the last word."""
     grids = {method: dict(grid) for method, grid in declared.items()}
     for flag in sorted(flags, key=lambda flag: "." in flag):
@@ -67,9 +69,9 @@ def searched_grids(declared: Mapping[str, ParamGrid], flags: ParamGrid) -> dict[
         if not takers:
             known = [f"{m}.{param}" if owner else param for m, grid in declared.items() for param in grid]
             cause = unknown("parameter", flag, known) if known else "no chosen method has parameters"
-            raise InputError(f"--param {flag}: {cause}")
+            raise InputError(f"{option} {flag}: {cause}")
         for method in takers:
-            grids[method][name] = _like(declared[method][name], flags[flag], flag)
+            grids[method][name] = _like(declared[method][name], flags[flag], f"{option} {flag}")
     return dict(grids)
 
 
@@ -79,7 +81,7 @@ def _like(declared: Sequence[Value], values: Sequence[Value], flag: str) -> list
     if str in kinds:
         return list(values)
     if words := [value for value in values if isinstance(value, str)]:
-        raise InputError(f"--param {flag} takes values such as {declared[0]!r}, got {words[0]!r}")
+        raise InputError(f"{flag} takes values such as {declared[0]!r}, got {words[0]!r}")
     kind = float if float in kinds else int if int in kinds else bool
     return [kind(value) if kind(value) == value else value for value in values]
 

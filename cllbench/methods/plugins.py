@@ -1,4 +1,4 @@
-"""A user's own methods and models, and the Python files that register them."""
+"""A user's own methods, models and callbacks, and the Python files that register them."""
 
 import re
 import sys
@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from torch import Tensor
@@ -23,6 +23,10 @@ from cllbench.models.registry import MODELS, Model
 LossFunction = TypeVar("LossFunction", bound=UserLoss)
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 
+Callback = Callable[[dict[str, Any], int, dict[str, float]], object]
+CallbackFunction = TypeVar("CallbackFunction", bound=Callback)
+
+CALLBACKS: dict[object, Callback] = {}
 MODULE_PREFIX = "cllbench_plugin_"
 # A plug-in may take the name of a method that does not run by default, and then stands in for it.
 _RESERVED = {"method": {"all", *(n for n, m in METHODS.items() if m.runs_by_default)}, "model": set(MODELS)}
@@ -51,6 +55,7 @@ def register_method(
     average: float | str | None = None,
     evaluate_average: bool = False,
     stages: int = 1,
+    version: str | int | None = None,
 ) -> Callable[[LossFunction], LossFunction]:
     """Make `loss(outputs, batch)` available as `--method NAME`.
 
@@ -61,16 +66,18 @@ def register_method(
         params: each parameter's values to search. `batch.params` holds one of each.
         prepare: from the training rows' features and concealed labels to the tensors of `batch.state`. If it
             takes a third argument, that is a batch of all those rows. An `nn.Parameter` is trained.
-        inputs: from a batch to the (rows, d) features to call the model on, in place of the batch's own; or
-            to a pair of those and a value for `batch.passed`.
+        inputs: from a batch to the (rows, d) features or the images to call the model on, in place of the
+            batch's own; or to a pair of those and a value for `batch.passed`.
         on_epoch: called before each epoch, with a batch of all training rows.
         average: the decay of the moving average behind `batch.average`, or the parameter that holds it.
         evaluate_average: whether that average is what is selected, scored and saved.
         stages: how often a model is trained afresh. The last is scored; `batch.previous` is the one before.
+        version: with one, edits to the code keep the method's stored cells. Change it when results change.
     """
     key = claim_name("method", name, _RESERVED["method"])
     if needs not in ("answers", "shown"):
         raise unknown("needs", needs, ["answers", "shown"])
+    versioned = _versioned(version)
     hooks = {"prepare": prepare, "inputs": inputs, "on_epoch": on_epoch}
     averaging = {"average": average, "evaluate_average": evaluate_average}
 
@@ -78,25 +85,41 @@ def register_method(
         method = defined_method(
             key, loss, citation=citation, needs=needs, params=params, stages=stages, **hooks, **averaging
         )
-        METHODS[key] = replace(method, version=source_version())
+        METHODS[key] = replace(method, has_stated_version=version is not None, **versioned)
         return loss
 
     return register
 
 
-def register_model(name: str) -> Callable[[Builder], Builder]:
+def register_model(name: str, *, version: str | int | None = None) -> Callable[[Builder], Builder]:
     """Make `build(input_shape, outputs) -> nn.Module` available as `--model NAME`.
 
     `input_shape` is (d,), or (channels, height, width) for images. The module maps a batch of such rows to
-    (rows, outputs) scores.
+    (rows, outputs) scores, or to a pair of those and its last hidden layer. `version` is as a method's.
     """
     key = claim_name("model", name, _RESERVED["model"])
+    versioned = _versioned(version)
 
     def register(build: Builder) -> Builder:
-        MODELS[key] = Model(summary_of(build), build, is_plug_in=True, version=source_version())
+        MODELS[key] = Model(summary_of(build), build, is_plug_in=True, **versioned)
         return build
 
     return register
+
+
+def register_callback(callback: CallbackFunction) -> CallbackFunction:
+    """Have `callback(settings, epoch, scores)` called after each epoch of each trial.
+
+    `settings` is a dictionary of the trial's settings, and `scores` one of numbers. `epoch` counts from 1,
+    through all stages. The callback runs in the process that started the training, and cannot change it.
+    """
+    if not callable(callback):
+        raise InputError("register_callback takes no arguments: write @register_callback above the function")
+    name = getattr(callback, "__qualname__", "<unnamed>")
+    # A function that is defined again, as in a notebook's cell, replaces itself.
+    is_named = isinstance(callback, FunctionType) and "<" not in name
+    CALLBACKS[(callback.__module__, name) if is_named else id(callback)] = callback
+    return callback
 
 
 def load_plugins(paths: Iterable[str]) -> list[PluginFile]:
@@ -158,17 +181,26 @@ def source_version() -> str:
     return content_key(repr(_running[-1].source.splitlines()))[:12] if _running else _IN_MEMORY
 
 
-def is_in_memory(version: str) -> bool:
-    """Return whether no file defines it, so that only this process and its forks can run it."""
+def needs_fingerprint(version: str) -> bool:
+    """Return whether it is the version of what no file defines, and whose author stated none."""
     return version.startswith(_IN_MEMORY)
+
+
+def _versioned(version: str | int | None) -> dict[str, Any]:
+    """Return the fields of a method or model that say which code it is, and where that lives."""
+    if version is not None and not (
+        isinstance(version, str | int) and re.fullmatch(r"\w[\w.]*", str(version))
+    ):
+        raise InputError(f'version must be letters, digits and points, such as "3" or "1.2", got {version!r}')
+    return {"version": source_version() if version is None else str(version), "is_in_memory": not _running}
 
 
 def stamp_definitions_in_memory() -> None:
     """Version each by its code and by the values that it reads, which may change after it is registered."""
     for name, method in METHODS.items():
-        if is_in_memory(method.version):
+        if needs_fingerprint(method.version):
             parts = method.losses[USER_LOSS].options, method.params, method.stages, method.needs
             METHODS[name] = replace(method, version=_IN_MEMORY + fingerprint(parts)[:12])
     for name, model in MODELS.items():
-        if is_in_memory(model.version):
+        if needs_fingerprint(model.version):
             MODELS[name] = replace(model, version=_IN_MEMORY + fingerprint(model.module)[:12])

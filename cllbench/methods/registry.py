@@ -5,6 +5,7 @@ from dataclasses import asdict
 from cllbench.errors import unknown
 from cllbench.losses.weights import ABS, ANSWERED_ROWS, EVERY_ROW, GROUP_MEANS, RELU, UNBIASED, Correction
 from cllbench.methods.baselines import BASELINES
+from cllbench.methods.consistency import CONSISTENCY_BASELINES
 from cllbench.methods.diffusion import Diffusion, DiffusionOptions
 from cllbench.methods.objective import Loss, Method
 from cllbench.methods.one_vs_rest import Area, one_vs_rest
@@ -95,7 +96,9 @@ _BUILT_IN = [
     SUPERVISED,
 ]
 
-METHODS: dict[str, Method] = {method.name: method for method in (*_BUILT_IN, *BASELINES)}
+METHODS: dict[str, Method] = {
+    method.name: method for method in (*_BUILT_IN, *BASELINES, *CONSISTENCY_BASELINES)
+}
 
 
 def method_named(name: str) -> Method:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cllbench.models.stack import Pass, Stack, StackSpec
 
@@ -79,11 +79,28 @@ class DenseStack(Stack):
         return _DensePass(self, inputs, training)
 
     def apply(self, tensors: Mapping[str, Tensor], features: Tensor, *, training: bool, hidden: bool) -> Any:
-        *earlier, (last, last_bias) = affine_layers(tensors)
-        for weight, bias in earlier:
-            features = (features @ weight.T + bias).relu()
-        outputs = features @ last.T + last_bias
-        return (outputs, features) if hidden else outputs
+        both = _outputs_and_hidden(tensors, features)
+        return both if hidden else both[0]
+
+
+class DenseModule(nn.Module):
+    """One dense model, with the weights of a `DenseStack`, for use under autograd."""
+
+    def __init__(self, weights: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        self._names = list(weights)
+        for name, tensor in weights.items():
+            self.register_parameter(name, nn.Parameter(tensor))
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        return _outputs_and_hidden({name: getattr(self, name) for name in self._names}, features)
+
+
+def _outputs_and_hidden(weights: Mapping[str, Tensor], features: Tensor) -> tuple[Tensor, Tensor]:
+    *earlier, (last, last_bias) = affine_layers(weights)
+    for weight, bias in earlier:
+        features = (features @ weight.T + bias).relu()
+    return features @ last.T + last_bias, features
 
 
 class _DensePass(Pass):

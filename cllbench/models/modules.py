@@ -1,4 +1,4 @@
-"""Any nn.Module as a stack of one seed, through torch.func; and the built-in modules `cnn` and `resnet`."""
+"""Any nn.Module as a stack of one seed, through torch.func."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -7,24 +7,35 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from cllbench.devices import tensors_of
 from cllbench.models.stack import Pass, Stack, StackSpec
 
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+_CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 
 
 class ModuleStack(Stack):
+    """A module returns its outputs, or a pair of those and its last hidden layer."""
+
     usual_chunk_rows = 256
 
     def __init__(
-        self, module: nn.Module, input_shape: tuple[int, ...], outputs: int, spec: StackSpec
+        self,
+        module: nn.Module,
+        input_shape: tuple[int, ...],
+        outputs: int,
+        spec: StackSpec,
+        more: Mapping[str, Tensor] | None = None,
     ) -> None:
-        tensors = dict(module.named_parameters()) | dict(module.named_buffers())
+        """`more` are weights and buffers that a subclass uses beside the module's."""
+        tensors = tensors_of(module) | dict(more or {})
         trained, fixed = (
             {name: t.expand(spec.cells, *t.shape) for name, t in tensors.items() if t.requires_grad == side}
             for side in (True, False)
         )
         super().__init__(trained, fixed, spec)
         self.module, self._input_shape, self.output_count = module, input_shape, outputs
+        self.has_convolutions = any(isinstance(layer, _CONVOLUTIONS) for layer in module.modules())
         for layer in module.modules():
             if isinstance(layer, _BATCH_NORMS):
                 layer.register_forward_pre_hook(_running_statistics_for_a_lone_value)
@@ -39,26 +50,37 @@ class ModuleStack(Stack):
 
     def apply(self, tensors: Mapping[str, Tensor], features: Tensor, *, training: bool, hidden: bool) -> Any:
         self.module.train(training)
-        seen: list[Tensor] = []
+        seen: list[tuple[nn.Module, Tensor]] = []
         with ExitStack() as hooks:
             for layer in self.module.modules() if hidden else ():
                 if isinstance(layer, nn.Linear):
-                    hooks.enter_context(
-                        layer.register_forward_pre_hook(lambda _, given: seen.append(given[0]))
+                    hook = layer.register_forward_pre_hook(
+                        lambda layer, given: seen.append((layer, given[0]))
                     )
-            rows = features.reshape(-1, *self._input_shape)
-            outputs = torch.func.functional_call(self.module, dict(tensors), rows)
-        if hidden and not seen:
+                    hooks.enter_context(hook)
+            outputs, *returned = self._run(tensors, features)
+        if not hidden:
+            return outputs
+        if returned:
+            return outputs, returned[0]
+        if not seen or seen[-1][0].out_features != self.output_count:
             raise TypeError(
-                "the last hidden layer is the input of the last nn.Linear, and the model has none"
+                "hidden=True needs the model to return (outputs, hidden), as its outputs do not come from "
+                "its last nn.Linear"
             )
-        return (outputs, seen[-1]) if hidden else outputs
+        return outputs, seen[-1][1]
+
+    def _run(self, tensors: Mapping[str, Tensor], features: Tensor) -> tuple[Tensor, ...]:
+        """Return one model's outputs on (rows, d) features, and its hidden layer if it gives one."""
+        rows = features.reshape(-1, *self._input_shape)
+        result = torch.func.functional_call(self.module, dict(tensors), rows)
+        return tuple(result) if isinstance(result, tuple | list) else (result,)
 
     def _call(self, tensors: dict[str, Tensor], inputs: Tensor) -> Tensor:
         """Return every trial's outputs, (trials, rows, K+1)."""
 
         def one_trial(weights: dict[str, Tensor], rows: Tensor) -> Tensor:
-            return torch.func.functional_call(self.module, weights, rows.unflatten(1, self._input_shape))
+            return self._run(weights, rows)[0]
 
         lowered = self.spec.dtype != torch.float32
         # A CUDA graph cannot hold autocast's cache.
@@ -107,67 +129,3 @@ class _ModulePass(Pass):
         computed = torch.autograd.grad(outputs, leaves, upstream, materialize_grads=True)
         for view, gradient in zip(self._gradients, computed, strict=True):
             view.copy_(gradient)
-
-
-class _ChannelsLast(nn.Module):
-    """Convolutions run fastest with channels innermost. `memory_format` would miss one channel."""
-
-    def forward(self, images: Tensor) -> Tensor:
-        # Under vmap, cuDNN's batch normalisation cannot take such a layout.
-        if torch._C._are_functorch_transforms_active():
-            return images
-        return images.permute(0, 2, 3, 1).flatten(1).unflatten(1, (*images.shape[2:], -1)).permute(0, 3, 1, 2)
-
-
-def cnn(shape: tuple[int, ...], outputs: int, width: int) -> nn.Module:
-    """Build two 3×3 convolutions, each pooled, and then one hidden layer."""
-    channels, height, breadth = shape
-    return nn.Sequential(
-        _ChannelsLast(),
-        nn.Conv2d(channels, 16, 3, padding=1),
-        nn.MaxPool2d(2),
-        nn.ReLU(),
-        nn.Conv2d(16, 32, 3, padding=1),
-        nn.MaxPool2d(2),
-        nn.ReLU(),
-        nn.Flatten(),
-        nn.Dropout(0.25),
-        nn.Linear(32 * (height // 4) * (breadth // 4), width),
-        nn.ReLU(),
-        nn.Linear(width, outputs),
-    )
-
-
-def resnet(shape: tuple[int, ...], outputs: int, depth: int) -> nn.Module:
-    """Build the CIFAR network of He et al. (2016): stages 16, 32 and 64 wide, of (depth − 2)/6 blocks."""
-    layers: list[nn.Module] = [_ChannelsLast(), _normalised_convolution(shape[0], 16, 3, 1), nn.ReLU()]
-    previous = 16
-    for channels in (16, 32, 64):
-        for _ in range((depth - 2) // 6):
-            layers.append(_Residual(previous, channels))
-            previous = channels
-    return nn.Sequential(*layers, _MeanOverPixels(), nn.Linear(previous, outputs))
-
-
-class _MeanOverPixels(nn.Module):
-    def forward(self, images: Tensor) -> Tensor:
-        return images.mean((2, 3))
-
-
-class _Residual(nn.Module):
-    def __init__(self, before: int, after: int) -> None:
-        super().__init__()
-        stride = after // before
-        self.branch = nn.Sequential(
-            _normalised_convolution(before, after, 3, stride),
-            nn.ReLU(),
-            _normalised_convolution(after, after, 3, 1),
-        )
-        self.shortcut = nn.Identity() if stride == 1 else _normalised_convolution(before, after, 1, stride)
-
-    def forward(self, images: Tensor) -> Tensor:
-        return torch.relu(self.branch(images) + self.shortcut(images))
-
-
-def _normalised_convolution(before: int, after: int, size: int, stride: int) -> nn.Module:
-    return nn.Sequential(nn.Conv2d(before, after, size, stride, size // 2, bias=False), nn.BatchNorm2d(after))

@@ -1,7 +1,7 @@
 """A trained network with its scaling: plain arrays, which for `linear` and `mlp` need no torch."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
@@ -38,14 +38,18 @@ class StoredModule(NamedTuple):
         import torch
 
         from cllbench.devices import full_float32, usual_settings
+        from cllbench.models.convolutional import first_cnn
         from cllbench.models.registry import MODELS, Architecture, build_stack
         from cllbench.models.stack import CellRows, StackSpec
 
         architecture = Architecture(**self.architecture)
         if architecture.model not in MODELS:
             raise InputError(f"the model {architecture.model!r} is not registered: load its plug-in first")
+        model = MODELS[architecture.model]
+        if compat.is_first_cnn(architecture.model, self.weights):
+            model = replace(model, module=first_cnn)
         with usual_settings(), full_float32():
-            stack = build_stack(architecture, StackSpec(1, 1, torch.device("cpu")), [self.seed])
+            stack = build_stack(architecture, StackSpec(1, 1, torch.device("cpu")), [self.seed], model)
             if stack.shapes != {name: array.shape for name, array in self.weights.items()}:
                 raise InputError(
                     f"the model {architecture.model!r} has changed since these weights were saved"
@@ -77,7 +81,8 @@ class Predictor:
         if model_named(architecture.model).module is None:
             layers = (Layer(w.numpy().copy(), b.numpy().copy()) for w, b in affine_layers(weights))
             return cls(scaling, tuple(layers), temperature=temperature)
-        module = StoredModule(asdict(architecture), seed, {name: t.numpy() for name, t in weights.items()})
+        fields = {name: value for name, value in vars(architecture).items() if name != "tunable"}
+        module = StoredModule(fields, seed, {name: t.numpy() for name, t in weights.items()})
         return cls(scaling, (), temperature=temperature, module=module)
 
     def scores(self, features: np.ndarray) -> np.ndarray:

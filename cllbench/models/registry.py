@@ -3,17 +3,20 @@
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import nn
 
+from cllbench.data.features.encoding import Tunable
 from cllbench.errors import unknown
 from cllbench.identity import derived_seed
 from cllbench.messages import warn
-from cllbench.models import modules
-from cllbench.models.dense import DenseStack, initial_weights
+from cllbench.models import convolutional
+from cllbench.models.dense import DenseModule, DenseStack, initial_weights
 from cllbench.models.modules import ModuleStack
 from cllbench.models.stack import Stack, StackSpec
+from cllbench.models.tuned import TunedStack
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Architecture:
     width: int | None = None
     depth: int | None = None
     layers: int | None = 1
+    # The encoder that trains with the model, if one does.
+    tunable: Tunable | None = None
 
 
 @dataclass(frozen=True)
@@ -39,13 +44,25 @@ class Model:
     # Whether it is a user's Python, which no CUDA graph can replay.
     is_plug_in: bool = False
     version: str = "1"
+    # Whether no file defines it, so that only this process and its forks can run it.
+    is_in_memory: bool = False
+
+    def unmet_need(self, name: str, image_shape: tuple[int, ...] | None, data: str) -> str | None:
+        side = self.smallest_image
+        if side and (image_shape is None or min(image_shape[1:]) < side):
+            return f"{name} needs images of at least {side} x {side}, which {data} does not hold"
+        return None
 
 
 MODELS: dict[str, Model] = {
     "linear": Model("one linear layer"),
     "mlp": Model("--layers hidden ReLU layers of --width units", options=("width", "layers")),
-    "cnn": Model("two convolutions and a hidden layer, for images", modules.cnn, ("width",), 4),
-    "resnet": Model("a CIFAR-style residual network of --depth 6k+2", modules.resnet, ("depth",), 8, True),
+    "cnn": Model(
+        "two convolutions and a hidden layer, for images", convolutional.cnn, ("width",), 4, version="2"
+    ),
+    "resnet": Model(
+        "a CIFAR-style residual network of --depth 6k+2", convolutional.resnet, ("depth",), 8, True
+    ),
 }
 
 
@@ -62,22 +79,32 @@ def warn_of_idle_options(models: Sequence[str], given: Collection[str]) -> None:
             warn(f"--{option} has no effect on {', '.join(dict.fromkeys(models))}: it is for {takers}")
 
 
-def build_stack(architecture: Architecture, spec: StackSpec, seeds: Sequence[int]) -> Stack:
-    """Build a stack with a seed for each cell. Weights are drawn on the CPU, so all devices start alike."""
-    model, shape = model_named(architecture.model), architecture.input_shape
+def build_stack(
+    architecture: Architecture, spec: StackSpec, seeds: Sequence[int], model: Model | None = None
+) -> Stack:
+    """Build a stack with a seed for each cell. Weights are drawn on the CPU, so all devices start alike.
+
+    `model` stands in for the one that the architecture names.
+    """
+    model = model or model_named(architecture.model)
+    shape, outputs, tunable = architecture.input_shape, architecture.outputs, architecture.tunable
     options = [getattr(architecture, option) for option in model.options]
-    with torch.random.fork_rng(devices=[]):
-        if model.module is None:
-            drawn = {}
-            for seed in dict.fromkeys(seeds):
-                torch.default_generator.manual_seed(derived_seed("weights", seed))
-                drawn[seed] = initial_weights(math.prod(shape), architecture.outputs, *options)
-            return DenseStack(
-                {name: torch.stack([drawn[s][name] for s in seeds]) for name in drawn[seeds[0]]}, spec
-            )
-        # A module may draw numbers that it keeps outside its weights, so it serves one seed.
-        (seed,) = set(seeds)
-        torch.default_generator.manual_seed(derived_seed("weights", seed))
-        return ModuleStack(
-            model.module(shape, architecture.outputs, *options), shape, architecture.outputs, spec
+
+    def drawn(seed: int) -> Any:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(derived_seed("weights", seed))
+            if model.module is None:
+                return initial_weights(math.prod(shape), outputs, *options)
+            return model.module(shape, outputs, *options)
+
+    if model.module is None and tunable is None:
+        weights = {seed: drawn(seed) for seed in dict.fromkeys(seeds)}
+        return DenseStack(
+            {name: torch.stack([weights[s][name] for s in seeds]) for name in weights[seeds[0]]}, spec
         )
+    # A module may draw numbers that it keeps outside its weights, so it serves one seed.
+    (seed,) = set(seeds)
+    module = drawn(seed) if model.module else DenseModule(drawn(seed))
+    if tunable:
+        return TunedStack(module, tunable, shape, outputs, spec)
+    return ModuleStack(module, shape, outputs, spec)

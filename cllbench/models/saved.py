@@ -20,7 +20,7 @@ from cllbench.errors import InputError
 from cllbench.files import ARCHIVE_ERRORS, read_member
 from cllbench.models.predictor import Layer, Link, Predictor, StoredModule
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +77,7 @@ class _ModuleHeader(BaseModel):
 
 
 class _Header(BaseModel):
-    """Format 1 lacks the fields that have a default."""
+    """Earlier formats may lack the fields that have a default."""
 
     format: int
     labels: tuple[str, ...] = Field(min_length=1)
@@ -90,6 +90,7 @@ class _Header(BaseModel):
     link: Link
     temperature: float = Field(1.0, gt=0, allow_inf_nan=False)
     module: _ModuleHeader | None = None
+    tuned_weights: tuple[str, ...] = ()
     about: dict[str, Any]
 
 
@@ -98,6 +99,7 @@ def model_bytes(model: TrainedModel) -> bytes:
     module_header = None
     if module:
         module_header = _ModuleHeader(**module.architecture, seed=module.seed, weights=tuple(module.weights))
+    tuned = encoder.tuned_weights if encoder else {}
     header = _Header(
         format=FORMAT,
         labels=model.classes[:-1],
@@ -107,11 +109,13 @@ def model_bytes(model: TrainedModel) -> bytes:
         link=predictor.link,
         temperature=predictor.temperature,
         module=module_header,
+        tuned_weights=tuple(tuned),
         about=model.about,
     )
     arrays: dict[str, Any] = {"centre": predictor.scaling.centre, "multiplier": predictor.scaling.multiplier}
     prefix = "module." if module else ""
     arrays |= {prefix + name: array for name, array in model.weights.items()}
+    arrays |= {f"encoder.{name}": array for name, array in tuned.items()}
     if encoder and encoder.texts and encoder.texts.reduction:
         arrays |= {f"tfidf.{name}": array for name, array in encoder.texts.reduction._asdict().items()}
     file = io.BytesIO()
@@ -164,6 +168,10 @@ def _assembled(header: _Header, archive: zipfile.ZipFile) -> TrainedModel:
             raise ValueError("its array 'tfidf.terms' does not fit the rest")
         idf, components = array("tfidf.idf", len(terms)), array("tfidf.components", len(terms), TFIDF_WIDTH)
         encoder = encoder.reducing(Tfidf(terms, idf, components))
+    if encoder and header.tuned_weights:
+        encoder = encoder.fine_tuned(
+            {k: read_member(archive, f"encoder.{k}.npy") for k in header.tuned_weights}
+        )
     centre = array("centre", encoder.width if encoder else None)
     inputs = len(centre)
     scaling, layers, module = Scaling(centre, array("multiplier", inputs)), [], None

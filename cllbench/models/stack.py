@@ -42,6 +42,8 @@ class StackSpec:
     compile: bool = False
     # How many rows to evaluate at once; None leaves it to the kind of stack.
     chunk_rows: int | None = None
+    # The bytes that a fine-tuned encoder may take; None leaves it to what is free.
+    memory: int | None = None
 
 
 class Pass:
@@ -61,6 +63,9 @@ class Pass:
 
 class Stack:
     usual_chunk_rows = 512
+    has_convolutions = False
+    # Whether it fine-tunes an encoder. Each row's features then end with its place in the data.
+    is_tuned = False
 
     def __init__(self, weights: Mapping[str, Tensor], buffers: Mapping[str, Tensor], spec: StackSpec) -> None:
         """Each tensor has one entry for each cell along its first axis."""
@@ -118,9 +123,9 @@ class CellRows:
         distinct = list({id(tensor): tensor for tensor in features}.values())
         places = {id(tensor): place for place, tensor in enumerate(distinct)}
         self._stack, self._passes = stack, list[tuple[slice, Callable[[], object], Pass]]()
-        # (tables, n, columns), and the same without what the stack appends.
+        # (tables, n, columns), and the features alone.
         self.tables = stack.as_inputs(torch.stack(distinct) if len(distinct) > 1 else distinct[0][None])
-        self.features = self.tables[..., : distinct[0].shape[1]]
+        self.features = self.tables[..., : distinct[0].shape[1] - stack.is_tuned]
         self.table_of_cell = [places[id(tensor)] for tensor in features]
 
     def __len__(self) -> int:

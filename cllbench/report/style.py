@@ -1,6 +1,8 @@
 """The look that every figure shares: sizes for a paper, a style for each method, ticks and safe text."""
 
+import colorsys
 import math
+import random
 import textwrap
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -12,9 +14,11 @@ import matplotlib.style
 import numpy as np
 from matplotlib import font_manager
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
+from cllbench.identity import derived_seed
 from cllbench.report.text import number, power_of_ten, size
 
 COLUMN_WIDTH = 3.4  # inches: one column of a two-column paper
@@ -50,7 +54,7 @@ _RC = {
 }
 
 # Colour, line, marker, filled. No two share a marker and its fill, so greyscale keeps them apart.
-_METHODS = {
+_METHODS: dict[str, tuple[Any, ...]] = {
     "cl": ("#0072b2", "-", "o", True),
     "cl-relu": ("#3a9fd8", "--", "s", True),
     "cl-abs": ("#1b2f8a", "-.", "^", True),
@@ -67,7 +71,8 @@ _METHODS = {
     "cllbench": ("#c8102e", "-", "*", True),
     "supervised": ("#000000", (0, (5, 2)), "_", True),
 }
-_SPARE_COLOURS = ("#e7298a", "#5e4fa2", "#a6761d", "#1b7f79", "#b2182b", "#4d6a8f", "#f46d43")
+# Dark enough to show on white, at any hue.
+_SPARE_SATURATIONS, _SPARE_BRIGHTNESSES = (0.6, 0.95), (0.45, 0.62, 0.8)
 _SPARE_LINES = ("-", "--", "-.", ":")
 _SPARE_MARKERS = ("<", ">", "p", "h", "X", "d")
 
@@ -172,20 +177,22 @@ def legend_below(figure: Figure, order: Sequence[str] = ()) -> None:
 
 
 def series_style(method: str, variant: int = 0, place: int = 0) -> dict[str, Any]:
-    """Return keywords for `Axes.plot`. A method in `_METHODS` keeps its colour in every report.
+    """Return keywords for `Axes.plot`. The colour follows from the name, so it is the same in every report.
 
-    Its later variants, and all other methods, are set apart by their `place` among the report's series.
+    A method's later variants, and methods outside `_METHODS`, get a line and a marker by their `place` among
+    the report's series, so that no two look alike.
     """
-    colour, line, marker, filled = _METHODS.get(method) or _spare(place)
-    if variant:
-        _, line, marker, filled = _spare(place)
+    line, marker = _SPARE_LINES[place % len(_SPARE_LINES)], _SPARE_MARKERS[place % len(_SPARE_MARKERS)]
+    colour, *look = _METHODS.get(method) or (_colour_of(method),)
+    line, marker, filled = look if look and not variant else (line, marker, place % 12 < 6)
     fill = colour if filled else "white"
     return {"color": colour, "linestyle": line, "marker": marker, "markerfacecolor": fill}
 
 
-def _spare(code: int) -> tuple[str, str, str, bool]:
-    colour, line = _SPARE_COLOURS[code % len(_SPARE_COLOURS)], _SPARE_LINES[code % len(_SPARE_LINES)]
-    return colour, line, _SPARE_MARKERS[code % len(_SPARE_MARKERS)], code % 12 < 6
+def _colour_of(name: str) -> str:
+    draw = random.Random(derived_seed("colour", name))
+    tone = draw.random(), draw.choice(_SPARE_SATURATIONS), draw.choice(_SPARE_BRIGHTNESSES)
+    return to_hex(colorsys.hsv_to_rgb(*tone))
 
 
 def figure_text(text: object) -> str:

@@ -1,8 +1,11 @@
 """A `run` study as one table, and what the flags of `cllbench report` choose from it."""
 
+import json
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -10,8 +13,11 @@ import pandas as pd
 
 from cllbench.errors import InputError, unknown
 from cllbench.methods.params import params_text
-from cllbench.study.columns import RESULT_COLUMNS, SAVED, SEARCHED, values_text
+from cllbench.study.columns import RESULT_COLUMNS, SAVED, SEARCHED, VARIED, values_text, varied_columns
 from cllbench.study.store import Study
+
+# A row's name may hold commas and equals signs, but only within its brackets.
+_OUTSIDE_BRACKETS = r"(?![^(]*\))"
 
 
 class Metric(NamedTuple):
@@ -61,49 +67,84 @@ class View:
     methods: Sequence[str] = ()  # none stands for all
     metric: Metric = METRICS["accuracy"]
     reference: str | None = None
-    names: Mapping[str, str] = field(default_factory=dict)  # by the stored name of a method or data set
+    names: Mapping[str, str] = field(default_factory=dict)  # by the stored name of a method, row or data set
     every_run: bool = False
+    # Whether ± is the standard deviation over seeds, in place of half the 95% interval.
+    shows_sd: bool = False
 
     @classmethod
     def of_flags(
-        cls, methods: str | None, metric: str, reference: str | None, names: Sequence[str], every_run: bool
+        cls,
+        methods: str | None,
+        metric: str,
+        reference: str | None,
+        names: Sequence[str],
+        every_run: bool,
+        shows_sd: bool = False,
     ) -> Self:
         column = metric.strip().casefold().replace("-", "_")
         if column not in METRICS:
             raise unknown("metric", metric, METRICS)
         shown = {}
         for text in names:
-            old, _, name = (part.strip() for part in text.partition("="))
+            old, name, *_ = *map(str.strip, re.split(f"={_OUTSIDE_BRACKETS}", text, maxsplit=1)), ""
             if not old or not name:
                 raise InputError(f"--name takes OLD=NEW, such as cl=Unbiased, got {text!r}")
             shown[old.casefold()] = name
-        listed = [name.strip().casefold() for name in (methods or "").split(",") if name.strip()]
-        chosen = () if "all" in listed else listed
-        return cls(chosen, METRICS[column], reference and reference.strip().casefold(), shown, every_run)
+        listed = [name.strip().casefold() for name in re.split(f",{_OUTSIDE_BRACKETS}", methods or "")]
+        chosen = () if "all" in listed else list(filter(None, listed))
+        reference = reference and reference.strip().casefold()
+        return cls(chosen or (), METRICS[column], reference, shown, every_run, shows_sd)
 
     def shown_name(self, name: str) -> str:
         return self.names.get(name.casefold(), name)
 
     def select(self, results: pd.DataFrame) -> pd.DataFrame:
         """Return the chosen methods' rows in the order given, or refuse a flag that no result can meet."""
-        methods = list(results["method"].unique())
+        rows = row_names(results["method"], changes(results))
+        methods = list(dict.fromkeys([*results["method"].unique(), *rows.unique()]))
         hint = "" if self.every_run else ". --all adds what earlier commands stored"
         for name in (*self.methods, *filter(None, [self.reference])):
-            if name not in methods:
+            if name not in map(str.casefold, methods):
                 raise InputError(f"{unknown('method', name, methods)}{hint}")
         known = [*methods, *results["data"].unique()]
         if unmatched := self.names.keys() - set(map(str.casefold, known)):
             raise InputError(f"--name: {unknown('method or data set', min(unmatched), known)}")
         if self.methods:
             places = {name: place for place, name in enumerate((self.reference, *self.methods))}
-            order = results["method"].map(places).dropna().sort_values(kind="stable")
-            results = results.loc[order.index].reset_index(drop=True)
+            order = rows.str.casefold().map(places).fillna(results["method"].map(places))
+            results = results.loc[order.dropna().sort_values(kind="stable").index].reset_index(drop=True)
         if self.metric.column != "accuracy" and results[self.metric.column].isna().all():
             raise InputError(
                 f"no cell has a value of {self.metric.column}. One stored by an earlier release gets it "
                 "when it is run again with --save predictions"
             )
         return results
+
+
+def changes(results: pd.DataFrame) -> pd.Series:
+    """Return what `--param` and `--vary` changed in each cell, in their words. It is empty if nothing."""
+    varied = [name for name in results if name.startswith(VARIED)]
+
+    @cache
+    def words(overrides: str | None, *values: object) -> str:
+        chosen = {
+            name.removeprefix(VARIED): [v] for name, v in zip(varied, values, strict=True) if v is not None
+        }
+        return grid_words(dict(sorted((json.loads(overrides or "{}") | chosen).items())))
+
+    cells = results[["param_overrides", *varied]].itertuples(index=False, name=None)
+    return pd.Series([words(*cell) for cell in cells], results.index, object)
+
+
+def row_names(methods: pd.Series, changed: pd.Series) -> pd.Series:
+    """Return the names by which flags choose rows, such as `cllbench (steps=0)`."""
+    return methods.where(changed == "", methods + " (" + changed + ")")
+
+
+def grid_words(grid: Mapping[str, Sequence[object]]) -> str:
+    """Write a grid of parameters as `--param` takes it."""
+    return " ".join(f"{name}={','.join(map(str, values))}" for name, values in grid.items())
 
 
 def results_frame(study: Study, folder: Path = Path()) -> pd.DataFrame:
@@ -121,4 +162,10 @@ def results_frame(study: Study, folder: Path = Path()) -> pd.DataFrame:
         values = [record.get(name) for record in study.records]
         return pd.Series(list(map(texts[name], values)) if name in texts else values, dtype=object)
 
-    return pd.DataFrame({name: column(name) for name in (*RESULT_COLUMNS, "key")}, copy=False)
+    columns, varied = (
+        {name: column(name) for name in RESULT_COLUMNS},
+        list(map(varied_columns, study.records)),
+    )
+    for name in sorted(set().union(*varied)):
+        columns[name] = pd.Series([values.get(name) for values in varied], dtype=object)
+    return pd.DataFrame(columns | {"key": column("key")}, copy=False)

@@ -17,12 +17,27 @@ IDEAL_DESIGN: dict[str, Any] = {
 }
 DESIGN = tuple(IDEAL_DESIGN)
 
+# These are None, or absent from an older record, unless an encoder is fine-tuned.
+FINE_TUNING = ("fine_tune", "encoder_lr_factor")
 # Whatever else affects a result. Cells that differ in any of these are never averaged together.
 # A setting that does not apply to a cell's model is None.
 RECIPE = (
     *("epochs", "rates", "widths", "depth", "layers", "batch_size", "weight_decays", "optimizer", "schedule"),
-    *("validation", "select", "precision", "augment"),
+    *("validation", "select", "precision", "augment", *FINE_TUNING),
 )
+# The training settings that `--vary` takes, each with the columns that follow from it.
+VARIABLE = {
+    "lr": ("rates",),
+    "width": ("widths",),
+    "weight_decay": ("weight_decays",),
+    "optimizer": ("optimizer", "rates", "weight_decays"),
+    "augment": ("augment", "model_version"),
+    "fine_tune": FINE_TUNING,
+    **{name: (name,) for name in ("epochs", "depth", "layers", "batch_size", "schedule", "validation")},
+    **{name: (name,) for name in ("select", "precision", "encoder_lr_factor")},
+}
+# How the column of a varied setting or parameter begins.
+VARIED = "vary_"
 # The lists of values to search, and the column of the one that selection chose.
 SEARCHED = {"rates": "lr", "widths": "width", "weight_decays": "weight_decay"}
 # These add nothing to a key at such a value, which cells of format 2 and earlier all had.
@@ -69,13 +84,17 @@ RESULT_COLUMNS = (
     *("balanced_accuracy", "sensitive_f1", "sensitive_auc", "calibration_error", "temperature", "seconds"),
     *("params", "param_grid", "param_overrides", "widths", "weight_decays", "trials", "validation_loss"),
     *(*USUAL_RECIPE, *SAVED, "encoder"),
-    *("recorded", "epsilon", "respondent_label", *LEAKS),
+    *("recorded", "epsilon", "respondent_label", *LEAKS, *FINE_TUNING),
 )
 
 
 def values_text(values: Iterable[float] | None) -> str | None:
     """Write a list as keys and results.csv have it: `0.001,0.01`."""
     return None if values is None else ",".join(map(repr, values))
+
+
+def varied_columns(cell: Mapping[str, Any]) -> dict[str, Any]:
+    return {VARIED + name: value for name, value in (cell.get("varied") or {}).items()}
 
 
 def non_default_axes(cell: Mapping[str, Any]) -> dict[str, Any]:

@@ -56,7 +56,9 @@ class Planner:
         """Save the plan. `hardware` is None if nothing is left to do; the earlier provenance then stays."""
         earlier = store.plan()
         made_with = earlier.provenance if earlier and not hardware else provenance(hardware or "unknown")
-        config = self.settings.model_dump(mode="json", by_alias=True, exclude={"out", "scheduler"})
+        config = self.settings.model_dump(
+            mode="json", by_alias=True, exclude={"out", "scheduler", "tensorboard"}
+        )
         for axis in ("K", "n"):
             config[axis] = [value or "all" for value in config[axis]]
         # Only the files' names: a store is for sharing, and the data's hash identifies it.

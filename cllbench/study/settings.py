@@ -69,7 +69,7 @@ def _config_layers(config: str | None, section: str) -> list[dict[str, Any]]:
 
 
 def _is_section(key: str, value: object) -> bool:
-    return isinstance(value, dict) and key.casefold() != "param"
+    return isinstance(value, dict) and key.casefold() not in ("param", "vary")
 
 
 def _with_paths_beside(config: Path, layer: dict[str, Any]) -> dict[str, Any]:

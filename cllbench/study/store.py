@@ -120,13 +120,19 @@ class Store:
                     found[record["key"]], self._shard_of[record["key"]] = record, path
         return found
 
-    def keys(self) -> Keys:
-        """Return the finished and failed keys. Unlike `records`, it holds one shard at a time."""
+    def keys(self, needed: str = "key") -> Keys:
+        """Return the finished and failed keys. Unlike `records`, it holds one shard at a time.
+
+        A record with no value in the column `needed` is not finished.
+        """
         self._refuse_newer()
         keys = Keys(set(), set())
         for path in self._shards():
             for record in self._read(path, line=0) or []:
-                (keys.finished if record["status"] == "ok" else keys.failed).add(record["key"])
+                if record["status"] != "ok":
+                    keys.failed.add(record["key"])
+                elif record.get(needed) is not None:
+                    keys.finished.add(record["key"])
         return keys
 
     def checkpoint_files(self) -> list[Path]:

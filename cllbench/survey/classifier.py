@@ -59,7 +59,8 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         scaling: "columns" standardises each feature, and "shared" divides all by one number. "auto" takes
             "shared" where most features span the same range, as pixels do.
         validation_fraction: the share of rows held out to choose the rate, the epoch and the temperature.
-        ignore, categorical, missing, text, encoder, image_size: as the flags of `cllbench fit`.
+        ignore, categorical, missing, text, encoder, encoder_prefix, image_size, fine_tune: as the flags of
+            `cllbench fit`.
 
     Attributes:
         classes_: the insensitive classes in the order given, then the sensitive one.
@@ -69,6 +70,8 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
     # With metadata routing on, `shown` reaches each fold without a call to `set_fit_request`.
     __metadata_request__fit: ClassVar = {"answers": UNUSED, "shown": True}
     __metadata_request__score: ClassVar = {"answers": UNUSED, "shown": True}
+
+    _encoder: Encoder | None
 
     def __init__(
         self,
@@ -95,6 +98,8 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         text: Any = None,
         encoder: Any = None,
         image_size: Any = None,
+        encoder_prefix: str | None = None,
+        fine_tune: bool = False,
     ) -> None:
         self.K, self.L, self.design, self.sensitive = K, L, design, sensitive
         self.method, self.phi, self.model, self.width = method, phi, model, width
@@ -103,6 +108,7 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         self.device, self.random_state = device, random_state
         self.ignore, self.categorical, self.missing = ignore, categorical, missing
         self.text, self.encoder, self.image_size = text, encoder, image_size
+        self.encoder_prefix, self.fine_tune = encoder_prefix, fine_tune
 
     def fit(self, X: Any, y: Any = None, shown: Any = None, *, answers: Any = None) -> Self:
         """Train on features X, and on y: (n,) answers or `ConcealedLabels`. `answers` is another name for y.
@@ -151,7 +157,7 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
     def _fit(self, X: Any, answers: Any, shown: Any) -> None:
         options = FitOptions.of(vars(self))
         self._classes, self._numbered = self._stated_classes(), not _is_list(self.K)
-        features = self._features(X, reset=True)
+        features, table = self._features(X, reset=True)
         responses = self._responses(answers, shown, len(features), None)
         for warning in broken_assumptions(responses.labels, self._classes):
             _warn(warning)
@@ -162,10 +168,13 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
             raise InputError("every feature gives the responses away, so there is nothing to train on")
         for warning in feature_warnings(features, self._encoder):
             _warn(warning)
-        blocks = sound_encoder(self._encoder, inputs).blocks if self._encoder else ()
+        encoder = sound_encoder(self._encoder, inputs) if self._encoder else None
+        items = _tuned_items(encoder or Encoder(), X, table, responses.rows) if options.fine_tune else ()
         fitted = fit_predictor(
-            features.compress(inputs, axis=1), responses.labels, options, seed, blocks=blocks
+            features.compress(inputs, axis=1), responses.labels, options, seed, encoder=encoder, items=items
         )
+        if self._encoder and fitted.encoder and options.fine_tune:
+            self._encoder = self._encoder.fine_tuned(fitted.encoder.tuned_weights)
         self._inputs = inputs
         self.classes_ = self._class_values()
         self.method_, self.lr_, self.epoch_ = fitted.method, fitted.lr, fitted.epoch
@@ -174,7 +183,7 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
 
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "classes_")
-        return self._predictor.scores(self._features(X, reset=False)[:, self._inputs])
+        return self._predictor.scores(self._features(X, reset=False)[0][:, self._inputs])
 
     def _stated_classes(self) -> Classes:
         K: Any = self.K
@@ -201,7 +210,8 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         values.append(self._classes.sensitive if self.sensitive is None else self.sensitive)
         return np.array(values, dtype=None if all(isinstance(v, Integral) for v in values) else object)
 
-    def _features(self, X: Any, *, reset: bool) -> np.ndarray:
+    def _features(self, X: Any, *, reset: bool) -> tuple[np.ndarray, Table | None]:
+        """Return the features, and the table that they were read from, if there was one."""
         X, reading = dense("X", X), Reading.of(vars(self))
         if reset:
             self._encoder = _image_encoder(X, reading, self.device)
@@ -210,14 +220,14 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         if self._encoder and not isinstance(X, pd.DataFrame):
             features = self._encoder.encode_values(X, _warn, self.device)
             if features is not None:
-                return features
+                return features, None
         if not (isinstance(X, pd.DataFrame) if reset else self._encoder):
             X = validate_data(
                 self, X, reset=reset, dtype=(np.float64, np.float32), ensure_all_finite="allow-nan"
             )
             if (np.abs(X) > np.finfo(np.float32).max).any():
                 raise InputError("X holds a value that is too large for float32")
-            return X
+            return X, None
         if not isinstance(X, pd.DataFrame) and np.ndim(X) != 2:
             raise InputError(f"X must have shape (n, d), got {np.shape(X)}")
         validate_data(self, X, reset=reset, skip_check_array=True)
@@ -231,7 +241,7 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
             headings = [name for name in table.headings if not is_response(name)]
             headings = candidate_features(table, headings, reading, _warn)
             self._encoder = fit_encoder(table, headings, _warn, reading, self.device)
-        return self._encoder.encode(table, _warn, self.device)
+        return self._encoder.encode(table, _warn, self.device), table
 
     def _responses(self, answers: Any, shown: Any, n: int, fitted: Design | None) -> Responses:
         """Bare answers go by the `fitted` design, if there is one yet."""
@@ -268,6 +278,12 @@ def _image_encoder(X: Any, reading: Reading, device: str) -> Encoder | None:
         return None
     model = models_for(["pictures"], reading, "X").get("pictures")
     return Encoder(pictures=Pictures.of_arrays(feature_array("X", X), reading.image_size, model, device))
+
+
+def _tuned_items(encoder: Encoder, X: Any, table: Table | None, rows: np.ndarray) -> list[Any]:
+    """Return the texts or pictures of these rows. Where there is no table, X is an array of pictures."""
+    encoder.tuned_medium("X")
+    return encoder.tuned_items(table.rows(rows)) if table is not None else list(feature_array("X", X)[rows])
 
 
 def _as_frame(X: Any, reading: Reading) -> tuple[Any, Reading]:

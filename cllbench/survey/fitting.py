@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count
+from typing import Any
 
 import numpy as np
 import torch
 
+from cllbench.data.features.encoding import Encoder
 from cllbench.data.features.scaling import fit_scaling, narrowed
 from cllbench.devices import resolve_device, usual_settings
 from cllbench.errors import InputError, unknown
@@ -15,10 +17,13 @@ from cllbench.losses.plain import MARGINS
 from cllbench.mechanism.labels import ConcealedLabels
 from cllbench.methods.objective import Method
 from cllbench.methods.params import Params, combinations
+from cllbench.methods.plugins import CALLBACKS
 from cllbench.methods.registry import method_named
 from cllbench.models.predictor import Predictor
 from cllbench.models.registry import MODELS, Architecture
+from cllbench.models.tuned import head_and_encoder, with_places
 from cllbench.survey.options import FitOptions
+from cllbench.training.callbacks import Callbacks, EpochReport, Scores
 from cllbench.training.recipe import Recipe
 from cllbench.training.search import Pass, calibrate, search
 from cllbench.training.selection import HeldOut, Trial, best_trial
@@ -26,6 +31,7 @@ from cllbench.training.trainer import train_stack
 
 # What "auto" means. Without shown sets, `phi` may also name a margin function, which only the second has.
 _DEFAULT_METHOD, _METHOD_WITH_MARGINS = "cllbench", "cl-relu"
+_SHARES_A_SCALE = {"auto": None, "columns": False, "shared": True}
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +43,8 @@ class Fitted:
     params: Params
     training_rows: int
     validation_rows: int
+    # As it was given, or with the weights that fine-tuning chose.
+    encoder: Encoder | None
 
 
 def held_out(n: int, fraction: float, seed: int, purpose: str) -> tuple[np.ndarray, np.ndarray]:
@@ -53,11 +61,13 @@ def fit_predictor(
     options: FitOptions,
     seed: int,
     progress: Callable[[float], None] = lambda share_done: None,
-    blocks: Sequence[int] = (),
+    encoder: Encoder | None = None,
+    items: Sequence[Any] = (),
 ) -> Fitted:
     """Search the rates and the method's parameters; keep what makes the held-out answers likeliest.
 
-    The same rows then set the temperature that calibrates the probabilities. `blocks` are an encoder's.
+    The same rows then set the temperature that calibrates the probabilities. `encoder` gave the features.
+    Fine-tuning needs `items`, each row's text or picture.
     """
     method, phi = _chosen_method(options, labels)
     models = [name for name, model in MODELS.items() if not model.smallest_image]
@@ -68,36 +78,59 @@ def fit_predictor(
         raise InputError("1 sample is too few: training and selection each need rows of their own")
     training, validation = held_out(len(labels), options.validation_fraction, seed, "validation")
     rows = narrowed(features[training])
-    scaling = fit_scaling(rows, blocks, None if options.scaling == "auto" else options.scaling == "shared")
+    scaling = fit_scaling(rows, encoder.blocks if encoder else (), _SHARES_A_SCALE[options.scaling])
+    tunable = encoder.tunable(items, scaling) if encoder and options.fine_tune else None
+    image_shape = encoder.image_shape if encoder else None
+    black_and_white = scaling.black_and_white(rows, image_shape) if image_shape else None
 
-    def scaled(part: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(np.ascontiguousarray(scaling.apply(part))).to(device)
+    def scaled(part: np.ndarray, places: np.ndarray) -> torch.Tensor:
+        inputs = torch.from_numpy(np.ascontiguousarray(scaling.apply(part))).to(device)
+        return with_places(inputs, places) if tunable else inputs
 
-    architecture = Architecture(options.model, (features.shape[1],), labels.K + 1, options.width)
-    recipe = Recipe(options.epochs, options.lr, options.batch_size, options.weight_decay, select="likelihood")
+    architecture = Architecture(
+        options.model, (features.shape[1],), labels.K + 1, options.width, tunable=tunable
+    )
+    recipe = Recipe(
+        options.epochs, options.lr, options.batch_size, options.weight_decay, fine_tune=options.fine_tune
+    )
     choices = [
         {"width": options.width, "weight_decay": options.weight_decay, "params": params}
         for params in combinations(method.params)
     ]
     # Modules train one at a time, as in a benchmark on a CPU.
-    rates_at_once = len(options.lr) if MODELS[options.model].module is None else 1
-    inputs, held = scaled(rows), [HeldOut(scaled(features[validation]), labels[validation])]
+    rates_at_once = len(options.lr) if MODELS[options.model].module is None and not tunable else 1
+    inputs, held = (
+        scaled(rows, training),
+        [HeldOut(scaled(features[validation], validation), labels[validation])],
+    )
     passes = len(choices) * len(options.lr) // rates_at_once
     ticks, epochs = count(1), passes * method.stages * options.epochs
+    callbacks = Callbacks(CALLBACKS.values())
+    settings = dict(options) | {"method": method.name, "K": labels.K, "L": labels.L, "n": len(training)}
 
     def train(step: Pass) -> list[list[Trial]]:
-        members = [method.member(inputs, labels[training], phi, seed, step.params)]
+        def tell(epoch: int, scores: list[list[Scores]]) -> None:
+            for trial, found in zip(step.trial_settings, scores[0], strict=True):
+                callbacks.tell(EpochReport(settings | {"seed": seed} | trial, epoch, found))
+
         return train_stack(
-            step.architecture, members, held, step.recipe, on_epoch=lambda _: progress(next(ticks) / epochs)
+            step.architecture,
+            [method.member(inputs, labels[training], phi, seed, step.params, black_and_white)],
+            held,
+            step.recipe,
+            on_epoch=lambda _: progress(next(ticks) / epochs),
+            on_scores=tell if callbacks.active else None,
         )
 
     best = best_trial(search(architecture, recipe, choices, rates_at_once, train)[0])
     if best is None:
         raise InputError(f"training diverged at every learning rate of {options.lr}; try a lower one")
     _, (temperature,) = calibrate(architecture, recipe, [best], [seed], held)
-    predictor = Predictor.of_weights(architecture, best.weights, seed, scaling, temperature)
+    weights, tuned = head_and_encoder(best.weights)
+    encoder = encoder.fine_tuned(tuned) if encoder and tuned else encoder
+    predictor = Predictor.of_weights(architecture, weights, seed, scaling, temperature)
     sizes = len(training), len(validation)
-    return Fitted(predictor, method.name, best.rate, best.epoch, best.choices["params"], *sizes)
+    return Fitted(predictor, method.name, best.rate, best.epoch, best.choices["params"], *sizes, encoder)
 
 
 def _chosen_method(options: FitOptions, labels: ConcealedLabels) -> tuple[Method, str]:
@@ -108,6 +141,8 @@ def _chosen_method(options: FitOptions, labels: ConcealedLabels) -> tuple[Method
         raise InputError(f"the method {method.name!r} needs true labels, which a survey does not have")
     if method.requires_shown and labels.shown is None:
         raise InputError(f"the method {method.name!r} needs the shown sets; without them try {default!r}")
+    if options.fine_tune and method.refusal_to_fine_tune:
+        raise InputError(method.refusal_to_fine_tune)
     if options.phi is not None and options.phi not in method.losses:
         raise unknown(f"phi for {method.name}", options.phi, method.losses)
     return method, options.phi or next(iter(method.losses))

@@ -63,8 +63,15 @@ def fit_sheet(
         raise InputError(f"{path}: every feature gives the responses away, so there is nothing to train on")
     shares = ShareEstimator(labels).of(np.ones(len(labels), bool), delta)
     _describe(sheet, encoder, features, shares)
+    items = encoder.tuned_items(sheet.responses.rows(seen)) if options.fine_tune else ()
     with printing.training_bar("training") as progress:
-        fitted = fit_predictor(features[seen], labels[seen], options, seed, progress, encoder.blocks)
+        fitted = fit_predictor(features[seen], labels[seen], options, seed, progress, encoder, items)
+    if options.fine_tune and fitted.encoder:
+        # The first encoding has given every warning.
+        encoder, features = (
+            fitted.encoder,
+            fitted.encoder.encode(sheet.responses, lambda _: None, options.device),
+        )
 
     predictor = fitted.predictor
     scores = predictor.scores(features)
@@ -145,5 +152,10 @@ def _check_media(table: Table, encoder: Encoder, reading: Reading) -> None:
     texts = encoder.texts.columns if encoder.texts else ()
     if others := sorted({*map(table.require, reading.text)} - {*map(table.require, texts)}):
         raise InputError(f"--text names {some(others)}, which the model does not read as text")
+    embedding = encoder.texts and encoder.texts.model and encoder.texts.model.embedding
+    if reading.encoder_prefix not in (None, embedding.prompt if embedding else ""):
+        raise InputError(
+            f"--encoder-prefix {reading.encoder_prefix!r} is not what the model was trained with"
+        )
     if reading.image_size not in (None, encoder.pictures and encoder.pictures.side):
         raise InputError(f"--image-size {reading.image_size} is not what the model was trained with")

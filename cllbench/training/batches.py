@@ -1,4 +1,4 @@
-"""An epoch's batches, their flips and crops, and its learning rates.
+"""An epoch's batches, their flips and shifts, and its learning rates.
 
 All are held on the device, so that every step makes the same calls.
 """
@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cllbench.data.features.images import PixelScale, draw_moves, flip_and_shift
 from cllbench.devices import staged, to_device
 from cllbench.identity import derived_seed
 from cllbench.methods.objective import Context
@@ -18,11 +19,13 @@ from cllbench.training.recipe import Recipe
 
 # As in the authors' code.
 _EPOCHS_A_HALVING = 10
+# The share of the steps over which the rates rise when an encoder is fine-tuned.
+_WARM_UP = 0.1
 
 
 class EpochPlan(NamedTuple):
     order: Tensor  # (seeds, n)
-    crops: Tensor | None  # (seeds, n, 3)
+    moves: Tensor | None  # (seeds, n, 3)
     rates: Tensor  # (steps, rates)
 
 
@@ -30,22 +33,24 @@ def plan_epoch(
     epoch: int, seeds: Sequence[int], n: int, recipe: Recipe, input_shape: tuple[int, ...]
 ) -> EpochPlan:
     """Draw an epoch's plan for each distinct seed, on the CPU, so that every device sees the same."""
-    orders, crops = [], []
+    orders, moves = [], []
     for seed in dict.fromkeys(seeds):
         generator = torch.Generator().manual_seed(derived_seed("batches", seed, epoch))
         orders.append(torch.randperm(n, generator=generator))
         if recipe.augment:
-            crops.append(draw_crops(n, input_shape, generator))
+            moves.append(draw_moves(n, input_shape, generator))
     steps = math.ceil(n / recipe.batch_size)
     rates = torch.from_numpy(np.outer(_rate_factors(epoch, steps, recipe), recipe.rates))
-    return EpochPlan(torch.stack(orders), torch.stack(crops) if crops else None, rates)
+    return EpochPlan(torch.stack(orders), torch.stack(moves) if moves else None, rates)
 
 
 def _rate_factors(epoch: int, steps: int, recipe: Recipe) -> np.ndarray:
+    done, total = epoch * steps + np.arange(steps), steps * recipe.epochs
     if recipe.schedule == "cosine":
-        progress = (epoch * steps + np.arange(steps)) / (steps * recipe.epochs)
-        return (1 + np.cos(np.pi * progress)) / 2
-    return np.full(steps, 0.5 ** (epoch // _EPOCHS_A_HALVING) if recipe.schedule == "step" else 1.0)
+        factors = (1 + np.cos(np.pi * (done / total))) / 2
+    else:
+        factors = np.full(steps, 0.5 ** (epoch // _EPOCHS_A_HALVING) if recipe.schedule == "step" else 1.0)
+    return factors * np.minimum(1, (done + 1) / (_WARM_UP * total)) if recipe.fine_tune else factors
 
 
 class Batches:
@@ -60,11 +65,10 @@ class Batches:
         size: int,
         seeds: Sequence[int],
         context: Context,
-        input_shape: tuple[int, ...],
         rates: Tensor,
     ) -> None:
         """`steps` are their places in an epoch, and `seeds` has one for each cell."""
-        self.steps, self._rates, self._input_shape = steps, rates, input_shape
+        self.steps, self._rates, self._black_and_white = steps, rates, context.black_and_white
         rows, first = context.rows, steps.start * context.recipe.batch_size
         self._rows, self._lines = slice(first, first + len(steps) * size), rows.tables.flatten(0, 1)
         places = {seed: place for place, seed in enumerate(dict.fromkeys(seeds))}
@@ -75,7 +79,7 @@ class Batches:
         self._starts, self._position = tables[:, None] * len(rows), tables.new_zeros(1)
 
         self._orders = tables.new_zeros(len(steps), len(places), size)
-        self._crops = tables.new_zeros(*self._orders.shape, 3) if context.recipe.augment else None
+        self._moves = tables.new_zeros(*self._orders.shape, 3) if context.recipe.augment else None
         self._schedule = rates.new_zeros(len(steps), rates.shape[1])
         self._by_seed = tables.new_zeros(1, len(places), size)
         self._by_group = tables.new_zeros(1, groups, size)
@@ -88,7 +92,7 @@ class Batches:
     def load(self, plan: EpochPlan, next_step: int) -> None:
         """Send an epoch's plan to the device, without waiting for it."""
         self._schedule.copy_(staged(plan.rates[self.steps.start : self.steps.stop], self._schedule), True)
-        for buffer, values in ((self._orders, plan.order), (self._crops, plan.crops)):
+        for buffer, values in ((self._orders, plan.order), (self._moves, plan.moves)):
             if buffer is not None and values is not None:
                 by_step = values[:, self._rows].unflatten(1, (len(self.steps), -1)).transpose(0, 1)
                 buffer.copy_(staged(by_step, buffer), non_blocking=True)
@@ -100,29 +104,16 @@ class Batches:
         torch.index_select(self._by_seed, 1, self._seed_of_group, out=self._by_group)
         torch.add(self._by_group, self._starts, out=self._picked_by_group)
         torch.index_select(self._lines, 0, self._picked, out=self._flat_inputs)
-        if self._crops is not None:
-            pixels = self._flat_inputs[:, : math.prod(self._input_shape)]
-            crops = self._crops.index_select(0, self._position).index_select(1, self._seed_of_group)
-            pixels.copy_(flip_and_crop(pixels, self._input_shape, crops.flatten(0, 2)))
+        if self._moves is not None:
+            self._augment(self._moves.index_select(0, self._position).index_select(1, self._seed_of_group))
         self._position += 1
 
-
-def draw_crops(n: int, shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
-    """Draw (n, 3): each row's top and left offset in its padded image, and whether it is mirrored."""
-    offsets = torch.randint(2 * _padding(shape) + 1, (n, 2), generator=generator)
-    return torch.cat([offsets, torch.randint(2, (n, 1), generator=generator)], dim=1)
-
-
-def flip_and_crop(features: Tensor, shape: tuple[int, ...], crops: Tensor) -> Tensor:
-    channels, height, width = shape
-    padded = torch.nn.functional.pad(features.unflatten(1, shape), [_padding(shape)] * 4)
-    top, left, mirrored = crops.T[:, :, None, None, None]
-    down = top + torch.arange(height, device=features.device)[:, None]
-    across = torch.arange(width, device=features.device)
-    across = left + torch.where(mirrored == 1, width - 1 - across, across)
-    strips = padded.gather(2, down.expand(-1, channels, -1, padded.shape[3]))
-    return strips.gather(3, across.expand(-1, channels, height, -1)).flatten(1)
-
-
-def _padding(shape: tuple[int, ...]) -> int:
-    return max(1, min(shape[1:]) // 8)
+    def _augment(self, moves: Tensor) -> None:
+        """Move the pixels as they are stored. Moving scaled ones would move the mean picture too."""
+        assert self._black_and_white is not None
+        scale = PixelScale(*self._black_and_white[: len(self.inputs), :, None].unbind(1))
+        features = self.inputs[..., : scale.black[0].numel()]
+        images = scale.images(features)
+        features.copy_(
+            scale.features(flip_and_shift(images.flatten(0, 1), moves.flatten(0, 2)).view_as(images))
+        )

@@ -7,8 +7,15 @@ import torch
 from torch import Tensor
 
 _NEGLIGIBLE = 1e-30
+_LONGEST_GRADIENT = 1.0
 _SGD_MOMENTUM = 0.9
 _ADADELTA_DECAY, _ADADELTA_EPSILON = 0.9, 1e-6
+
+
+def clip_gradients(gradients: list[Tensor]) -> None:
+    """Shorten one trial's gradients, taken together, as `torch.nn.utils.clip_grad_norm_` does."""
+    length = torch.nn.utils.get_total_norm(gradients)
+    torch._foreach_mul_(gradients, (_LONGEST_GRADIENT / (length + 1e-6)).clamp(max=1))
 
 
 class StackedOptimiser:

@@ -41,12 +41,17 @@ class Recipe:
     schedule: str = "cosine"
     # `caught` and `answers` differ only in the validation labels that the trainer is given.
     select: str = "likelihood"
+    # Whether an encoder trains too, and at what share of the model's learning rate.
+    fine_tune: bool = False
+    encoder_lr_factor: float = 0.02
     # The rest change results by rounding at most.
+    oracle: bool = True  # whether a benchmark scores its test rows after every epoch
     compile: bool = False
     graphs: bool = False
     # Whether a user's loss runs on all its trials at once.
     vmap: bool = False
     chunk_rows: int | None = None
+    memory: int | None = None
 
 
 def _count(most: int) -> AfterValidator:
@@ -84,3 +89,4 @@ class TrainingSettings(Settings):
         Recipe.epochs, "COUNT", "Passes over the training rows."
     )
     batch_size: Annotated[Whole, _count(limits.VALUES)] = option(Recipe.batch_size, "COUNT", "Rows a step.")
+    fine_tune: bool = option(False, "", "Train the --encoder too.")

@@ -27,6 +27,12 @@ class Pass(NamedTuple):
     first_rate: int  # the place of its first rate among the recipe's
     is_last: bool
 
+    @property
+    def trial_settings(self) -> list[dict[str, Any]]:
+        """What sets each of a cell's trials apart, by rate."""
+        chosen = {"width": self.architecture.width, "weight_decay": self.recipe.weight_decay}
+        return [{"lr": rate, **chosen, "params": dict(self.params)} for rate in self.recipe.rates]
+
 
 def search(
     architecture: Architecture,

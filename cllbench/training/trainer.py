@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import groupby
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,9 +16,12 @@ from cllbench.devices import forked_generators, full_float32, seed_generators
 from cllbench.methods.objective import Batch, Context, Member, Objective
 from cllbench.models.registry import Architecture, build_stack
 from cllbench.models.stack import CellRows, Pass, StackSpec
+from cllbench.models.tuned import head_and_encoder
 from cllbench.training.batches import Batches, plan_epoch
+from cllbench.training.callbacks import Scores, epoch_scores
 from cllbench.training.checkpoint import Checkpoint
-from cllbench.training.optimiser import STACKED
+from cllbench.training.graphs import StepGraph
+from cllbench.training.optimiser import STACKED, StackedOptimiser, clip_gradients
 from cllbench.training.recipe import LOGGED, Recipe
 from cllbench.training.selection import Evaluator, HeldOut, TemperatureSearch, Trial
 
@@ -26,13 +30,12 @@ _PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
 _STEPS_BETWEEN_DROPS = 128
 # Enough to find each epoch's best temperature to within 5%.
 _TEMPERATURE_STEPS = 8
-# Libraries set themselves up, and a step makes its buffers, on the first calls. Neither may be captured.
-_WARM_UP_CALLS = 3
 
 
 def stack_spec(recipe: Recipe, cells: int, device: torch.device) -> StackSpec:
+    dtype = _PRECISIONS[recipe.precision]
     return StackSpec(
-        len(recipe.rates), cells, device, _PRECISIONS[recipe.precision], recipe.compile, recipe.chunk_rows
+        len(recipe.rates), cells, device, dtype, recipe.compile, recipe.chunk_rows, recipe.memory
     )
 
 
@@ -54,7 +57,7 @@ class Training:
         self.model, self.stages = self.stack.weights | self.stack.buffers, members[0].stages
         self.initial, self.previous = (_copied(self.model) if self.stages > 1 else {} for _ in range(2))
         self.rows = CellRows(self.stack, [member.features for member in members])
-        self.context = Context(self.stack, self.rows, recipe, self.previous)
+        self.context = Context(self.stack, self.rows, recipe, self.previous, _black_and_white(members))
         self.objectives = _objectives(members, self.context)
         # Only an exclusive method uses the hooks that concern the whole stack, and it is then the only one.
         self.lead = self.objectives[0][0]
@@ -62,14 +65,8 @@ class Training:
         # CUDA takes learning rates only in float32.
         rate_type = torch.float64 if self.device.type == "cpu" else None
         self.rates = features.new_zeros(1, trials[0], dtype=rate_type)
-        kind = STACKED[recipe.optimizer]
-        self.optimisers = {
-            "optimiser": kind(self.stack.weights, self.stack.gradients, self.rates, recipe.weight_decay)
-        }
-        if self.lead.trained:
-            self.optimisers["state optimiser"] = kind(
-                self.lead.trained, self.lead.trained_gradients, self.rates, 0
-            )
+        self.encoder_rates = torch.zeros_like(self.rates)
+        self.optimisers = self._optimisers()
         held_out = {"validation_error": validation} | ({"monitored_error": monitor} if monitor else {})
         self.evaluators = {name: Evaluator(self.stack, cells) for name, cells in held_out.items()}
         self.criterion, self.validation_outputs = "validation_error", None
@@ -119,22 +116,20 @@ class Training:
     def trials(self) -> list[list[Trial]]:
         """Return each cell's trials, one a rate."""
         best = self.stack.shaped({name: tensor.cpu() for name, tensor in self.best.items()})
-        logged = {
-            LOGGED + name: (sums / counts).unflatten(1, self.best_epoch.shape)
-            for name, (sums, counts) in self.context.logs.items()
-        }
-        curves = {name: curve.permute(1, 2, 0).tolist() for name, curve in (self.curves | logged).items()}
+        curves = self._all_curves(slice(None))
         diverged = (~(self.curves["objective"] + self.curves["validation_error"]).isfinite().all(0)).tolist()
         epochs, cells = self.best_epoch.tolist(), self.stack.spec.cells
 
         def trial(r: int, cell: int) -> Trial:
-            history = {name: curve[r][cell] for name, curve in curves.items()}
-            if not any(history["N"]):
-                del history["N"]
             weights = {name: tensor[r * cells + cell].clone() for name, tensor in best.items()}
-            return Trial(self.recipe.rates[r], epochs[r][cell], weights, history, diverged[r][cell])
+            return Trial(self.recipe.rates[r], epochs[r][cell], weights, curves[cell][r], diverged[r][cell])
 
         return [[trial(r, cell) for r in range(len(self.recipe.rates))] for cell in range(cells)]
+
+    def latest_scores(self) -> list[list[Scores]]:
+        """Return each cell's scores in the epoch that has just ended, by rate. This waits for the device."""
+        epoch = (self.steps_done // self.steps_per_epoch - 1) % self.recipe.epochs
+        return [list(map(epoch_scores, by_rate)) for by_rate in self._all_curves(slice(epoch, epoch + 1))]
 
     def save(self, checkpoint: Checkpoint) -> None:
         checkpoint.save(self._state() | self._position())
@@ -150,6 +145,40 @@ class Training:
             if self.device.type == "cuda":
                 torch.cuda.set_rng_state(position["cuda_generator"], self.device)
 
+    def _optimisers(self) -> dict[str, StackedOptimiser]:
+        stack, kind, decay = self.stack, STACKED[self.recipe.optimizer], self.recipe.weight_decay
+        (head, encoder), gradients = head_and_encoder(stack.weights), head_and_encoder(stack.gradients)
+        optimisers = {"optimiser": kind(head, gradients[0], self.rates, decay)}
+        if encoder:
+            optimisers["encoder optimiser"] = kind(encoder, gradients[1], self.encoder_rates, decay)
+        if self.lead.trained:
+            optimisers["state optimiser"] = kind(
+                self.lead.trained, self.lead.trained_gradients, self.rates, 0
+            )
+        return optimisers
+
+    def _all_curves(self, epochs: slice) -> list[list[dict[str, list[float]]]]:
+        """Return each cell's curves over these epochs, by rate."""
+        logged = {
+            LOGGED + name: (sums / counts).unflatten(1, self.best_epoch.shape)
+            for name, (sums, counts) in self.context.logs.items()
+        }
+        curves = {
+            name: curve[epochs].permute(2, 1, 0).tolist() for name, curve in (self.curves | logged).items()
+        }
+        has_N = self.curves["N"].any(0).T.tolist()
+        return [
+            [
+                {
+                    name: curve[cell][rate]
+                    for name, curve in curves.items()
+                    if name != "N" or has_N[cell][rate]
+                }
+                for rate in range(self.stack.spec.rates)
+            ]
+            for cell in range(self.stack.spec.cells)
+        ]
+
     def _stage_and_epoch(self) -> tuple[int, int]:
         return divmod(self.steps_done // self.steps_per_epoch, self.recipe.epochs)
 
@@ -163,11 +192,11 @@ class Training:
                 tensor.zero_()
         self.best_error.fill_(math.inf)
 
-    def _batches_by_size(self) -> list[tuple[Batches, "StepGraph | None"]]:
+    def _batches_by_size(self) -> list[tuple[Batches, StepGraph | None]]:
         (full, rest), found = divmod(len(self.rows), self.recipe.batch_size), []
         for steps, size in ((range(full), self.recipe.batch_size), (range(full, self.steps_per_epoch), rest)):
             if steps:
-                batches = Batches(steps, size, self.seeds, self.context, self.input_shape, self.rates)
+                batches = Batches(steps, size, self.seeds, self.context, self.rates)
                 found.append((batches, StepGraph() if self.recipe.graphs else None))
         return found
 
@@ -175,7 +204,8 @@ class Training:
         update()
         self.steps_done += 1
         if self.steps_done % _STEPS_BETWEEN_DROPS == 0:
-            self.optimisers["optimiser"].drop_negligible_moments()
+            for name in self.optimisers.keys() - {"state optimiser"}:
+                self.optimisers[name].drop_negligible_moments()
 
     def _update(self, batches: Batches, indices: Sequence[Tensor]) -> None:
         batches.advance()
@@ -187,8 +217,15 @@ class Training:
             outputs, gradient, totals = part
             objective.step(outputs, Batch(rows, batches.inputs, epoch, stage), gradient, totals)
         self.sums += self.totals
-        bound.backward()
+        if self.lead.ignored_outputs:
+            for gradient in self.stack.gradients.values():
+                gradient.zero_()
+        else:
+            bound.backward()
         self.lead.before_update()
+        if self.stack.is_tuned:
+            clip_gradients(list(self.stack.gradients.values()))
+            torch.mul(self.rates, self.recipe.encoder_lr_factor, out=self.encoder_rates)
         for optimiser in self.optimisers.values():
             optimiser.step()
         self.lead.after_update(self.steps_done % (self.steps_per_epoch * self.recipe.epochs) + 1)
@@ -249,6 +286,11 @@ def _copied(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name: tensor.clone() for name, tensor in tensors.items()}
 
 
+def _black_and_white(members: Sequence[Member]) -> Tensor | None:
+    scales = [member.black_and_white for member in members if member.black_and_white is not None]
+    return torch.from_numpy(np.stack(scales)).to(members[0].features.device) if scales else None
+
+
 def _objectives(members: Sequence[Member], context: Context) -> list[tuple[Objective, slice]]:
     objectives, start = [], 0
     for build, adjacent in groupby(members, key=lambda member: member.loss.objective):
@@ -268,11 +310,13 @@ def train_stack(
     checkpoint: Checkpoint | None = None,
     keep_finished: bool = False,
     on_epoch: Callable[[int], None] = lambda epochs_done: None,
+    on_scores: Callable[[int, list[list[Scores]]], None] | None = None,
 ) -> list[list[Trial]]:
     """Train on the device that holds the members' features, and return each member's trials, one a rate.
 
     A member's `validation` rows choose its trials' epochs. Its `monitor` is logged beside them and chooses
-    nothing. With `keep_finished`, the last state is checkpointed too.
+    nothing. With `keep_finished`, the last state is checkpointed too. `on_scores` gets each epoch's
+    scores, by member and rate.
     """
     device = members[0].features.device
     if recipe.compile:
@@ -290,27 +334,6 @@ def train_stack(
             if checkpoint and (keep_finished if done == epochs else checkpoint.is_due()):
                 training.save(checkpoint)
             on_epoch(done)
+            if on_scores:
+                on_scores(done, training.latest_scores())
         return training.trials()
-
-
-class StepGraph:
-    """Runs a step as a CUDA graph. The step must make the same calls, on the same tensors, every time."""
-
-    def __init__(self) -> None:
-        self._calls, self._stream = 0, torch.cuda.Stream()
-        self._graph: torch.cuda.CUDAGraph | None = None
-
-    def run(self, step: Callable[[], None]) -> None:
-        self._calls += 1
-        if self._calls <= _WARM_UP_CALLS:
-            self._stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(self._stream):
-                step()
-            torch.cuda.current_stream().wait_stream(self._stream)
-            return
-        if self._graph is None:
-            self._graph = torch.cuda.CUDAGraph()
-            # Capturing runs nothing. Other threads, such as a Dask worker's, may go on using CUDA.
-            with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
-                step()
-        self._graph.replay()

@@ -1,5 +1,8 @@
 """Building a stack, or one objective, without a grid."""
 
+from dataclasses import replace
+
+import numpy as np
 import torch
 
 from cllbench.methods.objective import Batch, Context
@@ -12,7 +15,10 @@ from cllbench.training.trainer import Training
 
 
 def training_of(architecture, members, recipe, *, monitored=False):
-    """Each member is evaluated on its own training rows."""
+    """Each member is evaluated on its own training rows. In images, 0 is black and 1 is white."""
+    if len(shape := architecture.input_shape) == 3:
+        extremes = np.stack([np.zeros(shape, np.float32), np.ones(shape, np.float32)])
+        members = [replace(member, black_and_white=extremes) for member in members]
     held_out = [HeldOut(member.features, member.labels) for member in members]
     return Training(architecture, members, held_out, recipe, held_out if monitored else None)
 

@@ -23,6 +23,7 @@ class Run:
         method = METHODS[name]
         self.functions = method.losses["own"].options
         self.params, self.state = {k: values[0] for k, values in method.params.items()} | params, {}
+        self.views = OTHER[:0]  # the outputs on further views, which follow those on the rows
         if self.functions.prepare:
             labels = method.member(None, LABELS).labels
             more = [self.batch()] * self.functions.prepare_takes_batch
@@ -36,7 +37,10 @@ class Run:
 
     def agrees(self, outputs, formula, **when):
         results = []
-        for function in (lambda f: self.functions.loss(f, self.batch(**when)), formula):
+        for function in (
+            lambda f: self.functions.loss(torch.cat([f, self.views]), self.batch(**when)),
+            formula,
+        ):
             leaf = outputs.clone().requires_grad_()
             value = function(leaf)
             results.append((value, *torch.autograd.grad(value, leaf)))
@@ -171,6 +175,7 @@ def test_cavl():
 
 def test_crdpll():
     run, joint = Run("crdpll"), within(INSIDE, (FIRST.div(2).softmax(1) * OTHER.softmax(1)).sqrt())
+    run.views = OTHER
     run.agrees(FIRST / 2, ruled_out)
 
     def divergence(f):

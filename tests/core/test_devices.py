@@ -57,3 +57,31 @@ def test_auto_says_why_it_passes_over_a_card(capability, reason, monkeypatch, ca
     assert reason in capsys.readouterr().err
     with pytest.raises(InputError, match=reason):
         devices.resolve_device("cuda")
+
+
+@pytest.mark.parametrize(
+    ("line", "folder", "names"),
+    [
+        ("0::/job/step", "job", ("memory.max", "memory.current", "inactive_file")),
+        (
+            "4:memory:/hidden",
+            "memory",
+            ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+        ),
+    ],
+)
+def test_free_memory_keeps_within_a_container_s_limit(line, folder, names, tmp_path, monkeypatch):
+    (tmp_path / folder / "step").mkdir(parents=True)
+    (tmp_path / folder / "step" / names[0]).write_text("max\n")
+    for name, text in {names[0]: "9000\n", names[1]: "5000\n", "memory.stat": f"{names[2]} 300\n"}.items():
+        (tmp_path / folder / name).write_text(text)
+    (tmp_path / "own").write_text(f"7:cpu,cpuacct:/\n{line}\n")
+    monkeypatch.setattr(devices, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(devices, "_GROUPS", tmp_path)
+    assert devices.free_memory(torch.device("cpu")) == 4300
+
+
+def test_cublas_is_set_up_as_soon_as_a_device_is_chosen(monkeypatch):
+    monkeypatch.delenv("CUBLAS_WORKSPACE_CONFIG", raising=False)
+    devices.resolve_device("auto")
+    assert devices.os.environ["CUBLAS_WORKSPACE_CONFIG"] == ":4096:8"

@@ -24,14 +24,14 @@ def fake_mode():
     return fake_tensor.FakeTensorMode(allow_non_fake_inputs=True)
 
 
-def fake_epoch(model, cells, **recipe):
+def fake_epoch(model, cells, shape=SHAPE, **recipe):
     """Each of `cells` is a method's name, its φ, labels and a seed."""
     with fake_mode(), torch.no_grad(), torch.random.fork_rng(devices=[]):
         features = [torch.empty(ROWS, 3 * 8 * 8, device="meta") for _ in range(2)]
         members = [
             METHODS[name].member(features[seed], labels, phi, seed) for name, phi, labels, seed in cells
         ]
-        architecture = Architecture(model, SHAPE, K + 1, width=8, depth=8)
+        architecture = Architecture(model, shape, K + 1, width=8, depth=8)
         training = training_of(architecture, members, Recipe(2, batch_size=16, **recipe), monitored=True)
         training.run_epoch()
     assert training.steps_done == 2
@@ -54,7 +54,12 @@ def test_the_further_baselines_stay_on_the_device(name, monkeypatch):
         "cllbench.methods.baselines.label_vectors",
         lambda labels: labels.answers.new_empty(ROWS, K + 1),
     )
-    fake_epoch("linear", [(name, None, LABELS, 0)], vmap=True)
+    fake_epoch("linear", [(name, None, LABELS, 0)], shape=(3 * 8 * 8,), vmap=True)
+
+
+@pytest.mark.parametrize("name", ["crdpll", "fixmatch", "pico"])
+def test_augmented_views_stay_on_the_device(name):
+    fake_epoch("cnn", [(name, None, LABELS, 0)], rates=(1e-3,), augment=True)
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adadelta"])

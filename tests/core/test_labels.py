@@ -101,3 +101,28 @@ def test_the_certificate_covers_at_its_rate(with_sets):
     assert stats.binomtest(misses, surveys, delta, alternative="greater").pvalue > 0.01
     if with_sets:
         assert misses > surveys * delta / 2
+
+
+@pytest.mark.parametrize("as_tensors", [False, True])
+@pytest.mark.parametrize("recorded", [False, True])
+def test_labels_pass_through_a_data_loader(recorded, as_tensors):
+    labels = conceal(np.arange(10) % 4, K=3, L=2, seed=0, careless=0.1)
+    labels = labels if recorded else ConcealedLabels(labels.answers, design=labels.design)
+    whole, data = labels.to("cpu"), torch.utils.data
+    dataset = data.TensorDataset(torch.arange(10), whole if as_tensors else labels)
+    batches = list(data.DataLoader(dataset, batch_size=4, shuffle=True))
+    assert [len(batch) for _, batch in batches] == [4, 4, 2]
+    for rows, batch in batches:
+        assert batch.design == labels.design and torch.equal(batch.answers, whole.answers[rows])
+        assert torch.equal(batch.shown, whole.shown[rows]) if recorded else batch.shown is None
+        assert torch.equal(batch.candidates, whole.candidates[rows])
+    assert whole.to("meta").candidates.device.type == "meta" and "the answer" in repr(labels[0])
+
+
+def test_candidates_are_the_classes_that_a_truthful_answer_leaves():
+    def candidates(**options):
+        return ConcealedLabels(np.array([1, 3]), K=3, **options).candidates.astype(int).tolist()
+
+    assert candidates(shown=[[1, 1, 0], [1, 0, 1]]) == [[0, 1, 0, 0], [0, 1, 0, 1]]
+    assert candidates(L=2) == [[0, 1, 0, 0], [1, 1, 1, 1]]
+    assert candidates(L=3) == [[0, 1, 0, 0], [0, 0, 0, 1]]

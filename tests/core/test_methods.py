@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from cllbench import ConcealedLabels, conceal
-from cllbench.grid.conformance import faults
+from cllbench.data.datasets.sources import Gaussian
+from cllbench.grid.conformance import Conformance
 from cllbench.methods.registry import METHODS
 from tests import plain
 from tests.core.stacks import objective_of
@@ -56,7 +57,7 @@ def test_enumeration_finds_cl_unbiased_and_cl_released_biased(phi, L):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_conforms(name):
-    assert list(faults(name)) == []
+    assert list(Conformance(Gaussian(), "mlp").faults(name)) == []
 
 
 def test_a_method_is_given_shown_sets_only_if_it_needs_them():

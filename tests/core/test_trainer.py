@@ -15,7 +15,6 @@ from cllbench.methods.registry import METHODS
 from cllbench.models.registry import Architecture, build_stack
 from cllbench.models.stack import StackSpec
 from cllbench.training import checkpoint as checkpoints
-from cllbench.training.batches import flip_and_crop
 from cllbench.training.recipe import Recipe
 from cllbench.training.selection import Trial, best_trial
 from cllbench.training.trainer import Training
@@ -188,15 +187,6 @@ def test_resuming_from_a_checkpoint_changes_nothing(rows, model, method, stop_at
         resumed(checkpoint=checkpoint)
     assert_identical(resumed(checkpoint=checkpoint), clean)
     assert steps[stop_at + 1] == stop_at
-
-
-def test_flip_and_crop_equals_slicing():
-    images = torch.randn(3, 2, 16, 24)
-    crops = torch.tensor([[2, 2, 0], [0, 3, 0], [4, 1, 1]])
-    moved = flip_and_crop(images.flatten(1), (2, 16, 24), crops).view_as(images)
-    for image, result, (top, left, mirrored) in zip(images, moved, crops.tolist(), strict=True):
-        expected = nn.functional.pad(image, [2] * 4)[:, top : top + 16, left : left + 24]
-        assert torch.equal(result, expected.flip(2) if mirrored else expected)
 
 
 def test_bf16_stays_near_fp32(rows):

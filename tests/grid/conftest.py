@@ -2,6 +2,7 @@ import pytest
 
 from cllbench.cli import main
 from cllbench.data.datasets import catalogue
+from cllbench.methods.plugins import CALLBACKS
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import MODELS
 from tests.grid.running import SMALL, words
@@ -9,7 +10,7 @@ from tests.grid.running import SMALL, words
 
 @pytest.fixture(autouse=True)
 def _registries_as_found():
-    saved = [(registry, dict(registry)) for registry in (METHODS, MODELS, catalogue._registered)]
+    saved = [(registry, dict(registry)) for registry in (METHODS, MODELS, CALLBACKS, catalogue._registered)]
     yield
     for registry, content in saved:
         registry.clear()

@@ -1,8 +1,10 @@
 """A real scheduler and real workers, on loopback."""
 
+import asyncio
 import os
 import signal
 import socket
+from collections import deque
 from pathlib import Path
 
 import dask
@@ -11,6 +13,7 @@ import pytest
 import torch
 from distributed import Client
 
+import cllbench
 from cllbench.grid import cluster
 from cllbench.grid.config import RunConfig
 from cllbench.methods.plugins import PluginFile, run_plugins
@@ -126,3 +129,23 @@ def test_the_command_says_when_no_worker_remains_and_goes_on_with_the_next(run, 
         monkeypatch.setattr(cluster, "say", replace_worker)
         assert run(scheduler=local.scheduler_address) == 0
     assert [text.partition(";")[0] for text in said] == ["no worker remains"]
+
+
+def test_a_scheduler_serves_an_event_loop_and_cuts_stacks_for_workers_to_come(run, monkeypatch):
+    async def as_in_a_notebook():
+        return run(scheduler=local.scheduler_address, seeds=8)
+
+    def keep_jobs(self, jobs, progress):
+        planned.extend(jobs)
+        return real_run(self, jobs, progress)
+
+    planned, epochs, real_run = [], [], cluster.Cluster.run
+    monkeypatch.setattr(cluster.Cluster, "run", keep_jobs)
+    cllbench.register_callback(lambda settings, epoch, scores: epochs.append(epoch))
+    with cluster._local_cluster(1) as local:
+        assert asyncio.run(as_in_a_notebook()) == 0
+    assert len(planned) == 8 and epochs.count(3) == 2 * len(rows())
+    for workers, expected in ((3, 8), (20, 20), (100, 32)):
+        cluster.halve_until(waiting := deque(planned), workers)
+        assert len(waiting) == expected
+        assert sorted(cell["key"] for job in waiting for cell in job.cells) == sorted(stored_keys())

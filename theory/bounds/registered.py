@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from cllbench.errors import InputError, describe, unknown
 from cllbench.methods.fingerprint import fingerprint
-from cllbench.methods.plugins import claim_name, is_in_memory, source_version
+from cllbench.methods.plugins import claim_name, needs_fingerprint, source_version
 from theory.claims import CLAIMS
 from theory.names import METHODS, OTHER_METHODS
 
@@ -48,7 +48,7 @@ class RegisteredBound:
     @property
     def version(self) -> str:
         """Its file's hash, or else that of its code and of the values that it reads now."""
-        return fingerprint((self.formula, self.method)) if is_in_memory(self.source) else self.source
+        return fingerprint((self.formula, self.method)) if needs_fingerprint(self.source) else self.source
 
     def evaluate(self, inputs: BoundInputs) -> float | None:
         try:

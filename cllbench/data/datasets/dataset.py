@@ -99,3 +99,5 @@ class Dataset:
     respondent_labels: np.ndarray | None = None
     # The class of each code, where a file names its codes.
     class_codes: Mapping[str, str] = field(default_factory=dict)
+    # Each row's text or picture, under "texts" or "pictures", for an encoder that is fine-tuned.
+    items: Mapping[str, Sequence[Any]] = field(default_factory=dict)

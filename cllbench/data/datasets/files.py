@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -94,13 +95,13 @@ def from_tables(
     encoder = choose_encoder(first, headings, notes.append, reading, device)
     limits.require_at_most(f"values in {first.source}", len(labels) * encoder.width, limits.VALUES)
     plain = narrowed(np.concatenate([encoder.plain(table, notes.append) for table in tables]))
-    blocks, hashes, counts = [plain], [], None
+    blocks, hashes, counts, items = [plain], [], None, dict[str, Sequence[Any]]()
     if pictures := encoder.pictures:
-        paths = [path for table in tables for path in pictures.of(table)]
+        paths = items["pictures"] = [path for table in tables for path in pictures.of(table)]
         hashes.append([picture_hash(path) if path else text_hash("") for path in paths])
         blocks.append(pictures.features(paths, device))
     if encoder.texts:
-        texts = [text for table in tables for text in encoder.texts.of(table)]
+        texts = items["texts"] = [text for table in tables for text in encoder.texts.of(table)]
         hashes.append(list(map(text_hash, texts)))
         if encoder.texts.model:
             blocks.append(encoder.texts.features(texts, device))
@@ -110,16 +111,15 @@ def from_tables(
     ignored = [f"left out by --ignore: {some(reading.ignore)}"] if reading.ignore else []
     notes = [*encoder.descriptions(), *ignored, *notes, *name_warnings(classes, "the classes")]
     shown = tuple(note.removeprefix(first.source).lstrip(":, ") for note in notes)
-    shape = pictures.image_shape if pictures and pictures.width == encoder.width else None
     raw = RawMatrix(plain, *map(hash_matrix, hashes)) if hashes else None
     dataset = Dataset(
-        name, side_by_side(blocks), labels, classes, shape, is_test, encoder, raw, counts, shown
+        name, side_by_side(blocks), labels, classes, encoder.image_shape, is_test, encoder, raw, counts, shown
     )
     if reported:
         # Test rows are scored on their true labels, so a file of them need not have the column.
         theirs = np.concatenate([_respondent_labels(table, reported, classes) for table, _ in labelled[0]])
         dataset = replace(dataset, respondent_labels=np.append(theirs, labels[len(theirs) :]))
-    return replace(dataset, class_codes=class_codes(first, label_column))
+    return replace(dataset, class_codes=class_codes(first, label_column), items=items)
 
 
 def _respondent_labels(table: Table, name: str, classes: Sequence[str]) -> np.ndarray:
@@ -184,9 +184,8 @@ def from_picture_files(
             raw = RawPixels(paths, shape)
         else:
             raw = RawMatrix(hash_matrix(list(map(picture_hash, paths))))
-    return Dataset(
-        name, features, labels, classes, pictures.image_shape, is_test, Encoder(pictures=pictures), raw
-    )
+    encoder, items = Encoder(pictures=pictures), {"pictures": paths}
+    return Dataset(name, features, labels, classes, pictures.image_shape, is_test, encoder, raw, items=items)
 
 
 def with_encoded_images(dataset: Dataset, reading: Reading, device: str) -> Dataset:
@@ -204,6 +203,7 @@ def with_encoded_images(dataset: Dataset, reading: Reading, device: str) -> Data
         encoder=Encoder(pictures=pictures),
         raw=RawMatrix(dataset.features, image_shape=dataset.image_shape),
         notes=(),
+        items={"pictures": list(images)},
     )
 
 

@@ -73,7 +73,7 @@ class Gaussian:
         prior = 1 / (task.K + 1) if task.prior is None else task.prior
         return np.append(np.full(task.K, (1 - prior) / task.K), prior)
 
-    def split(self, task: Task, n: int, seed: int) -> Split:
+    def split(self, task: Task, n: int, seed: int, *, by_channel: bool = False) -> Split:
         stream = derived_seed(self.digest, (task.K, task.sensitive, task.prior), seed)
         sizes = _ROWS | {"training": n, "validation": task.validation_rows(n, _ROWS["validation"])}
         parts = [self._draw(task, sizes[part], derived_seed(stream, part)) for part in Split._fields]
@@ -105,10 +105,13 @@ class Gaussian:
 class DatasetSource:
     """A data set in an order set by its raw rows, so no split depends on a file's order or an encoder."""
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Dataset, *, fine_tune: bool = False) -> None:
         self.name, self.classes, self.image_shape = dataset.name, dataset.classes, dataset.image_shape
         self.all_K = self.most_K = len(dataset.classes) - 1
         self._encoder = dataset.encoder
+        self._items = None
+        if fine_tune:
+            self._items = dataset.items[(self._encoder or Encoder()).tuned_medium(self.name)]
         self.encoder_label = self._encoder and self._encoder.label
         self.blocks = self._encoder.blocks if self._encoder else ()
         self._features, self._term_counts = np.ascontiguousarray(dataset.features), dataset.term_counts
@@ -205,7 +208,8 @@ class DatasetSource:
         share = counts[-1] / counts.sum() if task.prior is None else task.prior
         return np.append(counts[:-1] / counts[:-1].sum() * (1 - share), share)
 
-    def split(self, task: Task, n: int, seed: int) -> Split:
+    def split(self, task: Task, n: int, seed: int, *, by_channel: bool = False) -> Split:
+        """With `by_channel`, images are scaled as suits convolutions: alike at every position."""
         codes = self._codes(task.K, task.sensitive)
         stream = derived_seed(self._features_digest, task.K, int(codes.argmax()), task.prior, seed)
         y = codes[self._labels]
@@ -219,7 +223,13 @@ class DatasetSource:
         chosen = training[:n], validation, test
         features, encoder = self.unscaled(chosen)
         parts = [(x, y[part], part) for x, part in zip(features, chosen, strict=True)]
-        split = scaled_split(parts, self.scaling, K=task.K, seed=stream, encoder=encoder)
+        rule = ScalingRule(channels=self.image_shape[0]) if by_channel and self.image_shape else self.scaling
+        split = scaled_split(
+            parts, rule, K=task.K, seed=stream, encoder=encoder, image_shape=self.image_shape
+        )
+        if self._items is not None and encoder:
+            tunable = encoder.tunable(self._items, split.training.scaling)
+            split = split._replace(training=replace(split.training, tunable=tunable))
         if self._respondent_labels is None:
             return split
         # Whoever takes themselves for a class that is left out finds no label, as a sensitive row does.
@@ -292,15 +302,23 @@ Source = DatasetSource | Gaussian
 
 
 def open_source(
-    spec: str, label: str | None = None, reading: Reading = AS_WRITTEN, device: str = "auto"
+    spec: str,
+    label: str | None = None,
+    reading: Reading = AS_WRITTEN,
+    device: str = "auto",
+    *,
+    fine_tune: bool = False,
 ) -> Source:
-    """Open the source that `--data` names. An encoder runs on `device`."""
+    """Open the source that `--data` names. An encoder runs on `device`, and may be trained if `fine_tune`."""
     dataset = None if spec.strip().casefold() == Gaussian.name else load_dataset(spec, label, reading, device)
     if reading.respondent_label and (dataset is None or dataset.respondent_labels is None):
         raise InputError(f"--respondent-label needs a table that is given by its path, which {spec} is not")
     if dataset:
-        return DatasetSource(dataset)
-    models_for([], reading, Gaussian.name)  # refuses an encoder
+        return DatasetSource(dataset, fine_tune=fine_tune)
+    # These refuse an encoder, and fine-tuning.
+    models_for([], reading, Gaussian.name)
+    if fine_tune:
+        Encoder().tuned_medium(Gaussian.name)
     warn_of_table_flags(Gaussian.name, reading)
     return Gaussian()
 

@@ -1,12 +1,12 @@
 """One cell's rows: the task that they pose, and their training, validation and test parts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from cllbench.data.features.encoding import Encoder
+from cllbench.data.features.encoding import Encoder, Tunable
 from cllbench.data.features.scaling import Scaling, ScalingRule
 from cllbench.identity import derived_seed
 from cllbench.mechanism.design import Design
@@ -41,6 +41,15 @@ class Part:
     encoder: Encoder | None = None
     # The class that each row answers by, where that is not its true one.
     respondent_y: np.ndarray | None = None
+    # Only a training part has these: the features of a black image and a white one, if its rows are images;
+    # and what fine-tuning needs, if that was asked for.
+    black_and_white: np.ndarray | None = None
+    tunable: Tunable | None = None
+
+    def first(self, count: int) -> "Part":
+        """Return the first rows, which answer by their true class."""
+        cut = {name: getattr(self, name)[:count] for name in ("features", "y", "rows")}
+        return replace(self, respondent_y=None, **cut)
 
     def concealed(self, design: Design) -> ConcealedLabels:
         return simulate(self.y if self.respondent_y is None else self.respondent_y, design, self.seed)
@@ -59,12 +68,14 @@ def scaled_split(
     K: int,
     seed: int,
     encoder: Encoder | None = None,
+    image_shape: tuple[int, ...] | None = None,
 ) -> Split:
     """Build a split from the (features, y, rows) of the training, validation and test rows."""
     scaling = rule.fit(parts[0][0])
-    return Split(
-        *(
-            Part(scaling.apply(features), y, K, derived_seed(seed, "shown", name), scaling, rows, encoder)
-            for name, (features, y, rows) in zip(Split._fields, parts, strict=True)
-        )
+    training, validation, test = (
+        Part(scaling.apply(features), y, K, derived_seed(seed, "shown", name), scaling, rows, encoder)
+        for name, (features, y, rows) in zip(Split._fields, parts, strict=True)
     )
+    if image_shape:
+        training = replace(training, black_and_white=scaling.black_and_white(parts[0][0], image_shape))
+    return Split(training, validation, test)

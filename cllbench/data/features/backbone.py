@@ -1,117 +1,194 @@
-"""Running a pretrained model of the transformers library on a batch, and pooling its outputs."""
+"""A pretrained model of the transformers library as a module, from a batch to one vector a row."""
 
 import inspect
-import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 import transformers
-from torch import Tensor
+from safetensors.torch import load_file
+from torch import Tensor, nn
 
+from cllbench.data.features.embedding import Embedding, plain_embedding, settings_in
 from cllbench.data.features.pictures import Picture, as_rgb
-from cllbench.devices import full_float32, resolve_device, usual_settings
+from cllbench.data.features.pretrained import Medium, Pretrained
+from cllbench.devices import full_float32, resolve_device, tensors_of, usual_settings
 from cllbench.errors import InputError, describe
 
 _MOST_TOKENS = 512
 _SAFE = {"trust_remote_code": False, "local_files_only": True}
 
 
-class TextBackbone:
-    """The mean over a text's tokens, unless the model's sentence-transformers files ask for the first."""
+class Backbone(nn.Module):
+    def prepare(self, items: Sequence[Any]) -> tuple[Tensor, ...]:
+        """Return the arguments of `forward` for some texts or pictures, on the CPU."""
+        raise NotImplementedError
 
-    def __init__(self, folder: Path, model: Any) -> None:
+    def train(self, mode: bool = True) -> Self:
+        """Batch norm keeps its pretrained statistics, so that no row depends on those read with it."""
+        super().train(mode)
+        for layer in self.modules():
+            if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+                layer.eval()
+        return self
+
+
+class TextBackbone(Backbone):
+    def __init__(self, folder: Path, model: Any, embedding: Embedding) -> None:
+        super().__init__()
         self.model = (
             model.get_encoder() if model.config.is_encoder_decoder else getattr(model, "text_model", model)
         )
+        self.dense = nn.Sequential(*(_dense_layer(folder / path, kind) for path, kind in embedding.dense))
+        self._embedding = embedding
         self._tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, **_SAFE)
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
         self._tokenizer.padding_side = "right"
         self._length = min(
-            _settings(folder / "sentence_bert_config.json").get("max_seq_length") or _MOST_TOKENS,
+            settings_in(folder / "sentence_bert_config.json").get("max_seq_length") or _MOST_TOKENS,
             getattr(self.model.config, "max_position_embeddings", _MOST_TOKENS),
             self._tokenizer.model_max_length,
         )
-        pooling = _settings(folder / "1_Pooling" / "config.json")
-        self._first = pooling.get("pooling_mode_cls_token") or pooling.get("pooling_mode") == "cls"
+        self._unpooled = 0
+        if embedding.prompt and not embedding.pools_prompt:
+            prompt = self.prepare([""])[0][0].tolist()
+            # A closing token follows the text, so it is no part of the prompt.
+            self._unpooled = len(prompt) - (prompt[-1] in self._tokenizer.all_special_ids)
 
-    def __call__(self, texts: Sequence[str], side: int | None, device: torch.device) -> Tensor:
+    def prepare(self, items: Sequence[str]) -> tuple[Tensor, ...]:
+        texts = [self._embedding.prompt + text for text in items]
+        texts = [text.lower() for text in texts] if self._embedding.lower_case else texts
         tokens = self._tokenizer(
             texts, padding=True, truncation=True, max_length=self._length, return_tensors="pt"
         )
-        ids, mask = tokens["input_ids"].to(device), tokens["attention_mask"].to(device)
-        states, weights = self.model(input_ids=ids, attention_mask=mask).last_hidden_state, mask[..., None]
-        pooled = states[:, 0] if self._first else (states * weights).sum(1) / weights.sum(1).clamp(min=1)
-        return torch.nn.functional.normalize(pooled, dim=1)
+        return tokens["input_ids"], tokens["attention_mask"]
+
+    def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
+        states = self.model(input_ids=ids, attention_mask=mask).last_hidden_state
+        counted = (mask * (torch.arange(ids.shape[1], device=ids.device) >= self._unpooled))[..., None]
+        pooled = torch.cat([_pooled(mode, states, counted) for mode in self._embedding.pooling], dim=1)
+        return nn.functional.normalize(self.dense(pooled), dim=1)
 
 
-class PictureBackbone:
+def _pooled(mode: str, states: Tensor, counted: Tensor) -> Tensor:
+    """Pool (rows, tokens, width) states over the tokens where `counted`, (rows, tokens, 1), is 1."""
+    positions = torch.arange(1, states.shape[1] + 1, device=states.device)[:, None]
+    if mode in ("cls", "lasttoken"):
+        chosen = (counted if mode == "cls" else counted * positions).argmax(1, keepdim=True)
+        return states.take_along_dim(chosen, 1)[:, 0]
+    if mode == "max":
+        return states.masked_fill(counted == 0, -1e9).amax(1)
+    weights = counted * positions if mode == "weightedmean" else counted
+    total = weights.sum(1).clamp(min=1)
+    return (states * weights).sum(1) / (total.sqrt() if mode == "mean_sqrt_len_tokens" else total)
+
+
+def _dense_layer(folder: Path, activation: str) -> nn.Module:
+    weights = load_file(folder / "model.safetensors")
+    outputs, inputs = weights["linear.weight"].shape
+    linear = nn.Linear(inputs, outputs, bias="linear.bias" in weights)
+    linear.load_state_dict({name.removeprefix("linear."): tensor for name, tensor in weights.items()})
+    return nn.Sequential(linear, getattr(nn, activation)())
+
+
+class PictureBackbone(Backbone):
     """The class token if the model has one, else the mean over positions."""
 
-    def __init__(self, folder: Path, model: Any) -> None:
-        self.model = getattr(model, "vision_model", model)
+    def __init__(self, folder: Path, model: Any, side: int | None) -> None:
+        super().__init__()
+        self.model, self._side = getattr(model, "vision_model", model), side
         self._processor: Any = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", **_SAFE)
         self._first = any(
             name.endswith(("cls_token", "class_embedding")) for name, _ in self.model.named_parameters()
         )
-
-    def __call__(self, pictures: Sequence[Picture], side: int | None, device: torch.device) -> Tensor:
-        sized = {"do_resize": False, "do_center_crop": False} if side else {}
-        # One at a time, so that only one is ever held at its full size.
-        prepared = [
-            self._processor(as_rgb(p, side), return_tensors="pt", **sized)["pixel_values"] for p in pictures
-        ]
         stretches = side and "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
-        options = {"interpolate_pos_encoding": True} if stretches else {}
-        states = self.model(pixel_values=torch.cat(prepared).to(device), **options).last_hidden_state
+        self._options = {"interpolate_pos_encoding": True} if stretches else {}
+        self._is_masked = self.model.config.model_type == "vit_mae"
+        if self._is_masked:
+            self.model.config.mask_ratio = 0.0
+
+    def prepare(self, items: Sequence[Picture]) -> tuple[Tensor, ...]:
+        sized = {"do_resize": False, "do_center_crop": False} if self._side else {}
+        # One at a time, so that only one is ever held at its full size.
+        prepared = (self._processor(as_rgb(p, self._side), return_tensors="pt", **sized) for p in items)
+        return (torch.cat([picture["pixel_values"] for picture in prepared]),)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        options: dict[str, Any] = dict(self._options)
+        if self._is_masked:
+            # It sorts its patches by this noise, and would otherwise shuffle them.
+            side = self.model.config.patch_size
+            patches = (pixels.shape[2] // side) * (pixels.shape[3] // side)
+            options["noise"] = torch.arange(float(patches), device=pixels.device).expand(len(pixels), -1)
+        states = self.model(pixel_values=pixels, **options).last_hidden_state
         return states.mean((2, 3)) if states.ndim == 4 else states[:, 0] if self._first else states.mean(1)
 
 
 @contextmanager
 def running(
-    folder: Path, label: str, medium: str, side: int | None, device_name: str
+    model: Pretrained, medium: Medium, side: int | None, device_name: str
 ) -> Iterator[Callable[[Sequence[Any]], np.ndarray]]:
-    """Give a function from a batch to its features. Afterwards the device is free for training."""
+    """Give a function from a batch to its features. The device holds only a copy of the weights."""
 
     def encode(batch: Sequence[Any]) -> np.ndarray:
-        with _reported(f"the encoder {label} failed on these {medium}"), torch.no_grad():
-            features = backbone(batch, side, device).cpu().numpy()
+        with _reported(f"the encoder {model.label} failed on these {medium}"), torch.no_grad():
+            inputs = tuple(tensor.to(device) for tensor in backbone.prepare(batch))
+            features = torch.func.functional_call(backbone.eval(), tensors, inputs).cpu().numpy()
         if not np.isfinite(features).all():
-            raise InputError(f"the encoder {label} gives features that are not finite")
+            raise InputError(f"the encoder {model.label} gives features that are not finite")
         return features
 
     device = resolve_device(device_name)
     with usual_settings(), full_float32():
-        with _reported(f"cannot load the encoder {label}"):
-            backbone = _loaded(folder, label, medium)
-            backbone.model.to(device)
-        try:
-            yield encode
-        finally:
-            backbone.model.cpu()
+        backbone = load_backbone(model, medium, side)
+        tensors = tensors_of(backbone)
+        tuned = {name: torch.tensor(array) for name, array in (model.tuned_weights or {}).items()}
+        if strays := [
+            k for k, weight in tuned.items() if k not in tensors or tensors[k].shape != weight.shape
+        ]:
+            raise InputError(f"the fine-tuned weight {strays[0]} does not fit the encoder {model.label}")
+        tensors = {name: tensor.to(device) for name, tensor in (tensors | tuned).items()}
+        yield encode
+
+
+def load_backbone(model: Pretrained, medium: Medium, side: int | None) -> Backbone:
+    """Return the model with its pretrained weights, on the CPU. All callers share it."""
+    folder = model.verified_folder()
+    with _reported(f"cannot load the encoder {model.label}"), torch.random.fork_rng(devices=[]):
+        return _loaded(folder, model.label, medium, side, model.embedding)
 
 
 @lru_cache(maxsize=1)
-def _loaded(folder: Path, label: str, medium: str) -> TextBackbone | PictureBackbone:
-    if _settings(folder / "config.json")["model_type"] not in transformers.CONFIG_MAPPING:
+def _loaded(
+    folder: Path, label: str, medium: Medium, side: int | None, embedding: Embedding | None
+) -> Backbone:
+    if settings_in(folder / "config.json")["model_type"] not in transformers.CONFIG_MAPPING:
         raise InputError(
             f"transformers does not know the kind of {label}, and a model's own code is never run"
         )
+    torch.default_generator.manual_seed(0)
     model, report = transformers.AutoModel.from_pretrained(
         folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True, **_SAFE
     )
     # These would be drawn at random. No pooler's output is used.
     if lacking := sorted(k for k in report["missing_keys"] if "pooler" not in k and "num_batches" not in k):
         raise InputError(f"the encoder {label} lacks weights, such as {lacking[0]}")
-    return (TextBackbone if medium == "texts" else PictureBackbone)(folder, model.eval())
-
-
-def _settings(path: Path) -> dict[str, Any]:
-    return json.loads(path.read_bytes()) if path.is_file() else {}
+    backbone: Backbone
+    if medium == "texts":
+        backbone = TextBackbone(folder, model, embedding or plain_embedding(folder))
+    else:
+        backbone = PictureBackbone(folder, model, side)
+    item: Any = "a" if medium == "texts" else np.arange(192.0).reshape(3, 8, 8)
+    probe = backbone.prepare([item])
+    with torch.no_grad():
+        first, second = (backbone.eval()(*probe) for _ in range(2))
+    if not torch.allclose(first, second, atol=1e-5, equal_nan=True):
+        raise InputError(f"the encoder {label} gives other features at each call, even in evaluation")
+    return backbone
 
 
 @contextmanager

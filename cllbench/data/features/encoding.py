@@ -2,8 +2,10 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from enum import Enum
+from itertools import takewhile
 from os import PathLike
 from typing import Any
 
@@ -13,7 +15,8 @@ from scipy.sparse import issparse
 
 from cllbench import limits
 from cllbench.data.features.media import PICTURE_COLUMN, Pictures, Texts
-from cllbench.data.features.pretrained import Pretrained, Stored
+from cllbench.data.features.pretrained import Medium, Pretrained, Stored
+from cllbench.data.features.scaling import Scaling
 from cllbench.data.features.tfidf import Tfidf
 from cllbench.data.tables.numbers import read_numbers
 from cllbench.data.tables.options import flag
@@ -56,6 +59,16 @@ class Feature(Stored):
         return Kind.CATEGORIES if self.categories is not None else Kind.DATES if self.dates else Kind.NUMBERS
 
 
+@dataclass(frozen=True, eq=False)
+class Tunable:
+    """What fine-tuning needs to compute a pretrained model's features again, in place of the frozen ones."""
+
+    medium: Texts | Pictures
+    items: Sequence[Any]  # each row's text or picture
+    columns: slice  # of the features
+    scaling: Scaling  # of all the features
+
+
 class Encoder(Stored):
     """Which columns are features, and how each is read. It is stored as JSON."""
 
@@ -86,6 +99,11 @@ class Encoder(Stored):
     @property
     def blocks(self) -> tuple[int, ...]:
         return tuple(medium.width for medium in self.media)
+
+    @property
+    def image_shape(self) -> tuple[int, int, int] | None:
+        """The shape of the features, if they are a picture's pixels and nothing else."""
+        return self.pictures.image_shape if self.pictures and self.pictures.width == self.width else None
 
     @property
     def label(self) -> str | None:
@@ -119,18 +137,44 @@ class Encoder(Stored):
 
     def relocated(self, name: str, source: str) -> "Encoder":
         """Return a copy that takes its pretrained model from `name`, which must hold the same one."""
-        media = {
-            key: medium for key in ("pictures", "texts") if (medium := getattr(self, key)) and medium.model
-        }
-        if not media:
+        models = {medium.kind: medium.model.moved(name, source) for medium in self.media if medium.model}
+        if not models:
             raise InputError(f"--encoder: {source} was trained without a pretrained encoder")
-        used = next(iter(media.values())).model
-        found = used if name == used.name else Pretrained.named(name)  # the hub may have a newer revision
-        if used.revision != found.revision:
-            raise InputError(f"--encoder: {source} was trained with {used.label}, but this is {found.label}")
-        return self.model_copy(
-            update={k: medium.model_copy(update={"model": found}) for k, medium in media.items()}
-        )
+        return self._with_models(models)
+
+    def tuned_medium(self, source: str) -> Medium:
+        """Return what the model reads that `--fine-tune` would train, or say why there is none."""
+        kinds = [medium.kind for medium in self.media if medium.model]
+        if not kinds:
+            raise InputError(
+                f"--fine-tune needs an --encoder, and texts or pictures in {source} for it to read"
+            )
+        if len(kinds) > 1:
+            raise InputError(f"--fine-tune takes texts or pictures, but {source} has both: --ignore one")
+        return kinds[0]
+
+    def tuned_items(self, table: Table) -> list[Any]:
+        """Return each row's text or picture, for fine-tuning."""
+        return list(getattr(self, self.tuned_medium(table.source)).of(table.without(self.missing)))
+
+    def tunable(self, items: Sequence[Any], scaling: Scaling) -> Tunable:
+        limits.require_at_most("rows to fine-tune on", len(items), limits.TUNED_ROWS)
+        medium = next(medium for medium in self.media if medium.model)
+        start = sum(part.width for part in takewhile(lambda part: part is not medium, self.parts))
+        return Tunable(medium, items, slice(start, start + medium.width), scaling)
+
+    def fine_tuned(self, weights: Mapping[str, Any]) -> "Encoder":
+        """Return a copy whose pretrained model has these weights, which are arrays or tensors on the CPU."""
+        update = {"tuned_weights": {name: np.asarray(weight) for name, weight in weights.items()}}
+        return self._with_models({m.kind: m.model.model_copy(update=update) for m in self.media if m.model})
+
+    @property
+    def tuned_weights(self) -> dict[str, np.ndarray]:
+        return next((medium.model.tuned_weights or {} for medium in self.media if medium.model), {})
+
+    def _with_models(self, models: Mapping[Medium, Pretrained]) -> "Encoder":
+        media = {kind: getattr(self, kind).model_copy(update={"model": m}) for kind, m in models.items()}
+        return self.model_copy(update={str(kind): medium for kind, medium in media.items()})
 
     def encode(self, table: Table, note: Note, device: str = "auto") -> np.ndarray:
         """Return (rows, width) features, with NaN for what is missing. Columns are matched by name."""

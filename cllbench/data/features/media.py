@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -12,6 +12,7 @@ from cllbench import limits
 from cllbench.data.features import pretrained, tfidf
 from cllbench.data.features.pictures import Headers, Picture, pixels
 from cllbench.data.features.pretrained import Medium, Pretrained, Stored
+from cllbench.data.features.scaling import pixel_span
 from cllbench.data.features.tfidf import TFIDF_WIDTH, Tfidf, term_counts
 from cllbench.data.tables.options import Reading
 from cllbench.data.tables.table import Table
@@ -30,7 +31,8 @@ class Texts(Stored):
     width: int = TFIDF_WIDTH
     reduction: Tfidf | None = Field(default=None, exclude=True)  # without a model, once it is fitted
 
-    model_config = Stored.model_config | {"arbitrary_types_allowed": True}
+    kind: ClassVar[Medium] = "texts"
+    side: ClassVar[None] = None
 
     @classmethod
     def chosen(cls, columns: Sequence[str], model: Pretrained | None, device: str) -> "Texts":
@@ -43,17 +45,18 @@ class Texts(Stored):
 
     @property
     def identity(self) -> tuple[object, ...]:
-        return (self.model.revision, pretrained.VERSION) if self.model else ("tfidf", tfidf.VERSION)
+        return (self.model.identity, pretrained.VERSION) if self.model else ("tfidf", tfidf.VERSION)
 
     def of(self, table: Table) -> list[str]:
         rows = zip(*(table.cells(table.require(name)).to_pylist() for name in self.columns), strict=True)
         return [composed(" ".join(" ".join(cells).split())) for cells in rows]
 
+    def for_model(self, text: str) -> str | None:
+        return text or None
+
     def features(self, texts: Sequence[str], device: str) -> np.ndarray:
         if self.model:
-            return _where_given(
-                self.model, "texts", [text or None for text in texts], self.width, None, device
-            )
+            return _pretrained_features(self, texts, device)
         assert self.reduction is not None
         return self.reduction.apply(term_counts(texts))
 
@@ -64,6 +67,8 @@ class Pictures(Stored):
     side: int | None = None
     model: Pretrained | None = None
     span: tuple[float, float] = (0.0, 255.0)  # the values of black and white in an array
+
+    kind: ClassVar[Medium] = "pictures"
 
     @classmethod
     def chosen(
@@ -86,8 +91,7 @@ class Pictures(Stored):
     ) -> "Pictures":
         """Choose how to read (rows, channels, h, w) images, whose range says what is black and white."""
         chosen = cls.chosen(PICTURE_COLUMN, Headers(images.shape[1], {}), side, model, device)
-        low, high = min(0.0, float(np.nanmin(images))), float(np.nanmax(images))
-        return chosen.model_copy(update={"span": (low, high)}) if model and high > low else chosen
+        return chosen.model_copy(update={"span": pixel_span(images)}) if model else chosen
 
     @property
     def width(self) -> int:
@@ -109,19 +113,21 @@ class Pictures(Stored):
 
     @property
     def identity(self) -> tuple[object, ...]:
-        return self.model and self.model.revision, self.side, self.span, pretrained.VERSION
+        return self.model and self.model.identity, self.side, self.span, pretrained.VERSION
 
     def of(self, table: Table) -> list[Path | None]:
         return picture_paths(table, table.require(self.column))
+
+    def for_model(self, picture: Picture | None) -> Picture | None:
+        low, high = self.span
+        return (picture - low) * (255 / (high - low)) if isinstance(picture, np.ndarray) else picture
 
     def features(self, pictures: Sequence[Picture | None], device: str) -> np.ndarray:
         """Return (rows, width) float32, with NaN where a row has no picture."""
         hint = "" if self.model else " (a smaller --image-size gives fewer)"
         limits.require_at_most(f"values of pictures{hint}", len(pictures) * self.width, limits.VALUES)
         if self.model:
-            low, high = self.span
-            scaled = [(p - low) * (255 / (high - low)) if isinstance(p, np.ndarray) else p for p in pictures]
-            return _where_given(self.model, "pictures", scaled, self.width, self.side, device)
+            return _pretrained_features(self, pictures, device)
         matrix = np.full((len(pictures), self.width), np.nan, np.float32)
         for row, picture in enumerate(pictures):
             if picture is not None:
@@ -144,24 +150,29 @@ def models_for(media: Sequence[Medium], reading: Reading, source: str) -> dict[M
     """Return the model of `--encoder` for each of a data set's `media` that it takes."""
     if reading.image_size and "pictures" not in media:
         raise InputError(f"--image-size is for pictures, but {source} has none")
+    if reading.encoder_prefix is not None and not (reading.encoder and "texts" in media):
+        raise InputError("--encoder-prefix goes before each text, so it needs --text and --encoder")
     if reading.encoder is None:
         return {}
     if not media:
         raise InputError(
             f"--encoder is for texts and pictures, but {source} has no pictures and no --text column"
         )
-    model = Pretrained.named(reading.encoder)
-    if not (taken := {medium: model for medium in media if model.takes(medium)}):
+    named = Pretrained.named(reading.encoder)
+    taken = {m: named.reading(m, reading.encoder_prefix) for m in media if named.takes(m)}
+    if not taken:
         raise InputError(
             f"--encoder: {reading.encoder} does not take {' or '.join(media)}, which {source} holds"
         )
     return taken
 
 
-def _where_given(
-    model: Pretrained, medium: Medium, items: Sequence[Any], width: int, side: int | None, device: str
-) -> np.ndarray:
-    matrix = np.full((len(items), width), np.nan, np.float32)
-    if rows := [row for row, item in enumerate(items) if item is not None]:
-        matrix[rows] = model.features(medium, [items[row] for row in rows], side, device)
+def _pretrained_features(medium: Texts | Pictures, items: Sequence[Any], device: str) -> np.ndarray:
+    assert medium.model is not None
+    matrix, inputs = (
+        np.full((len(items), medium.width), np.nan, np.float32),
+        list(map(medium.for_model, items)),
+    )
+    if rows := [row for row, item in enumerate(inputs) if item is not None]:
+        matrix[rows] = medium.model.features(medium.kind, [inputs[row] for row in rows], medium.side, device)
     return matrix

@@ -1,4 +1,4 @@
-"""A frozen model from the Hugging Face hub or a folder: finding it, and its features, which are cached."""
+"""A model from the Hugging Face hub or a folder: finding it, and its features, which are cached."""
 
 import hashlib
 import json
@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from cllbench import compat
+from cllbench.data.features.embedding import Embedding, plain_embedding, settings_in, stated_embedding
 from cllbench.data.features.pictures import picture_hash
 from cllbench.errors import InputError, describe, missing_extra
 from cllbench.files import file_hash
@@ -27,11 +28,12 @@ Medium = Literal["texts", "pictures"]
 VERSION = 1
 # No code and no pickle is ever fetched.
 _FILES = ("*.json", "vocab.txt", "merges.txt", "*.model", "model.safetensors", "model-*.safetensors")
+_DENSE_WEIGHTS = "*Dense*/model.safetensors"
 _SIGNS: dict[Medium, tuple[str, ...]] = {
     "texts": ("tokenizer_config.json", "tokenizer.json", "vocab.txt", "vocab.json"),
     "pictures": ("preprocessor_config.json", "processor_config.json"),
 }
-_BATCH = 32
+ROWS_AT_ONCE = 32
 CACHE_VARIABLE = "CLLBENCH_CACHE"
 _SECONDS_TO_WAIT = 60
 
@@ -39,7 +41,7 @@ _SECONDS_TO_WAIT = 60
 class Stored(BaseModel):
     """The base of what a model's file holds as JSON."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, arbitrary_types_allowed=True)
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
         super().__setstate__(compat.with_default_fields(state, type(self).model_fields))
@@ -48,26 +50,68 @@ class Stored(BaseModel):
 class Pretrained(Stored):
     name: str  # on the hub, or a folder's whole path
     revision: str  # the hub's commit, or a hash of the folder's files
+    # The next two are None unless they change the features, so that other encoders keep their keys.
+    embedding: Embedding | None = None
+    # A masked autoencoder is shown all of a picture's patches.
+    unmasked: bool | None = None
+    tuned_weights: dict[str, np.ndarray] | None = Field(default=None, exclude=True, repr=False)
 
     @classmethod
     def named(cls, name: str) -> "Pretrained":
-        """A folder wins over a name on the hub."""
+        """Find a folder, or else a NAME or NAME@REVISION on the hub."""
         if not find_spec("transformers"):
             raise missing_extra("--encoder", "encoders")
         path = Path(name).expanduser()
         if path.is_dir():
             found = cls(name=str(path.resolve()), revision=_folder_hash(path))
-        elif path.is_absolute() or path.exists() or name.startswith(".") or len(path.parts) > 2:
-            raise InputError(f"--encoder: {name} is not a folder")
         else:
-            found = cls(name=name, revision=_downloaded(name, None).name)
+            repository, _, revision = name.partition("@")
+            if path.is_absolute() or path.exists() or name.startswith(".") or repository.count("/") > 1:
+                raise InputError(f"--encoder: {name} is not a folder")
+            found = cls(name=repository, revision=_downloaded(repository, revision or None).name)
         _check_files(name, found.folder())
         return found
+
+    def reading(self, medium: Medium, prefix: str | None) -> "Pretrained":
+        """Return a copy that reads texts or pictures as its files ask. `prefix` replaces their prompt."""
+        folder = self.folder()
+        if medium == "pictures":
+            is_masked = settings_in(folder / "config.json")["model_type"] == "vit_mae"
+            return self.model_copy(update={"unmasked": is_masked or None})
+        try:
+            stated = stated_embedding(folder, self.label)
+        except InputError:
+            raise
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            cause = f"has sentence-transformers files that cannot be read ({describe(error)})"
+            raise InputError(f"--encoder: {self.label} {cause}") from None
+        stated = stated if prefix is None else stated._replace(prompt=prefix)
+        if stated == plain_embedding(folder):
+            return self
+        revision = _folder_hash(folder, stated) if self._is_local else self.revision
+        return self.model_copy(update={"embedding": stated, "revision": revision})
+
+    def moved(self, name: str, source: str) -> "Pretrained":
+        """Return a copy that is found under `name`, which must hold the same model."""
+        if name == self.name:  # the hub may have a newer revision
+            return self
+        found = Pretrained.named(name)
+        revision = _folder_hash(found.folder(), self.embedding) if found._is_local else found.revision
+        if revision != self.revision:
+            raise InputError(f"--encoder: {source} was trained with {self.label}, but this is {found.label}")
+        return self.model_copy(update={"name": found.name})
 
     @property
     def label(self) -> str:
         """For results, which are shared, and so hold no path."""
-        return f"{Path(self.name).name if self._is_local else self.name}@{self.revision[:8]}"
+        prompt = f" with {self.embedding.prompt!r}" if self.embedding and self.embedding.prompt else ""
+        return f"{Path(self.name).name if self._is_local else self.name}@{self.revision[:8]}{prompt}"
+
+    @property
+    def identity(self) -> object:
+        """What its frozen features depend on."""
+        reading = self.embedding or self.unmasked
+        return (self.revision, reading) if reading else self.revision
 
     @property
     def _is_local(self) -> bool:
@@ -86,7 +130,8 @@ class Pretrained(Stored):
     def features(self, medium: Medium, items: Sequence[Any], side: int | None, device: str) -> np.ndarray:
         """Return (items, width) float32. The model is loaded only if the cache lacks some."""
         contents = list(map(text_hash if medium == "texts" else picture_hash, items))
-        with feature_cache(content_key(VERSION, self.revision, medium, side)) as stored:
+        key = None if self.tuned_weights else content_key(VERSION, self.identity, medium, side)
+        with feature_cache(key) as stored:
             known = {content: stored.get(content) for content in contents}
             lacking = {c: item for c, item in zip(contents, items, strict=True) if known[c] is None}
             # Texts of like length need little padding.
@@ -97,21 +142,21 @@ class Pretrained(Stored):
                 bar = progress_bar()
                 task = bar.add_task(f"encoding {len(queue):,} {medium}", total=len(queue))
                 with (
-                    running(self._verified_folder(), self.label, medium, side, device) as encode,
-                    bar if len(queue) > _BATCH else nullcontext(),
+                    running(self, medium, side, device) as encode,
+                    bar if len(queue) > ROWS_AT_ONCE else nullcontext(),
                 ):
-                    for start in range(0, len(queue), _BATCH):
-                        batch = queue[start : start + _BATCH]
+                    for start in range(0, len(queue), ROWS_AT_ONCE):
+                        batch = queue[start : start + ROWS_AT_ONCE]
                         stored.add(batch, features := encode([lacking[content] for content in batch]))
                         known.update(zip(batch, features, strict=True))
                         bar.advance(task, len(batch))
         return np.array([known[content] for content in contents], np.float32)
 
-    def _verified_folder(self) -> Path:
+    def verified_folder(self) -> Path:
         if not find_spec("transformers"):
             raise missing_extra(f"the encoder {self.label}", "encoders")
         folder = self.folder()
-        if self._is_local and (not folder.is_dir() or _folder_hash(folder) != self.revision):
+        if self._is_local and (not folder.is_dir() or _folder_hash(folder, self.embedding) != self.revision):
             fate = "has changed since this model was trained" if folder.is_dir() else "is gone"
             raise InputError(f"the encoder in {folder} {fate}: name a true copy with --encoder")
         _check_files(self.name, folder)
@@ -122,8 +167,10 @@ def text_hash(text: str) -> bytes:
     return hashlib.sha256(text.encode()).digest()
 
 
-def _folder_hash(folder: Path) -> str:
+def _folder_hash(folder: Path, embedding: Embedding | None = None) -> str:
     files = sorted({path for pattern in (*_FILES, "*/config.json") for path in folder.glob(pattern)})
+    dense = [folder / path / "model.safetensors" for path, _ in embedding.dense] if embedding else []
+    files += filter(Path.is_file, dense)
     return content_key([(path.relative_to(folder).as_posix(), file_hash(path).hex()) for path in files])
 
 
@@ -141,7 +188,9 @@ def _downloaded(name: str, revision: str | None) -> Path:
             folder = Path(hf_hub_download(name, "config.json", revision=revision)).parent
             if not any(folder.glob("model*.safetensors")):
                 say(f"downloading {name}")
-            return Path(snapshot_download(name, revision=folder.name, allow_patterns=list(_FILES)))
+            return Path(
+                snapshot_download(name, revision=folder.name, allow_patterns=[*_FILES, _DENSE_WEIGHTS])
+            )
         except Exception as error:  # its errors, and those of its HTTP library, share no other base
             cause = describe(error).partition(". ")[0]
             raise InputError(
@@ -176,8 +225,11 @@ class FeatureCache:
 
 
 @contextmanager
-def feature_cache(key: str) -> Iterator[FeatureCache]:
-    """`key` names the model and its settings. Each batch is kept at once, so an interrupted run resumes."""
+def feature_cache(key: str | None) -> Iterator[FeatureCache]:
+    """Open the cache of one model and its settings, or without a `key`, one that is not kept.
+
+    Each batch is stored at once, so an interrupted run resumes.
+    """
     folder = Path(os.environ.get(CACHE_VARIABLE) or "~/.cache/cllbench").expanduser()
     path = folder / f"features-{key}.sqlite"
     try:
@@ -187,7 +239,7 @@ def feature_cache(key: str) -> Iterator[FeatureCache]:
             f"cannot make {folder}: {error.strerror}. Set {CACHE_VARIABLE} to another folder"
         ) from None
     try:
-        with closing(sqlite3.connect(path, timeout=_SECONDS_TO_WAIT)) as database:
+        with closing(sqlite3.connect(path if key else ":memory:", timeout=_SECONDS_TO_WAIT)) as database:
             database.execute("CREATE TABLE IF NOT EXISTS rows (content BLOB PRIMARY KEY, features BLOB)")
             yield FeatureCache(database)
     except sqlite3.Error as error:

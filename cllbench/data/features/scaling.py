@@ -22,6 +22,11 @@ class Scaling:
         scaled[np.isnan(scaled)] = 0
         return scaled.astype(np.float32, copy=False)
 
+    def black_and_white(self, pixels: np.ndarray, image_shape: tuple[int, ...]) -> np.ndarray:
+        """Return the scaled features of a black image and a white one, for these unscaled training rows."""
+        extremes = np.repeat(pixel_span(pixels), len(self.centre)).reshape(2, -1)
+        return self.apply(extremes).reshape(2, *image_shape)
+
 
 @dataclass(frozen=True, eq=False)
 class ScalingRule:
@@ -34,6 +39,8 @@ class ScalingRule:
     # The widths of the last columns, which came from texts or pictures. Each block is scaled by one number,
     # and varies about as much as the rest of the table together, which it would otherwise drown.
     blocks: Sequence[int] = ()
+    # If given, the columns are so many channels of an image, each with one centre and one multiplier.
+    channels: int | None = None
 
     @classmethod
     def of(cls, plain: np.ndarray, blocks: Sequence[int] = (), shared: bool | None = None) -> "ScalingRule":
@@ -43,6 +50,11 @@ class ScalingRule:
         return cls(shared=True) if shared else cls(sparse=_sparse_columns(plain), blocks=blocks)
 
     def fit(self, features: np.ndarray) -> Scaling:
+        if self.channels:
+            planes = np.split(features, self.channels, axis=1)
+            fitted = [ScalingRule().fit(plane.reshape(-1, 1)) for plane in planes]
+            centres, multipliers = np.array([(scaling.centre, scaling.multiplier) for scaling in fitted]).T[0]
+            return Scaling(centres.repeat(planes[0].shape[1]), multipliers.repeat(planes[0].shape[1]))
         present = ~np.isnan(features)
         counts = np.maximum(present.sum(0), 1)
         centre = (features.sum(0, dtype=np.float64, where=present) / counts).astype(features.dtype)
@@ -69,6 +81,12 @@ class ScalingRule:
 def fit_scaling(features: np.ndarray, blocks: Sequence[int] = (), shared: bool | None = None) -> Scaling:
     """Choose the rule and fit it, both on these rows."""
     return ScalingRule.of(features[:, : features.shape[1] - sum(blocks)], blocks, shared).fit(features)
+
+
+def pixel_span(pixels: np.ndarray) -> tuple[float, float]:
+    """Return the values of black and white: 0 and 1, or the pixels' extremes where they lie beyond."""
+    lowest, highest = (extreme.reduce(pixels, axis=None) for extreme in (np.fmin, np.fmax))
+    return float(np.fmin(0, lowest)), float(np.fmax(1, highest))
 
 
 def _share_a_range(features: np.ndarray) -> bool:

@@ -60,8 +60,9 @@ class Reading(Settings):
     )
     text: Items = option((), "COLUMN", "Make features of this free text.")
     encoder: NameOrPath | None = option(
-        None, "NAME", "A pretrained model for texts or pictures: a hub name or a folder."
+        None, "NAME", "A pretrained model for texts or pictures: a hub NAME[@REVISION] or a folder."
     )
+    encoder_prefix: str | None = option(None, "TEXT", "What the encoder wants before a text, as e5 does.")
     image_size: Annotated[Whole, Field(ge=1, le=limits.IMAGE_SIZE)] | None = option(
         None, "PIXELS", "Resize pictures to a square of this side."
     )

@@ -1,12 +1,12 @@
 """Which cells belong together, and their means over seeds.
 
 A *setting* is a data set, model, recipe and kind of design. A *point* is a setting at one (K, L, n).
-A *series* is a method with one φ, version and search. Only cells of one point and one series, which differ
+A *series* is a method with one φ, version and search, and one value of whatever `--vary` varies.
+Only cells of one point and one series, which differ
 in the seed alone, are averaged.
 """
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,8 +15,8 @@ from scipy.special import stdtrit
 
 from cllbench.messages import one_line
 from cllbench.report.text import HASH_LENGTH, differs, name_parts
-from cllbench.report.view import METRICS, Metric, View
-from cllbench.study.columns import DESIGN, IDEAL_DESIGN, LEAKS, RECIPE, SEARCHED
+from cllbench.report.view import METRICS, Metric, View, changes, row_names
+from cllbench.study.columns import DESIGN, IDEAL_DESIGN, LEAKS, RECIPE, SEARCHED, VARIABLE, VARIED
 from cllbench.study.store import MISSING
 
 SETTING = [
@@ -25,7 +25,8 @@ SETTING = [
     *DESIGN,
 ]
 SIZES = ["K", "L", "n"]
-_SERIES = ["method", "phi", "method_version", "param_overrides"]
+_SERIES = ["method", "phi", "method_version"]
+_VARIED = "varied"
 _SCORES = [
     *METRICS,
     "error_lower",
@@ -48,13 +49,14 @@ _HASHES = {"data_hash": "content", "model_version": "model version", "method_ver
 class Comparison:
     # Each is indexed by the number that the others refer to it by.
     settings: pd.DataFrame  # SETTING, epsilon (where that names it), name
-    series: pd.DataFrame  # method, name, variant, ceiling
+    series: pd.DataFrame  # method, changes, row (its name for flags), name, variant, ceiling
     points: pd.DataFrame  # setting, K, L, n, scored (how many series have a mean), best (a series, or -1)
     # point, series, seed, key, status, the scores, selection_bias and covered. Then the chosen metric as
     # `score`; its `difference` from the reference's or else the best's; and its `gap` to the best, where
     # worse is negative.
     cells: pd.DataFrame
-    # Indexed by (point, series): planned, failed, and for each score its mean, SCORE_half and SCORE_count.
+    # Indexed by (point, series): planned, failed, and shows_sd, and for each score its mean, SCORE_count,
+    # SCORE_half (of its 95% interval) and SCORE_bar (that, or the standard deviation if `shows_sd`).
     means: pd.DataFrame
     view: View
 
@@ -115,15 +117,20 @@ def compare(results: pd.DataFrame, view: View | None = None) -> Comparison:
     cells[_SCORES] = results[_SCORES].astype(float).where(done, axis=0)
     # With no error there is nothing to be told, so such cells belong together whatever they say.
     told = results["told"].where((results["evasive"] > 0) | (results["careless"] > 0), "yes")
-    cells["setting"], settings = _distinct(results[SETTING].assign(told=told))
+    cells["setting"], settings = _distinct(_unvaried_settings(results).assign(told=told))
     # A careless rate that was made from an ε has many digits, and is better known by that ε.
     has_long_rate = settings["careless"] != settings["careless"].round(6)
     epsilons = results["epsilon"].astype(float).groupby(cells["setting"])
     settings["epsilon"] = epsilons.first().where(has_long_rate & (epsilons.nunique(dropna=False) == 1))
     # A method that sees true labels is listed last, and competes with none.
     ceiling = results["method"].isin(results.loc[results["needs"] == "true labels", "method"])
-    by_role = results[_SERIES].assign(ceiling=ceiling).sort_values("ceiling", kind="stable")
+    by_role = (
+        results[_SERIES]
+        .assign(changes=changes(results), ceiling=ceiling)
+        .sort_values("ceiling", kind="stable")
+    )
     cells["series"], series = _distinct(by_role)
+    series["row"] = row_names(series["method"], series["changes"])
     cells["point"], points = _distinct(cells[["setting", *SIZES]].sort_values(["setting", *SIZES]))
 
     # Merged folders may hold one seed twice, under keys that differ in something that is not a column.
@@ -145,7 +152,17 @@ def compare(results: pd.DataFrame, view: View | None = None) -> Comparison:
     settings["name"] = setting_names(settings, view)
     series["name"] = series_names(series, view)
     series["variant"] = series.groupby("method").cumcount()
-    return Comparison(settings, series, points, cells, _means(cells), view)
+    return Comparison(settings, series, points, cells, _means(cells, view.shows_sd), view)
+
+
+def _unvaried_settings(results: pd.DataFrame) -> pd.DataFrame:
+    """Return each cell's setting. What `--vary` varies sets series apart, and not settings."""
+    settings = results[SETTING].copy()
+    for name, columns in VARIABLE.items():
+        if VARIED + name in results:
+            is_parameter = results["param_grid"].str.contains(f'"{name}":', regex=False, na=False)
+            settings.loc[results[VARIED + name].notna() & ~is_parameter, list(columns)] = _VARIED
+    return settings
 
 
 def is_covered(cells: pd.DataFrame) -> pd.Series:
@@ -169,9 +186,10 @@ def t_half_width(values: pd.Series) -> float:
     return _half_widths(pd.Series(values.std()), pd.Series(values.count())).item()
 
 
-def summary(values: pd.Series, name: str) -> dict[str, float]:
+def summary(values: pd.Series, name: str, view: View) -> dict[str, float]:
     """Summarise one value a seed, as `Comparison.means` would under `name`."""
-    return {name: values.mean(), f"{name}_half": t_half_width(values), f"{name}_count": values.count()}
+    bar = values.std() if view.shows_sd else t_half_width(values)
+    return {name: values.mean(), f"{name}_bar": bar, f"{name}_count": values.count()}
 
 
 def _distinct(rows: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame]:
@@ -182,7 +200,10 @@ def _distinct(rows: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame]:
 
 
 def _reference(series: pd.DataFrame, view: View) -> int | None:
-    return None if view.reference is None else int((series["method"] == view.reference).idxmax())
+    if view.reference is None:
+        return None
+    is_row = series["row"].str.casefold() == view.reference
+    return int((is_row if is_row.any() else series["method"] == view.reference).idxmax())
 
 
 def _best(merits: pd.Series, series: pd.DataFrame) -> pd.Series:
@@ -198,12 +219,13 @@ def _less_that_of(cells: pd.DataFrame, series: pd.Series | int) -> pd.Series:
     return cells["score"] - theirs.groupby([cells["point"], cells["seed"]]).transform("max")
 
 
-def _means(cells: pd.DataFrame) -> pd.DataFrame:
+def _means(cells: pd.DataFrame, shows_sd: bool) -> pd.DataFrame:
     groups = cells.assign(failed=~cells["status"].isin(["ok", MISSING])).groupby(["point", "series"])
-    columns = {"planned": groups.size(), "failed": groups["failed"].sum()}
+    columns = {"planned": groups.size(), "failed": groups["failed"].sum(), "shows_sd": shows_sd}
     for score in (*_SCORES, "selection_bias", "covered", "score", "gap", "difference"):
-        count = groups[score].count()
-        half = _half_widths(groups[score].std(), count)
+        count, deviation = groups[score].count(), groups[score].std()
+        half = _half_widths(deviation, count)
+        columns[f"{score}_bar"] = deviation.where(half.notna()) if shows_sd else half
         columns |= {score: groups[score].mean(), f"{score}_half": half, f"{score}_count": count}
     return pd.DataFrame(columns)
 
@@ -221,6 +243,8 @@ def setting_names(settings: pd.DataFrame, view: View, without: Sequence[str] = (
         "epsilon": settings["epsilon"].notna() & ("careless" not in without),
         "model": pd.Series(True, index=settings.index),
         **{name: differs(settings, name, ["data", "model"]) for name in RECIPE},
+        "fine_tune": settings["fine_tune"].eq(True),
+        "encoder_lr_factor": differs(settings, "encoder_lr_factor", ["data", "model", "fine_tune"]),
         "model_version": differs(settings, "model_version", ["data", "model", "widths", "depth"]),
     }
     shown["careless"] &= ~shown["epsilon"]
@@ -230,14 +254,15 @@ def setting_names(settings: pd.DataFrame, view: View, without: Sequence[str] = (
 
 
 def series_names(series: pd.DataFrame, view: View) -> list[str]:
-    """Name each series by its method, with any `--param`, and its φ and version where it has several."""
+    """Name each series by its method, its changes, and its φ and version where it has several."""
+    renamed = series["row"].str.casefold().map(view.names).astype(object)
     shown = {
         "method": pd.Series(True, index=series.index),
         "phi": differs(series, "phi", ["method"]),
         "method_version": differs(series, "method_version", ["method", "phi"]),
-        "param_overrides": series["param_overrides"].notna(),
+        "changes": (series["changes"] != "") & renamed.isna(),
     }
-    named = series.assign(method=series["method"].map(view.shown_name))
+    named = series.assign(method=renamed.fillna(series["method"].map(view.shown_name)))
     parts = name_parts(named, shown, described)
     return [f"{name} ({', '.join(rest)})" if rest else name for name, *rest in parts]
 
@@ -247,8 +272,8 @@ def described(column: str, value: object) -> str:
     text = one_line("none" if value is None else str(value))
     if column in _HASHES:
         return f"{_HASHES[column]} {text[:HASH_LENGTH]}"
-    if column == "param_overrides":
-        return one_line(grid_words(json.loads(str(value))))
+    if column == "fine_tune":
+        return "fine-tuned"
     if column == "told":
         return "told" if value == "yes" else "not told"
     if column == "recorded":
@@ -259,15 +284,10 @@ def described(column: str, value: object) -> str:
         return f"{column} {value:.6g}"
     if column in SIZES:
         return f"{column} = {text}"
-    if column in ("data", "encoder", "model", "method", "phi"):
+    if column in ("data", "encoder", "model", "method", "phi", "changes"):
         return text
     return f"{column_words(column)} {text}"
 
 
 def column_words(column: str) -> str:
     return (column if column == "rates" else SEARCHED.get(column, column)).replace("_", " ")
-
-
-def grid_words(grid: Mapping[str, Sequence[object]]) -> str:
-    """Write a grid of parameters as `--param` takes it."""
-    return " ".join(f"{name}={','.join(map(str, values))}" for name, values in grid.items())

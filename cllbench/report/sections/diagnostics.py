@@ -70,7 +70,8 @@ def _draw_curves(comparison: Comparison, point: int, curves: dict[int, Curves]) 
                 step = max(1, len(values) // 4)
                 marks = (position * step // len(curves), step)  # staggered, so that they do not pile up
                 epochs, style = np.arange(1, len(values) + 1), style_of(comparison, series)
-                axes.plot(epochs, values, markevery=marks, linewidth=0.9, markersize=3.5, **style)
+                style = {"linewidth": 0.9, "markersize": 3.5, **style}
+                axes.plot(epochs, values, markevery=marks, **style)
         if name == "N":
             axes.axhline(0, color="0.3", linewidth=0.7, zorder=1)
         axes.set(xlabel="epoch", ylabel=_PANELS.get(name) or figure_text(name.removeprefix(LOGGED)))
@@ -125,7 +126,7 @@ def _draw_selection_bias(comparison: Comparison, bias: pd.Series) -> matplotlib.
         labels.append(style.pop("label"))
         dots = values.sort_values().to_numpy()[:: 1 + (len(values) - 1) // _MOST_DOTS]
         axes.plot(dots, [row] * len(dots), ".", color=style["color"], alpha=0.35, markeredgewidth=0, ms=5)
-        axes.plot(values.median(), row, **style, markersize=6, clip_on=False)
+        axes.plot(values.median(), row, **dict(style, markersize=6), clip_on=False)
     axes.set_yticks(range(len(groups)), labels)
     axes.set(xlabel="oracle less selected (points)", ylim=(len(groups) - 0.5, -0.5), xlim=(0, None))
     axes.xaxis.get_major_locator().set_params(nbins=5)  # type: ignore[call-arg]

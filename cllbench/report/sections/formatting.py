@@ -19,7 +19,7 @@ MOST_SERIES = 32  # room for every built-in method
 
 def mean_text(means: Mapping[str, Any], score: str, seeds: int, sign: str = "") -> str:
     """Format a mean as `84.3 ± 4.1`, with `(3/5)` after it if it rests on fewer than `seeds`."""
-    count, half = int(means[f"{score}_count"]), means[f"{score}_half"]
+    count, half = int(means[f"{score}_count"]), means[f"{score}_bar"]
     if count == 0:
         if score in ("accuracy", "score") and not means["accuracy_count"]:
             return "failed" if means["failed"] else "missing"
@@ -40,13 +40,16 @@ def seeds_note(means: pd.DataFrame, *scores: str) -> str:
         return "One seed, so there are no intervals."
     shown = ["score", *scores]
     counts = means[[f"{score}_count" for score in shown]].to_numpy()
-    no_interval = means[[f"{score}_half" for score in shown]].isna().to_numpy()
+    no_interval = means[[f"{score}_bar" for score in shown]].isna().to_numpy()
     # A difference of 0 may be a method's from itself, which is never shown.
     agree = (counts > 1) & no_interval & (means[shown] != 0).to_numpy()
-    note = f"Mean ± half the 95% t interval, over {seeds} seeds"
+    shows_sd = means["shows_sd"].any()
+    note = f"Mean ± {'the standard deviation' if shows_sd else 'half the 95% t interval'}, over {seeds} seeds"
     note += "; none where they all agree." if agree.any() else "."
     if ((counts > 0) & (counts < seeds)).any():
         note += f" (k/{seeds}) marks a mean over only k of them."
+    if seeds == 2 and not shows_sd:
+        note += " Two seeds give very wide intervals; report --sd shows standard deviations."
     return note
 
 
@@ -73,8 +76,11 @@ def pages(points: pd.DataFrame, most: int, axes: list[str]) -> list[pd.DataFrame
 
 def style_of(comparison: Comparison, series: int) -> dict[str, Any]:
     """Return a series' keywords for `Axes.plot`, the label among them."""
-    method, variant = comparison.series.loc[series, ["method", "variant"]]
-    return series_style(method, variant, series) | {"label": wrapped(comparison.row_name(series), 48)}
+    row, variant = comparison.series.loc[series, ["row", "variant"]]
+    style = series_style(row, variant, series) | {"label": wrapped(comparison.row_name(series), 48)}
+    if series == comparison.reference:
+        style |= {"label": f"{style['label']} (reference)", "linewidth": 2.2, "markersize": 6, "zorder": 3}
+    return style
 
 
 def drawn_means(comparison: Comparison, points: pd.Index) -> pd.DataFrame:

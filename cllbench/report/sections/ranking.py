@@ -131,10 +131,19 @@ def _draw_gaps(comparison: Comparison, points: pd.DataFrame, means: pd.DataFrame
     spans = pd.Series(range(len(points))).groupby(points["setting"].to_numpy())
     upright = spans.size() < len(points) / 8  # too narrow for a level name
 
-    height = 0.7 + 0.2 * len(gaps) + (0.4 if several else 0) + (0.7 if upright.any() else 0)
+    height = 0.7 + 0.2 * max(len(gaps), 5) + (0.4 if several else 0) + (0.7 if upright.any() else 0)
     figure, axes = column_figure(height)
-    figure.set_figwidth(min(PAGE_WIDTH, 2.2 + 0.45 * len(points)))
-    axes.imshow(shades, cmap="Oranges", vmin=0, vmax=1, aspect="auto", interpolation="none")
+    figure.set_figwidth(min(PAGE_WIDTH, 2.9 + 0.45 * len(points)))
+    image = axes.imshow(
+        _DARKEST * shades, "Oranges", vmin=0, vmax=_DARKEST, aspect="auto", interpolation="none"
+    )
+    unit = "points" if comparison.metric.unit == "%" else comparison.metric.unit
+    figure.colorbar(
+        image,
+        extend="max",
+        aspect=8 * height,
+        label=f"behind the best in\n{comparison.metric.words} ({unit})",
+    )
     write_cells(axes, shades, texts, font_size=6 if len(points) > 12 else 6.5)
     axes.set_yticks(range(len(gaps)), [style_of(comparison, series)["label"] for series in gaps.index])
     labels = [f"{K}\n{L}\n{n if len(points) <= 18 else _short(n)}" for K, L, n in points[SIZES].to_numpy()]

@@ -150,7 +150,7 @@ def _randomised_table(
                 (f"{heading},\nconcealed", by_seed[point], ""),
                 (f"{heading},\nrandomised\nless concealed", other - by_seed[point], "+"),
             ):
-                row[label] = mean_text(summary(values, "value"), "value", seeds, sign)
+                row[label] = mean_text(summary(values, "value", comparison.view), "value", seeds, sign)
         rows.append(row)
     caption = (
         f"Concealment against randomised response of equal privacy on {where}, in percent. "

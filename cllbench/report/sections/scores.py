@@ -6,10 +6,10 @@ import textwrap
 import pandas as pd
 
 from cllbench.report.blocks import ABSENT, TableBlock, numbered
-from cllbench.report.sections.comparison import SIZES, Comparison, grid_words
+from cllbench.report.sections.comparison import SIZES, Comparison
 from cllbench.report.sections.formatting import mean_text, pages, seed_count, seeds_note
 from cllbench.report.text import cut_note, percent
-from cllbench.report.view import METRICS
+from cllbench.report.view import METRICS, grid_words
 from cllbench.study.columns import SEARCHED
 
 _COLUMNS_A_TABLE = 6
@@ -19,6 +19,9 @@ _MOST_POINTS = 6
 _HEADING_WIDTH = 18
 _SENSITIVE = ("sensitive_recall", "sensitive_precision")  # undefined on some seeds
 _FURTHER = ("balanced_accuracy", "sensitive_f1", "sensitive_auc", "calibration_error")
+_ORACLE = (
+    " The oracle column takes the trial and epoch that are best on the test labels: it is not a fair score."
+)
 
 
 def accuracy_tables(comparison: Comparison) -> list[TableBlock]:
@@ -35,8 +38,9 @@ def terminal_table(comparison: Comparison) -> TableBlock:
     if len(comparison.points) == 1:
         table = point_table(comparison, 0, "summary")
         caption = f"Test scores (%) on {comparison.name(0)}. {seeds_note(comparison.at(0), *_SENSITIVE)} "
-        caption += f"{selection_cost(comparison.at(0))} "
-        caption += "The oracle column picks by test labels, so it is biased upwards."
+        caption += selection_cost(comparison.at(0))
+        if any(name.startswith("Oracle") for name in table.cells):
+            caption += " The oracle column picks by test labels, so it is biased upwards."
         cells = table.cells[
             [name for name in table.cells if not name.startswith(("Difference", "Certified"))]
         ]
@@ -53,7 +57,8 @@ def point_table(comparison: Comparison, point: int, name: str, *, folded: bool =
         base, role, against = comparison.points.at[point, "best"], "best", "the best"
     else:
         base, role, against = reference, "reference", comparison.series.at[reference, "name"]
-    seeds = seed_count(means)
+    seeds, has_oracle = seed_count(means), means["oracle"].notna().any()
+    oracle = "Oracle\n(test labels)" if metric.column == "accuracy" else "Oracle accuracy\n(test labels)"
     rows = [
         {
             "Method": comparison.row_name(series),
@@ -64,15 +69,15 @@ def point_table(comparison: Comparison, point: int, name: str, *, folded: bool =
             "Sensitive\nrecall": mean_text(mean, "sensitive_recall", seeds),
             "Sensitive\nprecision": mean_text(mean, "sensitive_precision", seeds),
             "Certified\nerror": _limits(mean["error_lower"], mean["error_upper"]),
-            "Oracle\n(test labels)": mean_text(mean, "oracle", seeds),
         }
+        | ({oracle: mean_text(mean, "oracle", seeds)} if has_oracle else {})
         for series, mean in means.to_dict("index").items()
     ]
     bayes = means["bayes_accuracy"].mean()
     caption = (
         f"Test scores (%) on {comparison.name(point)}. {seeds_note(means, 'difference', *_SENSITIVE)} "
-        f"Differences are paired by seed. {selection_cost(means)} The oracle column takes the trial and "
-        "epoch that are best on the test labels: it is not a fair score."
+        f"Differences are paired by seed. {selection_cost(means)}"
+        + (_ORACLE if has_oracle else "")
         + ("" if pd.isna(bayes) else f" The Bayes accuracy is {percent(bayes)}.")
     )
     bold = frozenset((row, 1) for row, wins in enumerate(winners(comparison, means)) if wins)

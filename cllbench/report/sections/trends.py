@@ -1,8 +1,9 @@
 """Figures of the chosen score against n, K, L and the privacy of an answer."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import matplotlib.figure
 import numpy as np
@@ -21,7 +22,9 @@ _PANELS_A_FIGURE = 9
 _MOST_MARKED = 25  # points on a line; beyond this it is drawn without markers and intervals
 _MOST_HEAT_MAPS = 3
 _MOST_WRITTEN = 5  # values of K or of L; a finer map has colours alone
-_BARS = " Bars are 95% t intervals, and methods stand slightly apart to show them."
+# A method that would stretch an axis to more than this many times the others' range is left off it.
+_MOST_STRETCH = 1.5
+_OFF_THE_AXIS = " A number at an edge is a mean that lies beyond the axis."
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,18 @@ def _privacy(means: pd.DataFrame) -> pd.Series:
 
 
 _BY_N = _Trend("vs_n", ["K", "L"], "training rows, n", lambda means: means["n"], log=True)
+# With one n there is no trend, and the figure of that name has a row for each method.
+_BY_METHOD = replace(_BY_N, fixed=SIZES)
 _BY_L = _Trend("vs_L", ["K", "n"], "labels shown, L", lambda means: means["L"])
 _BY_PRIVACY = _Trend("vs_privacy", ["K", "n"], "P(sensitive | none)", _privacy, log=True, tick="{:.2g}")
 
 
 def accuracy_vs_n(comparison: Comparison) -> list[FigureBlock]:
     panels = _panels(comparison, _BY_N.fixed)
-    return _figures(comparison, _BY_N, panels, 18, "against the number of training rows.")
+    if panels["size"].max() == 1:
+        return _figures(comparison, _BY_METHOD, panels, 18, "of each method.")
+    # The tables have the points that were run at one size alone.
+    return _figures(comparison, _BY_N, panels[panels["size"] > 1], 18, "against the number of training rows.")
 
 
 def accuracy_vs_L(comparison: Comparison) -> list[FigureBlock]:
@@ -95,23 +103,86 @@ def _figures(
             at_points = drawn_means(comparison, points.index).join(points[[*SIZES, *DESIGN]], on="point")
             means[comparison.name(point, trend.fixed)] = at_points
         together = pd.concat(means.values())
-        notes = figure_seeds_note(together) + (_BARS if together["score_half"].count() else "")
+        notes, (low, high) = figure_seeds_note(together), _limits(comparison, together)
+        if together["score_bar"].count():
+            notes += f" Bars are {'standard deviations' if comparison.view.shows_sd else '95% t intervals'}."
+            notes += "" if trend is _BY_METHOD else " Methods stand slightly apart to show them."
+        notes += "" if (100 * together["score"].dropna()).between(low, high).all() else _OFF_THE_AXIS
         notes += series_note(comparison) + cut_note(len(shown), len(panels), "panels")
-        draw = partial(_draw_trend, comparison, trend, means)
+        draw = (
+            partial(_draw_methods, comparison)
+            if trend is _BY_METHOD
+            else partial(_draw_trend, comparison, trend)
+        )
         name = numbered(f"{metric.column}_{trend.name}", index)
-        figures.append(FigureBlock(name, f"{metric.title} {caption} {notes}", draw))
+        figures.append(
+            FigureBlock(name, f"{metric.title} {caption} {notes}", partial(draw, means, (low, high)))
+        )
     return figures
 
 
+def _limits(comparison: Comparison, means: pd.DataFrame) -> tuple[float, float]:
+    """Return the range of the scores' axis. It leaves off up to a third of the methods, if far out."""
+    sign = comparison.metric.sign
+    merits = (100 * sign * means["score"]).dropna()
+    if merits.empty:
+        return 0, 100
+    worsts, best = (
+        merits.groupby(means["series"].to_numpy()[means["score"].notna()]).min().sort_values(),
+        merits.max(),
+    )
+    floors = worsts.to_numpy()[: len(worsts) // 3 + 1]
+    # The method after the last wide gap sets the limit. Ranges under ten points are not worth stretching.
+    gaps = np.flatnonzero(best - floors[:-1] > _MOST_STRETCH * np.maximum(best - floors[1:], 10))
+    worst = floors[gaps[-1] + 1 if len(gaps) else 0]
+    # Room for bars, unless few seeds make them longer than the means' whole range.
+    span = max(best - worst, 1)
+    margin = 0.08 * span + min(span / 2, np.nan_to_num(100 * means["score_bar"].median()))
+    low, high = sorted((sign * (worst - margin), sign * (best + margin)))
+    return max(low, -1), min(high, 101) if comparison.metric.unit == "%" else high
+
+
+def _write_beyond(axes: Axes, value: float, place: tuple[float, float], side: str, colour: str) -> None:
+    """Write a mean that lies beyond the axis beside the mark that stands for it at that `side`."""
+    offset = {"left": (5, 0), "right": (-5, 0), "bottom": (0, 4), "top": (0, -4)}[side]
+    alignment: dict[str, Any] = {"ha": side, "va": "center"} if offset[0] else {"ha": "center", "va": side}
+    axes.annotate(
+        f"{value:.0f}", place, offset, textcoords="offset points", size=6, color=colour, **alignment
+    )
+
+
+def _draw_methods(
+    comparison: Comparison, means: dict[str, pd.DataFrame], limits: tuple[float, float]
+) -> matplotlib.figure.Figure:
+    listed = np.unique(pd.concat(means.values())["series"])
+    figure, panels = panel_figure(len(means), panel_height=0.9 + 0.17 * len(listed), sharey=True)
+    styles = [style_of(comparison, series) for series in listed]
+    for axes, (title, at_panel) in zip(panels, means.items(), strict=True):
+        for series, score, bar in (
+            at_panel[["series", "score", "score_bar"]].dropna(subset="score").to_numpy()
+        ):
+            row, x = listed.searchsorted(series), float(np.clip(100 * score, *limits))
+            style = styles[row]
+            axes.plot(x, row, clip_on=False, **style)
+            if x == 100 * score:
+                axes.hlines(row, x - 100 * bar, x + 100 * bar, style["color"], linewidth=0.8)
+            else:
+                _write_beyond(
+                    axes, 100 * score, (x, row), "left" if x == limits[0] else "right", style["color"]
+                )
+        axes.set(title=wrapped(title, 30), xlim=limits, ylim=(len(listed) - 0.5, -0.5))
+    panels[0].set_yticks(range(len(listed)), [style["label"] for style in styles])
+    label_edges(figure, panels, comparison.metric.label, "")
+    return figure
+
+
 def _draw_trend(
-    comparison: Comparison, trend: _Trend, means: dict[str, pd.DataFrame]
+    comparison: Comparison, trend: _Trend, means: dict[str, pd.DataFrame], limits: tuple[float, float]
 ) -> matplotlib.figure.Figure:
     figure, panels = panel_figure(len(means), panel_height=2.3, sharey=True)
     for axes, (title, at_panel) in zip(panels, means.items(), strict=True):
-        axes.set_title(wrapped(title))
+        axes.set(title=wrapped(title), ylim=limits)
         _draw_panel(axes, comparison, trend, at_panel.assign(x=trend.x(at_panel)))
-    low, high = panels[0].get_ylim()
-    panels[0].set_ylim(max(low, -1), min(high, 101) if comparison.metric.unit == "%" else high)
     label_edges(figure, panels, trend.label, comparison.metric.label)
     legend_below(figure, [style_of(comparison, series)["label"] for series in comparison.series.index[:100]])
     return figure
@@ -128,10 +199,11 @@ def _draw_panel(axes: Axes, comparison: Comparison, trend: _Trend, means: pd.Dat
         # Series stand slightly apart, so that their bars can be told from each other.
         shift = (position - (len(groups) - 1) / 2) / len(groups) * spread
         x = scale.inverted().transform(scale.transform(line["x"].to_numpy(float)).ravel() + shift).ravel()
-        y, half = 100 * line["score"].to_numpy(), 100 * line["score_half"].to_numpy()
+        y, half = 100 * line["score"].to_numpy(), 100 * line["score_bar"].to_numpy()
         style = style_of(comparison, series)
         axes.plot(x, y, markevery=1 + len(x) // _MOST_MARKED, **style)
         if len(x) <= _MOST_MARKED:
+            _mark_beyond(axes, x, y, style)
             bars += [(*bar, style["color"]) for bar in zip(x, y - half, y + half, strict=True)]
     if bars:
         xs, lows, highs, colours = zip(*bars, strict=True)
@@ -140,6 +212,14 @@ def _draw_panel(axes: Axes, comparison: Comparison, trend: _Trend, means: pd.Dat
     if comparison.metric.column == "accuracy" and pd.notna(bayes):
         axes.axhline(100 * bayes, color="0.55", linewidth=0.8, label="Bayes accuracy")
     tick_at(axes, means["x"].astype(float), trend.tick.format)
+
+
+def _mark_beyond(axes: Axes, x: np.ndarray, y: np.ndarray, style: dict[str, Any]) -> None:
+    low, high = axes.get_ylim()
+    for side, edge, beyond in (("bottom", low, y < low), ("top", high, y > high)):
+        for place, value in zip(x[beyond], y[beyond], strict=True):
+            axes.plot(place, edge, clip_on=False, **dict(style, label=None))
+            _write_beyond(axes, value, (place, edge), side, style["color"])
 
 
 def heat_maps(comparison: Comparison) -> list[FigureBlock]:

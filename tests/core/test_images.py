@@ -1,0 +1,152 @@
+"""Pixels, their scaling and their augmentation, against plain references."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import cllbench
+from cllbench.data.datasets.arrays import from_parts
+from cllbench.data.datasets.sources import DatasetSource
+from cllbench.data.datasets.splits import Task
+from cllbench.data.features.images import PixelScale, flip_and_shift
+from cllbench.errors import InputError
+from cllbench.grid.rows import Concealment, LoadedSplit, TrainingSetup, train_setups
+from cllbench.methods.objective import Objective
+from cllbench.models.modules import ModuleStack
+from cllbench.models.registry import Architecture
+from cllbench.models.stack import StackSpec
+from cllbench.training.recipe import Recipe
+
+SHAPE, CPU = (3, 8, 10), torch.device("cpu")
+# Each position and channel has a mean of its own.
+PIXELS = np.random.default_rng(0).integers(
+    0, np.linspace(20, 256, 240).astype(int).reshape(SHAPE), (100, *SHAPE)
+)
+PIXELS[:, -1, -1, -1] = 255
+IMAGES = torch.tensor(PIXELS / 255).float()
+
+
+def split(seed=0, **options):
+    source = DatasetSource(from_parts("made", "made", [(PIXELS, np.arange(100) % 3)]))
+    return source.split(Task(2, "2"), 60, seed, **options)
+
+
+def weak_views(image):
+    padded = nn.functional.pad(image, [1] * 4, "replicate")
+    crops = [padded[:, top : top + 8, left : left + 10] for top in range(3) for left in range(3)]
+    return torch.stack([*crops, *(crop.flip(2) for crop in crops)])
+
+
+def which_view(image, view):
+    distances = (weak_views(image) - view).abs().amax((1, 2, 3))
+    assert distances.min() < 1e-5
+    return int(distances.argmin())
+
+
+def test_flip_and_shift_equals_slicing():
+    moved = flip_and_shift(IMAGES[:3], torch.tensor([[0, 0, 0], [-1, 1, 0], [1, 0, 1]]))
+    assert list(map(which_view, IMAGES, moved)) == [4, 2, 16]
+
+
+def test_the_weak_policy_draws_every_flip_and_shift():
+    views = cllbench.augment(
+        IMAGES[:1].expand(300, -1, -1, -1), "weak", generator=torch.Generator().manual_seed(0)
+    )
+    assert {which_view(IMAGES[0], view) for view in views} == set(range(18))
+
+
+@pytest.mark.parametrize("policy", ["weak", "strong"])
+def test_a_policy_is_seeded_and_keeps_its_input_and_the_range(policy):
+    def views(seed):
+        with torch.random.fork_rng():
+            torch.manual_seed(seed)
+            return cllbench.augment(images, policy)
+
+    images = IMAGES.clone()
+    assert torch.equal(views(0), views(0)) and not torch.equal(views(0), views(1))
+    assert views(0).shape == images.shape and views(0).min() >= 0 and views(0).max() <= 1
+    assert torch.equal(images, IMAGES)
+
+
+def test_the_strong_policy_covers_a_patch_of_each_image():
+    views = cllbench.augment(torch.zeros(50, 1, 20, 20), "strong", generator=torch.Generator().manual_seed(0))
+    covered = (views == 0.5).float().mean((1, 2, 3))
+    assert covered.min() > 0 and covered.max() <= 0.16 and views[views != 0.5].max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("images", "policy", "cause"),
+    [
+        (IMAGES, "wek", "Did you mean 'weak'"),
+        (IMAGES.flatten(1), "weak", r"\(100, 240\)"),
+        (torch.tensor(PIXELS), "weak", "int64"),
+        (PIXELS, "weak", "ndarray"),
+    ],
+)
+def test_bad_arguments_of_augment_are_named(images, policy, cause):
+    with pytest.raises(InputError, match=cause):
+        cllbench.augment(images, policy)
+
+
+@pytest.mark.parametrize("by_channel", [False, True])
+def test_features_give_back_the_stored_pixels(by_channel):
+    training = split(by_channel=by_channel).training
+    scale, features = PixelScale(*torch.tensor(training.black_and_white)), torch.tensor(training.features)
+    stored = IMAGES[training.rows]
+    torch.testing.assert_close(scale.images(features), stored, rtol=0, atol=1e-6)
+    assert torch.equal(scale.images(features) == 0, stored == 0)
+    torch.testing.assert_close(scale.features(stored), features)
+
+
+def test_scaling_by_channel_standardises_each_channel_alike_everywhere():
+    training = split(by_channel=True).training
+    stored = PIXELS[training.rows]
+    expected = (stored - stored.mean((0, 2, 3), keepdims=True)) / stored.std((0, 2, 3), keepdims=True)
+    np.testing.assert_allclose(training.features.reshape(stored.shape), expected, atol=1e-5)
+
+
+def test_the_trainer_shifts_the_pixels_and_not_the_mean_picture(monkeypatch):
+    def inputs(objective, batch):
+        seen.append((batch.indices.clone(), batch.inputs[..., :240].clone()))
+        return batch.inputs
+
+    seen, splits = [], {seed: LoadedSplit(split(seed), CPU) for seed in (0, 1)}
+    monkeypatch.setattr(Objective, "inputs", inputs)
+    setups = [TrainingSetup("cl", "square", Concealment(cllbench.Design(2, 1)), seed) for seed in splits]
+    train_setups(splits, setups, Architecture("linear", SHAPE, 3), Recipe(1, augment=True))
+    for loaded, indices, features in zip(splits.values(), *seen[0], strict=True):
+        part = loaded.split.training
+        pixels = torch.tensor((features.numpy() / part.scaling.multiplier + part.scaling.centre) / 255)
+        assert len(set(map(which_view, IMAGES[part.rows[indices]], pixels.view(-1, *SHAPE)))) > 9
+
+
+class Cosine(nn.Module):
+    def __init__(self, gives_hidden):
+        super().__init__()
+        self.body, self.classes, self.gives_hidden = (
+            nn.Linear(5, 7),
+            nn.Parameter(torch.randn(3, 7)),
+            gives_hidden,
+        )
+
+    def forward(self, rows):
+        hidden = self.body(rows).tanh()
+        outputs = nn.functional.normalize(hidden) @ nn.functional.normalize(self.classes).T
+        return (outputs, hidden) if self.gives_hidden else outputs
+
+
+def test_a_module_may_return_its_hidden_layer_and_must_where_that_cannot_be_told():
+    def applied(module):
+        stack = ModuleStack(module, (5,), 3, StackSpec(1, 1, CPU))
+        bound = stack.bind(rows[None], training=False)
+        bound.forward()
+        torch.testing.assert_close(
+            bound.outputs[0, 0].T, Cosine.forward(module, rows)[0 if module.gives_hidden else ...]
+        )
+        return stack.apply(dict(module.named_parameters()), rows, training=True, hidden=True)
+
+    rows, module = torch.randn(4, 5), Cosine(gives_hidden=True)
+    torch.testing.assert_close(applied(module), module(rows))
+    with pytest.raises(TypeError, match=r"return \(outputs, hidden\)"):
+        applied(Cosine(gives_hidden=False))
