@@ -103,6 +103,11 @@ COMMANDS = {
         "": "run --data fashion-mnist --model cnn --n 12000 --validation 3000 --epochs 20 --seeds 3 "
         "--method cl-released,likelihood,cllbench,supervised"
     },
+    "fine-tuning": {
+        "": "run --data {data}/banking77 --label category --text text --L 8 --vary fine_tune=false,true "
+        "--encoder sentence-transformers/all-MiniLM-L6-v2 --method likelihood,cllbench,supervised "
+        "--epochs 3 --batch-size 64 --lr 5e-3 --seeds 1 --no-oracle"
+    },
     "evasive": {"": f"run --evasive {_ERRORS}"},
     "careless": {"": f"run --careless {_ERRORS}"},
     "randomised": {"": f"run --L 1,3,6,8,9 --careless 0,0.547,0.829,0.951,0.987 {_OURS}"},

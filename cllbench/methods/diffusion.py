@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -22,7 +23,7 @@ from cllbench.methods.neighbours import (
     unit_spread,
 )
 from cllbench.methods.objective import Batch, Context, Member
-from cllbench.methods.softmax import MeanLikelihood, softmax_into, the_candidates
+from cllbench.methods.softmax import MeanLikelihood, cross_entropy_into, softmax_into, the_candidates
 
 # Keeps every candidate possible, and every product clear of denormal numbers.
 _FLOOR = 1e-8
@@ -56,13 +57,21 @@ class DiffusionOptions:
     balance: float = 0.1
     # The length of the input noise, in differences between neighbours, were no label shown.
     noise: float = 0.5
-    # The rest apply only to answers alone. The power to which beliefs are raised before the sensitive class
-    # is scaled to its share, or 0 for neither.
+    # The next three apply only to answers alone.
+    # The power to which beliefs are raised before the sensitive class is scaled to its share; 0 does neither.
     sharpen: float = 2.0
     # How many times as often diffusion runs, within the same epochs.
     pace: int = 2
     # The validation rows' log-likelihood by which the start of training must beat its end, to be selected.
     handicap: float = 10.0
+    # The rest apply only to a convolutional net, which uses no `warm_up`, `rounds`, `noise` or `pace`.
+    # How often diffusion runs, evenly over the epochs.
+    image_rounds: int = 10
+    # The weight of the hidden layer in the distance between rows.
+    hidden_weight: float = 1.4
+    # The weight of the strong view's loss, and the most of another row that is mixed into it.
+    strong_weight: float = 1.0
+    mixup: float = 0.5
 
     def __post_init__(self) -> None:
         for option in fields(self):
@@ -70,8 +79,8 @@ class DiffusionOptions:
             if value < least or (option.type is int and not isinstance(value, int)):
                 kind = "a whole number" if option.type is int else "a number"
                 raise InputError(f"{option.name} must be {kind} of {least} or more, got {value}")
-        if self.balance > 1:
-            raise InputError(f"balance must be at most 1, got {self.balance}")
+            if value > 1 and option.name in ("balance", "mixup"):
+                raise InputError(f"{option.name} must be at most 1, got {value}")
 
 
 class Diffusion(MeanLikelihood):
@@ -97,7 +106,9 @@ class Diffusion(MeanLikelihood):
         self.rounds = self.options.rounds * pace
         self.epochs_a_round = max(1, round(self.options.warm_up / pace * context.recipe.epochs))
         hidden_shares = [[[1 - member.labels.design.shown_share]] for member in members]
-        self.noise = context.on_device(hidden_shares, torch.float32) * self.options.noise
+        # A fine-tuned encoder reads each row itself, so noise in the features would not reach the model.
+        noise = 0 if context.stack.is_tuned else self.options.noise
+        self.noise = context.on_device(hidden_shares, torch.float32) * noise
         self.table_of_cell = context.on_device(self.rows.table_of_cell)
         # All the tables' rows, and where each cell's begin.
         self.lines, self.starts = self.rows.tables.flatten(0, 1), self.table_of_cell[:, None] * n
@@ -107,9 +118,10 @@ class Diffusion(MeanLikelihood):
             "neighbours": self.starts.new_zeros(self.k, rates, len(members), n),
             "partners": self.starts.new_zeros(rates, len(members), n),
         }
+        # How far the model's outputs count in its targets. From answers alone, beliefs end that.
+        self.trust = weights.new_ones(())
         if self.has_answers_alone:
-            # How far the model's outputs count in its targets: fully until there are beliefs, then not.
-            self.state["trust"] = weights.new_ones(())
+            self.state["trust"] = self.trust
             # The warm-up fits the answers' likelihood, so selection by it would often keep those epochs.
             self.early_handicap = self.options.handicap
 
@@ -117,20 +129,21 @@ class Diffusion(MeanLikelihood):
         if not self.has_answers_alone:
             super().step(outputs, batch, gradient, totals)
             return
-        # Cross-entropy against the targets w·p^trust has the likelihood's gradient at a trust of 1.
+        totals[0] = cross_entropy_into(gradient, outputs, self._targets(outputs, batch))
+
+    def _targets(self, outputs: Tensor, batch: Batch) -> Tensor:
+        """Return w·p^trust, normalised. At a trust of 1, cross-entropy has the likelihood's gradient."""
         *trials, classes, rows = outputs.shape
         weights = self.scratch.get("weights", (*trials, rows, classes))
         torch.gather(self.state["weights"], 2, batch.indices[..., None].expand_as(weights), out=weights)
         targets = self.scratch.get("targets", outputs.shape).copy_(weights.log_().mT)
-        softmax_into(targets, targets.addcmul_(outputs, self.state["trust"]))
-        log_totals = softmax_into(gradient, outputs)
-        gradient.sub_(targets).div_(rows)
-        totals[0] = log_totals.sub_(targets.mul_(outputs).sum(2, keepdim=True)).mean((2, 3))
+        softmax_into(targets, targets.addcmul_(outputs, self.trust))
+        return targets
 
     def begin_epoch(self, epoch: int, stage: int = 0) -> None:
         rounds, epochs_since = divmod(epoch, self.epochs_a_round)
         if 1 <= rounds <= self.rounds and not epochs_since:
-            self._diffuse(rounds)
+            self._diffuse(self.rows.outputs(), rounds)
             self.state["noise"].copy_(self.noise)
         self.state["partners"].copy_(self.state["neighbours"][epoch % self.k])
 
@@ -147,20 +160,26 @@ class Diffusion(MeanLikelihood):
         buffer = self.scratch.get(name, (lines.numel(), self.lines.shape[1]))
         return torch.index_select(self.lines, 0, lines.flatten(), out=buffer).unflatten(0, lines.shape)
 
-    def _diffuse(self, rounds: int) -> None:
-        """Find each trial's neighbours, and make its weights the mean of its beliefs in all rounds so far."""
-        options, outputs = self.options, self.rows.outputs()
-        (points,) = _in_groups(
-            lambda x: (unit_spread(local_metric(x, options.metric_rounds)),),
-            self.rows.features,
-            rows=len(self.rows),
-        )
+    @cached_property
+    def _feature_points(self) -> Tensor:
+        """Each table's rows, in the metric that was learnt from their features."""
+        rounds = self.options.metric_rounds
+        return _in_groups(
+            lambda x: (unit_spread(local_metric(x, rounds)),), self.rows.features, rows=len(self.rows)
+        )[0]
+
+    def _diffuse(self, outputs: Tensor, rounds: int, *more: Tensor, averages: bool = True) -> None:
+        """Find each trial's neighbours, and make its weights its beliefs, or their mean over the rounds.
+
+        `more` are further coordinates of the rows, each (trials, n, any).
+        """
+        options, points = self.options, self._feature_points
         jitter = torch.rand(len(self.rows), 2, generator=torch.Generator().manual_seed(0))
         jitter = to_device(jitter * _JITTER, outputs.device)
 
-        def neighbours_and_beliefs(scores: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
+        def neighbours_and_beliefs(scores: Tensor, cells: Tensor, *more: Tensor) -> tuple[Tensor, Tensor]:
             centred = unit_spread((scores.mT - scores.mT.mean(2, keepdim=True)).contiguous())
-            parts = points[self.table_of_cell[cells]], options.output_weight * centred
+            parts = points[self.table_of_cell[cells]], options.output_weight * centred, *more
             found = nearest(torch.cat([*parts, jitter.expand(len(cells), -1, -1)], dim=2), self.k)
             softmax_into(scores, scores)
             graph, shares = Graph.joining(*found), self.shares[cells]
@@ -175,14 +194,14 @@ class Diffusion(MeanLikelihood):
 
         cells = torch.arange(outputs.shape[1], device=outputs.device).repeat(len(outputs))
         neighbours, beliefs = _in_groups(
-            neighbours_and_beliefs, outputs.flatten(0, 1), cells, rows=len(self.rows)
+            neighbours_and_beliefs, outputs.flatten(0, 1), cells, *more, rows=len(self.rows)
         )
         self.state["neighbours"].copy_(neighbours.movedim(2, 0).unflatten(1, (len(outputs), -1)))
         if options.steps:
-            mean = self.state["weights"]
-            mean.mul_(rounds - 1).add_(beliefs.view_as(mean)).div_(rounds)
+            mean, count = self.state["weights"], rounds if averages else 1
+            mean.mul_(count - 1).add_(beliefs.view_as(mean)).div_(count)
             if self.has_answers_alone:
-                self.state["trust"].zero_()
+                self.trust.zero_()
 
 
 def _in_groups(function: Callable[..., tuple[Tensor, ...]], *sets: Tensor, rows: int) -> list[Tensor]:

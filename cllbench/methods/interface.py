@@ -215,10 +215,15 @@ class ModelCopies:
             raise TypeError("batch.previous needs an earlier stage, and this is stage 0")
         # Copies, so a further call leaves batch norm's running statistics alone.
         weights = {name: tensor[trial[None]][0] for name, tensor in self._tensors[which].items()}
+        chunks = [features] if in_step else features.split(self._stack.chunk_rows)
+        training = in_step and which == "model"
+        parts = [self._stack.apply(weights, chunk, training=training, hidden=hidden) for chunk in chunks]
+        if hidden and parts[0][1] is None:
+            raise TypeError(
+                "hidden=True needs the model to end in an nn.Linear, or to return (outputs, hidden)"
+            )
         if in_step:
-            return self._stack.apply(weights, features, training=which == "model", hidden=hidden)
-        chunks = features.split(self._stack.chunk_rows)
-        parts = [self._stack.apply(weights, chunk, training=False, hidden=hidden) for chunk in chunks]
+            return parts[0]
         return tuple(map(torch.cat, zip(*parts, strict=True))) if hidden else torch.cat(parts)
 
     def add_gradients(self, gradients: Sequence[Tensor | None]) -> None:

@@ -15,7 +15,7 @@ from cllbench.devices import to_device
 BLOCK_ROWS = 16_384
 QUERIES_AT_ONCE = 128
 _GROUP = 16
-_DIMENSIONS = 48
+DIMENSIONS = 48
 _PROBES = 2048
 _PROBED_NEIGHBOURS = 5
 _RIDGE = 0.3
@@ -63,7 +63,7 @@ def local_metric(features: Tensor, rounds: int) -> Tensor:
 
     Neighbours mostly share a class, so their differences stand in for the scatter within classes.
     """
-    points = original = principal_components(features, _DIMENSIONS)
+    points = original = principal_components(features, DIMENSIONS)
     _, n, d = original.shape
     probes, k = min(n, _PROBES), neighbour_count(n, _PROBED_NEIGHBOURS)
     for _ in range(rounds):

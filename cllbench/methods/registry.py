@@ -6,7 +6,8 @@ from cllbench.errors import unknown
 from cllbench.losses.weights import ABS, ANSWERED_ROWS, EVERY_ROW, GROUP_MEANS, RELU, UNBIASED, Correction
 from cllbench.methods.baselines import BASELINES
 from cllbench.methods.consistency import CONSISTENCY_BASELINES
-from cllbench.methods.diffusion import Diffusion, DiffusionOptions
+from cllbench.methods.diffusion import DiffusionOptions
+from cllbench.methods.image_diffusion import cllbench_objective
 from cllbench.methods.objective import Loss, Method
 from cllbench.methods.one_vs_rest import Area, one_vs_rest
 from cllbench.methods.params import checked_grid
@@ -86,7 +87,7 @@ _BUILT_IN = [
         "cllbench",
         "diffuses labels over a learned neighbour graph, within each row's candidates",
         "this project",
-        {CROSS_ENTROPY: Loss(Diffusion, None)},
+        {CROSS_ENTROPY: Loss(cllbench_objective, None)},
         needs="shown",
         manages_without_shown=True,
         exclusive=True,

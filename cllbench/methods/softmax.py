@@ -103,14 +103,19 @@ class Proden(Objective):
         by_trial, lines = by_line.view(*trials, rows, classes).mT, lines.view(-1)
 
         torch.index_select(self.targets, 0, lines, out=by_line)
-        log_totals = softmax_into(gradient, outputs)
-        gradient.sub_(work.copy_(by_trial)).div_(rows)
-        totals[0] = log_totals.sub_(work.mul_(outputs).sum(2, keepdim=True)).mean((2, 3))
+        totals[0] = cross_entropy_into(gradient, outputs, work.copy_(by_trial))
 
         torch.index_select(self.log_weights, 0, lines, out=by_line)
         softmax_into(work, work.copy_(by_trial).add_(outputs))
         by_trial.copy_(work)
         self.targets.index_copy_(0, lines, by_line)
+
+
+def cross_entropy_into(gradient: Tensor, outputs: Tensor, targets: Tensor) -> Tensor:
+    """Return each trial's mean cross-entropy, and write its gradient. This overwrites the targets."""
+    log_totals = softmax_into(gradient, outputs)
+    gradient.sub_(targets).div_(outputs.shape[-1])
+    return log_totals.sub_(targets.mul_(outputs).sum(2, keepdim=True)).mean((2, 3))
 
 
 def softmax_into(out: Tensor, logits: Tensor) -> Tensor:

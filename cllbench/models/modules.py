@@ -63,12 +63,9 @@ class ModuleStack(Stack):
             return outputs
         if returned:
             return outputs, returned[0]
-        if not seen or seen[-1][0].out_features != self.output_count:
-            raise TypeError(
-                "hidden=True needs the model to return (outputs, hidden), as its outputs do not come from "
-                "its last nn.Linear"
-            )
-        return outputs, seen[-1][1]
+        # After a cosine classifier or a projection head, the last nn.Linear is some other layer.
+        is_classifier = seen and seen[-1][0].out_features == self.output_count
+        return outputs, seen[-1][1] if is_classifier else None
 
     def _run(self, tensors: Mapping[str, Tensor], features: Tensor) -> tuple[Tensor, ...]:
         """Return one model's outputs on (rows, d) features, and its hidden layer if it gives one."""

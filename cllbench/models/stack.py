@@ -89,7 +89,7 @@ class Stack:
     def apply(self, tensors: Mapping[str, Tensor], features: Tensor, *, training: bool, hidden: bool) -> Any:
         """Run one model with the given weights and buffers, for autograd: (rows, d) to (rows, K+1).
 
-        With `hidden`, what the last layer was given comes second.
+        With `hidden`, the last hidden layer comes second, or None if it cannot be told.
         """
         raise NotImplementedError
 

@@ -136,7 +136,7 @@ class Cosine(nn.Module):
         return (outputs, hidden) if self.gives_hidden else outputs
 
 
-def test_a_module_may_return_its_hidden_layer_and_must_where_that_cannot_be_told():
+def test_a_module_may_return_its_hidden_layer_and_no_wrong_layer_stands_in_for_it():
     def applied(module):
         stack = ModuleStack(module, (5,), 3, StackSpec(1, 1, CPU))
         bound = stack.bind(rows[None], training=False)
@@ -148,5 +148,4 @@ def test_a_module_may_return_its_hidden_layer_and_must_where_that_cannot_be_told
 
     rows, module = torch.randn(4, 5), Cosine(gives_hidden=True)
     torch.testing.assert_close(applied(module), module(rows))
-    with pytest.raises(TypeError, match=r"return \(outputs, hidden\)"):
-        applied(Cosine(gives_hidden=False))
+    assert applied(Cosine(gives_hidden=False))[1] is None

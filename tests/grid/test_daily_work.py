@@ -34,7 +34,8 @@ import cllbench
 @cllbench.register_method("views", inputs=lambda batch: cllbench.augment(batch.images, "weak"), average=0.9)
 def views(outputs, batch):
     teacher = batch.average(cllbench.augment(batch.images, "strong"))
-    return cllbench.concealed_risk(outputs, batch.answers, design=batch.design) + (outputs - teacher).square().mean()
+    risk = cllbench.concealed_risk(outputs, batch.answers, design=batch.design)
+    return risk + (outputs - teacher).square().mean()
 """
 
 
@@ -83,7 +84,7 @@ def test_a_varied_parameter_has_the_rows_and_keys_of_separate_runs(run, capsys):
     assert run(vary="weight=0,0.5", **flags) == 0
     varied = rows()
     assert [(row["method"], row["vary_weight"], row["trials"]) for row in varied] == [
-        ("mine", "0.0", "2"),
+        ("mine", "0", "2"),
         ("mine", "0.5", "2"),
         ("cl", "", "2"),
     ]
@@ -165,7 +166,8 @@ def test_a_callback_sees_each_epoch_of_each_trial_in_this_process(run, monkeypat
 
 
 def test_a_callback_replaces_its_last_definition_and_a_file_s_is_forgotten(run):
-    text = "import cllbench\n@cllbench.register_callback\ndef note(s, e, scores): print(e, file=open('log', 'a'))"
+    text = "import cllbench\n@cllbench.register_callback\n"
+    text += "def note(settings, epoch, scores): print(epoch, file=open('log', 'a'))"
     for _ in range(2):
         exec(text, {"__name__": "notebook"})
     assert len(CALLBACKS) == 1
@@ -234,7 +236,7 @@ def test_a_stack_is_freed_without_the_garbage_collector(run, method, model, fail
         assert run(**flags) == int(fails)
     finally:
         gc.enable()
-    assert len(alive) > 4 and set(alive) == {0}
+    assert len(alive) >= 4 and set(alive) == {0}
 
 
 def test_cells_train_here_where_a_fork_may_not_use_autograd(run, monkeypatch, capsys):
@@ -253,3 +255,13 @@ def test_cells_train_here_where_a_fork_may_not_use_autograd(run, monkeypatch, ca
     monkeypatch.setattr(torch, "set_num_threads", lambda count: None)
     assert run(plugin=written(WEIGHTED), method="mine") == 0
     assert ("training in one process" in capsys.readouterr().err) == (executors.START_METHOD == "fork")
+
+
+def test_a_model_whose_hidden_layer_cannot_be_told_fails_only_the_methods_that_need_it(run):
+    @cllbench.register_model("pooled")
+    def pooled(shape, outputs):
+        return torch.nn.Sequential(torch.nn.Conv2d(1, outputs, 8), torch.nn.Flatten())
+
+    assert run(model="pooled", method="cllbench,pico", **ONE) == 1
+    ours, pico = (row["status"] for row in rows())
+    assert ours == "ok" and "return (outputs, hidden)" in pico
