@@ -42,7 +42,16 @@ def plain_likelihood(f: Tensor, possible: Tensor) -> Tensor:
 
 
 def train_one(
-    split, method: str, L: int, lr: float, width: int | None, epochs: int, device, loader=False, model=None
+    split,
+    method: str,
+    L: int,
+    lr: float,
+    width: int | None,
+    epochs: int,
+    device,
+    loader=False,
+    model=None,
+    on_epoch=None,
 ) -> float:
     """Train one model on tensors in memory, keep its best epoch by the caught rate, and return that rate."""
     K, d = split.training.K, split.training.features.shape[1]
@@ -78,7 +87,10 @@ def train_one(
             optimiser.step()
             schedule.step()
         with torch.no_grad():
-            rate = caught.gather(1, model(valid_x).argmax(1, keepdim=True)).float().mean().item()
+            rate = caught.gather(1, model.eval()(valid_x).argmax(1, keepdim=True)).float().mean().item()
+            if on_epoch:
+                on_epoch(model)
+        model.train()
         if rate <= best_rate:
             best_rate, best_weights = rate, {name: w.clone() for name, w in model.state_dict().items()}
     model.load_state_dict(best_weights)

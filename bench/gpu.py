@@ -19,7 +19,10 @@ _ROOT = Path(__file__).parents[1]
 _SECONDS = 470
 # Each step's words after `python -m`, and the most that it may take, so that a slow one starves no other.
 _STEPS = {
-    "tests": ("pytest tests/grid/test_gpu.py -o addopts= -q -ra --tb=short -p no:cacheprovider", 220),
+    "tests": (
+        "pytest tests/grid/test_gpu.py tests/media/test_encoders.py::test_fine_tuning_on_a_gpu -o addopts= -q -ra --tb=short -p no:cacheprovider",
+        220,
+    ),
     "dense models": ("bench.speed dense --device {}", 200),
     "convolutions": ("bench.speed cnn --device {}", 60),
     "the losses": ("bench.speed kernel --device {}", 200),

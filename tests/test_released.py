@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.datasets import load_digits
 
 import cllbench
 import theory
@@ -68,6 +69,14 @@ def test_a_model_of_format_2_predicts_what_it_did():
     assert main(["predict", "model-2/model.npz", "people.csv"]) == 0
     pd.testing.assert_frame_equal(
         *map(pd.read_csv, ("predictions.csv", "model-2/predictions.csv")), atol=2e-6
+    )
+
+
+def test_a_cnn_of_format_2_predicts_what_it_did():
+    saved = np.load("cnn-2/predictions.npz")
+    images = load_digits().images[saved["rows"]]
+    np.testing.assert_allclose(
+        cllbench.load_model("cnn-2/model.npz").decision_function(images), saved["outputs"], atol=1e-5
     )
 
 

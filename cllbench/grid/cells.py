@@ -267,7 +267,8 @@ def _unmet_need(point: Record, config: RunConfig, source: Source, most_rows: int
 def _recipe(config: RunConfig, source: Source, point: Record) -> Record:
     model, pixels = model_named(point["model"]), source.image_shape
     usual = OPTIMIZERS[config.optimizer]
-    usual_rates = usual.rates_for_images if pixels and pixels[1] * pixels[2] >= _LARGE_IMAGE else usual.rates
+    is_large = pixels and pixels[1] * pixels[2] >= _LARGE_IMAGE
+    usual_rates = usual.rates_for_images if is_large and not model.bears_high_rates else usual.rates
     if config.augment and pixels is None:
         raise InputError(f"--augment flips and shifts images, which {source.name} does not hold")
     recipe: Record = {

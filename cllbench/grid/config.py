@@ -135,7 +135,9 @@ class RunConfig(TrainingSettings, StudySettings, Reading):
     seeds: Count = option(5, "COUNT", "How many seeds.")
     first_seed: Annotated[Whole, Field(ge=0)] = option(0, "SEED", "Where the seeds start.")
 
-    lr: Rates | None = option(None, "LIST", "Rates to search.", "for adamw 1e-3,1e-2; 3e-4,2e-3 from 28 x 28")
+    lr: Rates | None = option(
+        None, "LIST", "Rates to search.", "for adamw 1e-3,1e-2; from 28 x 28, 3e-4,2e-3 unless cnn"
+    )
     width: Listed[Width] = option((DEFAULT_WIDTH,), "LIST", "Hidden units of mlp and cnn, to search.")
     layers: Annotated[Count, Field(le=limits.LAYERS)] = option(1, "COUNT", "Hidden layers of mlp.")
     depth: Depth = option(20, "COUNT", "Layers of resnet, 6k+2.")

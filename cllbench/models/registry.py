@@ -41,6 +41,8 @@ class Model:
     # The least height and width that it needs, if it needs images.
     smallest_image: int | None = None
     augments: bool = False
+    # Whether it bears the usual learning rates on large images too, where others get lower ones.
+    bears_high_rates: bool = False
     # Whether it is a user's Python, which no CUDA graph can replay.
     is_plug_in: bool = False
     version: str = "1"

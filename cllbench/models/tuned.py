@@ -29,6 +29,10 @@ def with_places(features: Tensor, places: np.ndarray) -> Tensor:
     return torch.column_stack([features, torch.tensor(places).to(features)])
 
 
+def _places(inputs: Tensor) -> list[int]:
+    return inputs[:, -1].long().tolist()
+
+
 def head_and_encoder(tensors: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Part a stack's tensors, with the names that the model and the encoder each know them by."""
     head = {name: tensor for name, tensor in tensors.items() if not name.startswith(_ENCODER)}
@@ -60,7 +64,7 @@ class TunedStack(ModuleStack):
 
     def _run(self, tensors: Mapping[str, Tensor], features: Tensor) -> tuple[Tensor, ...]:
         (head, encoder), tunable = head_and_encoder(tensors), self._tunable
-        items = [tunable.medium.for_model(tunable.items[int(place)]) for place in features[:, -1].tolist()]
+        items = [tunable.medium.for_model(tunable.items[place]) for place in _places(features)]
         rows = [row for row, item in enumerate(items) if item is not None]
         if tunable.medium.kind == "texts":
             rows.sort(key=lambda row: len(str(items[row])))

@@ -1,5 +1,7 @@
 """Each method of `methods/baselines` against its formula, written row by row."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -32,7 +34,15 @@ class Run:
     def batch(self, epoch=0, stage=0):
         rows = LABELS.answers, LABELS.shown, torch.arange(n), LABELS.design
         return UserBatch(
-            *rows, epoch, 10, stage, self.params, self.state, None, lambda: OTHER, lambda *_: OTHER
+            *rows,
+            epoch,
+            10,
+            stage,
+            self.params,
+            self.state,
+            None,
+            lambda: OTHER,
+            lambda *call: (OTHER, OTHER) if call[2] else OTHER,
         )
 
     def agrees(self, outputs, formula, **when):
@@ -195,3 +205,58 @@ def test_pop_prunes_after_the_warm_up_and_raises_its_threshold_once_nothing_chan
         assert run.state["threshold"].item() == pytest.approx(threshold)
     run.agrees(SECOND, cross_entropy(within(kept, weights)))
     run.agrees(FIRST, cross_entropy(within(kept, SECOND.softmax(1))))
+
+
+def test_fixmatch():
+    run, weak = Run("fixmatch", threshold=0.8, weight=2), within(INSIDE, FIRST.softmax(1))
+    confident = [i for i in range(n) if weak[i].max() >= 0.8]
+    assert len(ANSWERED) < len(confident) < n
+
+    def formula(f):
+        strong = sum(-f[n + i].log_softmax(0)[weak[i].argmax()] for i in confident)
+        return mean(-f[i].softmax(0)[INSIDE[i]].sum().log() for i in range(n)) + 2 * strong / n
+
+    run.agrees(torch.cat([FIRST, SECOND]), formula)
+
+
+@pytest.mark.parametrize("epoch", [0, 5])
+def test_pico(epoch):
+    """The model's outputs are also its hidden layer, and the key encoder gives OTHER."""
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        run = Run("pico", weight=0.5, warm_up=0.2)
+        run.state["prototypes"], run.state["queue classes"] = (
+            torch.randn(K + 1, 128),
+            torch.arange(n) % (K + 1),
+        )
+    before = dict(run.state, targets=run.state["targets"].clone())
+    layers = [before[name] for name in ("first weight", "first bias", "last weight", "last bias")]
+    predicted = [int((FIRST[i].exp() * INSIDE[i]).argmax()) for i in range(n)]
+
+    def embedded(hidden):
+        vector = layers[2] @ (layers[0] @ hidden + layers[1]).relu() + layers[3]
+        return vector / vector.norm()
+
+    def row_loss(f, i):
+        query, keys, target = embedded(f[i]), [embedded(row).detach() for row in OTHER], before["targets"][i]
+        pool = [(keys[i], True), *((old, False) for old in before["queue"])]
+        if epoch:
+            nearest = ((before["prototypes"] @ query).exp() * INSIDE[i]).argmax()
+            target = 0.875 * target + 0.125 * torch.eye(K + 1)[nearest]
+            vectors = [*map(embedded, f), *keys, *before["queue"]]
+            classes = [*predicted, *predicted, *before["queue classes"].tolist()]
+            pool = [(vectors[j], classes[j] == predicted[i]) for j in range(3 * n) if j != i]
+        log_p = (torch.stack([vector for vector, _ in pool]) @ query / 0.07).log_softmax(0)
+        return -target @ f[i].log_softmax(0) - 0.5 * log_p[[alike for _, alike in pool]].mean()
+
+    leaf = FIRST.clone().requires_grad_()
+    batch = replace(
+        run.batch(epoch), passed=leaf, _apply=lambda which, x, _: (x, x if which == "model" else OTHER)
+    )
+    values = run.functions.loss(None, batch), mean(row_loss(leaf, i) for i in range(n))
+    torch.testing.assert_close(*((v, *torch.autograd.grad(v, leaf)) for v in values), rtol=1e-4, atol=1e-5)
+    prototypes = before["prototypes"].clone()
+    for i, j in enumerate(predicted):
+        prototypes[j] = 0.99 * prototypes[j] + 0.01 * embedded(FIRST[i]).detach()
+    torch.testing.assert_close(run.state["prototypes"], torch.nn.functional.normalize(prototypes))
+    assert run.state["queue classes"].tolist() == predicted

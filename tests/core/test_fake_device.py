@@ -99,3 +99,12 @@ def test_the_public_losses_stay_on_the_device(phi, design):
             loss = concealed_risk(outputs, answers, design=design, phi=phi, correction="abs")
         loss.backward()
     assert (outputs.grad.device.type, outputs.grad.shape) == ("meta", outputs.shape)
+
+
+def test_a_round_of_diffusion_on_the_hidden_layer_stays_on_the_device():
+    with fake_mode(), torch.no_grad(), torch.random.fork_rng(devices=[]):
+        member = METHODS["cllbench"].member(torch.empty(ROWS, 3 * 8 * 8, device="meta"), LABELS)
+        training = training_of(Architecture("cnn", SHAPE, K + 1, 64), [member], Recipe(2, (0.1,)))
+        training.lead.begin_epoch(1)
+    assert type(training.lead).__name__ == "ImageDiffusion" and 1 in training.lead.round_of_epoch
+    assert {tensor.device.type for tensor in training._state().values()} == {"meta"}

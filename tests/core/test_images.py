@@ -9,14 +9,17 @@ import cllbench
 from cllbench.data.datasets.arrays import from_parts
 from cllbench.data.datasets.sources import DatasetSource
 from cllbench.data.datasets.splits import Task
-from cllbench.data.features.images import PixelScale, flip_and_shift
+from cllbench.data.features.images import PixelScale, distort, flip_and_shift
 from cllbench.errors import InputError
 from cllbench.grid.rows import Concealment, LoadedSplit, TrainingSetup, train_setups
-from cllbench.methods.objective import Objective
+from cllbench.methods.objective import Batch, Objective
+from cllbench.methods.params import combinations
+from cllbench.methods.registry import METHODS
 from cllbench.models.modules import ModuleStack
 from cllbench.models.registry import Architecture
 from cllbench.models.stack import StackSpec
 from cllbench.training.recipe import Recipe
+from tests.core.stacks import step_of, training_of
 
 SHAPE, CPU = (3, 8, 10), torch.device("cpu")
 # Each position and channel has a mean of its own.
@@ -149,3 +152,30 @@ def test_a_module_may_return_its_hidden_layer_and_no_wrong_layer_stands_in_for_i
     rows, module = torch.randn(4, 5), Cosine(gives_hidden=True)
     torch.testing.assert_close(applied(module), module(rows))
     assert applied(Cosine(gives_hidden=False))[1] is None
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+def test_cllbench_s_two_views_equal_their_formula(recorded):
+    labels = cllbench.conceal(np.arange(100) % 3, K=2, L=1, seed=0)
+    labels = labels if recorded else cllbench.ConcealedLabels(labels.answers, design=labels.design)
+    params = combinations(METHODS["cllbench"].params)[0] | {"strong_weight": 2.0}
+    member = METHODS["cllbench"].member(IMAGES.flatten(1), labels, params=params)
+    with torch.no_grad(), torch.random.fork_rng():
+        torch.manual_seed(0)
+        objective = training_of(Architecture("cnn", SHAPE, 3, 8), [member], Recipe(4, (0.1,))).lead
+        objective.begin_epoch(1)
+        batch, outputs = Batch(torch.arange(100)[None], IMAGES.flatten(1)[None]), torch.randn(200, 3)
+        torch.manual_seed(1)
+        views = objective.inputs(batch)[0].view(2, 100, *SHAPE)
+        torch.manual_seed(1)
+        shares, strong = torch.rand(100, 1) / 2, distort(IMAGES)
+    mixed_images = (1 - shares) * strong.flatten(1) + shares * strong.roll(1, 0).flatten(1)
+    torch.testing.assert_close(views, torch.stack([IMAGES, mixed_images.view_as(IMAGES)]))
+
+    beliefs, f = objective.state["weights"][0, 0], outputs.clone().requires_grad_()
+    targets = nn.functional.normalize(beliefs * (outputs[:100].exp() if recorded else 1), p=1)
+    sharp = nn.functional.normalize(targets**2, p=1)
+    mixed = (1 - shares) * sharp + shares * sharp.roll(1, 0)
+    loss = nn.functional.cross_entropy(f[:100], targets) + 2 * nn.functional.cross_entropy(f[100:], mixed)
+    value, gradient = step_of(objective, outputs.T.contiguous()[None, None], batch)
+    torch.testing.assert_close((value[0, 0], gradient[0, 0].T), (loss, *torch.autograd.grad(loss, f)))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from cllbench import conceal, concealed_risk, likelihood_loss
+from cllbench import augment, conceal, concealed_risk, likelihood_loss
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import MODELS, Architecture
 from cllbench.training.recipe import Recipe
@@ -72,6 +72,8 @@ def test_stacks_agree_with_the_cpu(risks, model, method):
 def test_deterministic_runs_repeat_on_the_last_device(risks, model, method):
     device = f"cuda:{torch.cuda.device_count() - 1}" if DEVICE == "cuda" else DEVICE
     flags = {"method": method, "model": model, "device": device}
+    # Random views cannot be batched, which would be noted.
+    flags |= {"param": "pixels=false"} if method == "all" else {}
     assert risks("a", "--deterministic", **flags) == risks("b", "--deterministic", **flags)
 
 
@@ -116,3 +118,26 @@ def test_an_epoch_never_waits_for_the_device(model, method):
 def test_compile_agrees(risks):
     flags = {"seeds": 1, "epochs": 1, "batch_size": 10}
     assert risks("fast", "--compile", **flags) == pytest.approx(risks("plain", **flags), rel=1e-3)
+
+
+@pytest.mark.parametrize("policy", ["weak", "strong"])
+def test_augmentation_is_seeded_on_the_device(policy):
+    images = torch.rand(64, 3, 32, 32, device=DEVICE)
+    first, second = (
+        augment(images, policy, generator=torch.Generator(DEVICE).manual_seed(0)) for _ in range(2)
+    )
+    assert first.device == images.device and torch.equal(first, second) and not torch.equal(first, images)
+
+
+def test_the_trainer_augments_as_on_the_cpu(risks):
+    flags = {"model": "cnn", "epochs": 1, "batch_size": 32}
+    assert risks("gpu", "--augment", **flags) == pytest.approx(
+        risks("cpu", "--augment", device="cpu", **flags), rel=1e-2
+    )
+
+
+@pytest.mark.parametrize("switches", [["--deterministic"], ["--graphs"]], ids=str)
+def test_the_methods_with_strong_views_train(run, switches):
+    flags = {"model": "cnn", "method": "cllbench,pico,fixmatch,crdpll", "seeds": 1, "L": 2, "lr": 0.01}
+    assert run("--augment", *switches, device=DEVICE, epochs=10, batch_size=20, **flags) == 0
+    assert min(float(row["accuracy"]) for row in rows()) > 0.4

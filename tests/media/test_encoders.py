@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 import pickle
 import shutil
 import sys
@@ -33,7 +34,7 @@ from cllbench.training.trainer import Training
 from tests.core.stacks import training_of
 from tests.media.samples import FILLERS, QUICK, TOPICS, draws, source, split_of, write_pictures
 
-CPU = torch.device("cpu")
+CPU, DEVICE = torch.device("cpu"), os.environ.get("CLLBENCH_TEST_DEVICE", "cuda")
 
 
 @pytest.fixture(scope="module")
@@ -364,3 +365,24 @@ def test_fit_and_the_classifier_fine_tune_texts_and_pictures(encoders, notes):
     assert classifier._encoder.tuned_weights
     with pytest.raises(InputError, match="--fine-tune needs an --encoder"):
         cllbench.ConcealedLabelClassifier(2, 2, **options).fit(images.reshape(60, -1), labels)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(DEVICE == "cuda" and not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("options", [{}, {"precision": "bf16"}, {"max_memory": "1kB"}], ids=str)
+def test_fine_tuning_on_a_gpu(encoders, notes, options):
+    flags = {"data": "notes.csv", "text": "note", "encoder": encoders[0] / "words", "device": DEVICE}
+    results = cllbench.run(fine_tune=True, out="o", **flags, **QUICK, **options)
+    assert results["accuracy"][0] > 0.8
+
+
+def test_fine_tuning_stays_on_a_simulated_device(tunable, monkeypatch):
+    """The device holds no values, so the rows' places, which alone are read back, are given."""
+    rows, architecture = tunable
+    monkeypatch.setattr("cllbench.models.tuned._places", lambda inputs: list(range(len(inputs))))
+    inputs, labels = rows.training.to("meta"), rows.training_labels(Concealment(Design(2, 1)))
+    with torch.no_grad():
+        recipe = Recipe(2, (0.1,), 40, optimizer="sgd", fine_tune=True, memory=1)
+        training = training_of(architecture, [METHODS["likelihood"].member(inputs, labels)], recipe)
+        training.run_epoch()
+    assert {tensor.device.type for tensor in training._state().values()} == {"meta"}
