@@ -17,10 +17,11 @@ from pathlib import Path
 
 _ROOT = Path(__file__).parents[1]
 _SECONDS = 470
+_TESTS = "tests/grid/test_gpu.py tests/media/test_encoders.py"
 # Each step's words after `python -m`, and the most that it may take, so that a slow one starves no other.
 _STEPS = {
     "tests": (
-        "pytest tests/grid/test_gpu.py tests/media/test_encoders.py::test_fine_tuning_on_a_gpu -o addopts= -q -ra --tb=short -p no:cacheprovider",
+        f"pytest {_TESTS} -m gpu -o addopts= -q -ra --tb=short -p no:cacheprovider",
         220,
     ),
     "dense models": ("bench.speed dense --device {}", 200),

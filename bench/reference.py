@@ -62,6 +62,7 @@ _AUDITED = {
     "gaussian": "--data gaussian --n 2000 --L 1,3,6,8 --epochs 40",
     "digits": "--data digits --L 1,3,6,8",
 }
+_CNN = "run --data fashion-mnist --model cnn --augment --n 12000 --validation 3000 --epochs 20 --no-oracle"
 _CIFAR_10H = (
     "run --data {data}/cifar10h.csv --encoder microsoft/resnet-18 --image-size 128 --sensitive cat,ship "
     "--recorded yes,no --method cl,cl-relu,cl-released,likelihood,proden,cllbench,supervised "
@@ -100,8 +101,8 @@ COMMANDS = {
     "digits": {"": f"run reference-digits {_GRID}"},
     "letter": {"": f"run reference-letter --seeds 3 {_GRID}"},
     "cnn": {
-        "": "run --data fashion-mnist --model cnn --n 12000 --validation 3000 --epochs 20 --seeds 3 "
-        "--method cl-released,likelihood,cllbench,supervised"
+        "main": f"{_CNN} --method likelihood,cllbench,supervised --seeds 3",
+        "rivals": f"{_CNN} --method cl-released,crdpll,fixmatch,pico --param noise=0.3 --lr 0.01 --seeds 1",
     },
     "fine-tuning": {
         "": "run --data {data}/banking77 --label category --text text --L 8 --vary fine_tune=false,true "

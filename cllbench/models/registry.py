@@ -60,7 +60,12 @@ MODELS: dict[str, Model] = {
     "linear": Model("one linear layer"),
     "mlp": Model("--layers hidden ReLU layers of --width units", options=("width", "layers")),
     "cnn": Model(
-        "two convolutions and a hidden layer, for images", convolutional.cnn, ("width",), 4, version="2"
+        "two convolutions and a hidden layer, for images",
+        convolutional.cnn,
+        ("width",),
+        4,
+        bears_high_rates=True,
+        version="2",
     ),
     "resnet": Model(
         "a CIFAR-style residual network of --depth 6k+2", convolutional.resnet, ("depth",), 8, True

@@ -158,7 +158,7 @@ def test_a_module_may_return_its_hidden_layer_and_no_wrong_layer_stands_in_for_i
 def test_cllbench_s_two_views_equal_their_formula(recorded):
     labels = cllbench.conceal(np.arange(100) % 3, K=2, L=1, seed=0)
     labels = labels if recorded else cllbench.ConcealedLabels(labels.answers, design=labels.design)
-    params = combinations(METHODS["cllbench"].params)[0] | {"strong_weight": 2.0}
+    params = combinations(METHODS["cllbench"].params)[0] | {"strong_weight": 4.0}
     member = METHODS["cllbench"].member(IMAGES.flatten(1), labels, params=params)
     with torch.no_grad(), torch.random.fork_rng():
         torch.manual_seed(0)
@@ -168,14 +168,16 @@ def test_cllbench_s_two_views_equal_their_formula(recorded):
         torch.manual_seed(1)
         views = objective.inputs(batch)[0].view(2, 100, *SHAPE)
         torch.manual_seed(1)
-        shares, strong = torch.rand(100, 1) / 2, distort(IMAGES)
+        shares, strong = torch.rand(100, 1) / 2, distort(IMAGES, tone=0.4)
     mixed_images = (1 - shares) * strong.flatten(1) + shares * strong.roll(1, 0).flatten(1)
     torch.testing.assert_close(views, torch.stack([IMAGES, mixed_images.view_as(IMAGES)]))
 
     beliefs, f = objective.state["weights"][0, 0], outputs.clone().requires_grad_()
     targets = nn.functional.normalize(beliefs * (outputs[:100].exp() if recorded else 1), p=1)
-    sharp = nn.functional.normalize(targets**2, p=1)
+    running = 0.7 * nn.functional.normalize(objective.likelihoods[0], p=1) + 0.3 * targets
+    sharp = nn.functional.normalize(running**3, p=1)
     mixed = (1 - shares) * sharp + shares * sharp.roll(1, 0)
     loss = nn.functional.cross_entropy(f[:100], targets) + 2 * nn.functional.cross_entropy(f[100:], mixed)
     value, gradient = step_of(objective, outputs.T.contiguous()[None, None], batch)
     torch.testing.assert_close((value[0, 0], gradient[0, 0].T), (loss, *torch.autograd.grad(loss, f)))
+    torch.testing.assert_close(objective.state["running"][0, 0], running)

@@ -15,8 +15,8 @@ from cllbench.errors import InputError, unknown
 _POLICIES = ("weak", "strong")
 # How far an image may shift, as a share of its shorter side.
 _SHIFT = 1 / 16
-# How far each entry of an affine map, the logarithm of gamma, and a channel's brightness may stray.
-_WARP, _LOG_GAMMA, _BRIGHTNESS = 0.12, 0.5, 0.4
+# The largest change in an entry of an affine map, the logarithm of gamma, the brightness and the saturation.
+_WARP, _LOG_GAMMA, _BRIGHTNESS, _SATURATION = 0.12, 0.5, 0.4, 0.8
 # The share of each side that the grey patch covers.
 _CUTOUT = 0.4
 
@@ -74,8 +74,8 @@ def flip_and_shift(images: Tensor, moves: Tensor) -> Tensor:
     return images.flatten(2).gather(2, sources[:, None].expand(-1, channels, -1)).view_as(images)
 
 
-def distort(images: Tensor, generator: torch.Generator | None = None) -> Tensor:
-    """Warp each image, change its gamma and brightness, and cover a patch (DeVries and Taylor 2017)."""
+def distort(images: Tensor, generator: torch.Generator | None = None, *, tone: float = 1.0) -> Tensor:
+    """Warp each image, change its tone, and cover a patch with grey. `tone` scales the second change."""
     n, channels, height, width = images.shape
     device = images.device
 
@@ -86,10 +86,14 @@ def distort(images: Tensor, generator: torch.Generator | None = None) -> Tensor:
     grid = affine_grid(maps, [n, channels, height, width], align_corners=False)
     warped = grid_sample(images, grid, padding_mode="border", align_corners=False)
 
-    gamma, brightness, middle_down, middle_across = uniform(4, 1, 1, 1).unbind(1)
+    gamma, brightness, saturation = (tone * uniform(3, 1, 1, 1)).unbind(1)
+    coloured = warped.lerp(warped.mean(1, keepdim=True), _SATURATION * saturation)
     # The floor keeps the logarithm finite, and off a CPU's slow path.
-    toned = (warped.clamp(min=1e-6).log() * (_LOG_GAMMA * gamma).exp()).exp() * (1 + _BRIGHTNESS * brightness)
+    toned = (coloured.clamp(min=1e-6).log() * (_LOG_GAMMA * gamma).exp()).exp() * (
+        1 + _BRIGHTNESS * brightness
+    )
 
+    middle_down, middle_across = uniform(2, 1, 1, 1).unbind(1)
     down, across = (torch.linspace(-1, 1, side, device=device) for side in (height, width))
     covered = ((down[:, None] - middle_down).abs() < _CUTOUT) & ((across - middle_across).abs() < _CUTOUT)
     return torch.where(covered, 0.5, toned.clamp(max=1))
