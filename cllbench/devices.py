@@ -20,10 +20,10 @@ from cllbench.messages import counted, say
 _say_once = cache(say)
 _SHARE_OF_FREE = 0.7
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-# For Linux's cgroup v2 and v1: the limit, the usage, and the part of it that is only cached files.
+# For Linux's cgroup v2 and v1: the limit, the usage, and how the entries for cached files begin.
 _MEMORY_FILES = {
-    "": ("memory.max", "memory.current", "inactive_file"),
-    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+    "": ("memory.max", "memory.current", ""),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 }
 
 
@@ -83,14 +83,15 @@ def _room_in_control_groups() -> Iterator[int]:
         _, controller, path = line.split(":", 2)
         if controller not in _MEMORY_FILES:
             continue
-        limit_file, usage_file, cache_entry = _MEMORY_FILES[controller]
+        limit_file, usage_file, prefix = _MEMORY_FILES[controller]
         group = Path(path.lstrip("/"))
         for folder in (_GROUPS / controller / part for part in (group, *group.parents)):
             # A group may be hidden from a container, or have the limit "max".
             with suppress(OSError, ValueError):
                 limit, usage = (int((folder / name).read_text()) for name in (limit_file, usage_file))
                 entries = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-                yield max(0, limit - usage + int(entries.get(cache_entry, 0)))
+                cached = sum(int(entries.get(prefix + name, 0)) for name in ("active_file", "inactive_file"))
+                yield max(0, limit - usage + cached)
 
 
 def hardware_name(device: torch.device) -> str:

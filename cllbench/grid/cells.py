@@ -104,12 +104,17 @@ def _search(method: Method, searched: ParamGrid, varied: Params, point: Record) 
     limits.require_at_most(f"trials of {method.name}", trials, limits.TRIALS)
     needs = "answers" if method.needs == "shown" and point["recorded"] == "no" else method.needs
     overrides = {name: values for name, values in grid.items() if values != method.params[name]}
-    overridden: Record = {"param_overrides": overrides} if overrides else {}
-    columns = overridden | {"needs": needs, "param_grid": grid or None, "trials": trials}
+    columns = {
+        "needs": needs,
+        "param_grid": grid or None,
+        "param_overrides": overrides or None,
+        "trials": trials,
+    }
     # What a method declares is part of its version, unless its author states that.
     if method.has_stated_version:
+        columns["declaration"] = content_key(method.params, method.needs, method.stages)[:12]
         return {"declared": [grid, method.needs, method.stages]}, columns
-    return overridden, columns
+    return {"param_overrides": overrides} if overrides else {}, columns
 
 
 def _possible_variants(
@@ -270,7 +275,12 @@ def _recipe(config: RunConfig, source: Source, point: Record) -> Record:
     is_large = pixels and pixels[1] * pixels[2] >= _LARGE_IMAGE
     usual_rates = usual.rates_for_images if is_large and not model.bears_high_rates else usual.rates
     if config.augment and pixels is None:
-        raise InputError(f"--augment flips and shifts images, which {source.name} does not hold")
+        cause = (
+            "but --encoder has made features of the data"
+            if config.encoder
+            else f"which {source.name} does not hold"
+        )
+        raise InputError(f"--augment flips and shifts images, {cause}")
     recipe: Record = {
         "epochs": config.epochs,
         "rates": sorted(set(config.lr or usual_rates)),

@@ -106,8 +106,9 @@ def _run_job(name: str, job: Job) -> tuple[JobResult, list[float | EpochReport]]
 
 
 class Cluster:
-    def __init__(self, client: Client, name: str, expected_workers: int) -> None:
-        self._client, self._name = client, name
+    def __init__(self, client: Client, name: str, may_grow: bool) -> None:
+        """A cluster that `may_grow` is the user's. It keeps no checkpoints, so its jobs can be cut freely."""
+        self._client, self._name, self._may_grow = client, name, may_grow
         if not client.nthreads():
             say("waiting for a worker to join the scheduler")
             client.wait_for_workers(1)
@@ -120,7 +121,7 @@ class Cluster:
         self.capacity = Capacity(
             min(capacity.memory for capacity in capacities),
             all(capacity.is_gpu for capacity in capacities),
-            max(len(capacities), expected_workers),
+            max(len(capacities), _EXPECTED_WORKERS if may_grow else 1),
         )
         self.hardware = "; ".join(f"{count} x {kind}" for kind, count in Counter(hardware).items())
 
@@ -146,7 +147,7 @@ class Cluster:
             idle_polls = 0 if workers else idle_polls + 1
             if idle_polls == _POLLS_WITHOUT_WORKERS:
                 say("no worker remains; waiting for one to join. Ctrl-C stops, and finished work is kept")
-            if not alone:
+            if self._may_grow and not alone:
                 halve_until(waiting, workers - len(running))
             while waiting and len(running) < (1 if alone else _JOBS_A_WORKER * max(1, workers)):
                 job = waiting.popleft()
@@ -200,7 +201,7 @@ def open_cluster(
                 client.register_plugin(study)
             except ImportError as error:
                 raise InputError(f"the scheduler and its workers need cllbench installed: {error}") from None
-            yield Cluster(client, study.name, _EXPECTED_WORKERS if config.scheduler else 1)
+            yield Cluster(client, study.name, may_grow=bool(config.scheduler))
         except (CancelledError, OSError) as error:
             raise InputError(f"lost the scheduler ({describe(error)}); finished work is kept") from None
         finally:

@@ -30,7 +30,7 @@ from cllbench.methods.custom import NotBatchableError
 from cllbench.methods.plugins import CALLBACKS, PluginFile, load_plugins, stamp_definitions_in_memory
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import MODELS, warn_of_idle_options
-from cllbench.study.columns import AXES, DESIGN, non_default_axes, varied_columns
+from cllbench.study.columns import AXES, DESIGN, VARIABLE, non_default_axes, varied_columns
 from cllbench.study.planning import Planner
 from cllbench.study.store import Keys, Store
 from cllbench.training.callbacks import Callbacks, EpochReport, check_tensorboard, tensorboard_callback
@@ -84,7 +84,10 @@ def plan_grid(config: RunConfig, *, may_spawn: bool = True) -> Grid:
     ]
     auditor = Auditor(sources, resolve_device(device)) if config.audit else None
     planner = plan_cells(config, sources, auditor)
-    given = {*config.model_fields_set, *(name.replace("-", "_") for name in config.vary or ())}
+    varied = {name.replace("-", "_") for name in config.vary or ()} & VARIABLE.keys()
+    for name in sorted(varied & config.model_fields_set):
+        warn(f"--vary {name} replaces --{name.replace('_', '-')}")
+    given = varied | config.model_fields_set
     warn_of_idle_options(config.model, given)
     if "encoder_lr_factor" in given and not fine_tune:
         warn("--encoder-lr-factor has no effect without --fine-tune")

@@ -40,13 +40,13 @@ class Variations(NamedTuple):
 
     def configs(self, config: RunConfig) -> Iterator[tuple[RunConfig, Params]]:
         """Yield the settings of each row, and the values that set it apart."""
-        given = {name: getattr(config, name) for name in config.model_fields_set}
         for values in combinations(self.settings):
             try:
-                varied = validated(RunConfig, given | dict(values)) if values else config
+                checked = validated(RunConfig, values)
             except InputError as error:
                 raise InputError(f"--vary {str(error).removeprefix('--')}") from None
-            yield varied, {name: _single(getattr(varied, name)) for name in values}
+            update = {name: getattr(checked, name) for name in values}
+            yield config.model_copy(update=update), {name: _single(value) for name, value in update.items()}
 
 
 def _is_named(flags: ParamGrid, method: str, param: str) -> bool:

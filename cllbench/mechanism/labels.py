@@ -72,6 +72,11 @@ class ConcealedLabels:
             moved(self.answers), None if self.shown is None else moved(self.shown), self.design
         )
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the answers. With it, scikit-learn splits labels as it splits an array."""
+        return tuple(self.answers.shape)
+
     def size(self, dim: int = 0) -> int:
         """Return the number of rows, which torch's `TensorDataset` asks for by this name."""
         return int(self.answers.shape[dim])

@@ -76,6 +76,7 @@ def _pico_state(features: Tensor, labels: ConcealedLabels, batch: UserBatch) -> 
         **uniform_targets(features, labels, batch),
         **head,
         **{f"key {name}": weight.detach() for name, weight in head.items()},
+        "steps": torch.zeros(()),
         "prototypes": torch.zeros(labels.K + 1, _EMBEDDING),
         "queue": normalize(torch.randn(min(_QUEUE, len(labels)), _EMBEDDING), dim=0),
         "queue classes": torch.full((min(_QUEUE, len(labels)),), -1),
@@ -98,8 +99,12 @@ def pico(outputs: Tensor, batch: UserBatch) -> Tensor:
     outputs, hidden = batch.model(batch.passed, hidden=True)
     queries = _embedded(hidden, [state[name] for name in _HEAD])
     with torch.no_grad():
+        # The head's average keeps pace with `batch.average`, which starts as a plain mean.
+        state["steps"] = state["steps"] + 1
         for name in _HEAD:
-            state[f"key {name}"] = state[f"key {name}"].lerp(state[name], 1 - _KEY_DECAY)
+            state[f"key {name}"] = state[f"key {name}"].lerp(
+                state[name], (1 / state["steps"]).clamp(min=1 - _KEY_DECAY)
+            )
         keys = _embedded(
             batch.average(_strong_view(batch), hidden=True)[1], [state[f"key {n}"] for n in _HEAD]
         )
@@ -113,7 +118,7 @@ def pico(outputs: Tensor, batch: UserBatch) -> Tensor:
     if is_warm:
         contrast = _supervised_contrast(queries, predicted, others, classes)
     else:
-        scores = torch.column_stack([(queries * keys).sum(1), queries @ others[len(keys) :].T])
+        scores = torch.cat([(queries * keys).sum(1, keepdim=True), queries @ others[len(keys) :].T], dim=1)
         contrast = -(scores / _TEMPERATURE).log_softmax(1)[:, 0].mean()
     cross_entropy = -(state["targets"][batch.indices] * outputs.log_softmax(1)).sum(1).mean()
     return cross_entropy + batch.params["weight"] * contrast

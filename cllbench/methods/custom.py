@@ -65,6 +65,7 @@ class Custom(Objective):
         self._answers = context.on_device([member.labels.answers for member in members])
         has_shown = members[0].labels.shown is not None
         self._shown = context.on_device([m.labels.shown for m in members]) if has_shown else None
+        self._asked: set[str] = set()
         self._table_of_cell = context.on_device(context.rows.table_of_cell)
         self._models = ModelCopies(context, self._functions, members[0].params)
         self._groups = self._grouped()
@@ -224,6 +225,7 @@ class Custom(Objective):
 
         fields: dict[str, Any] = {"_copy_rows": copy_rows, "_is_tuned": self._context.stack.is_tuned}
         if scales is not None:
+            fields["_asked"] = self._asked
             fields["image_shape"] = tuple(scales.shape[2:])
             fields["_pixel_scale"] = lambda: PixelScale(*of_cell(scales))
         return fields

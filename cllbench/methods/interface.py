@@ -47,6 +47,8 @@ class UserBatch:
     _copy_rows: Callable[[], Tensor] | None = None
     _pixel_scale: Callable[[], PixelScale] | None = None
     _is_tuned: bool = False
+    # Which of `features` and `images` the method has asked for so far, in any batch.
+    _asked: set[str] = field(default_factory=set)
     _logged: dict[str, Tensor] = field(default_factory=dict)
 
     @property
@@ -60,6 +62,7 @@ class UserBatch:
     @cached_property
     def features(self) -> Tensor:
         """The rows' features. They are copied only on demand, as they are by far the largest part."""
+        self._asked.add("features")
         return self._copy_features()
 
     @cached_property
@@ -67,6 +70,7 @@ class UserBatch:
         """The rows' pixels as they are stored: (rows, channels, height, width), from 0 to 1."""
         if not (self.image_shape and self._copy_rows and self._pixel_scale):
             raise TypeError("batch.images needs pictures, as pixels with no --encoder, and the data has none")
+        self._asked.add("images")
         return self._pixel_scale().images(self._copy_rows()[:, : math.prod(self.image_shape)])
 
     @cached_property
@@ -108,6 +112,9 @@ class UserBatch:
             return self._copy_rows()
         if rows.ndim != 4 or not (self.image_shape and self._pixel_scale):
             return rows
+        # A method that never asks for images has reshaped the features, which are scaled already.
+        if self._asked == {"features"}:
+            return rows.flatten(1)
         if rows.shape[1:] != self.image_shape:
             raise TypeError(
                 f"the model takes images of shape {self.image_shape}, got {tuple(rows.shape[1:])}"

@@ -80,22 +80,26 @@ class TunedStack(ModuleStack):
         So the gradient accumulates over the pieces, and is still that of the whole batch's loss. Averaging
         the pieces' losses would change methods such as `cl-relu`.
         """
-        training, pieces, kept = self.module.training, [], [0]
+        training, pieces, kept, a_piece = self.module.training, [], 0, 0.0
+        # Texts come shortest first, so the last one sets the size of the largest piece.
+        most_values = ROWS_AT_ONCE * self._backbone.prepare(items[-1:])[0].numel()
 
         def encode(weights: dict[str, Tensor], *inputs: Tensor) -> Tensor:
             return torch.func.functional_call(self._backbone.train(training), weights, inputs)
 
         def count(tensor: Tensor) -> Tensor:
-            kept[-1] += tensor.nbytes
+            nonlocal kept
+            kept += tensor.nbytes
             return tensor.detach()
 
         for start in range(0, len(items), ROWS_AT_ONCE):
             inputs = [t.to(self.spec.device) for t in self._backbone.prepare(items[start:][:ROWS_AT_ONCE])]
             # There must be room for this piece, and for one that is computed again.
-            if torch.is_grad_enabled() and sum(kept) + 2 * max(kept) > self._activation_bytes:
+            if torch.is_grad_enabled() and kept + 2 * a_piece > self._activation_bytes:
                 pieces.append(checkpoint(encode, weights, *inputs, use_reentrant=False))
             else:
-                kept.append(0)
+                before = kept
                 with torch.autograd.graph.saved_tensors_hooks(count, torch.as_tensor):
                     pieces.append(encode(weights, *inputs))
+                a_piece = (kept - before) * most_values / inputs[0].numel()
         return torch.cat(pieces).float()

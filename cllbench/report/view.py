@@ -13,7 +13,15 @@ import pandas as pd
 
 from cllbench.errors import InputError, unknown
 from cllbench.methods.params import params_text
-from cllbench.study.columns import RESULT_COLUMNS, SAVED, SEARCHED, VARIED, values_text, varied_columns
+from cllbench.study.columns import (
+    RESULT_COLUMNS,
+    SAVED,
+    SEARCHED,
+    VARIABLE,
+    VARIED,
+    values_text,
+    varied_columns,
+)
 from cllbench.study.store import Study
 
 # A row's name may hold commas and equals signs, but only within its brackets.
@@ -122,6 +130,16 @@ class View:
         return results
 
 
+def varied_settings(results: pd.DataFrame) -> list[str]:
+    """Return the training settings that `--vary` varied. A method's parameter may have such a name too."""
+
+    def is_setting(name: str) -> bool:
+        grids = results.loc[results[VARIED + name].notna(), "param_grid"].unique()
+        return any(name not in json.loads(grid or "{}") for grid in grids)
+
+    return [name for name in VARIABLE if VARIED + name in results and is_setting(name)]
+
+
 def changes(results: pd.DataFrame) -> pd.Series:
     """Return what `--param` and `--vary` changed in each cell, in their words. It is empty if nothing."""
     varied = [name for name in results if name.startswith(VARIED)]
@@ -133,7 +151,12 @@ def changes(results: pd.DataFrame) -> pd.Series:
         }
         return grid_words(dict(sorted((json.loads(overrides or "{}") | chosen).items())))
 
-    cells = results[["param_overrides", *varied]].itertuples(index=False, name=None)
+    # Once a setting is varied, every row says its value, also one that an earlier command stored.
+    table = results[["param_overrides", *varied]].copy()
+    for name in varied_settings(results):
+        values = results[VARIABLE[name][0]]
+        table[VARIED + name] = values.notna() if name == "fine_tune" else values
+    cells = table.itertuples(index=False, name=None)
     return pd.Series([words(*cell) for cell in cells], results.index, object)
 
 

@@ -84,7 +84,7 @@ RESULT_COLUMNS = (
     *("balanced_accuracy", "sensitive_f1", "sensitive_auc", "calibration_error", "temperature", "seconds"),
     *("params", "param_grid", "param_overrides", "widths", "weight_decays", "trials", "validation_loss"),
     *(*USUAL_RECIPE, *SAVED, "encoder"),
-    *("recorded", "epsilon", "respondent_label", *LEAKS, *FINE_TUNING),
+    *("recorded", "epsilon", "respondent_label", *LEAKS, *FINE_TUNING, "declaration"),
 )
 
 

@@ -123,7 +123,7 @@ class Store:
     def keys(self, needed: str = "key") -> Keys:
         """Return the finished and failed keys. Unlike `records`, it holds one shard at a time.
 
-        A record with no value in the column `needed` is not finished.
+        A cell whose latest record has no value in the column `needed` is not finished.
         """
         self._refuse_newer()
         keys = Keys(set(), set())
@@ -133,6 +133,8 @@ class Store:
                     keys.failed.add(record["key"])
                 elif record.get(needed) is not None:
                     keys.finished.add(record["key"])
+                else:
+                    keys.finished.discard(record["key"])
         return keys
 
     def checkpoint_files(self) -> list[Path]:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
+from sklearn.model_selection import train_test_split
 
 from cllbench import ConcealedLabels, certify, conceal
 from cllbench.mechanism.labels import error_terms
@@ -126,3 +127,11 @@ def test_candidates_are_the_classes_that_a_truthful_answer_leaves():
     assert candidates(shown=[[1, 1, 0], [1, 0, 1]]) == [[0, 1, 0, 0], [0, 1, 0, 1]]
     assert candidates(L=2) == [[0, 1, 0, 0], [1, 1, 1, 1]]
     assert candidates(L=3) == [[0, 1, 0, 0], [0, 0, 0, 1]]
+
+
+def test_scikit_learn_splits_labels_with_their_rows():
+    labels = conceal(np.arange(10) % 4, K=3, L=2, seed=0)
+    rows, _, part, _ = train_test_split(np.arange(10), labels, random_state=0)
+    assert np.array_equal(part.answers, labels.answers[rows]) and np.array_equal(
+        part.shown, labels.shown[rows]
+    )

@@ -15,6 +15,9 @@ from cllbench.data.datasets.catalogue import load_dataset
 from cllbench.grid import executors
 from cllbench.methods.plugins import CALLBACKS
 from cllbench.models.stack import Stack
+from cllbench.report.sections.comparison import compare
+from cllbench.report.view import results_frame
+from cllbench.study.store import load_study
 from cllbench.training.trainer import Training
 from tests.grid.running import SMALL, rows, stored_keys
 
@@ -211,6 +214,8 @@ def test_the_oracle_can_be_left_out_and_added_later(run, capsys):
     assert all(row["oracle"] for row in rows())
     assert [row | {"oracle": "", "last_accuracy": ""} for row in rows()] == without
     assert run("--no-oracle", **ONE) == 0 and "nothing to do" in capsys.readouterr().err
+    assert run("--no-oracle", save="predictions", **ONE) == run(**ONE) == 0
+    assert all(row["oracle"] for row in rows())
 
 
 @pytest.mark.parametrize("fails", [False, True])
@@ -265,3 +270,44 @@ def test_a_model_whose_hidden_layer_cannot_be_told_fails_only_the_methods_that_n
     assert run(model="pooled", method="cllbench,pico", **ONE) == 1
     ours, pico = (row["status"] for row in rows())
     assert ours == "ok" and "return (outputs, hidden)" in pico
+
+
+def names_and_seeds(capsys, *flags):
+    """Of the rows of a report with one grid point, as the terminal shows it."""
+    capsys.readouterr()
+    assert main(["report", "out", *flags]) == 0
+    lines = capsys.readouterr().out.partition("--\n")[2].splitlines()
+    return sorted(
+        (line.split("  ")[0], "(1/2)" not in line.split("  ", 1)[1].strip().split("  ")[0]) for line in lines
+    )
+
+
+def test_a_stated_version_never_averages_different_parameters(run, capsys):
+    flags, single = {"method": "mine", "L": 1}, WEIGHTED.replace("[0.0, 1.0]", "[0.0]")
+    assert run(plugin=written(single), vary="weight=0,1", seeds=1, **flags) == 0
+    assert run(plugin=written(single.replace("[0.0]", "[1.0]")), **flags) == 0
+    assert names_and_seeds(capsys) == [("mine", True)]
+    assert run(plugin=written(single.replace("[0.0]", "[2.0]")), **flags) == 0
+    assert len(names_and_seeds(capsys, "--all")) == 3
+
+
+def test_settings_varied_in_turn_meet_in_one_table_and_other_rates_stay_apart(run, capsys):
+    for vary in ("augment=false,true", "optimizer=adamw,sgd"):
+        assert run(vary=vary, method="cl", **ONE) == 0
+    assert [name for name, _ in names_and_seeds(capsys, "--all")] == [
+        "cl (augment=False optimizer=adamw)",
+        "cl (augment=False optimizer=sgd)",
+        "cl (augment=True optimizer=adamw)",
+    ]
+    assert run(vary="optimizer=adamw,sgd", method="cl", lr=1e-6, **ONE) == 0
+    comparison = compare(results_frame(load_study([Path("out")], "run", everything=True)))
+    assert len(comparison.means) == 5
+
+
+def test_a_method_that_reshapes_the_features_is_not_scaled_twice(run):
+    @cllbench.register_method("mine")
+    def mine(outputs, batch):
+        torch.testing.assert_close(batch.model(batch.features.view(-1, 1, 8, 8)), outputs)
+        return outputs.square().mean()
+
+    assert run(method="mine", model="cnn", epochs=1, **ONE) == 0

@@ -376,13 +376,17 @@ def test_fine_tuning_on_a_gpu(encoders, notes, options):
     assert results["accuracy"][0] > 0.8
 
 
-def test_fine_tuning_stays_on_a_simulated_device(tunable, monkeypatch):
+def test_fine_tuning_stays_on_a_simulated_device(encoders, monkeypatch):
     """The device holds no values, so the rows' places, which alone are read back, are given."""
-    rows, architecture = tunable
+    reading = Reading(encoder=encoders[0] / "sights")
+    write_pictures(Path("p"))
+    rows = LoadedSplit(split_of(open_source("p", None, reading, "cpu", fine_tune=True)), CPU, fine_tune=True)
     monkeypatch.setattr("cllbench.models.tuned._places", lambda inputs: list(range(len(inputs))))
-    inputs, labels = rows.training.to("meta"), rows.training_labels(Concealment(Design(2, 1)))
+    member = METHODS["likelihood"].member(
+        rows.training.to("meta"), rows.training_labels(Concealment(Design(2, 1)))
+    )
     with torch.no_grad():
-        recipe = Recipe(2, (0.1,), 40, optimizer="sgd", fine_tune=True, memory=1)
-        training = training_of(architecture, [METHODS["likelihood"].member(inputs, labels)], recipe)
+        recipe = Recipe(2, (0.1,), 16, optimizer="sgd", fine_tune=True, memory=1)
+        training = training_of(Architecture("linear", (16,), 3, tunable=rows.tunable), [member], recipe)
         training.run_epoch()
     assert {tensor.device.type for tensor in training._state().values()} == {"meta"}

@@ -14,6 +14,7 @@ _CELL = {
     "widths": [128], "weight_decays": [0.01], "trials": 2, **USUAL_RECIPE,
     "depth": None, "batch_size": 256, "weight_decay": 0.01, "select": "caught", "precision": "fp32",
     "augment": None, "method_version": "1", "model_version": "1", "worst_posterior": None, **IDEAL_DESIGN,
+    "fine_tune": None, "encoder_lr_factor": None,
 }  # fmt: skip
 
 

@@ -15,8 +15,8 @@ from scipy.special import stdtrit
 
 from cllbench.messages import one_line
 from cllbench.report.text import HASH_LENGTH, differs, name_parts
-from cllbench.report.view import METRICS, Metric, View, changes, row_names
-from cllbench.study.columns import DESIGN, IDEAL_DESIGN, LEAKS, RECIPE, SEARCHED, VARIABLE, VARIED
+from cllbench.report.view import METRICS, Metric, View, changes, row_names, varied_settings
+from cllbench.study.columns import DESIGN, IDEAL_DESIGN, LEAKS, RECIPE, SEARCHED, VARIABLE
 from cllbench.study.store import MISSING
 
 SETTING = [
@@ -25,7 +25,7 @@ SETTING = [
     *DESIGN,
 ]
 SIZES = ["K", "L", "n"]
-_SERIES = ["method", "phi", "method_version"]
+_SERIES = ["method", "phi", "method_version", "declaration"]
 _VARIED = "varied"
 _SCORES = [
     *METRICS,
@@ -42,7 +42,12 @@ _SCORES = [
 ]
 # Seeds whose scores differ by less than this agree.
 _ROUNDING = 1e-12
-_HASHES = {"data_hash": "content", "model_version": "model version", "method_version": "version"}
+_HASHES = {
+    "data_hash": "content",
+    "model_version": "model version",
+    "method_version": "version",
+    "declaration": "declaration",
+}
 
 
 @dataclass(frozen=True)
@@ -157,12 +162,13 @@ def compare(results: pd.DataFrame, view: View | None = None) -> Comparison:
 
 def _unvaried_settings(results: pd.DataFrame) -> pd.DataFrame:
     """Return each cell's setting. What `--vary` varies sets series apart, and not settings."""
-    settings = results[SETTING].copy()
-    for name, columns in VARIABLE.items():
-        if VARIED + name in results:
-            is_parameter = results["param_grid"].str.contains(f'"{name}":', regex=False, na=False)
-            settings.loc[results[VARIED + name].notna() & ~is_parameter, list(columns)] = _VARIED
-    return settings
+    settings = results[SETTING]
+    varied = [VARIABLE[name] for name in varied_settings(results)]
+    followers = {column for columns in varied for column in columns[1:]} - {columns[0] for columns in varied}
+    others = [column for column in SETTING if column not in followers]
+    # A column that only follows from a varied one says nothing more. If a flag has set it, it does.
+    idle = [column for column in followers if not differs(settings, column, others).any()]
+    return settings.assign(**dict.fromkeys([*(columns[0] for columns in varied), *idle], _VARIED))
 
 
 def is_covered(cells: pd.DataFrame) -> pd.Series:
@@ -260,6 +266,7 @@ def series_names(series: pd.DataFrame, view: View) -> list[str]:
         "method": pd.Series(True, index=series.index),
         "phi": differs(series, "phi", ["method"]),
         "method_version": differs(series, "method_version", ["method", "phi"]),
+        "declaration": differs(series, "declaration", ["method", "phi", "method_version", "changes"]),
         "changes": (series["changes"] != "") & renamed.isna(),
     }
     named = series.assign(method=renamed.fillna(series["method"].map(view.shown_name)))

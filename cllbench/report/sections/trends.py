@@ -24,6 +24,7 @@ _MOST_HEAT_MAPS = 3
 _MOST_WRITTEN = 5  # values of K or of L; a finer map has colours alone
 # A method that would stretch an axis to more than this many times the others' range is left off it.
 _MOST_STRETCH = 1.5
+_NARROW_RANGE = 10  # in points; a narrower range counts as this, so that close rivals all stay on the axis
 _OFF_THE_AXIS = " A number at an edge is a mean that lies beyond the axis."
 
 
@@ -123,23 +124,20 @@ def _figures(
 
 def _limits(comparison: Comparison, means: pd.DataFrame) -> tuple[float, float]:
     """Return the range of the scores' axis. It leaves off up to a third of the methods, if far out."""
-    sign = comparison.metric.sign
-    merits = (100 * sign * means["score"]).dropna()
-    if merits.empty:
+    means = means.dropna(subset="score")
+    if means.empty:
         return 0, 100
-    worsts, best = (
-        merits.groupby(means["series"].to_numpy()[means["score"].notna()]).min().sort_values(),
-        merits.max(),
-    )
-    floors = worsts.to_numpy()[: len(worsts) // 3 + 1]
-    # The method after the last wide gap sets the limit. Ranges under ten points are not worth stretching.
-    gaps = np.flatnonzero(best - floors[:-1] > _MOST_STRETCH * np.maximum(best - floors[1:], 10))
-    worst = floors[gaps[-1] + 1 if len(gaps) else 0]
-    # Room for bars, unless few seeds make them longer than the means' whole range.
-    span = max(best - worst, 1)
-    margin = 0.08 * span + min(span / 2, np.nan_to_num(100 * means["score_bar"].median()))
-    low, high = sorted((sign * (worst - margin), sign * (best + margin)))
-    return max(low, -1), min(high, 101) if comparison.metric.unit == "%" else high
+    merits = 100 * comparison.metric.sign * means["score"]
+    worsts = merits.groupby(means["series"].to_numpy()).min().sort_values()
+    ranges = merits.max() - worsts.to_numpy()[: len(worsts) // 3 + 1]
+    gaps = np.flatnonzero(ranges[:-1] > _MOST_STRETCH * np.maximum(ranges[1:], _NARROW_RANGE))
+    kept = means[means["series"].isin(worsts.index[gaps[-1] + 1 if len(gaps) else 0 :])]
+    scores, bars = 100 * kept["score"].to_numpy(), 100 * kept["score_bar"].fillna(0).to_numpy()
+    low, high = (scores - bars).min(), (scores + bars).max()
+    if comparison.metric.column == "accuracy":
+        high = np.fmax(high, 100 * kept["bayes_accuracy"].max())
+    margin = 0.07 * max(high - low, 1)
+    return max(low - margin, -1), min(high + margin, 101 if comparison.metric.unit == "%" else np.inf)
 
 
 def _write_beyond(axes: Axes, value: float, place: tuple[float, float], side: str, colour: str) -> None:
