@@ -13,6 +13,7 @@ import pytest
 import cllbench
 import theory
 from bench import compare, quick
+from tests.report.made_up import grid, store_cells
 
 ROOT = Path(__file__).parents[1]
 _SUITE = sorted((ROOT / "bench" / "suite").glob("*.py"))
@@ -52,6 +53,25 @@ def test_only_a_failed_cell_lets_the_next_step_run(statuses, worst, monkeypatch)
     monkeypatch.setattr(quick, "cllbench", lambda line: left.pop(0))
     monkeypatch.setattr(quick, "findings", lambda line: [])
     assert (quick.main([]), left) == (worst, [])
+
+
+def test_the_benchmark_ends_with_what_it_found(tmp_path):
+    scores = {"cl": 0.7, "mine": 0.8, "supervised": 0.9}
+    store_cells(
+        tmp_path,
+        [cell | {"accuracy": scores[cell["method"]]} for cell in grid(method=list(scores), L=[1, 2])],
+    )
+    (tmp_path / "verdicts.csv").write_text(
+        "claim,class,method,claimed,checks,failed,slack_median\n"
+        "theorem5,linear,cl,yes,8,0,2000\ntheorem5,linear,cl-released,yes,8,3,100\n"
+    )
+    assert quick.findings(["run", "quick", "--out", str(tmp_path)])[:-1] == [
+        "mine has the best mean accuracy at 2 of 2 grid points.",
+        "On digits, mlp, K = 9, L = 1, n = 500, the leaders are mine 80.0%, cl 70.0%, "
+        "supervised (ceiling) 90.0%.",
+        "The paper's Theorem 5 failed 0 of 8 checks for cl. Its median slack is 2,000 for linear.",
+        "The paper's Theorem 5 failed 3 of 8 checks for cl-released.",
+    ]
 
 
 _BASE = {"a(1)": 1.0, "a(2)": 1.0, "b": 1.0}

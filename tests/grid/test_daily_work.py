@@ -272,36 +272,33 @@ def test_a_model_whose_hidden_layer_cannot_be_told_fails_only_the_methods_that_n
     assert ours == "ok" and "return (outputs, hidden)" in pico
 
 
-def names_and_seeds(capsys, *flags):
-    """Of the rows of a report with one grid point, as the terminal shows it."""
-    capsys.readouterr()
-    assert main(["report", "out", *flags]) == 0
-    lines = capsys.readouterr().out.partition("--\n")[2].splitlines()
-    return sorted(
-        (line.split("  ")[0], "(1/2)" not in line.split("  ", 1)[1].strip().split("  ")[0]) for line in lines
-    )
+def names_and_seeds(everything):
+    """The name of each of the report's rows, and how many seeds it averages."""
+    comparison = compare(results_frame(load_study([Path("out")], "run", everything)))
+    counts = comparison.means["accuracy_count"]
+    return sorted((comparison.row_name(series), count) for (_, series), count in counts.items())
 
 
-def test_a_stated_version_never_averages_different_parameters(run, capsys):
+def test_a_stated_version_never_averages_different_parameters(run):
     flags, single = {"method": "mine", "L": 1}, WEIGHTED.replace("[0.0, 1.0]", "[0.0]")
     assert run(plugin=written(single), vary="weight=0,1", seeds=1, **flags) == 0
     assert run(plugin=written(single.replace("[0.0]", "[1.0]")), **flags) == 0
-    assert names_and_seeds(capsys) == [("mine", True)]
+    assert names_and_seeds(False) == [("mine", 2)]
     assert run(plugin=written(single.replace("[0.0]", "[2.0]")), **flags) == 0
-    assert len(names_and_seeds(capsys, "--all")) == 3
+    # The rows of earlier commands keep the names that they were trained under.
+    assert sorted(seeds for _, seeds in names_and_seeds(True)) == [1, 1, 1, 2]
 
 
-def test_settings_varied_in_turn_meet_in_one_table_and_other_rates_stay_apart(run, capsys):
+def test_settings_varied_in_turn_meet_in_one_table_and_other_rates_stay_apart(run):
     for vary in ("augment=false,true", "optimizer=adamw,sgd"):
         assert run(vary=vary, method="cl", **ONE) == 0
-    assert [name for name, _ in names_and_seeds(capsys, "--all")] == [
+    assert [name for name, _ in names_and_seeds(True)] == [
         "cl (augment=False optimizer=adamw)",
         "cl (augment=False optimizer=sgd)",
         "cl (augment=True optimizer=adamw)",
     ]
     assert run(vary="optimizer=adamw,sgd", method="cl", lr=1e-6, **ONE) == 0
-    comparison = compare(results_frame(load_study([Path("out")], "run", everything=True)))
-    assert len(comparison.means) == 5
+    assert len(names_and_seeds(True)) == 5
 
 
 def test_a_method_that_reshapes_the_features_is_not_scaled_twice(run):

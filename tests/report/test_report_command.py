@@ -15,7 +15,7 @@ from cllbench.report.blocks import FigureBlock
 from cllbench.report.sections.comparison import compare
 from cllbench.report.sections.formatting import style_of
 from cllbench.report.sections.outline import run_sections
-from cllbench.report.view import results_frame
+from cllbench.report.view import METRICS, View, results_frame
 from cllbench.study.columns import RESULT_COLUMNS
 from cllbench.study.store import load_study
 
@@ -166,3 +166,59 @@ def test_bad_input(words, cause, tmp_path, monkeypatch, capsys):
     assert report(*words.split()) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
+
+
+def _figure(folder, name, cells, **view):
+    study = load_study([store_cells(folder, cells)], "run")
+    blocks = [b for s in run_sections(study, results_frame(study), View(**view)) for b in s.blocks]
+    return next(b for b in blocks if isinstance(b, FigureBlock) and b.name == name).draw()
+
+
+def test_a_method_far_behind_is_written_at_the_edge_and_one_n_has_a_row_for_each_method(tmp_path):
+    def cells(n):
+        scores = {"cl": 0.8, "likelihood": 0.9, "mine": 0.85, "naive": 0.15}
+        return [cell | {"accuracy": scores[cell["method"]]} for cell in grid(method=list(scores), n=n)]
+
+    (axes,) = _figure(tmp_path / "trend", "accuracy_vs_n", cells([100, 200])).axes
+    assert 75 < axes.get_ylim()[0] < 80 and [text.get_text() for text in axes.texts] == ["15", "15"]
+    (axes,) = _figure(tmp_path / "one", "accuracy_vs_n", cells(100), reference="mine").axes
+    assert [label.get_text() for label in axes.get_yticklabels()] == [
+        "cl",
+        "likelihood",
+        "mine (reference)",
+        "naive",
+    ]
+    assert [line.get_xdata()[0] for line in axes.lines[:3]] == pytest.approx([80, 90, 85])
+
+
+def test_a_method_keeps_its_colour_in_any_company(tmp_path):
+    def colour(folder, methods):
+        (axes,) = _figure(tmp_path / folder, "accuracy_vs_n", grid(method=methods, n=[500, 900])).axes
+        return next(line.get_color() for line in axes.lines if line.get_label() == "mine")
+
+    assert colour("alone", ["mine"]) == colour("later", ["yours", "cl", "mine"])
+
+
+def test_the_winners_figure_names_its_metric_on_a_colour_bar(tmp_path):
+    figure = _figure(
+        tmp_path, "winners", grid(method=["cl", "mine"], L=[1, 2]), metric=METRICS["sensitive_recall"]
+    )
+    assert "sensitive recall" in figure.axes[-1].get_ylabel()
+
+
+def test_sd_gives_standard_deviations_and_an_oracle_beside_another_metric_is_named(tmp_path, capsys):
+    cells = [{"seed": seed, "sensitive_f1": f1} for seed, f1 in enumerate((0.1, 0.5))]
+    folder = store_cells(tmp_path, cells, curves=False)
+    assert main(["report", str(folder), "--metric", "sensitive_f1", "--sd"]) == 0
+    table = capsys.readouterr().out
+    assert (
+        "30.0 ± 28.3" in table
+        and "standard deviation" in " ".join(table.split())
+        and "Oracle accuracy" in table
+    )
+
+
+def test_a_curve_with_one_point_is_marked(tmp_path):
+    curves = {"objective": [1.0] * 20, "log.once": [float("nan")] * 6 + [0.5] + [float("nan")] * 13}
+    (line,) = _figure(tmp_path, "training_curves", [{"curves": curves}]).axes[1].lines
+    assert (line.get_xydata().tolist(), line.get_markevery()) == ([[7, 0.5]], (0, 1))

@@ -193,8 +193,9 @@ def _downloaded(name: str, revision: str | None) -> Path:
             )
         except Exception as error:  # its errors, and those of its HTTP library, share no other base
             cause = describe(error).partition(". ")[0]
+            asked = f"{name}@{revision}" if revision else name
             raise InputError(
-                f"cannot get the encoder {name!r} from the Hugging Face hub: check the name and the network, "
+                f"cannot get the encoder {asked!r} from the Hugging Face hub: check the name and the network, "
                 f"or give --encoder a folder ({cause})"
             ) from None
 

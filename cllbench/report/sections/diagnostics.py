@@ -66,11 +66,12 @@ def _draw_curves(comparison: Comparison, point: int, curves: dict[int, Curves]) 
         scale = 100 if name == "test_accuracy" else 1
         for position, (series, of_series) in enumerate(curves.items()):
             values = scale * np.array(of_series.get(name) or [], dtype=float)
+            # A method may log in some epochs only, and a lone value between gaps would not be drawn.
+            epochs, values = np.flatnonzero(~np.isnan(values)) + 1, values[~np.isnan(values)]
             if len(values):
                 step = max(1, len(values) // 4)
                 marks = (position * step // len(curves), step)  # staggered, so that they do not pile up
-                epochs, style = np.arange(1, len(values) + 1), style_of(comparison, series)
-                style = {"linewidth": 0.9, "markersize": 3.5, **style}
+                style = {"linewidth": 0.9, "markersize": 3.5, **style_of(comparison, series)}
                 axes.plot(epochs, values, markevery=marks, **style)
         if name == "N":
             axes.axhline(0, color="0.3", linewidth=0.7, zorder=1)

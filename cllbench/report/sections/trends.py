@@ -160,17 +160,21 @@ def _draw_methods(
             at_panel[["series", "score", "score_bar"]].dropna(subset="score").to_numpy()
         ):
             row, x = listed.searchsorted(series), float(np.clip(100 * score, *limits))
-            style = styles[row]
-            axes.plot(x, row, clip_on=False, **style)
+            # A level dash would vanish in its bar.
+            style = styles[row] | ({"marker": "|", "markersize": 7} if styles[row]["marker"] == "_" else {})
+            axes.plot(x, row, clip_on=False, **dict(style, label=None))
             if x == 100 * score:
                 axes.hlines(row, x - 100 * bar, x + 100 * bar, style["color"], linewidth=0.8)
             else:
                 _write_beyond(
                     axes, 100 * score, (x, row), "left" if x == limits[0] else "right", style["color"]
                 )
+        if comparison.metric.column == "accuracy" and pd.notna(bayes := at_panel["bayes_accuracy"].mean()):
+            axes.axvline(100 * bayes, color="0.55", linewidth=0.8, label="Bayes accuracy")
         axes.set(title=wrapped(title, 30), xlim=limits, ylim=(len(listed) - 0.5, -0.5))
     panels[0].set_yticks(range(len(listed)), [style["label"] for style in styles])
     label_edges(figure, panels, comparison.metric.label, "")
+    legend_below(figure)
     return figure
 
 
