@@ -124,12 +124,9 @@ def make_jobs(
     def kind(cell: Record) -> tuple[tuple, int | None, object]:
         shape, method = _shape_of(cell), METHODS[cell["method"]]
         seed = None if _stacks_widely(workloads[shape], capacity) else cell["seed"]
-        # Such a method may train in another way without the shown sets.
-        return (
-            shape,
-            seed,
-            method.exclusive and (method.name, cell["recorded"], params_text(cell["param_grid"])),
-        )
+        # Such a method has one set of parameters a stack, and may train in another way without shown sets.
+        variant = method.name, cell["recorded"], params_text(cell["param_grid"])
+        return shape, seed, method.exclusive and variant
 
     pending, jobs = {cell["key"]: cell for cell in cells}, []
     for keys in begun:

@@ -89,10 +89,8 @@ class LoadedSplit:
 
     @cached_property
     def input_norms(self) -> dict[str, float]:
-        squares = (
-            torch.linalg.vector_norm(torch.from_numpy(self.split.training.features), dim=1).double().square()
-            + 1
-        )
+        features = torch.from_numpy(self.split.training.features)
+        squares = torch.linalg.vector_norm(features, dim=1).double().square() + 1
         return {"input_norm_max": float(squares.max().sqrt()), "input_norm_rms": float(squares.mean().sqrt())}
 
 

@@ -84,13 +84,7 @@ def plan_grid(config: RunConfig, *, may_spawn: bool = True) -> Grid:
     ]
     auditor = Auditor(sources, resolve_device(device)) if config.audit else None
     planner = plan_cells(config, sources, auditor)
-    varied = {name.replace("-", "_") for name in config.vary or ()} & VARIABLE.keys()
-    for name in sorted(varied & config.model_fields_set):
-        warn(f"--vary {name} replaces --{name.replace('_', '-')}")
-    given = varied | config.model_fields_set
-    warn_of_idle_options(config.model, given)
-    if "encoder_lr_factor" in given and not fine_tune:
-        warn("--encoder-lr-factor has no effect without --fine-tune")
+    _warn_of_idle_flags(config, fine_tune)
     if config.workers or config.scheduler:
         registries: dict[str, Mapping[str, Any]] = {"method": METHODS, "model": MODELS}
         for cell, kind in product(planner.cells, registries):
@@ -99,6 +93,16 @@ def plan_grid(config: RunConfig, *, may_spawn: bool = True) -> Grid:
                     f"Dask's workers need the {kind} {cell[kind]!r} in a file: give that as plugin"
                 )
     return Grid(config, plugins, {source.digest: source for source in sources}, planner, auditor, may_spawn)
+
+
+def _warn_of_idle_flags(config: RunConfig, fine_tune: bool) -> None:
+    varied = {name.replace("-", "_") for name in config.vary or ()} & VARIABLE.keys()
+    for name in sorted(varied & config.model_fields_set):
+        warn(f"--vary {name} replaces --{name.replace('_', '-')}")
+    given = varied | config.model_fields_set
+    warn_of_idle_options(config.model, given)
+    if "encoder_lr_factor" in given and not fine_tune:
+        warn("--encoder-lr-factor has no effect without --fine-tune")
 
 
 def run_grid(grid: Grid, store: Store) -> int:
@@ -214,9 +218,8 @@ def _estimated_seconds(jobs: Sequence[Job], grid: Grid, device: torch.device) ->
     for job in jobs:
         cell = job.cells[0]
         method = METHODS[cell["method"]]
-        kinds[cell["data_hash"], cell["model"], cell["fine_tune"], method.exclusive and method.name].append(
-            job
-        )
+        kind = cell["data_hash"], cell["model"], cell["fine_tune"], method.exclusive and method.name
+        kinds[kind].append(job)
     total = 0.0
     for alike in kinds.values():
         alike.sort(key=lambda job: job.work)

@@ -13,7 +13,7 @@ from cllbench.methods.neighbours import DIMENSIONS, principal_components, unit_s
 from cllbench.methods.objective import Batch, Context, Member
 from cllbench.methods.softmax import cross_entropy_into
 
-# Tone helps to tell some classes apart, so it changes less than in `cllbench.augment`.
+# Tone may tell some classes apart, so it changes less than in `cllbench.augment`.
 _TONE = 0.4
 # The share of a row's running posterior that each epoch replaces, and the power that sharpens it.
 _RENEWAL, _SHARPNESS = 0.3, 3
@@ -46,7 +46,7 @@ class ImageDiffusion(Diffusion):
         if epoch in self.round_of_epoch:
             outputs, hidden = self._outputs_and_hidden()
             points = unit_spread(principal_components(hidden - hidden.mean(1, keepdim=True), DIMENSIONS))
-            # The net keeps improving, so its latest beliefs are better than their mean.
+            # The net keeps improving, so only its latest beliefs are kept.
             self._diffuse(
                 outputs, self.round_of_epoch[epoch], self.options.hidden_weight * points, averages=False
             )

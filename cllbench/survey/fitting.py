@@ -99,10 +99,8 @@ def fit_predictor(
     ]
     # Modules train one at a time, as in a benchmark on a CPU.
     rates_at_once = len(options.lr) if MODELS[options.model].module is None and not tunable else 1
-    inputs, held = (
-        scaled(rows, training),
-        [HeldOut(scaled(features[validation], validation), labels[validation])],
-    )
+    inputs = scaled(rows, training)
+    held = [HeldOut(scaled(features[validation], validation), labels[validation])]
     passes = len(choices) * len(options.lr) // rates_at_once
     ticks, epochs = count(1), passes * method.stages * options.epochs
     callbacks = Callbacks(CALLBACKS.values())

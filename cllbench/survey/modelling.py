@@ -67,11 +67,9 @@ def fit_sheet(
     with printing.training_bar("training") as progress:
         fitted = fit_predictor(features[seen], labels[seen], options, seed, progress, encoder, items)
     if options.fine_tune and fitted.encoder:
+        encoder = fitted.encoder
         # The first encoding has given every warning.
-        encoder, features = (
-            fitted.encoder,
-            fitted.encoder.encode(sheet.responses, lambda _: None, options.device),
-        )
+        features = encoder.encode(sheet.responses, lambda _: None, options.device)
 
     predictor = fitted.predictor
     scores = predictor.scores(features)

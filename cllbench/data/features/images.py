@@ -2,6 +2,7 @@
 
 Images are (rows, channels, height, width), with 0 for black and 1 for white. Nothing here reads a value back
 from the device, so a CUDA graph can replay it.
+The policies are written here because like ones in kornia are several times slower on a CPU.
 """
 
 from typing import NamedTuple

@@ -195,8 +195,8 @@ def _downloaded(name: str, revision: str | None) -> Path:
             cause = describe(error).partition(". ")[0]
             asked = f"{name}@{revision}" if revision else name
             raise InputError(
-                f"cannot get the encoder {asked!r} from the Hugging Face hub: check the name and the network, "
-                f"or give --encoder a folder ({cause})"
+                f"cannot get the encoder {asked!r} from the Hugging Face hub: check the name and the "
+                f"network, or give --encoder a folder ({cause})"
             ) from None
 
 

@@ -2,8 +2,7 @@
 
 A *setting* is a data set, model, recipe and kind of design. A *point* is a setting at one (K, L, n).
 A *series* is a method with one φ, version and search, and one value of whatever `--vary` varies.
-Only cells of one point and one series, which differ
-in the seed alone, are averaged.
+Only cells of one point and one series, which differ in the seed alone, are averaged.
 """
 
 from collections.abc import Sequence
@@ -60,7 +59,7 @@ class Comparison:
     # `score`; its `difference` from the reference's or else the best's; and its `gap` to the best, where
     # worse is negative.
     cells: pd.DataFrame
-    # Indexed by (point, series): planned, failed, and shows_sd, and for each score its mean, SCORE_count,
+    # Indexed by (point, series): planned, failed, shows_sd, and for each score its mean, SCORE_count,
     # SCORE_half (of its 95% interval) and SCORE_bar (that, or the standard deviation if `shows_sd`).
     means: pd.DataFrame
     view: View
@@ -129,12 +128,8 @@ def compare(results: pd.DataFrame, view: View | None = None) -> Comparison:
     settings["epsilon"] = epsilons.first().where(has_long_rate & (epsilons.nunique(dropna=False) == 1))
     # A method that sees true labels is listed last, and competes with none.
     ceiling = results["method"].isin(results.loc[results["needs"] == "true labels", "method"])
-    by_role = (
-        results[_SERIES]
-        .assign(changes=changes(results), ceiling=ceiling)
-        .sort_values("ceiling", kind="stable")
-    )
-    cells["series"], series = _distinct(by_role)
+    kinds = results[_SERIES].assign(changes=changes(results), ceiling=ceiling)
+    cells["series"], series = _distinct(kinds.sort_values("ceiling", kind="stable"))
     series["row"] = row_names(series["method"], series["changes"])
     cells["point"], points = _distinct(cells[["setting", *SIZES]].sort_values(["setting", *SIZES]))
 

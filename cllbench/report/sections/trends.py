@@ -47,18 +47,19 @@ def _privacy(means: pd.DataFrame) -> pd.Series:
 
 
 _BY_N = _Trend("vs_n", ["K", "L"], "training rows, n", lambda means: means["n"], log=True)
-# With one n there is no trend, and the figure of that name has a row for each method.
-_BY_METHOD = replace(_BY_N, fixed=SIZES)
+# With one n there is no trend, and the figure has a row for each method.
+_BY_METHOD = replace(_BY_N, name="by_method", fixed=SIZES)
 _BY_L = _Trend("vs_L", ["K", "n"], "labels shown, L", lambda means: means["L"])
 _BY_PRIVACY = _Trend("vs_privacy", ["K", "n"], "P(sensitive | none)", _privacy, log=True, tick="{:.2g}")
 
 
 def accuracy_vs_n(comparison: Comparison) -> list[FigureBlock]:
     panels = _panels(comparison, _BY_N.fixed)
-    if panels["size"].max() == 1:
-        return _figures(comparison, _BY_METHOD, panels, 18, "of each method.")
-    # The tables have the points that were run at one size alone.
-    return _figures(comparison, _BY_N, panels[panels["size"] > 1], 18, "against the number of training rows.")
+    has_trend = panels["size"] > 1
+    trends = _figures(comparison, _BY_N, panels[has_trend], 18, "against the number of training rows.")
+    # Papers include the first figure by its name, so the rows of methods take that name if it is free.
+    by_method = _BY_METHOD if trends else replace(_BY_METHOD, name=_BY_N.name)
+    return trends + _figures(comparison, by_method, panels[~has_trend], 18, "of each method.")
 
 
 def accuracy_vs_L(comparison: Comparison) -> list[FigureBlock]:
@@ -107,12 +108,12 @@ def _figures(
         notes, (low, high) = figure_seeds_note(together), _limits(comparison, together)
         if together["score_bar"].count():
             notes += f" Bars are {'standard deviations' if comparison.view.shows_sd else '95% t intervals'}."
-            notes += "" if trend is _BY_METHOD else " Methods stand slightly apart to show them."
+            notes += "" if trend.fixed == SIZES else " Methods stand slightly apart to show them."
         notes += "" if (100 * together["score"].dropna()).between(low, high).all() else _OFF_THE_AXIS
         notes += series_note(comparison) + cut_note(len(shown), len(panels), "panels")
         draw = (
             partial(_draw_methods, comparison)
-            if trend is _BY_METHOD
+            if trend.fixed == SIZES
             else partial(_draw_trend, comparison, trend)
         )
         name = numbered(f"{metric.column}_{trend.name}", index)
