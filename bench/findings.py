@@ -80,9 +80,15 @@ def _panel() -> Iterator[str]:
     yield f"closes {shares.mean():.0f} ± {half:.0f}% of the gap"
     yield tables.rivals()
     yield _behind("panel")
+
+
+def _deep_models() -> Iterator[str]:
+    yield tables.convolutional()
     cnn = scores("cnn", [])
-    yield f"scores {cnn['cllbench'].mean():.1f}, against {cnn['supervised'].mean():.1f} with true labels"
-    yield f"{our_lead(cnn)} over `likelihood` and {our_lead(cnn, 'cl-released')} over `cl-released`"
+    share, half = tables.gap_closed(cnn, "likelihood")
+    yield f"leads `likelihood` by {our_lead(cnn)}"
+    yield f"closes {share:.0f} ± {half:.0f}% of the gap"
+    yield tables.fine_tuning()
 
 
 def _grids() -> Iterator[str]:
@@ -125,7 +131,7 @@ def _selection() -> Iterator[str]:
 
 
 def findings() -> Iterator[str]:
-    for section in (_answers_alone, _panel, _leaks, _grids, _respondents, _selection):
+    for section in (_answers_alone, _panel, _deep_models, _leaks, _grids, _respondents, _selection):
         yield from section()
 
 

@@ -48,9 +48,12 @@ def _papers_best(found: pd.DataFrame) -> str:
     return str(found[PAPER].mean().idxmax())
 
 
-def _gap_closed(found: pd.DataFrame) -> tuple[float, float] | None:
-    """The percentage of the gap that `cllbench` closes, and half its interval by the delta method."""
-    gain, gap = (found[method] - found[_papers_best(found)] for method in ("cllbench", "supervised"))
+def gap_closed(found: pd.DataFrame, start: str | None = None) -> tuple[float, float] | None:
+    """The percentage of the gap that `cllbench` closes, and half its interval by the delta method.
+
+    The gap runs from the method `start`, or else from the paper's best.
+    """
+    gain, gap = (found[method] - found[start or _papers_best(found)] for method in ("cllbench", "supervised"))
     if gap.mean() < _LEAST_GAP:
         return None
     share = gain.mean() / gap.mean()
@@ -58,13 +61,13 @@ def _gap_closed(found: pd.DataFrame) -> tuple[float, float] | None:
 
 
 def _gap_text(found: pd.DataFrame) -> str:
-    closed = _gap_closed(found)
+    closed = gap_closed(found)
     return "{:.0f} ± {:.0f}%".format(*closed) if closed else "small gap"
 
 
 def gaps_closed(name: str = "panel", sets: Iterable[str] = PANEL) -> tuple[pd.Series, float]:
     """The share on each set with a gap, and half their mean's interval: independent errors, in quadrature."""
-    closed = (_gap_closed(on_panel(name=name).loc[data]) for data in sets)
+    closed = (gap_closed(on_panel(name=name).loc[data]) for data in sets)
     shares, halves = zip(*filter(None, closed), strict=True)
     return pd.Series(shares), math.hypot(*halves) / len(shares)
 
@@ -236,3 +239,22 @@ def _ablation(found: pd.DataFrame, removed: dict[str, str], sets: list[str]) -> 
         for part, flag in removed.items()
     ]
     return table(["Without the", "`--param`", *sets], rows)
+
+
+def convolutional() -> str:
+    cells = stored("cnn")
+    means = 100 * cells.groupby("method")[["accuracy", "sensitive_f1"]].mean().sort_values("accuracy")
+    first = 100 * cells.query("seed == 0").set_index("method")["accuracy"]
+    seeds = cells["method"].value_counts()
+    rows = [
+        (f"`{method}`", seeds[method], f"{accuracy:.1f}", f"{first[method]:.1f}", f"{f1:.0f}")
+        for method, accuracy, f1 in means.itertuples()
+    ]
+    return table(("Method", "Seeds", "Accuracy", "At seed 0", "Sensitive F1"), rows)
+
+
+def fine_tuning() -> str:
+    found, longer = scores("fine-tuning", ["vary_fine_tune"]), on_panel().loc["banking77", 0]
+    columns = longer, found.loc[False, 0], found.loc[True, 0]
+    rows = [(f"`{method}`", *(f"{column[method]:.1f}" for column in columns)) for method in _BESIDE_THE_PAPER]
+    return table(("Method", "Frozen, 40 epochs", "Frozen, 3 epochs", "Fine-tuned, 3 epochs"), rows)
