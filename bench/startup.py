@@ -17,7 +17,7 @@ _TABLES, _TORCH = "import pandas, scipy.stats", "import torch"
 _COMMANDS = {
     "plan": _TABLES,
     "conceal tiny.csv --L 2": _TABLES,
-    "shares concealed.csv --no-pilot": _TABLES,
+    "shares concealed.csv --no-guide": _TABLES,
     "run --epochs 1 --seeds 1 --method cl": _TORCH,
     "run --epochs 1 --seeds 1": _TORCH,
 }

@@ -11,7 +11,9 @@ import numpy as np
 
 from cllbench import conceal
 from cllbench.mechanism.leaks import LeakTests
-from cllbench.survey.quality import quality
+from cllbench.mechanism.waves import Waves
+from cllbench.survey.certifying import assess
+from cllbench.survey.estimates import Sample
 
 # K, L, the sensitive share, the model's error, and the rows.
 SURVEYS = [(9, 1, 0.1, 0.1, 360), (9, 3, 0.02, 0.02, 1000), (4, 2, 0.3, 0.5, 100), (3, 2, 0.08, 0.4, 2000)]
@@ -31,11 +33,11 @@ def main() -> None:
             y = random.choice(K + 1, n, p=[(1 - share) / K] * K + [share])
             predicted = (y + (random.random(n) < error) * random.integers(1, K + 1, n)) % (K + 1)
             labels = conceal(y, K=K, L=L, seed=int(random.integers(2**63)))
-            tests, result = LeakTests(labels), quality(predicted, labels, 0.05)
-            features = y, y + random.normal(size=n)
-            alarms += any(
-                [tests.predictions(predicted), *(tests.feature(x, len(features)) for x in features)]
-            )
+            tests, features = LeakTests(labels), (y, y + random.normal(size=n))
+            if any([tests.predictions(predicted), *(tests.feature(x, len(features)) for x in features)]):
+                alarms += 1
+                continue
+            result = assess(Sample.of(Waves.of(labels)), predicted, np.ones(n, bool), 0.05)
             for own, truth, estimate in zip(covered, truths, (result.recall, result.precision), strict=True):
                 own += [estimate.lower <= truth <= estimate.upper] if estimate else []
         rates = " | ".join(f"{np.mean(own):.1%}" for own in covered)

@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-
-from cllbench import ConcealedLabels, Design, conceal
-from cllbench.mechanism.certificate import error_certificate
-from cllbench.survey.planning import plan
 from cllbench.survey.sampling import Estimate
-from cllbench.survey.shares import ShareEstimator
+
+from cllbench import ConcealedLabels, conceal, plan
+from cllbench.mechanism.certificate import error_certificate
+from cllbench.mechanism.waves import Waves
+from cllbench.survey.estimates import Estimate, Sample
 
 DELTA = 0.05
 PRECISION = 0.05
@@ -70,7 +70,7 @@ def without_shown(labels: ConcealedLabels) -> ConcealedLabels:
 
 
 def class_shares(labels: ConcealedLabels) -> list[Estimate]:
-    return list(map(Estimate, *ShareEstimator(labels).of(np.ones(len(labels), bool), DELTA).clipped()))
+    return list(map(Estimate, *Sample.of(Waves.of(labels)).shares(DELTA).clipped()))
 
 
 def coverage(world: World, n: int, surveys: int, random: np.random.Generator) -> list[float]:
@@ -96,7 +96,7 @@ def delivery(world: World, surveys: int, random: np.random.Generator) -> Iterato
         certificate = error_certificate(predicted, labels, DELTA)
         return certificate.error, certificate.lower, certificate.upper
 
-    rows = plan(Design(world.K, world.L), world.priors, precision=PRECISION, error=world.error, delta=DELTA)
+    rows = next(plan(world.priors, PRECISION, L=world.L, error=world.error, delta=DELTA).itertuples())
     for n, interval in (
         (rows.rows_for_share, share),
         (rows.rows_to_certify, error),

@@ -5,8 +5,8 @@
     python bench/survey_estimates.py digits --sensitive 9 --L 1
 
 Each survey draws as many rows as the table has, with replacement, and conceals them. The truth is the table's
-own value. With --same-rows each survey takes every row once, so that no row has a copy for the pilot to learn
-from; the sampling variance of the true labels is then absent.
+own value. With --same-rows each survey takes every row once, so that no row has a copy for the guide model to
+learn from; the sampling variance of the true labels is then absent.
 """
 
 import argparse
@@ -15,14 +15,16 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from cllbench.survey.pilot import cross_fitted
+from cllbench.survey.sampling import Sampling
 from sklearn.linear_model import LogisticRegression
 
-from cllbench import conceal, label_vectors
+from cllbench import conceal
 from cllbench.data.datasets.catalogue import load_dataset
-from cllbench.survey.pilot import cross_fitted
-from cllbench.survey.regression import log_odds_ratios
-from cllbench.survey.sampling import Sampling
-from cllbench.survey.shares import ShareEstimator
+from cllbench.mechanism.waves import Waves
+from cllbench.survey.estimates import Sample, Sampling
+from cllbench.survey.regression import Fitting, log_odds_ratios
+from cllbench.training.fitting import cross_fitted
 
 DELTA = 0.05
 
@@ -58,47 +60,45 @@ class Population:
                 model.fit(self.covariates[self.complete], self.y[self.complete] == self.K, own)
                 self.odds_ratios[kind] = np.exp(model.coef_[0])
 
-    def intervals(self, rows, labels, pilot) -> Iterator[tuple[str, float, float, float, float]]:
+    def intervals(self, rows, labels, guide) -> Iterator[tuple[str, float, float, float, float]]:
         """Each quantity's name, true value, estimate and interval."""
         for kind, weights in self.weights.items():
             sampling = Sampling(len(rows), None if weights is None else weights[rows])
-            estimator = ShareEstimator(labels, pilot, sampling)
+            sample = Sample(Waves.of(labels), sampling, guide=guide)
             for group, members in self.groups.items():
                 counts = np.bincount(self.y, members * (1 if weights is None else weights))
-                found = np.array([counts / counts.sum(), *estimator.of(members[rows], DELTA)])
+                found = np.array([counts / counts.sum(), *sample.shares(DELTA, members[rows])])
                 yield f"{kind}sensitive share, {group}", *found[:, -1]
                 for code in range(self.K):
                     yield f"other {kind}{group} {code}", *found[:, code]
             if self.odds_ratios:
-                covariates, targets = self.covariates.to_numpy()[rows], label_vectors(labels, pilot)[:, -1]
-                found = np.exp(log_odds_ratios(covariates, targets, sampling, DELTA, self.complete[rows]))
-                for term, *values in zip(self.covariates, self.odds_ratios[kind], *found, strict=True):
-                    yield f"{kind}odds ratio, {term}", *values
+                covariates, targets = (
+                    self.covariates.to_numpy()[rows],
+                    sample.vectors.map(lambda t: t[:, -1:]),
+                )
+                for name, fitting in (("odds ratio", Fitting()), ("efficient odds ratio", Fitting(True))):
+                    logs = log_odds_ratios(covariates, targets, sample, self.complete[rows], fitting)
+                    found = np.exp(logs.interval(DELTA))
+                    for term, *values in zip(self.covariates, self.odds_ratios[kind], *found, strict=True):
+                        yield f"{kind}{name}, {term}", *values
 
 
 def report(results: dict[str, list[list]]) -> None:
-    print(
-        "| quantity | truth | covered | median width | with a pilot: mean estimate | covered | median width |"
-    )
-    print("|---|" + "--:|" * 6)
+    """An odds ratio's error is that of its logarithm. A survey with no finite interval is left out."""
+    print("| quantity | truth | covered | median width | root mean square error | no interval |")
+    print("|---|" + "--:|" * 5)
     others = []
     for name, runs in results.items():
-        truth, estimate, lower, upper = np.array(runs).transpose(2, 0, 1)
-        covered = ((lower <= truth) & (truth <= upper)).mean(1)
-        widths = np.median(upper - lower, axis=1)
-        if name.startswith("other"):
+        finite = np.isfinite(runs).all(1)
+        truth, estimate, lower, upper = np.array(runs)[finite].T
+        covered = ((lower <= truth) & (truth <= upper)).mean()
+        if "other" in name:
             others.append(covered)
             continue
-        print(
-            f"| {name} | {truth[0, 0]:.4f} | {covered[0]:.1%} | {widths[0]:.4f} "
-            f"| {np.nanmean(estimate[1]):.4f} | {covered[1]:.1%} | {widths[1]:.4f} |"
-        )
-        if unbounded := np.isinf(upper).sum(1).max():
-            print(f"  (no finite interval in up to {unbounded} surveys, which count as covered)")
-    least = np.min(others, axis=0)
-    print(
-        f"| the worst of {len(others)} other shares | | {least[0]:.1%} | | | {least[1]:.1%} | |", flush=True
-    )
+        errors = np.log(estimate / truth) if "odds ratio" in name else estimate - truth
+        figures = f"{np.median(upper - lower):.4f} | {np.sqrt(np.mean(errors**2)):.4f} | {np.sum(~finite)}"
+        print(f"| {name} | {truth[0]:.4f} | {covered:.1%} | {figures} |")
+    print(f"| the worst of {len(others)} other shares | | {min(others):.1%} | | | |", flush=True)
 
 
 def main() -> None:
@@ -110,16 +110,20 @@ def main() -> None:
     parser.add_argument("--on")
     parser.add_argument("--weights", help="a table with a column `weight`, row for row")
     parser.add_argument("--same-rows", action="store_true")
+    parser.add_argument("--no-guide", action="store_true", help="skip the guide model, which takes the time")
     parser.add_argument("--surveys", type=int, default=1000)
     arguments = parser.parse_args()
-    population, results = Population(arguments), defaultdict(lambda: [[], []])
+    population, results = Population(arguments), defaultdict(list)
     n = len(population.y)
     for seed in range(arguments.surveys):
         rows = np.arange(n) if arguments.same_rows else np.random.default_rng([seed, 1]).integers(n, size=n)
         labels = conceal(population.y[rows], K=population.K, L=arguments.L, seed=seed)
-        for index, pilot in enumerate([None, cross_fitted(population.X[rows], labels, seed)]):
-            for name, *values in population.intervals(rows, labels, pilot):
-                results[name][index].append(values)
+        guides = {"": None}
+        if not arguments.no_guide:
+            guides["guided "] = cross_fitted(population.X[rows], labels, seed)
+        for kind, guide in guides.items():
+            for name, *values in population.intervals(rows, labels, guide):
+                results[kind + name].append(values)
         if (seed + 1) % 100 == 0 or seed + 1 == arguments.surveys:
             print(f"\nafter {seed + 1} surveys")
             report(results)

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from cllbench import cli, load_model
-from cllbench.survey.fitting import held_out
+from cllbench.training.fitting import held_out
 from cllbench.training.metrics import calibration_error
 
 

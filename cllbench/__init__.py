@@ -18,8 +18,10 @@ if TYPE_CHECKING:
     from cllbench.mechanism.leakage import leakage
     from cllbench.methods.plugins import register_callback, register_method, register_model
     from cllbench.models.saved import load_model
+    from cllbench.survey.analysis import Survey
     from cllbench.survey.classifier import ConcealedLabelClassifier
-    from cllbench.survey.shares import shares
+    from cllbench.survey.estimates import shares
+    from cllbench.survey.planning import plan
 
 __all__ = [
     "ConcealedLabelClassifier",
@@ -27,6 +29,7 @@ __all__ = [
     "ConcealedRisk",
     "Design",
     "LikelihoodLoss",
+    "Survey",
     "augment",
     "certify",
     "conceal",
@@ -36,6 +39,7 @@ __all__ = [
     "likelihood_loss",
     "load",
     "load_model",
+    "plan",
     "register_callback",
     "register_dataset",
     "register_method",
@@ -51,6 +55,7 @@ _HOMES = {
     "ConcealedRisk": "losses.nn",
     "Design": "mechanism.design",
     "LikelihoodLoss": "losses.nn",
+    "Survey": "survey.analysis",
     "augment": "data.features.images",
     "certify": "mechanism.certificate",
     "conceal": "mechanism.labels",
@@ -60,12 +65,13 @@ _HOMES = {
     "likelihood_loss": "losses.likelihood",
     "load": "grid.experiment",
     "load_model": "models.saved",
+    "plan": "survey.planning",
     "register_callback": "methods.plugins",
     "register_dataset": "data.datasets.catalogue",
     "register_method": "methods.plugins",
     "register_model": "methods.plugins",
     "run": "grid.experiment",
-    "shares": "survey.shares",
+    "shares": "survey.estimates",
 }
 
 keep_old_module_paths()

@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from cllbench.errors import InputError, unknown
+from cllbench.limits import checked_rate
 
 DEFAULT_OUT = "results/local/latest"
 
@@ -91,6 +92,7 @@ def one_of(kind: str, known: Collection[str]) -> AfterValidator:
 
 
 Number = Annotated[float, BeforeValidator(_not_a_truth_value)]
+Rate = Annotated[Number, AfterValidator(lambda rate: checked_rate("each", rate))]
 Item = TypeVar("Item")
 Listed = Annotated[tuple[Item, ...], BeforeValidator(_listed)]  # "4,9", [4, 9] or 4
 Paths = Annotated[tuple[str, ...], BeforeValidator(listed_paths)]
@@ -118,6 +120,14 @@ def validated(
             origin, spelled = origins and origins.get(key), key.replace("_", "-")
             cause = f"{origin}: {spelled}: {cause}" if origin else f"--{spelled}: {cause}"
         raise InputError(cause) from None
+
+
+def from_flags(kind: type[SettingsType], flags: Mapping[str, Any]) -> SettingsType:
+    """Check flags that were typed or given as keywords. None stands for a flag's default."""
+    known = [name for name, field in kind.model_fields.items() if field.description]
+    if strays := sorted(flags.keys() - known):
+        raise unknown("flag", strays[0], known)
+    return validated(kind, {name: value for name, value in flags.items() if value is not None})
 
 
 class StudySettings(Settings):

@@ -4,7 +4,7 @@ import shutil
 import sys
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -98,6 +98,23 @@ def progress_bar() -> Progress:
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
     clocks = TimeElapsedColumn(), TextColumn("so far,"), TimeRemainingColumn(), TextColumn("left")
     return _LoggedProgress(*columns, *clocks, console=Console(stderr=True))
+
+
+@contextmanager
+def training_bar(name: str) -> Iterator[Callable[[float], None]]:
+    """Give a function that takes the share of the work that is done."""
+    bar = progress_bar()
+    task = bar.add_task(name, total=1)
+
+    def advance(share_done: float) -> None:
+        bar.start()  # only now, so that a bad option leaves its message and no bar
+        bar.update(task, completed=share_done)
+
+    try:
+        yield advance
+    finally:
+        if bar.live.is_started:
+            bar.stop()
 
 
 def some(names: Sequence[str], most: int = 8) -> str:

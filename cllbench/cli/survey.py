@@ -1,99 +1,93 @@
-"""The commands of a real survey."""
+"""The commands of a real survey. Those that read a sheet are views of `Survey`."""
 
-from dataclasses import replace
+import math
+import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from cllbench.cli.flags import Flags, Plugins, flags_of, media_flags, table_flags, with_flags
-from cllbench.cli.sheet_flags import (
-    Delta,
-    Features,
-    Id,
-    LabelCount,
-    Names,
-    Sensitive,
-    SheetPath,
-    analysis_flags,
-    layout_flags,
-    numbers,
-    rate_flags,
-)
 from cllbench.data.tables.options import Reading, listed
 from cllbench.errors import InputError
-from cllbench.survey.options import FitOptions
+from cllbench.fields import from_flags
+from cllbench.survey.options import PlanOptions, SurveyOptions
+from cllbench.training.recipe import FitOptions
 
-_MOST_PLANNED = 30
+if TYPE_CHECKING:
+    from cllbench.survey.analysis import Survey
 
+SheetPath = Annotated[Path, Argument(metavar="SHEET", help="A table with one row a respondent.")]
 Size = Annotated[int, Option("--L", help="How many labels each respondent is shown.")]
 FreshSeed = Annotated[int | None, Option(min=0, help="Makes the draw repeatable. [default: a fresh draw]")]
 Out = Annotated[Path, Option(metavar="FILE", help="Where to write.")]
 Confusion = Annotated[
     Path | None, Option(metavar="FILE", help="Write the estimated confusion matrix as CSV.")
 ]
+By = Annotated[list[str] | None, Option(metavar="A,B", help="Columns of groups. Several are crossed.")]
+Against = Annotated[
+    str | None, Option(metavar="GROUP", help="The group that the others are compared with. [default: first]")
+]
+_ON = Option(metavar="FORMULA", help="What to regress on: columns as A,B, or a formula such as 'A * log(B)'.")
+Efficient = Annotated[bool, Option("--efficient", help="Weight the rows so as to narrow the odds ratios.")]
+Correction = Annotated[bool, Option(help="Correct the odds ratios' standard errors for few clusters.")]
+
+
+def _own_flags(kind: Any, *less: str) -> Callable[..., Flags]:
+    return flags_of(kind, *(name for name in kind.model_fields if name not in (*Reading.model_fields, *less)))
+
+
+@with_flags(sheet=_own_flags(SurveyOptions, "features", "guide", "seed"), table=table_flags)
+def _sheet_flags(sheet: Flags, table: Flags) -> Flags:
+    return sheet | table
+
+
+_learning_flags = flags_of(SurveyOptions, "features", "seed")
+
+
+@with_flags(sheet=_sheet_flags, learning=_learning_flags)
+def _estimate_flags(
+    sheet: Flags,
+    learning: Flags,
+    guide: Annotated[
+        bool,
+        Option("--guide/--no-guide", "--pilot/--no-pilot", help="Narrow the intervals with a guide model."),
+    ] = True,
+) -> Flags:
+    return sheet | learning | {"guide": guide}
+
+
+def _output_flags(
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write the results as CSV.")] = None,
+    vectors: Annotated[Path | None, Option(metavar="FILE", help="Write the label vectors as CSV.")] = None,
+    figure: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw the results: .png, .pdf or .svg.")
+    ] = None,
+) -> Flags:
+    return {"--out": out, "--vectors": vectors, "--figure": figure}
 
 
 def register(app: typer.Typer) -> None:
-    for command in (plan, assign, conceal, shares, regress, fit, predict, certify):
+    for command in (plan, assign, conceal, shares, regress, analyse, fit, predict, certify):
         app.command()(command)
 
 
-@with_flags(rates=rate_flags, reading=flags_of(Reading))
+@with_flags(flags=_own_flags(PlanOptions, "trial"), reading=flags_of(Reading))
 def plan(
     trial: Annotated[
         str | None, Argument(help="A labelled table like the survey's, to audit what each design would leak.")
     ] = None,
-    label: Annotated[str | None, Option(metavar="COLUMN", help="The trial table's true classes.")] = None,
-    sensitive: Annotated[
-        str | None, Option(metavar="CLASS", help="Its sensitive class. [default: last]")
-    ] = None,
-    K: Annotated[
-        int | None, Option("--K", help="The number of classes besides the sensitive one. [default: 9]")
-    ] = None,
-    share: Annotated[
-        float | None, Option(help="The expected share of the sensitive class. [default: 0.1]")
-    ] = None,
-    shares: Annotated[
-        str | None, Option(metavar="A,B,C", help="Each class's expected share, the sensitive one last.")
-    ] = None,
-    precision: Annotated[float, Option(help="How far an interval may reach from its estimate.")] = 0.05,
-    error: Annotated[float, Option(help="The highest misclassification rate to plan for.")] = 0.2,
-    L: Annotated[str | None, Option("--L", metavar="1,2", help="[default: 1..K; 30 of them if more]")] = None,
     *,
-    rates: tuple[float, float],
-    delta: Delta = 0.05,
+    flags: Flags,
     reading: Flags,
 ) -> None:
-    """Survey: for each L, the privacy it gives and the rows it needs."""
-    from cllbench.mechanism.design import Design
-    from cllbench.survey import planning, printing
+    """Survey: for each L, the privacy it gives and the answers it needs."""
+    from cllbench.survey.planning import ASSURANCE, make_plan
+    from cllbench.survey.views import plan_blocks
 
-    if trial is None:
-        if label or sensitive or any(reading.values()):
-            raise InputError("--label, --sensitive and the flags for reading need a trial table")
-        expected = planning.expected_shares(
-            K, share, None if shares is None else numbers("--shares", shares, float)
-        )
-        probabilities = None
-    else:
-        if (K, share, shares) != (None, None, None):
-            raise InputError(
-                "a trial table gives the classes and their shares: leave out --K, --share and --shares"
-            )
-        from cllbench.survey.trial import read_trial
-
-        expected, probabilities = read_trial(trial, label, sensitive, Reading.of(reading))
-    K = len(expected) - 1
-    sizes = range(1, K + 1) if L is None else numbers("--L", L, int)
-    if L is None and K > _MOST_PLANNED:
-        sizes = sorted({round(K ** (step / (_MOST_PLANNED - 1))) for step in range(_MOST_PLANNED)})
-    wishes = {"precision": precision, "error": error, "delta": delta}
-    designs = [Design(K, size, evasive=rates[0], careless=rates[1]) for size in sizes]
-    plans = [planning.plan(design, expected, **wishes) for design in designs]
-    lines = printing.plan_lines(plans, expected, rates, **wishes)
-    printing.show_lines(lines + printing.privacy_lines(designs, probabilities))
+    _show(plan_blocks(make_plan(from_flags(PlanOptions, flags | reading | {"trial": trial})), ASSURANCE))
 
 
 @with_flags(table=table_flags)
@@ -102,9 +96,11 @@ def assign(
         Path | None, Argument(help="A table of respondents; its columns are kept.")
     ] = None,
     n: Annotated[int | None, Option("--n", min=1, help="Instead of a table: how many respondents.")] = None,
-    classes: Names = None,
-    K: LabelCount = None,
-    sensitive: Sensitive = None,
+    classes: Annotated[str | None, Option(metavar="A,B,C", help="The labels that can be shown.")] = None,
+    K: Annotated[
+        int | None, Option("--K", min=1, help="Instead of --classes: labels numbered 0..K-1.")
+    ] = None,
+    sensitive: Annotated[str | None, Option(metavar="CLASS", help="The sensitive class's name.")] = None,
     L: Size = 1,
     seed: FreshSeed = None,
     out: Out = Path("sheet.csv"),
@@ -114,15 +110,19 @@ def assign(
 ) -> None:
     """Survey: draw each respondent's shown labels, as a sheet to fill in."""
     from cllbench.survey import collecting
-    from cllbench.survey.classes import stated_classes
+    from cllbench.survey.responses import stated_classes
 
-    stated = stated_classes(classes, K, sensitive)
+    stated = stated_classes(None if classes is None else listed(classes), K, sensitive)
     if stated is None:
         raise InputError("name the labels that can be shown with --classes A,B,C, or number them with --K")
     collecting.assign(respondents, n, stated, Reading.of(table), L=L, seed=seed, out=out, force=force)
 
 
-@with_flags(rates=rate_flags, pictures=flags_of(Reading, "encoder", "image_size"), table=table_flags)
+@with_flags(
+    rates=flags_of(PlanOptions, "evasive", "careless"),
+    pictures=flags_of(Reading, "encoder", "image_size"),
+    table=table_flags,
+)
 def conceal(
     data: Annotated[str, Argument(help="A labelled table, or a data set's name.")],
     label: Annotated[str | None, Option(metavar="COLUMN", help="The column of true classes.")] = None,
@@ -134,7 +134,7 @@ def conceal(
         bool, Option("--shuffle", help="Always shuffle the rows and replace the ids. [default: if need be]")
     ] = False,
     *,
-    rates: tuple[float, float],
+    rates: Flags,
     out: Out = Path("concealed.csv"),
     key: Annotated[Path | None, Option(metavar="FILE", help="Write the true labels here, by id.")] = None,
     pictures: Flags,
@@ -143,13 +143,14 @@ def conceal(
     """Survey: turn a labelled table into a sheet of answers, for a trial run."""
     from cllbench.survey.collecting import conceal_table
 
+    errors = from_flags(PlanOptions, rates)
     conceal_table(
         data,
         label,
         sensitive,
         Reading.of(table | pictures),
         L=L,
-        rates=rates,
+        rates=(errors.evasive, errors.careless),
         seed=seed,
         shuffle=shuffle,
         out=out,
@@ -158,70 +159,99 @@ def conceal(
     )
 
 
-@with_flags(layout=layout_flags, options=analysis_flags)
+@with_flags(flags=_estimate_flags, outputs=_output_flags)
 def shares(
     sheet: SheetPath,
-    by: Annotated[
-        str | None, Option(metavar="COLUMN", help="Also give the shares for each of its values.")
-    ] = None,
+    by: By = None,
+    against: Against = None,
     *,
-    layout: Any,
-    options: Any,
+    flags: Flags,
+    outputs: Flags,
+    differences: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the differences between groups as CSV.")
+    ] = None,
 ) -> None:
     """Survey: each class's share, overall and by subgroup."""
-    from cllbench.survey.prevalence import report_shares
+    from cllbench.survey import report, views
 
-    report_shares(sheet, layout, options, by)
+    if differences and not by:
+        raise InputError("--differences compares groups, so name their column with --by")
+    survey = _survey(sheet, flags, outputs | {"--differences": differences})
+    groups = survey._groups(by, against)
+    if outputs["--figure"]:
+        report.check_rows(len(groups.rows) or survey._sheet.classes.K + 1)
+    found, gaps = survey._shares(groups, survey._tried_rates), survey._differences(groups)
+    whole = views.share_blocks(found.sheet, found.whole)
+    _show([*whole, *views.group_blocks(found, gaps), *views.untrue_share_blocks(found)])
+    _write(differences, lambda: gaps)
+    _write_results(survey, found, groups.columns, outputs)
 
 
-@with_flags(layout=layout_flags, options=analysis_flags)
+@with_flags(flags=_estimate_flags, outputs=_output_flags)
 def regress(
     sheet: SheetPath,
-    on: Annotated[str, Option(metavar="A,B", help="The columns to regress on.")],
-    layout: Any,
-    options: Any,
+    on: Annotated[str, _ON],
+    efficient: Efficient = False,
+    correction: Correction = True,
+    *,
+    flags: Flags,
+    outputs: Flags,
 ) -> None:
     """Survey: odds ratios for the sensitive class."""
-    from cllbench.survey.odds import report_odds_ratios
+    from cllbench.survey import report, views
+    from cllbench.survey.regression import Fitting
 
-    report_odds_ratios(sheet, layout, options, listed(on))
+    survey = _survey(sheet, flags, outputs)
+    covariates = survey._covariates(on)
+    if outputs["--figure"]:
+        report.check_rows(len(covariates.terms))
+    odds = survey._odds(covariates, Fitting(efficient, correction), survey._tried_rates)
+    _show([*views.odds_blocks(odds), *views.untrue_odds_blocks(odds), *views.untrue_remarks(odds.sheet)])
+    _write_results(survey, odds, covariates.columns, outputs)
 
 
-@with_flags(layout=layout_flags, media=media_flags, rates=rate_flags, training=flags_of(FitOptions))
+@with_flags(flags=_estimate_flags)
+def analyse(
+    sheet: SheetPath,
+    by: By = None,
+    against: Against = None,
+    on: Annotated[str | None, _ON] = None,
+    efficient: Efficient = False,
+    correction: Correction = True,
+    out: Annotated[Path, Option(metavar="DIR", help="Where to write report.html.")] = Path("survey-report"),
+    *,
+    flags: Flags,
+) -> None:
+    """Survey: one page for a client, with shares, groups, odds ratios, checks and methods."""
+    from cllbench.messages import say
+    from cllbench.survey.views import share_blocks
+
+    survey = _survey(sheet, flags, {})
+    page = survey.report(out, by, on, against=against, efficient=efficient, correction=correction)
+    found = survey._guided
+    _show(share_blocks(found, found.sample.shares(found.options.delta).clipped()))
+    say(f"report: {page}")
+
+
+@with_flags(flags=_sheet_flags, media=media_flags, learning=_learning_flags, training=flags_of(FitOptions))
 def fit(
     sheet: SheetPath,
-    layout: Any,
+    flags: Flags,
     media: Flags,
-    rates: tuple[float, float],
+    learning: Flags,
     training: Flags,
-    features: Features = "",
     holdout: Annotated[float, Option(help="The share of responses kept for the certificate.")] = 0.2,
-    delta: Delta = 0.05,
-    seed: Annotated[int, Option(min=0, help="Sets the split and the first weights.")] = 0,
     plugin: Plugins = None,
     out: Out = Path("model.npz"),
     confusion: Confusion = None,
 ) -> None:
     """Survey: train on a sheet, save the model, and certify its error."""
-    from cllbench.methods.plugins import load_plugins
-    from cllbench.models.registry import warn_of_idle_options
-    from cllbench.survey.modelling import fit_sheet
+    from cllbench.data.tables.writer import check_outputs
+    from cllbench.survey.views import training_blocks
 
-    load_plugins(plugin or ())
-    options = FitOptions.of(training)
-    warn_of_idle_options([options.model], options.model_fields_set & {"width"})
-    fit_sheet(
-        sheet,
-        replace(layout, reading=Reading.of(dict(layout.reading) | media)),
-        options,
-        rates=rates,
-        listed=listed(features),
-        holdout=holdout,
-        delta=delta,
-        seed=seed,
-        out=out,
-        confusion=confusion,
-    )
+    check_outputs({"--out": out, "--confusion": confusion}, sheet, model="--out")
+    survey = _survey(sheet, flags | media | learning, {})
+    _show(training_blocks(survey._fit(out, confusion, training | {"holdout": holdout, "plugin": plugin})))
 
 
 @with_flags(reading=flags_of(Reading))
@@ -230,7 +260,9 @@ def predict(
     table: Annotated[
         Path, Argument(help="New rows, whose columns are matched by name; or a folder of pictures.")
     ],
-    id_column: Id = None,
+    id_column: Annotated[
+        str | None, Option("--id", metavar="COLUMN", help="An id column that is not found by itself.")
+    ] = None,
     plugin: Plugins = None,
     device: Annotated[str, Option(help="Where an encoder runs: auto, cpu or cuda.")] = "auto",
     out: Out = Path("predictions.csv"),
@@ -247,7 +279,7 @@ def predict(
     predict_table(model, table, Reading.of(reading), id_column=id_column, device=device.casefold(), out=out)
 
 
-@with_flags(layout=layout_flags, rates=rate_flags)
+@with_flags(flags=_sheet_flags)
 def certify(
     sheet: SheetPath,
     predictions: Annotated[Path | None, Argument(help="A table of predictions, if SHEET has none.")] = None,
@@ -258,21 +290,55 @@ def certify(
         str, Option(metavar="NAME", help="The predictions' encoding; --encoding is the sheet's.")
     ] = "utf-8",
     *,
-    layout: Any,
-    rates: tuple[float, float],
-    delta: Delta = 0.05,
+    flags: Flags,
     confusion: Confusion = None,
 ) -> None:
     """Survey: an interval for any model's error, from concealed answers."""
-    from cllbench.survey.certifying import certify_sheet
+    from cllbench.survey.views import assessment_blocks
 
-    certify_sheet(
-        sheet,
-        predictions,
-        layout,
-        rates=rates,
-        column=column,
-        encoding=predictions_encoding,
-        delta=delta,
-        confusion=confusion,
-    )
+    survey = _survey(sheet, flags, {"--confusion": confusion}, predictions)
+    found = survey._assess(predictions, column, predictions_encoding)
+    condition = "It holds only if these rows played no part in training or choosing the model."
+    _show([*assessment_blocks(survey._sheet, found, "rows"), condition])
+    _write(confusion, lambda: found.confusion_frame(survey._sheet.classes))
+
+
+def _survey(sheet: Path, flags: Flags, outputs: Flags, *inputs: Path | None) -> "Survey":
+    from cllbench.data.tables.writer import check_outputs
+    from cllbench.messages import warn
+    from cllbench.survey.analysis import Survey
+
+    class Spoken(Survey):
+        def _tell(self, warning: str) -> None:
+            warn(warning)
+
+    check_outputs(outputs, sheet, *inputs)
+    return Spoken(sheet, **flags)
+
+
+def _show(blocks: list[Any]) -> None:
+    from cllbench.messages import line_width, show
+    from cllbench.report.blocks import terminal_blocks
+
+    # A file or a pipe gets each paragraph and each table whole.
+    show(terminal_blocks(blocks, line_width() if sys.stdout.isatty() else math.inf))
+
+
+def _write(path: Path | None, frame: Callable[[], Any]) -> None:
+    from cllbench.data.tables.writer import write_table
+    from cllbench.messages import say
+
+    if path:
+        write_table(path, frame())
+        say(f"wrote {path}")
+
+
+def _write_results(survey: "Survey", result: Any, columns: list[str], outputs: Flags) -> None:
+    from cllbench.messages import say
+    from cllbench.survey.report import save_figure
+
+    _write(outputs["--out"], result.frame)
+    _write(outputs["--vectors"], lambda: survey.vectors(columns))
+    if figure := outputs["--figure"]:
+        save_figure(figure, result)
+        say(f"wrote {figure}")

@@ -13,13 +13,13 @@ from cllbench.fields import (
     Listed,
     Number,
     OutputFolder,
+    Rate,
     StudySettings,
     Whole,
     Word,
     one_of,
     option,
 )
-from cllbench.limits import checked_rate
 from cllbench.methods.params import parsed_flags
 from cllbench.study.columns import SAVED
 from cllbench.training.recipe import (
@@ -90,7 +90,6 @@ def _epsilon(value: object) -> float | str:
     )
 
 
-Rate = Annotated[Number, AfterValidator(lambda rate: checked_rate("each", rate))]
 Count = Annotated[Whole, Field(ge=1)]
 Prior = Annotated[Annotated[Number, Field(gt=0, lt=1)] | None, BeforeValidator(_share_unless_data)]
 Epsilon = Annotated[float | str, PlainValidator(_epsilon)]

@@ -45,9 +45,9 @@ def certify(predictions: Any, labels: ConcealedLabels, *, delta: float = 0.05) -
     return error_certificate(predicted, labels, delta)
 
 
-def leak_in_predictions(predicted: np.ndarray, labels: ConcealedLabels) -> str | None:
+def leak_in_predictions(predicted: np.ndarray, labels: ConcealedLabels, among: int = 1) -> str | None:
     """Say why no certificate holds for these predictions, if a test finds a reason."""
-    if leak := LeakTests(labels).predictions(predicted):
+    if leak := LeakTests(labels).predictions(predicted, among):
         return (
             f"no certificate holds, as the predictions give away {leak}. Look for a feature that depends on "
             "the shown labels or the answer, for rows that were trained on, or for a misstated design"

@@ -55,6 +55,8 @@ class Design:
     _chances: tuple[float, ...] | None
     # Only where the chances were counted on a sheet: each label's mean of 1/(|Y|+1) over the sets Y with it.
     _counted_guesses: tuple[float, ...] | None
+    # 1 if everyone is also shown a label that nobody holds. To pick it counts as the answer "none".
+    _decoys: int = 0
 
     def __init__(
         self,
@@ -107,10 +109,16 @@ class Design:
                 f"label {counts.argmin()} is never shown in {len(shown):,} rows whose labels are shown "
                 "unequally, so it has a chance of 0. If its chance is known, state the design"
             )
-        guesses = np.einsum("i,ij->j", 1 / (sizes + 1), shown) / counts
-        return design._with(
-            _chances=tuple((counts / len(shown)).tolist()), _counted_guesses=tuple(guesses.tolist())
-        )
+        return design._with(_chances=tuple((counts / len(shown)).tolist()))._with_guesses_in(shown)
+
+    def with_decoy(self, shown: np.ndarray | None) -> Self:
+        """Add a decoy to the design of these shown sets."""
+        design = self._with(_decoys=1)
+        return design._with_guesses_in(shown) if shown is not None and self.has_counted_chances else design
+
+    def _with_guesses_in(self, shown: np.ndarray) -> Self:
+        guesses = np.einsum("i,ij->j", 1 / self.options(shown.sum(1)), shown) / shown.sum(0)
+        return self._with(_counted_guesses=tuple(guesses.tolist()))
 
     def without_errors(self) -> Self:
         """Return the design with truthful answers, as someone who is not told the rates assumes it."""
@@ -177,6 +185,10 @@ class Design:
         return self._counted_guesses is not None
 
     @property
+    def has_decoy(self) -> bool:
+        return bool(self._decoys)
+
+    @property
     def is_truthful(self) -> bool:
         return self.evasive == self.careless == 0
 
@@ -196,6 +208,10 @@ class Design:
     def rho(self) -> float:
         """The paper's ρ = K/L, for the formulas that have no general form."""
         return self.K / self._mean_size
+
+    def options(self, sizes: Any) -> Any:
+        """Return how many options come with shown sets of these sizes, with "none" and any decoy."""
+        return sizes + (1 + self._decoys)
 
     # Simulation.
 
@@ -240,7 +256,7 @@ class Design:
             rows = np.flatnonzero(guesses < self.careless)
             ranks = shown[rows].cumsum(1, dtype=np.int16)
             # The option after the last shown label is "none".
-            answers[rows] = (ranks <= np.floor(pick[rows] * (ranks[:, -1] + 1))[:, None]).sum(1)
+            answers[rows] = (ranks <= np.floor(pick[rows] * self.options(ranks[:, -1]))[:, None]).sum(1)
         return answers
 
     # Likelihoods.
@@ -250,7 +266,9 @@ class Design:
 
         `answered` (0 or 1) and `sizes` are floats: numbers, arrays or tensors.
         """
-        guess, attentive = self.careless / (sizes + 1), 1 - self.careless
+        guess, attentive = self.careless / self.options(sizes), 1 - self.careless
+        if self._decoys:
+            guess = guess * (2 - answered)
         return (
             attentive * (1 - self.evasive * answered) + guess,
             attentive * self.evasive * (1 - answered) + guess,
@@ -288,7 +306,7 @@ class Design:
 
     def _guess_chances(self) -> tuple[float, ...]:
         """Return each label's chance of being a careless row's pick, given that it is shown."""
-        picks = sum(count * size / (size + 1) for size, count in self._size_counts)
+        picks = sum(count * size / self.options(size) for size, count in self._size_counts)
         return self._counted_guesses or (picks / sum(s * count for s, count in self._size_counts),) * self.K
 
     # Unbiased estimates.
@@ -326,7 +344,7 @@ class Design:
         if shown is None:
             as_sensitive -= sum(offsets)
         elif self.careless:
-            guess = self.careless / (shown.sum(1) + 1) / self._earnest
+            guess = self.careless / self.options(shown.sum(1)) / self._earnest
             as_sensitive -= guess * np.einsum("ij,j->i", shown, inverse)
         return np.where(predicted == self.K, as_sensitive[:, None], as_harmless)
 
@@ -338,7 +356,7 @@ class Design:
         if shown is None:
             weights, offsets = map(np.array, self.answer_weights())
             return named * weights[labels] - offsets[labels]
-        observed = (named - self.careless / (shown.sum(1, keepdims=True) + 1)) / self._earnest
+        observed = (named - self.careless / self.options(shown.sum(1, keepdims=True))) / self._earnest
         was_shown = np.take_along_axis(shown, labels, axis=1)
         return was_shown * np.array(self._inverse_chances())[labels] * (observed - pilot)
 
@@ -350,7 +368,7 @@ class Design:
             ends = [*as_sensitive, (1 - weights + offsets).min(), 1 + offsets.max()]
             return float(min(ends)), float(max(ends))
         inverse, sizes = np.sort(self._inverse_chances())[::-1], np.array(self.sizes)
-        guess = self.careless / (sizes + 1) / self._earnest
+        guess = self.careless / self.options(sizes) / self._earnest
         named = 1 / self._earnest - guess
         as_harmless = inverse[0] * np.array([1 - named, 1 + guess])
         # Least after "none" to the rarest labels; greatest where the rarest is named among the commonest.

@@ -173,7 +173,7 @@ def label_vectors(labels: ConcealedLabels, pilot: Any = None) -> Any:
 
     Args:
         labels: with or without shown sets.
-        pilot: (n, K+1) guesses at each row's class probabilities, made without that row's shown set or
+        pilot: (n, K+1) class probabilities from a guide model, made without the row's own shown set or
             answer. A good one lowers the variance, and a bad one adds no bias. It needs the shown sets.
 
     Returns:

@@ -50,8 +50,8 @@ class LeakTests:
             evidence[_SHOWN] = [self._shown_evidence(groups) for groups in groupings]
         return _verdict(evidence, _LEVEL / among)
 
-    def predictions(self, predicted: np.ndarray) -> str | None:
-        """Test (n,) predicted classes in 0..K."""
+    def predictions(self, predicted: np.ndarray, among: int = 1) -> str | None:
+        """Test (n,) predicted classes in 0..K, as one of `among` parts of a survey that are tested."""
         classes, groups = np.unique(predicted, return_inverse=True)
         evidence = {_ANSWERED: [self._answer_evidence(groups)]}
         if self._shown is not None:
@@ -62,7 +62,7 @@ class LeakTests:
             evidence[_SHOWN] = [float(_log_mean(ratios))]
             if len(classes) * self._K <= _MOST_COUNTS:
                 evidence[_SHOWN].append(self._shown_evidence(groups))
-        return _verdict(evidence, _LEVEL)
+        return _verdict(evidence, _LEVEL / among)
 
     def _groupings(self, values: np.ndarray) -> list[np.ndarray]:
         """Return ways to group the rows, as codes. Missing values are always a group of their own."""

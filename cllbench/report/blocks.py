@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 PAGE = "report.html"
 ABSENT = "–"
-_FIGURE = re.compile(r"[≤≥<>+−-]? ?\d[\d\W]*(e[+−-]?\d+|of \d+|to \d)?[\d\W]*")
+_FIGURE = re.compile(r"[≤≥<>+−-]? ?\d[\d\W]*(e[+−-]?\d+|of \d+|to [+−<>]?[\d∞])?[\d\W]*")
 _GAP = "  "
 
 
@@ -86,6 +86,22 @@ def shortened(text: str, most: int = 300) -> str:
 def numbered(name: str, index: int) -> str:
     """Return `name`, `name_2`, `name_3` and so on."""
     return f"{name}_{index + 1}" if index else name
+
+
+def terminal_blocks(blocks: Iterable[str | list[str] | TableBlock], width: float = math.inf) -> str:
+    """Lay out paragraphs, lists of lines and tables, with an empty line between them."""
+
+    def wrapped(text: str) -> list[str]:
+        return [one_line(text)] if math.isinf(width) else textwrap.wrap(one_line(text), int(width))
+
+    def lines(block: str | list[str] | TableBlock) -> list[str]:
+        if isinstance(block, TableBlock):
+            return wrapped(block.caption) + terminal_lines(block, width)
+        return (
+            wrapped(block) if isinstance(block, str) else [part for line in block for part in wrapped(line)]
+        )
+
+    return "\n\n".join("\n".join(lines(block)) for block in blocks) + "\n"
 
 
 def terminal_text(table: TableBlock, width: int) -> str:

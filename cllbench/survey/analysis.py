@@ -1,194 +1,333 @@
-"""What `shares` and `regress` have in common: a sheet, how it was sampled, a pilot, and the rates to try."""
+"""`Survey`: a sheet of answers, and all that can be learnt from it. The commands are views of it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from cllbench.data.features.columns import Kind, column_kind, copied_columns, fit_encoder
-from cllbench.data.tables.numbers import plain_numbers, read_numbers
-from cllbench.data.tables.table import Table
-from cllbench.errors import InputError
-from cllbench.limits import require_fraction
-from cllbench.mechanism.labels import ConcealedLabels, label_vectors, with_errors
-from cllbench.mechanism.leaks import LeakTests
-from cllbench.messages import say, some, warn
-from cllbench.survey.features import encoded, feature_headings, other_headings
-from cllbench.survey.files import check_outputs, write_sheet
-from cllbench.survey.printing import training_bar
-from cllbench.survey.sampling import Sampling
-from cllbench.survey.sheets import Sheet, SheetLayout, read_sheet
+from cllbench import limits
+from cllbench.data.features.columns import copied_columns
+from cllbench.data.tables.options import as_listed, listed
+from cllbench.data.tables.values import Names, name_warnings, sorted_names
+from cllbench.data.tables.writer import check_outputs, write_table
+from cllbench.errors import InputError, unknown
+from cllbench.fields import from_flags
+from cllbench.files import write_atomically
+from cllbench.messages import say
+from cllbench.survey import report
+from cllbench.survey.certifying import Assessment, assess, matched_rows, predicted_codes
+from cllbench.survey.columns import PREDICTION
+from cllbench.survey.estimates import Sample
+from cllbench.survey.features import guide_probabilities
+from cllbench.survey.options import Rates, SurveyOptions
+from cllbench.survey.regression import Fitting, odds_ratios
+from cllbench.survey.sheets import Sheet, read_sheet
+from cllbench.survey.views import Groups, Odds, Shares
+from cllbench.training.recipe import FitOptions
 
-Rates = tuple[float, float]  # of evasive and of careless answers
+if TYPE_CHECKING:
+    from cllbench.models.saved import TrainedModel
+    from cllbench.survey.formulas import Covariates
+    from cllbench.survey.modelling import Training
 
-_PILOT_ROWS = 100
-_USUAL_RATES = (0.0, 0.02, 0.05, 0.1)
+Columns = str | Sequence[str] | None
+File = str | PathLike[str]
+
+_EMPTY = "(missing)"
+_USUAL_RATES, _USUAL_SKIPS = (0.0, 0.02, 0.05, 0.1), (0.05, 0.1)
+# The flags of a survey that do not change how its responses are read, so that `fit` can take them too.
+_FOR_FIT = {
+    "features",
+    "ignore",
+    "categorical",
+    "text",
+    "encoder",
+    "encoder_prefix",
+    "image_size",
+    "seed",
+    "delta",
+}
 
 
-@dataclass(frozen=True)
-class AnalysisOptions:
-    weight: str | None
-    stratum: str | None
-    cluster: str | None
-    rates: Sequence[Rates]  # the first are assumed
-    features: Sequence[str]
-    pilot: bool
-    delta: float
-    seed: int
-    out: Path | None
-    vectors: Path | None
-    figure: Path | None
+class Survey:
+    """A survey's answers, and how they were collected.
 
+    Each person must have exactly one class, and the sensitive one takes precedence over the others.
 
-class Analysis:
-    """Reads the sheet, and checks it and the `columns` that `flag` names. `fit_pilot` is the slow part."""
+    Args:
+        sheet: a file or a data frame, with one row a respondent.
+        sensitive: what the sensitive class is called.
+        flags: those of `cllbench shares`, with underscores for hyphens. `answer` and `shown` name the columns
+            of responses, and `weight`, `stratum`, `cluster` and `wave` those of the sampling. `evasive`,
+            `careless` and `skipped` are rates of untrue answers. `relabel` and `L` also take a dict.
+            `guide=False` does without the guide model.
 
-    def __init__(
-        self, path: Path, layout: SheetLayout, options: AnalysisOptions, flag: str, columns: Sequence[str]
-    ) -> None:
-        require_fraction("--delta", options.delta)
-        check_outputs({"--out": options.out, "--vectors": options.vectors, "--figure": options.figure}, path)
-        stated = {"--weight": options.weight, "--stratum": options.stratum, "--cluster": options.cluster}
-        named = [*columns, *filter(None, stated.values())]
-        self.options, self.sheet = options, read_sheet(path, layout, warn, options.rates[0], named)
-        self.columns = other_headings(self.sheet, flag, columns)
-        self._sampled_by = {role: self.sheet.table.require(name) for role, name in stated.items() if name}
-        # A stratum 99 is no code for a missing value, so the sampling is read as it was written.
-        self.sampling = _sampling(self.sheet, self._sampled_by)
-        self.table = self.sheet.responses.without(layout.reading.missing)
-        self._refuse_leaks([*self.columns, *self._sampled_by.values()])
-        self.pilot: np.ndarray | None = None
+    Raises:
+        ValueError: if the sheet cannot be read, or its answers contradict the design.
+    """
 
-    @property
-    def tried_rates(self) -> Sequence[Rates]:
-        """The rates given or, beside a single pair, a range of each in turn. People err on top of a coin."""
-        (evasive, careless), *others = self.options.rates
+    def __init__(self, sheet: File | pd.DataFrame, sensitive: Any = None, **flags: Any) -> None:
+        if not isinstance(sheet, str | PathLike | pd.DataFrame):
+            raise InputError(f"a survey takes a file or a data frame, got {type(sheet).__name__}")
+        if "pilot" in flags:  # the flag's first name
+            flags["guide"] = flags.pop("pilot")
+        options = from_flags(SurveyOptions, flags | {"sensitive": sensitive})
+        self._warnings: list[str] = []
+        self._path = None if isinstance(sheet, pd.DataFrame) else Path(sheet)
+        self._sheet = read_sheet(self._path or sheet, options, self._note)
+
+    def __repr__(self) -> str:
+        classes = self._sheet.classes
+        return f"Survey({len(self._sheet.rows)} responses, K={classes.K}, sensitive={classes.sensitive!r})"
+
+    def shares(self, by: Columns = None) -> pd.DataFrame:
+        """Estimate each class's share, overall and in each group. Several columns of `by` are crossed.
+
+        The columns are those of `cllbench shares --out`. The whole sample's `group` is empty.
+        """
+        return self._shares(self._groups(by), self._sheet.options.rates).frame()
+
+    def differences(self, by: Columns, against: Any = None) -> pd.DataFrame:
+        """Estimate each group's shares less those of the group `against`, which is by default the first."""
+        return self._differences(self._groups(by, against))
+
+    def regress(
+        self, on: str | Sequence[str], *, efficient: bool = False, correction: bool = True
+    ) -> pd.DataFrame:
+        """Estimate odds ratios for the sensitive class. The columns are those of `cllbench regress --out`.
+
+        Args:
+            on: a formula such as "age * C(region, contr.treatment('north'))", or a list of columns.
+            efficient: weight the rows by what they say, which narrows the intervals.
+            correction: with clusters, correct the standard errors for there being few of them.
+        """
+        odds = self._odds(self._covariates(on), Fitting(efficient, correction), self._sheet.options.rates)
+        for note in odds.notes:
+            self._note(note)
+        return odds.frame()
+
+    def vectors(self, columns: Columns = None) -> pd.DataFrame:
+        """Return each row's label vector as `t_CLASS`, beside its ids, its sampling and these columns.
+
+        A row with no response has an empty vector.
+        """
+        headings, sheet = self._headings("--vectors", columns), self._guided
+        table, options = sheet.table, sheet.options
+        design = [
+            name for name in dict.fromkeys((*sheet.ids, *sheet.sampled_by.values())) if name not in headings
+        ]
+        parts = (
+            copied_columns(table, design, options, self._note),
+            copied_columns(table.without(options.missing), headings, options, self._note),
+            pd.DataFrame(
+                sheet.sample.vectors.values, sheet.rows, [f"t_{name}" for name in sheet.classes.names]
+            ),
+        )
+        return pd.concat(parts, axis=1)
+
+    def fit(self, *, out: File | None = None, confusion: File | None = None, **flags: Any) -> "TrainedModel":
+        """Train a model and certify it on held-out rows, with the flags of `cllbench fit`.
+
+        Returns:
+            What `load_model` returns, with the certificate in `.about`. It is saved only if `out` names a file.
+        """
+        return self._fit(out, confusion, flags).model
+
+    def certify(
+        self, predictions: Any = None, *, column: str = PREDICTION, encoding: str = "utf-8"
+    ) -> pd.DataFrame:
+        """Estimate a model's error rate, and its recall and precision for the sensitive class.
+
+        Args:
+            predictions: classes from a model that never saw these rows. They are a file or a data frame that
+                has `column`, or one value for each of the sheet's rows. By default the sheet has the column.
+        """
+        return self._assess(predictions, column, encoding).frame()
+
+    def report(
+        self,
+        folder: File,
+        by: Columns = None,
+        on: str | Sequence[str] | None = None,
+        *,
+        against: Any = None,
+        efficient: bool = False,
+        correction: bool = True,
+    ) -> Path:
+        """Write a page for a client, with its tables and figures as files beside it. Return the page's path."""
+        report.check_folder(Path(folder), self._path)
+        groups, covariates = self._groups(by, against), self._covariates(on) if on else None
+        shares = self._shares(groups, self._tried_rates)
+        odds = covariates and self._odds(covariates, Fitting(efficient, correction), self._tried_rates)
+        return report.write(Path(folder), shares, self._differences(groups), odds, self._warnings)
+
+    def _note(self, warning: str) -> None:
+        if warning not in self._warnings:
+            self._warnings.append(warning)
+            self._tell(warning)
+
+    def _tell(self, warning: str) -> None:
+        warnings.warn(warning, UserWarning, stacklevel=4)
+
+    @cached_property
+    def _guided(self) -> Sheet:
+        """The sheet with its guide model, which is the slow part of an analysis."""
+        sheet = self._sheet
+        guide = guide_probabilities(sheet, self._note) if sheet.options.guide else None
+        return replace(sheet, sample=replace(sheet.sample, guide=guide))
+
+    @cached_property
+    def _tried_rates(self) -> list[Rates]:
+        """The rates given or, beside a single set, a range of each in turn. People err on top of a coin."""
+        sheet = self._sheet
+        assumed, *others = sheet.options.rates
         if others:
-            return self.options.rates
+            return sheet.options.rates
         evasions, guesses = (
             [round(1 - (1 - coin) * (1 - rate), 12) if rate else coin for rate in _USUAL_RATES]
-            for coin in self.sheet.labels.design.coin_rates
+            for coin in sheet.coin_rates
         )
-        usual = [*((rate, careless) for rate in evasions), *((evasive, rate) for rate in guesses)]
-        return list(dict.fromkeys([*self.options.rates, *usual]))
+        usual = [assumed._replace(evasive=rate) for rate in evasions]
+        usual += [assumed._replace(careless=rate) for rate in guesses if sheet.sample.decoys is None]
+        usual += [assumed._replace(skipped=rate) for rate in _USUAL_SKIPS]
+        return list(dict.fromkeys([assumed, *usual]))
 
-    def coin_lines(self) -> list[str]:
-        if len(self.options.rates) > 1 or not any(self.sheet.labels.design.coin_rates):
-            return []
-        return [
-            "Every label is shown, so the larger rate that you gave is taken as a coin's. The columns add",
-            "0%, 2%, 5% or 10% of people who evade, or who ignore the coin and answer at random.",
-        ]
+    def _headings(self, flag: str, columns: Columns) -> list[str]:
+        """Find the columns that an estimate is to use, and check the sheet for that use."""
+        sheet, names = self._sheet, []
+        for text in [columns] if isinstance(columns, str) else map(str, () if columns is None else columns):
+            names += [text] if text and sheet.table.find(text) else listed(text)
+        headings = sheet.headings(flag, names)
+        sheet.refuse_leaks(headings)
+        return headings
 
-    def labels(self, rates: Rates) -> ConcealedLabels:
-        return with_errors(self.sheet.labels, *rates)
-
-    def fit_pilot(self) -> None:
-        if not self.options.pilot:
-            return
-        sheet, sampled_by = self.sheet, self._sampled_by.values()
-        headings = [name for name in feature_headings(sheet, self.options.features) if name not in sampled_by]
-        if not self.options.features:
-            headings = list(filter(self._is_readable, headings))
-        if not any(map(self._is_feature, headings)):
-            return
-        if sheet.labels.shown is None or len(sheet.labels) < _PILOT_ROWS:
-            say(f"the features are not used, as a pilot needs the shown labels and {_PILOT_ROWS} responses")
-            return
-        encoder, features = encoded(sheet, headings, np.arange(len(sheet.labels)))
-        if encoder:
-            # Imported here, since nothing else in an analysis needs torch.
-            from cllbench.survey.pilot import cross_fitted
-
-            say(f"the pilot's features: {some(encoder.names)}")
-            with training_bar("pilot") as progress:
-                self.pilot = cross_fitted(features, sheet.labels, self.options.seed, progress)
-
-    def basis(self) -> str:
-        parts = [f"{flag[2:]} {name!r}" for flag, name in self._sampled_by.items()]
-        if self.pilot is not None:
-            parts.append("a cross-fitted pilot")
-        return f"{len(self.sheet.labels):,} responses" + (f", with {', '.join(parts)}" if parts else "")
-
-    def write(self, results: Mapping[Rates, pd.DataFrame]) -> None:
-        """Write the results at the rates that were given, and the label vectors at the first of them."""
-        if out := self.options.out:
-            frames = (
-                results[rates].assign(evasive=rates[0], careless=rates[1]) for rates in self.options.rates
+    def _check_ids(self, used: Sequence[str] = ()) -> None:
+        """A column such as `site_id` that an estimate uses was not the respondents' ids after all."""
+        sheet = self._sheet
+        ids = [name for name in sheet.ids if name not in used]
+        if ids and (row := sheet.responses.first_repeat(ids)) is not None:
+            self._note(
+                f"{sheet.responses.where(row)} repeats an id; the intervals assume one row a respondent"
             )
-            write_sheet(out, pd.concat(frames))
-            say(f"wrote {out}")
-        if out := self.options.vectors:
-            sheet = self.sheet
-            vectors = label_vectors(sheet.labels, self.pilot)
-            frame = pd.DataFrame(vectors, sheet.rows, [f"t_{name}" for name in sheet.classes.names])
-            design = [name for name in (*sheet.ids, *self._sampled_by.values()) if name not in self.columns]
-            beside = (
-                copied_columns(sheet.table, design, sheet.reading, warn),
-                copied_columns(sheet.table.without(sheet.reading.missing), self.columns, sheet.reading, warn),
-            )
-            write_sheet(out, pd.concat([*beside, frame], axis=1))
-            say(f"wrote {out}: a row for each of the sheet's, with empty vectors where there is no response")
 
-    def _is_feature(self, heading: str) -> bool:
-        is_forced = heading in map(self.table.require, self.sheet.reading.categorical)
-        return is_forced or column_kind(self.table, heading) in (Kind.NUMBERS, Kind.DATES, Kind.CATEGORIES)
-
-    def _is_readable(self, heading: str) -> bool:
-        """Try a column by itself. Nobody asked the pilot for it, so it must not stop the analysis."""
-        try:
-            if self._is_feature(heading):
-                encoder = fit_encoder(self.table, [heading], lambda note: None, self.sheet.reading)
-                encoder.plain(self.table, lambda note: None)
-        except InputError as error:
-            warn(f"the pilot does without column {heading!r}. {error}")
-            return False
-        return True
-
-    def _refuse_leaks(self, headings: Sequence[str]) -> None:
-        tests = LeakTests(self.sheet.labels)
+    def _groups(self, by: Columns, against: Any = None) -> Groups:
+        sheet, headings = self._sheet, self._headings("--by", by)
+        self._check_ids(headings)
+        if not headings:
+            if against is not None:
+                raise InputError("--against names a group, so name the groups' column with --by")
+            return Groups([], {}, "")
+        table, counts = sheet.responses.without(sheet.options.missing), sheet.sample.sampling.weights > 0
+        columns = {}
         for heading in headings:
-            numbers = plain_numbers(self.table, heading)
-            values = pd.factorize(self.table.text(heading))[0] if numbers is None else numbers
-            if leak := tests.feature(values, len(headings)):
-                raise InputError(
-                    f"column {heading!r} gives away {leak}, so an estimate that used it would be biased"
-                )
+            cells = table.names(heading)
+            cells[cells == ""] = _EMPTY
+            names = sorted(sorted_names(cells[counts]), key=_EMPTY.__eq__)
+            limits.require_at_most(f"groups in column {heading!r}", len(names), limits.CATEGORIES)
+            for warning in name_warnings(names, f"column {heading!r}"):
+                self._note(warning)
+            columns[heading] = pd.Categorical(cells[counts], names)
+        crossed = pd.DataFrame(columns, np.flatnonzero(counts)).groupby(headings, observed=True)
+        limits.require_at_most("groups of --by", crossed.ngroups, limits.CATEGORIES)
+        rows = {
+            as_listed(values) if len(values) > 1 else values[0]: np.isin(np.arange(len(table)), group.index)
+            for values, group in crossed
+        }
+        wanted = as_listed(map(str, against)) if isinstance(against, list | tuple) else against
+        if (place := 0 if wanted is None else Names(rows).find(wanted)) is None:
+            raise InputError(f"--against: {unknown('group', wanted, rows)}")
+        return Groups(headings, rows, list(rows)[place])
 
+    def _shares(self, groups: Groups, tried: Sequence[Rates]) -> Shares:
+        sheet, results = self._guided, {}
+        masks = {"": sheet.sample.sampling.weights > 0} | groups.rows
+        index = pd.MultiIndex.from_product([masks, sheet.classes.names], names=["group", "class"])
+        counts = np.repeat([rows.sum() for rows in masks.values()], sheet.classes.K + 1)
+        for rates in tried:
+            sample = sheet.sample.assuming(rates)
+            found = np.hstack([sample.shares(sheet.options.delta, rows).clipped() for rows in masks.values()])
+            frame = pd.DataFrame(found.T, index, ["share", "lower", "upper"]).reset_index()
+            kind = "exact" if sample.has_exact_shares else "approximate"
+            results[rates] = frame.assign(interval=kind, **_rate_columns(sample, rates), n=counts)
+        return Shares(sheet, groups, results)
 
-def _sampling(sheet: Sheet, headings: Mapping[str, str]) -> Sampling:
-    """Read the sampling columns, by flag. Those who gave no answer still belong to their cluster."""
-    table = sheet.responses
-    columns = {flag: sheet.table.names(heading) for flag, heading in headings.items()}
-    for flag, cells in columns.items():
-        if (empty := cells[sheet.rows] == "").any():
-            raise InputError(f"{table.where(int(empty.argmax()))}: {flag} {headings[flag]!r} is empty")
-    weights = _weights(table, headings["--weight"]) if columns.pop("--weight", None) is not None else None
-    silent = np.setdiff1d(np.arange(len(sheet.table)), sheet.rows)
-    for cells in columns.values():
-        silent = silent[cells[silent] != ""]
-    columns = {flag: cells[np.concatenate([sheet.rows, silent])] for flag, cells in columns.items()}
-    sampling = Sampling(len(table), weights, columns.get("--stratum"), columns.get("--cluster"))
-    if headings and (row := sampling.lone_row()) is not None:
-        fault = f"has one {'cluster' if '--cluster' in columns else 'response'}, so its variance is unknown"
-        if "--stratum" not in columns:
-            raise InputError(f"{table.where(row)}: the sample {fault}")
-        stratum = columns["--stratum"][row]
-        raise InputError(f"{table.where(row)}: stratum {stratum!r} {fault}: merge it with a similar stratum")
-    return sampling
+    def _differences(self, groups: Groups) -> pd.DataFrame:
+        sheet, found = self._guided, []
+        for group, rows in groups.rows.items():
+            if group != groups.reference:
+                gap = sheet.sample.difference(rows, groups.rows[groups.reference])
+                ends = np.clip(gap.interval(sheet.options.delta), -1, 1)
+                columns = zip(sheet.classes.names, *ends, gap.standard_error, gap.p_value(), strict=True)
+                found += [(group, groups.reference, *row) for row in columns]
+        names = ["group", "against", "class", "difference", "lower", "upper", "se", "p_value"]
+        return pd.DataFrame(found, columns=names)
 
+    def _covariates(self, on: str | Sequence[str]) -> "Covariates":
+        # Imported here, since only a regression needs formulaic.
+        from cllbench.survey.formulas import Covariates
 
-def _weights(table: Table, heading: str) -> np.ndarray:
-    # This lenient reading only finds the cell at fault.
-    lenient = pd.to_numeric(table.text(heading).str.replace(",", "."), errors="coerce")
-    weights = lenient.to_numpy(float, na_value=np.nan)
-    if not (valid := np.isfinite(weights) & (weights >= 0)).all():
-        row = int(valid.argmin())
-        raise InputError(
-            f"{table.where(row)}: the weight {table.text(heading).iloc[row]!r} is not a number of 0 or more"
+        covariates, n = Covariates(self._sheet, on, self._note), len(self._sheet.rows)
+        self._sheet.refuse_leaks(covariates.columns)
+        self._check_ids(covariates.columns)
+        if left_out := n - covariates.rows.sum():
+            lacking = "lack a value of the regression's columns, or have a weight of 0"
+            self._note(f"{left_out:,} of {n:,} responses {lacking}, and are left out of it")
+        return covariates
+
+    def _odds(self, covariates: "Covariates", fitting: Fitting, tried: Sequence[Rates]) -> Odds:
+        sheet, results, notes = self._guided, {}, []
+        for rates in tried:
+            sample = sheet.sample.assuming(rates)
+            results[rates], said = odds_ratios(covariates, sample, fitting, sheet.options.delta)
+            notes.append(said)
+            for place, column in enumerate(_rate_columns(sample, rates).items(), 4):
+                results[rates].insert(place, *column)
+        return Odds(sheet, covariates.references, fitting, results, notes[0])
+
+    def _fit(self, out: File | None, confusion: File | None, flags: dict[str, Any]) -> "Training":
+        # Imported here, since only training needs torch.
+        from cllbench.methods.plugins import load_plugins
+        from cllbench.models.saved import model_bytes
+        from cllbench.survey.modelling import train
+
+        given = {name: value for name, value in flags.items() if value is not None}
+        holdout, plugins = given.pop("holdout", 0.2), given.pop("plugin", ())
+        changes = from_flags(SurveyOptions, {name: given.pop(name) for name in given.keys() & _FOR_FIT})
+        options = self._sheet.options.model_copy(
+            update={n: getattr(changes, n) for n in changes.model_fields_set}
         )
-    if not weights.any():
-        raise InputError(f"{table.source}: every weight in {heading!r} is 0")
-    return read_numbers(table, heading)
+        paths = {"--out": Path(out) if out else None, "--confusion": Path(confusion) if confusion else None}
+        check_outputs(paths, self._path, model="--out")
+        load_plugins([plugins] if isinstance(plugins, str | PathLike) else plugins)
+        self._check_ids()
+        training = train(
+            replace(self._sheet, options=options), from_flags(FitOptions, given), holdout, self._note
+        )
+        if out:
+            write_atomically(Path(out), model_bytes(training.model))
+            say(f"wrote {out}")
+        if confusion:
+            write_table(Path(confusion), training.assessment.confusion_frame(self._sheet.classes))
+            say(f"wrote {confusion}")
+        return training
+
+    def _assess(self, predictions: Any, column: str, encoding: str) -> Assessment:
+        sheet = self._sheet
+        self._check_ids()
+        table = matched_rows(sheet, predictions, column, encoding)
+        predicted = predicted_codes(
+            table, table.require(column), sheet.classes, sheet.options.sensitive is None
+        )
+        return assess(sheet.sample, predicted, np.ones(len(predicted), bool), sheet.options.delta)
+
+
+def _rate_columns(sample: Sample, rates: Rates) -> dict[str, float]:
+    """With a decoy, the careless rate is the one that it measured."""
+    measured = {} if sample.decoys is None else {"careless": sample.waves.pooled.design.careless}
+    return rates._asdict() | measured

@@ -1,70 +1,123 @@
-"""Certifying any model's predictions against a sheet of answers."""
+"""Judging any model's predicted classes against a sheet of answers."""
 
+from dataclasses import astuple, dataclass
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cllbench.data.tables.options import Reading, flag
-from cllbench.data.tables.reader import read_table
+from cllbench.data.tables.reader import read_table, table_of
 from cllbench.data.tables.table import Table
 from cllbench.data.tables.values import Names
 from cllbench.errors import InputError, unknown
-from cllbench.limits import require_fraction
-from cllbench.mechanism.certificate import Certificate, error_certificate, leak_in_predictions
-from cllbench.messages import say, warn
-from cllbench.survey import printing
-from cllbench.survey.classes import NONE, Classes, key
-from cllbench.survey.files import check_outputs, first_repeat, write_sheet
-from cllbench.survey.quality import quality
-from cllbench.survey.shares import ShareEstimator
-from cllbench.survey.sheets import Sheet, SheetLayout, read_sheet
+from cllbench.mechanism.certificate import error_certificate
+from cllbench.mechanism.labels import ConcealedLabels, error_terms, label_vectors
+from cllbench.messages import say
+from cllbench.survey.estimates import Estimate, Linearised, Sample
+from cllbench.survey.responses import NONE, Classes, key
+from cllbench.survey.sheets import Sheet
+
+_RECALLS = np.linspace(0, 1, 2001)
 
 
-def certify_sheet(
-    path: Path,
-    predictions: Path | None,
-    layout: SheetLayout,
-    *,
-    rates: tuple[float, float],
-    column: str,
-    encoding: str,
-    delta: float,
-    confusion: Path | None,
-) -> None:
-    require_fraction("--delta", delta)
-    check_outputs({"--confusion": confusion}, path, predictions)
-    sheet = read_sheet(path, layout, warn, rates)
-    if predictions is None:
-        table = sheet.responses
-        if table.find(column) is None:
-            raise InputError(f"{path} has no column {column!r}: give a table of predictions, or --column")
-    else:
-        table = _matched(sheet, _read_predictions(predictions, column, encoding))
-    predicted = _predicted_codes(table, table.require(column), sheet.classes, layout.sensitive is None)
-    _, lines = assess(sheet, np.arange(len(predicted)), predicted, delta, "rows", confusion)
-    printing.show_lines(
-        [*lines, "It holds only if these rows played no part in training or choosing the model."]
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    rows: int
+    error: Estimate
+    beats_constant: bool
+    # Of the sensitive class. Recall is None if its estimated share is not above 0, and precision if it is
+    # never predicted.
+    recall: Estimate | None
+    precision: Estimate | None
+    # (true class, predicted class): unbiased shares of all rows.
+    confusion: np.ndarray
+
+    def frame(self) -> pd.DataFrame:
+        found = {name: getattr(self, name) or [np.nan] * 3 for name in ("error", "recall", "precision")}
+        frame = pd.DataFrame.from_dict(found, orient="index", columns=["estimate", "lower", "upper"])
+        return frame.rename_axis("measure").reset_index().assign(n=self.rows)
+
+    def confusion_frame(self, classes: Classes) -> pd.DataFrame:
+        frame = pd.DataFrame(self.confusion.round(6), columns=[f"predicted_{name}" for name in classes.names])
+        return pd.concat([pd.DataFrame({"class": classes.names}), frame], axis=1)
+
+
+def assess(sample: Sample, predicted: np.ndarray, rows: np.ndarray, delta: float) -> Assessment:
+    """Assess (n,) predictions on a mask's rows, which played no part in training or selection."""
+    if leak := sample.waves[rows].leak_in_predictions(predicted[rows]):
+        raise InputError(leak)
+    weights, K = sample.sampling.weights * rows, sample.designs[0].K
+    if not weights.any():
+        raise InputError("every row that is left for the certificate has a weight of 0")
+    guesses, flagged = predicted[:, None] == np.arange(K + 1), predicted == K
+
+    def guided(labels: ConcealedLabels, part: np.ndarray) -> np.ndarray:
+        return label_vectors(labels, None if labels.shown is None else guesses[part])
+
+    vectors = sample.terms(guided)
+    # The model must beat each class in turn, so that takes no correction for their number.
+    gains = sample.mean(vectors.map(lambda t: t[guesses][:, None] - t), rows).interval(delta)
+    found_and_missed = sample.mean(vectors.map(lambda t: t[:, K:] * np.c_[flagged, ~flagged]), rows)
+    precision = None
+    if weights[flagged].any():
+        wrong = _error(sample, predicted, rows & flagged, delta)
+        precision = Estimate(1 - wrong.value, 1 - wrong.upper, 1 - wrong.lower)
+    return Assessment(
+        int(np.count_nonzero(weights)),
+        _error(sample, predicted, rows, delta),
+        bool((gains.lower > 0).all()),
+        _recall(found_and_missed, delta),
+        precision,
+        np.array([np.bincount(predicted, weights * t, K + 1) for t in vectors.values.T]) / weights.sum(),
     )
 
 
-def assess(
-    sheet: Sheet, rows: np.ndarray, predicted: np.ndarray, delta: float, noun: str, confusion: Path | None
-) -> tuple[Certificate, list[str]]:
-    """Certify the predictions for some of the responses, and return the lines that report on them too."""
-    labels, names = sheet.labels[rows], sheet.classes.names
-    if leak := leak_in_predictions(predicted, labels):
-        raise InputError(leak)
-    certificate, found = error_certificate(predicted, labels, delta), quality(predicted, labels, delta)
-    if confusion:
-        frame = pd.DataFrame(found.confusion.round(6), columns=[f"predicted_{name}" for name in names])
-        write_sheet(confusion, pd.concat([pd.DataFrame({"class": names}), frame], axis=1))
-        say(f"wrote {confusion}")
-    shares = ShareEstimator(sheet.labels).of(np.ones(len(sheet.labels), bool), delta)
-    return certificate, [
-        *printing.certificate_lines(certificate, labels, delta, noun),
-        *printing.quality_lines(found, shares, sheet.classes),
-    ]
+def _error(sample: Sample, predicted: np.ndarray, rows: np.ndarray, delta: float) -> Estimate:
+    if sample.is_simple:
+        return Estimate(*astuple(error_certificate(predicted[rows], sample.waves[rows].pooled, delta)))
+    terms = sample.terms(lambda labels, part: error_terms(predicted[part], labels)[:, None])
+    # A good model is seldom caught, and the standard error of a small count is too often too small.
+    return Estimate(
+        *(float(part[0]) for part in sample.mean(terms, rows).interval(delta, np.hypot).clipped())
+    )
+
+
+def _recall(found_and_missed: Linearised, delta: float) -> Estimate | None:
+    """Fieller's interval: each r at which the mean of t·(flagged − r) could be 0."""
+    (found, missed), r = found_and_missed.value, _RECALLS
+    if found + missed <= 0:
+        return None
+    mixes = np.array([1 - r, -r])
+    # The triangular factor has the same covariance as the deviations, in two rows.
+    deviations = np.linalg.qr(found_and_missed.deviations, mode="r") @ mixes
+    jumps = found_and_missed.jump * np.maximum(r, 1 - r)
+    mixed = Linearised(found_and_missed.value @ mixes, deviations, found_and_missed.freedom, jumps)
+    _, lower, upper = mixed.interval(delta)
+    estimate, possible = float(np.clip(found / (found + missed), 0, 1)), (lower <= 0) & (upper >= 0)
+    # An estimate far outside [0, 1] rules out every r, which says that the approximation has failed.
+    kept = r[possible] if possible.any() else r
+    return Estimate(estimate, min(estimate, kept.min()), max(estimate, kept.max()))
+
+
+def matched_rows(sheet: Sheet, predictions: Any, column: str, encoding: str) -> Table:
+    """Return each response's row of predictions: a file, a data frame, a list, or None for the sheet's own."""
+    if predictions is None:
+        if sheet.table.find(column) is None:
+            advice = "give a table of predictions, or --column"
+            raise InputError(f"{sheet.table.source} has no column {column!r}: {advice}")
+        return sheet.responses
+    if isinstance(predictions, str | PathLike):
+        return _matched(sheet, _read_predictions(Path(predictions), column, encoding))
+    if not isinstance(predictions, pd.DataFrame):
+        if np.ndim(predictions) != 1:
+            raise InputError(
+                "predictions must be a file, a data frame, or one value for each row of the sheet"
+            )
+        predictions = pd.DataFrame({column: list(predictions)})
+    return _matched(sheet, table_of(predictions, "the table of predictions"))
 
 
 def _read_predictions(path: Path, column: str, encoding: str) -> Table:
@@ -82,7 +135,7 @@ def _matched(sheet: Sheet, predictions: Table) -> Table:
         _check_same_order(sheet.table, predictions)
         say("the tables share no id column, so their rows are matched in order")
         return predictions.rows(sheet.rows)
-    if (row := first_repeat(predictions, list(ids.values()))) is not None:
+    if (row := predictions.first_repeat(list(ids.values()))) is not None:
         raise InputError(f"{predictions.where(row)} repeats an id, so the rows cannot be matched")
     responses, offered, wanted = sheet.responses, [], []
     for ours, theirs in ids.items():
@@ -118,7 +171,7 @@ def _check_same_order(sheet: Table, predictions: Table) -> None:
             )
 
 
-def _predicted_codes(table: Table, column: str, classes: Classes, may_infer: bool) -> np.ndarray:
+def predicted_codes(table: Table, column: str, classes: Classes, may_infer: bool) -> np.ndarray:
     """With `may_infer`, a single name that is not a shown label is taken for the sensitive class."""
     rows, cells = pd.factorize(table.names(column))
     codes = [classes.code(cell) for cell in cells]

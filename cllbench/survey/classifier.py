@@ -28,13 +28,20 @@ from cllbench.data.tables.table import Table, as_text
 from cllbench.errors import InputError
 from cllbench.mechanism.design import Design, stated_design
 from cllbench.mechanism.labels import ConcealedLabels, as_array, class_codes, error_terms
-from cllbench.survey.assumptions import broken_assumptions
-from cllbench.survey.classes import Classes
+from cllbench.mechanism.waves import Waves
 from cllbench.survey.columns import is_response
 from cllbench.survey.features import harmless_inputs, sound_encoder
-from cllbench.survey.fitting import fit_predictor
-from cllbench.survey.options import FitOptions
-from cllbench.survey.responses import NO_RESPONSE, Responses, answer_codes, shown_matrix, usable_responses
+from cllbench.survey.responses import (
+    NO_RESPONSE,
+    Classes,
+    Responses,
+    answer_codes,
+    shown_matrix,
+    tested_assumptions,
+    usable_responses,
+)
+from cllbench.training.fitting import fit_predictor
+from cllbench.training.recipe import FitOptions
 
 _K, _L, _DEFAULTS = 9, 1, FitOptions()
 _RECODED = (
@@ -159,11 +166,11 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         self._classes, self._numbered = self._stated_classes(), not _is_list(self.K)
         features, table = self._features(X, reset=True)
         responses = self._responses(answers, shown, len(features), None)
-        for warning in broken_assumptions(responses.labels, self._classes):
+        for warning in filter(None, tested_assumptions(responses.labels, self._classes).values()):
             _warn(warning)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         features = features[responses.rows]
-        inputs = harmless_inputs(features, self._encoder, responses.labels, _warn)
+        inputs = harmless_inputs(features, self._encoder, Waves.of(responses.labels), _warn)
         if not inputs.any():
             raise InputError("every feature gives the responses away, so there is nothing to train on")
         for warning in feature_warnings(features, self._encoder):

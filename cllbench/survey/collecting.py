@@ -18,14 +18,14 @@ from cllbench.data.tables.options import Reading, as_listed
 from cllbench.data.tables.reader import read_table
 from cllbench.data.tables.table import Table
 from cllbench.data.tables.values import is_missing_answer
+from cllbench.data.tables.writer import check_outputs, write_table
 from cllbench.errors import InputError
 from cllbench.mechanism.design import Design
 from cllbench.mechanism.labels import simulate
 from cllbench.messages import say, some, warn
-from cllbench.survey.classes import Classes
 from cllbench.survey.columns import is_response, response_columns
 from cllbench.survey.disguise import disguised
-from cllbench.survey.files import check_outputs, write_sheet
+from cllbench.survey.responses import Classes
 
 _MOST_SHEET_CELLS = 100_000_000
 
@@ -64,7 +64,7 @@ def assign(
     if not ids:
         frame.insert(0, "id", np.arange(1, len(frame) + 1))
     shown = design.draw_shown(len(frame), seed)
-    write_sheet(out, pd.concat([frame, response_columns(shown, None, classes)], axis=1))
+    write_table(out, pd.concat([frame, response_columns(shown, None, classes)], axis=1))
     _warn_if_all_are_shown(design)
     say(f"wrote {out}: {len(frame):,} respondents, each shown L = {L} of K = {classes.K} labels.")
     say(f"Shown: {some(classes.labels, 30)}. The sensitive class is never shown.")
@@ -95,11 +95,11 @@ def conceal_table(
     frame, ids, y = disguised(rows.frame, rows.ids, y, classes.K, shuffle=shuffle, seed=seed)
     concealed = simulate(y, design, seed)
     responses = response_columns(concealed.shown if keep_shown else None, concealed.answers, classes)
-    write_sheet(out, pd.concat([frame, responses], axis=1))
+    write_table(out, pd.concat([frame, responses], axis=1))
     _warn_if_all_are_shown(design)
     if key_file:
         truth = pd.Series(np.array(classes.names, dtype=object)[y], name="label")
-        write_sheet(key_file, pd.concat([frame[ids], truth], axis=1))
+        write_table(key_file, pd.concat([frame[ids], truth], axis=1))
         say(f"wrote {key_file}: the true labels, in the sheet's order. Keep it apart from the sheet.")
     answered = int(np.sum(concealed.answers < classes.K))
     say(f"wrote {out}: {len(y):,} rows, of which {answered:,} name a label (K = {classes.K}, L = {L}).")

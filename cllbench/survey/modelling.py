@@ -1,8 +1,7 @@
 """Training on a sheet, and predicting for new rows."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,61 +9,51 @@ import pandas as pd
 from cllbench.data.datasets.files import picture_table
 from cllbench.data.datasets.sources import FEWEST_SENSITIVE_ROWS
 from cllbench.data.features.columns import feature_warnings
-from cllbench.data.features.encoding import Encoder
+from cllbench.data.features.encoding import Encoder, Note
 from cllbench.data.tables.options import Reading
 from cllbench.data.tables.reader import read_table
 from cllbench.data.tables.table import Table
+from cllbench.data.tables.writer import check_outputs, write_table
 from cllbench.errors import InputError
-from cllbench.files import write_atomically
 from cllbench.limits import require_fraction
 from cllbench.mechanism.labels import recorded_arrays
-from cllbench.messages import counted, say, some, warn
-from cllbench.models.saved import TrainedModel, load_model, model_bytes
-from cllbench.survey import printing
-from cllbench.survey.certifying import assess
+from cllbench.messages import counted, say, some, training_bar, warn
+from cllbench.models.registry import warn_of_idle_options
+from cllbench.models.saved import TrainedModel, load_model
+from cllbench.survey.certifying import Assessment, assess
 from cllbench.survey.columns import PREDICTION
 from cllbench.survey.features import encoded, feature_headings
-from cllbench.survey.files import check_outputs, write_sheet
-from cllbench.survey.fitting import fit_predictor, held_out
-from cllbench.survey.options import FitOptions
-from cllbench.survey.sampling import Estimate
-from cllbench.survey.shares import ShareEstimator
-from cllbench.survey.sheets import Sheet, SheetLayout, read_sheet
+from cllbench.survey.sheets import Sheet
+from cllbench.training.fitting import Fitted, fit_predictor, held_out
+from cllbench.training.recipe import FitOptions
 from cllbench.version import VERSION
 
 _FEWEST_ROWS = 3
 
 
-def fit_sheet(
-    path: Path,
-    layout: SheetLayout,
-    options: FitOptions,
-    *,
-    rates: tuple[float, float],
-    listed: Sequence[str],
-    holdout: float,
-    delta: float,
-    seed: int,
-    out: Path,
-    confusion: Path | None,
-) -> None:
+class Training(NamedTuple):
+    sheet: Sheet
+    model: TrainedModel
+    fitted: Fitted
+    assessment: Assessment  # on the held-out rows
+    posteriors: np.ndarray  # each respondent's chance of being sensitive, given the model and their response
+
+
+def train(sheet: Sheet, options: FitOptions, holdout: float, note: Note) -> Training:
     require_fraction("--holdout", holdout)
-    require_fraction("--delta", delta)
-    check_outputs({"--out": out, "--confusion": confusion}, path, model="--out")
-    sheet = read_sheet(path, layout, warn, rates)
-    labels = sheet.labels
+    warn_of_idle_options([options.model], options.model_fields_set & {"width"})
+    labels, source, seed, delta = sheet.labels, sheet.table.source, sheet.options.seed, sheet.options.delta
     if len(labels) < _FEWEST_ROWS:
-        raise InputError(f"{path} has {len(labels)} responses: too few to train, select and certify on")
+        raise InputError(f"{source} has {len(labels)} responses: too few to train, select and certify on")
     seen, unseen = held_out(len(labels), holdout, seed, "certificate")
-    if not (headings := feature_headings(sheet, listed)):
-        raise InputError(f"{path} has no column of features to train on. `cllbench shares` needs none")
-    encoder, features = encoded(sheet, headings, seen, options.device)
+    if not (headings := feature_headings(sheet)):
+        raise InputError(f"{source} has no column of features to train on. `cllbench shares` needs none")
+    encoder, features = encoded(sheet, headings, seen, note, options.device)
     if encoder is None:
-        raise InputError(f"{path}: every feature gives the responses away, so there is nothing to train on")
-    shares = ShareEstimator(labels).of(np.ones(len(labels), bool), delta)
-    _describe(sheet, encoder, features, shares)
+        raise InputError(f"{source}: every feature gives the responses away, so there is nothing to train on")
+    _describe(sheet, encoder, features, note)
     items = encoder.tuned_items(sheet.responses.rows(seen)) if options.fine_tune else ()
-    with printing.training_bar("training") as progress:
+    with training_bar("training") as progress:
         fitted = fit_predictor(features[seen], labels[seen], options, seed, progress, encoder, items)
     if options.fine_tune and fitted.encoder:
         encoder = fitted.encoder
@@ -73,7 +62,8 @@ def fit_sheet(
 
     predictor = fitted.predictor
     scores = predictor.scores(features)
-    certificate, assessed = assess(sheet, unseen, scores[unseen].argmax(1), delta, "held-out rows", confusion)
+    assessment = assess(sheet.sample, scores.argmax(1), np.isin(np.arange(len(labels)), unseen), delta)
+    certificate = dict(zip(("error", "lower", "upper"), assessment.error, strict=True))
     about = {
         "cllbench": VERSION,
         "L": labels.L,
@@ -84,35 +74,32 @@ def fit_sheet(
         "epoch": fitted.epoch,
         "params": fitted.params,
         "seed": seed,
-        "certificate": asdict(certificate) | {"delta": delta, "rows": len(unseen)},
+        "certificate": certificate | {"delta": delta, "rows": assessment.rows},
     }
-    write_atomically(out, model_bytes(TrainedModel(sheet.classes.names, about, encoder, predictor)))
-    posteriors = labels.design.sensitive_posteriors(predictor.probabilities(scores), *recorded_arrays(labels))
-    printing.show_lines(
-        [
-            f"Trained `{fitted.method}` on {fitted.training_rows:,} rows; {fitted.validation_rows:,} more "
-            f"chose the learning rate ({fitted.lr:g}) and the epoch ({fitted.epoch}).",
-            "",
-            *assessed,
-            "",
-            f"Estimated shares, from all {len(labels):,} responses:",
-            *printing.share_lines(shares, sheet.classes, delta),
-            printing.exposure_line(posteriors, sheet.classes),
-        ]
-    )
-    say(f"wrote {out}")
+    probabilities = predictor.probabilities(scores)
+    posteriors = [
+        wave.labels.design.sensitive_posteriors(probabilities[wave.rows], *recorded_arrays(wave.labels))
+        for wave in sheet.sample.waves
+    ]
+    model = TrainedModel(sheet.classes.names, about, encoder, predictor)
+    return Training(sheet, model, fitted, assessment, np.concatenate(posteriors))
 
 
-def _describe(sheet: Sheet, encoder: Encoder, features: np.ndarray, shares: Estimate) -> None:
-    n, classes = len(sheet.labels), sheet.classes
+def _describe(sheet: Sheet, encoder: Encoder, features: np.ndarray, note: Note) -> None:
+    n, classes, shares = len(sheet.labels), sheet.classes, sheet.sample.shares(sheet.options.delta)
     sizes = f"{n:,} responses, {classes.K + 1:,} classes, {counted(encoder.width, 'feature')}"
     say(f"{sizes}; sensitive: {classes.sensitive!r}")
     for line in encoder.descriptions():
         say(f"  {line}")
     for warning in feature_warnings(features, encoder):
-        warn(warning)
+        note(warning)
     if (rows := max(0, round(n * shares.value[-1]))) < FEWEST_SENSITIVE_ROWS:
-        warn(f"the sensitive class may have too few rows to learn: its estimated share makes {rows}")
+        note(f"the sensitive class may have too few rows to learn: its estimated share makes {rows}")
+    if sheet.labels.shown is None and len({design.L for design in sheet.sample.designs}) > 1:
+        note(
+            "without shown labels, training takes every wave to have the mean L. That may mislead the model "
+            "where a feature differs between waves. The certificate uses each wave's own"
+        )
 
 
 def predict_table(
@@ -140,7 +127,7 @@ def predict_table(
     spare = [name for name in table.headings if name not in used | ignored and name not in result.columns]
     files = [table.require(encoder.pictures.column)] if encoder.pictures else []
     ids = pd.DataFrame({name: table.column(name) for name in table.id_headings(spare, id_column) + files})
-    write_sheet(out, pd.concat([ids.reset_index(drop=True), result], axis=1))
+    write_table(out, pd.concat([ids.reset_index(drop=True), result], axis=1))
     say(f"wrote {out}: {len(result):,} predictions")
     say("Averages of these are biased. For a share or an odds ratio, use `cllbench shares` or `regress`.")
 

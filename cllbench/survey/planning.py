@@ -1,17 +1,20 @@
-"""What each L costs in rows and buys in privacy, before any row is collected."""
+"""What each L costs in answers and buys in privacy, before any answer is collected."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.stats import binom
 
+from cllbench.data.tables.options import AS_WRITTEN, Reading
 from cllbench.errors import InputError
-from cllbench.limits import require_fraction
+from cllbench.fields import from_flags
 from cllbench.mechanism.design import Design
 from cllbench.mechanism.intervals import bernstein_half_width, clopper_pearson
+from cllbench.mechanism.leakage import leakage
+from cllbench.survey.options import PlanOptions
 
 # An interval's width is itself random. The planned rows give the precision in this share of surveys.
 ASSURANCE = 0.95
@@ -19,35 +22,55 @@ _TAIL = (1 - ASSURANCE) / 2
 _FINEST_PRECISION = 1e-4
 _COUNTS_TRIED = 33
 _ROUNDING_IN_SHARES = 0.0101
+_MOST_PLANNED = 30
+# A small trial table is split several times, since a fifth of its rows would give a rough figure.
+_TEST_ROWS_WANTED, _MOST_SPLITS = 2000, 5
 
 
-class ForcedResponse(NamedTuple):
-    forced: float  # the share of answers that the coin decides
-    rows_for_share: int
+def plan(shares: Any = None, precision: float = 0.05, **flags: Any) -> pd.DataFrame:
+    """Say how many answers a survey needs, and what they reveal, for each number L of labels shown.
+
+    Args:
+        shares: each class's expected share, with the sensitive one last.
+        precision: how far the sensitive share's interval may reach from its estimate.
+        flags: those of `cllbench plan`, such as `L`, `design_effect` and `response_rate`. `trial` is the path
+            of its labelled table.
+
+    Returns:
+        One row for each L. `rows_for_share` counts answers, and `invitations` the people to ask for them.
+        docs/survey-reference.md lists the other columns.
+    """
+    return make_plan(from_flags(PlanOptions, {"shares": shares, "precision": precision} | flags)).frame
 
 
-@dataclass(frozen=True)
-class SampleSizes:
-    L: float
-    sensitive_given_none: float
-    worst_posterior: float
-    answered: float
-    rows_for_share: int
-    # None where respondents err.
-    rows_to_certify: int | None
-    rows_to_certify_without_shown: int | None
-    # With the same worst posterior: asking for the class, and asking only about the sensitive one.
-    alternatives: tuple[ForcedResponse, ...]
+class Plan(NamedTuple):
+    options: PlanOptions
+    shares: np.ndarray  # (K+1,), with the sensitive class last
+    frame: pd.DataFrame
 
 
-def expected_shares(K: int | None, share: float | None, shares: Sequence[float] | None) -> np.ndarray:
-    """Return K+1 shares, the sensitive one last. Without `shares` the others are equally common."""
+def make_plan(options: PlanOptions) -> Plan:
+    if options.precision < _FINEST_PRECISION:
+        raise InputError(f"--precision {options.precision:g} is past the limit of {_FINEST_PRECISION:g}")
+    if options.delta < 1e-12:
+        raise InputError(f"--delta {options.delta:g} is past the limit of 1e-12")
+    shares, probabilities = _read_trial(options.trial, options) if options.trial else (_stated(options), None)
+    K = len(shares) - 1
+    spread = sorted({round(K ** (step / (_MOST_PLANNED - 1))) for step in range(_MOST_PLANNED)})
+    sizes = options.L or (spread if K > _MOST_PLANNED else range(1, K + 1))
+    designs = [Design(K, L, evasive=options.evasive, careless=options.careless) for L in sizes]
+    rows = [_sizes(design, shares, options) | _privacy(design, shares, probabilities) for design in designs]
+    return Plan(options, shares, pd.DataFrame(rows))
+
+
+def _stated(options: PlanOptions) -> np.ndarray:
+    """Return the K+1 expected shares. Without --shares the harmless classes are equally common."""
+    K, share, shares = options.K, options.share, options.shares
+    if options.label or options.sensitive or dict(Reading.of(dict(options))) != dict(AS_WRITTEN):
+        raise InputError("--label, --sensitive and the flags for reading need a trial table")
     if shares is None:
         K, share = Design(9 if K is None else K, 1).K, 0.1 if share is None else share
-        require_fraction("--share", share)
         return np.append(np.full(K, (1 - share) / K), share)
-    for value in shares:
-        require_fraction("each of --shares", value)
     if len(shares) < 2 or abs(sum(shares) - 1) > _ROUNDING_IN_SHARES:
         raise InputError(
             f"--shares sum to {sum(shares):g}, not 1: list every class, with the sensitive one last"
@@ -57,44 +80,76 @@ def expected_shares(K: int | None, share: float | None, shares: Sequence[float] 
     return np.array(shares) / sum(shares)
 
 
-def plan(design: Design, shares: np.ndarray, *, precision: float, error: float, delta: float) -> SampleSizes:
-    """Rows for which both ends of an interval lie within `precision` of its estimate.
-
-    The design has equal chances. `error` is the highest misclassification rate expected.
-    """
-    require_fraction("--precision", precision)
-    require_fraction("--delta", delta)
-    if not 0 <= error <= 1:
-        raise InputError(f"--error must lie between 0 and 1 (0.2 is 20%), got {error:g}")
-    if precision < _FINEST_PRECISION:
-        raise InputError(f"--precision {precision:g} is past the limit of {_FINEST_PRECISION:g}")
-    if delta < 1e-12:
-        raise InputError(f"--delta {delta:g} is past the limit of 1e-12")
-    share, rho, with_shown, without = shares[-1], design.rho, None, None
-
-    def rows_for_share(asked: Design) -> int:
-        answered = asked.answer_rate(share)
-        return _fewest_rows(
-            lambda n: asked.largest_weight * _binomial_reach(n, answered, answered, delta), precision
+def _read_trial(data: str, options: PlanOptions) -> tuple[np.ndarray, np.ndarray]:
+    """Return a labelled table's class shares, and an observer's probabilities for rows that it did not see."""
+    if (options.K, options.share, options.shares) != (None, None, None):
+        raise InputError(
+            "a trial table gives the classes and their shares: leave out --K, --share and --shares"
         )
+    # Imported here, since nothing else in a plan needs torch.
+    from cllbench.data.datasets.sources import open_source
+    from cllbench.data.datasets.splits import Task
+    from cllbench.devices import resolve_device
+    from cllbench.training.observer import observe
 
+    source = open_source(data, options.label, Reading.of(dict(options)))
+    task = Task(source.all_K, source.sensitive_named(options.sensitive))
+    if not source.all_rows(task):
+        raise InputError(f"{source.name} has too few rows to train an observer on")
+    source.describe([task.sensitive])
+    parts: list[np.ndarray] = []
+    while len(parts) < _MOST_SPLITS and sum(map(len, parts)) < _TEST_ROWS_WANTED:
+        parts.append(observe(source, task, len(parts), resolve_device("auto")).test)
+    return source.class_shares(task), np.concatenate(parts)
+
+
+def _sizes(design: Design, shares: np.ndarray, options: PlanOptions) -> dict[str, float]:
+    """Find the answers for which both ends of each interval lie within the precision of its estimate."""
+    share, rho, error, delta = shares[-1], design.rho, options.error, options.delta
+
+    def needed(reach: Callable[[int], float]) -> int:
+        return math.ceil(options.design_effect * _fewest_rows(reach, options.precision))
+
+    def for_share(asked: Design) -> int:
+        answered = asked.answer_rate(share)
+        return needed(lambda n: asked.largest_weight * _binomial_reach(n, answered, answered, delta))
+
+    rows, with_shown, without = for_share(design), math.nan, math.nan
     if design.is_truthful:
-        with_shown = _fewest_rows(lambda n: rho * _binomial_reach(n, 0, error / rho, delta), precision)
-        without = _fewest_rows(lambda n: _bernstein_reach(n, design, error, delta), precision)
-    return SampleSizes(
-        design.L,
-        design.sensitive_given_none(share),
-        design.worst_posterior(shares),
-        design.answer_rate(share),
-        rows_for_share(design),
-        with_shown,
-        without,
-        # Each of the two has just one of these rates.
-        tuple(
-            ForcedResponse(coin.careless + coin.evasive, rows_for_share(coin))
-            for coin in design.forced_responses(shares)
-        ),
-    )
+        with_shown = needed(lambda n: rho * _binomial_reach(n, 0, error / rho, delta))
+        without = needed(lambda n: _bernstein_reach(n, design, error, delta))
+    any_class, yes_or_no = design.forced_responses(shares)
+    return {
+        "L": design.L,
+        "answered": design.answer_rate(share),
+        "rows_for_share": rows,
+        "invitations": math.ceil(rows / options.response_rate),
+        "rows_to_certify": with_shown,
+        "rows_to_certify_without_shown": without,
+        "forced_class": any_class.careless,
+        "forced_class_rows": for_share(any_class),
+        "forced_yes": yes_or_no.evasive,
+        "forced_yes_rows": for_share(yes_or_no),
+    }
+
+
+def _privacy(design: Design, shares: np.ndarray, probabilities: np.ndarray | None) -> dict[str, float]:
+    found = {
+        "sensitive_given_none": design.sensitive_given_none(shares[-1]),
+        "worst_posterior": design.worst_posterior(shares),
+        "own_coin": 1 - design.shown_share,
+    }
+    # Other people's errors protect nobody who is known to answer truly.
+    obeyed = design.with_errors(*design.coin_rates)
+    for recorded, ending in ((False, ""), (True, "_with_shown")):
+        found[f"odds_limit{ending}"] = obeyed.odds_limit(recorded=recorded)
+        if probabilities is not None:
+            leak = leakage(obeyed, probabilities, recorded=recorded)
+            found |= {
+                f"leak_{name}{ending}": getattr(leak, name) for name in ("advantage", "odds", "exposed")
+            }
+            found["exposed_before"] = leak.exposed_before
+    return found
 
 
 def _binomial_reach(n: int, lowest_rate: float, highest_rate: float, delta: float) -> float:

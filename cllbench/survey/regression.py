@@ -1,68 +1,205 @@
 """Logistic regression of the sensitive class, with each row's label vector in place of its label."""
 
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
 import numpy as np
-from scipy.special import expit
+import pandas as pd
+from scipy.special import expit, fdtrc, log_expit
 
-from cllbench.survey.sampling import Estimate, Sampling
+from cllbench.messages import some
+from cllbench.survey.estimates import Linearised, Sample, Sampling, Terms
 
-_STEPS, _HALVINGS = 50, 30
+if TYPE_CHECKING:
+    from cllbench.survey.formulas import Covariates
+
+_STEPS, _HALVINGS, _REWEIGHTINGS = 100, 30, 4
 _TOLERANCE = 1e-8
+_LEAST_NOISE = 1e-3
+# An interval whose ends differ by this factor says next to nothing.
+_WIDEST = 100
+
+
+class Fitting(NamedTuple):
+    efficient: bool = False  # whether rows count for less where concealment's noise drowns them
+    correction: bool = True  # whether clusters' residuals are enlarged by their leverage
+
+
+def odds_ratios(
+    covariates: "Covariates", sample: Sample, fitting: Fitting, delta: float
+) -> tuple[pd.DataFrame, list[str]]:
+    """Return a row for each term, and sentences on whatever could not be estimated."""
+    targets = sample.vectors.map(lambda vectors: vectors[:, -1:])
+    rows, set_aside = _within_range(covariates, targets.values[:, 0], sample.sampling.weights)
+    logs = log_odds_ratios(covariates.matrix, targets, sample, rows, fitting)
+    _, lower, upper = logs.interval(delta)
+    lower, upper = np.where(np.isnan(logs.value), [[-np.inf], [np.inf]], [lower, upper])
+    with np.errstate(over="ignore"):
+        ratios = dict(zip(("odds_ratio", "lower", "upper"), np.exp([logs.value, lower, upper]), strict=True))
+    variables = np.array(covariates.variables)
+    frame = pd.DataFrame({"term": covariates.terms, **ratios, "se": logs.standard_error})
+    frame = frame.assign(p_value=logs.p_value(), n=rows.sum(), df=logs.freedom, variable=variables)
+    joint = {name: joint_p_value(logs, variables == name) for name in set(covariates.variables)}
+    frame["joint_p_value"] = frame["variable"].map(joint)
+    frame["pinned_down"] = (upper - lower) * covariates.spreads <= math.log(_WIDEST)
+
+    notes = _poor_references(covariates, targets, sample)
+    if set_aside:
+        outside = "The estimated share is 0 or less, or 1 or more,"
+        notes.insert(0, f"{outside} in {some(set_aside)}: those rows are left out.")
+    if logs.freedom == 0 and rows.any():
+        notes.append(
+            "The terms use up the sample's degrees of freedom, so there are no intervals. Use fewer."
+        )
+    return frame, notes
+
+
+def _within_range(
+    covariates: "Covariates", targets: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, list[str]]:
+    """A category whose share is not within (0, 1) has no finite odds. Without its rows the others may."""
+    rows, set_aside = covariates.rows, []
+    while outside := [
+        name
+        for name, members in covariates.categories.items()
+        if (kept := members & rows).any() and not 0 < np.average(targets[kept], weights=weights[kept]) < 1
+    ]:
+        rows = rows & ~np.any([covariates.categories[name] for name in outside], axis=0)
+        set_aside += outside
+    return rows, set_aside
+
+
+def _poor_references(covariates: "Covariates", targets: Terms, sample: Sample) -> list[str]:
+    """Name a better reference where the log odds of the present one have a standard error above 1."""
+    notes = []
+    for heading, reference in covariates.references.items():
+        precisions = {}
+        for level, rows in covariates.levels(heading).items():
+            share = sample.mean(targets, rows)
+            error = max(share.standard_error[0], share.jump)
+            precisions[level] = share.value[0] * (1 - share.value[0]) / error
+        best = max(precisions, key=precisions.__getitem__)
+        if precisions[reference] < 1 and precisions[best] > 2:
+            notes.append(
+                f"The reference {heading}={reference} has too few cases, which spoils every term of that "
+                f"column. Take {heading}={best} instead: write {covariates.with_reference(heading, best)} "
+                "in the formula."
+            )
+    return notes
+
+
+def joint_p_value(logs: Linearised, terms: np.ndarray) -> float:
+    """Test by Wald's F that those of the terms that have an estimate are all 0."""
+    terms = terms & ~np.isnan(logs.value)
+    count, errors = int(terms.sum()), logs.standard_error[terms]
+    if not (count and logs.freedom and errors.all()):
+        return math.nan
+    scaled, statistics = logs.deviations[:, terms] / errors, logs.value[terms] / errors
+    solution, _, rank, _ = np.linalg.lstsq(scaled.T @ scaled, statistics)
+    return float(fdtrc(count, logs.freedom, statistics @ solution / count)) if rank == count else math.nan
 
 
 def log_odds_ratios(
-    covariates: np.ndarray, targets: np.ndarray, sampling: Sampling, delta: float, rows: np.ndarray
-) -> Estimate:
-    """Solve Σ w·z·(t − σ(zᵀb)) = 0 for b, with sandwich intervals. z is 1 and the (n, d) covariates.
+    covariates: np.ndarray, targets: Terms, sample: Sample, rows: np.ndarray, fitting: Fitting
+) -> Linearised:
+    """Solve Σ w·g·z·(t − σ(zᵀb)) = 0 for b, with the sandwich variance. z is 1 and the (n, d) covariates.
 
-    It uses the `rows` that a mask picks, and leaves the intercept out of the result. A coefficient that the
-    data do not determine is NaN, from −∞ to ∞.
+    g is 1, or the efficient weight. It uses the (n, 1) targets of the `rows` that a mask picks, and leaves the
+    intercept out of the result. A coefficient that the data do not determine is NaN.
     """
-    weights = sampling.weights * rows
-    d, used, quantile = covariates.shape[1], weights > 0, sampling.quantile(weights, delta)
-    result = Estimate(np.full(d, np.nan), np.full(d, -np.inf), np.full(d, np.inf))
-    if np.isinf(quantile):
-        return result
-    weights, varies = weights[used] / weights.sum(), np.ptp(covariates[used], axis=0) > 0
-    centred = (covariates[used] - weights @ covariates[used]) * varies
+    weights, d = sample.sampling.weights * rows, covariates.shape[1]
+    if not (used := weights > 0).any():
+        return Linearised(np.full(d, np.nan), np.full((1, d), np.nan), 0)
+    weights, varies = weights / weights.sum(), np.ptp(covariates[used], axis=0) > 0
+    centred = (covariates - weights @ covariates) * varies * used[:, None]
     scales = np.where(varies, np.sqrt(weights @ centred**2), 1)
-    z = np.column_stack([np.ones(len(weights)), centred / scales])
+    z = np.column_stack([used, centred / scales])
     # Fitting in the span of the columns leaves collinear terms undetermined, and the rest intact.
     values, vectors = np.linalg.eigh((z.T * weights) @ z)
     basis = vectors[:, values > 1e-10]
-    z = z @ basis
-    root = _root(z, targets[used], weights)
+    freedom = max(0, sample.sampling.freedom(rows) - (basis.shape[1] - 1))
+    equations = _Equations(z @ basis, targets.values[:, 0], weights)
+    root = equations.efficient_root() if fitting.efficient else equations.root()
     if root is None:
-        return result
-    chances, influences = expit(z @ root), np.zeros((len(used), d))
-    sensitivity = np.linalg.solve(_information(z, chances, weights), basis[1:].T)
-    influences[used] = (z * (weights * (targets[used] - chances))[:, None]) @ sensitivity
-    slopes, half = basis[1:] @ root, quantile * sampling.standard_errors(influences)
-    determined = (basis[1:] ** 2).sum(1) > 1 - _TOLERANCE
-    for part, found in zip(result, (slopes, slopes - half, slopes + half), strict=True):
-        part[determined] = (found / scales)[determined]
-    return result
+        return Linearised(np.full(d, np.nan), np.full((1, d), np.nan), freedom)
+
+    residuals, by_target, expected, observed = equations.at(root)
+    scores = equations.z * residuals[:, None]
+    if fitting.correction and sample.sampling.has_clusters:
+        scores = _corrected(scores, equations.z * np.sqrt(expected)[:, None], sample.sampling)
+    determined = np.where((basis[1:] ** 2).sum(1) > 1 - _TOLERANCE, 1 / scales, np.nan)
+    to_slopes = basis[1:].T * determined
+    sensitivity = np.linalg.inv(equations.information(observed)) @ to_slopes
+    slopes = targets.map(lambda part: (equations.z * by_target[:, None] * part) @ sensitivity).slopes
+    return Linearised(root @ to_slopes, sample.deviations(scores @ sensitivity, slopes), freedom)
 
 
-def _root(z: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
-    """Maximise a concave objective by Newton's method. Targets lie outside [0, 1], so it may fail."""
+def _corrected(scores: np.ndarray, weighted: np.ndarray, sampling: Sampling) -> np.ndarray:
+    """Undo the fit's pull towards each cluster: its scores grow by (I − H)^(−1/2), with H its leverage.
 
-    def objective(b: np.ndarray) -> float:
-        logits = z @ b
-        return float(weights @ (targets * logits - np.logaddexp(0, logits)))
-
-    b = np.zeros(z.shape[1])
-    for _ in range(_STEPS):
-        chances = expit(z @ b)
-        information = _information(z, chances, weights)
-        if np.linalg.eigvalsh(information)[0] < 1e-12:
-            return None
-        step = np.linalg.solve(information, z.T @ (weights * (targets - chances)))
-        if np.abs(step).max() < _TOLERANCE:
-            return b + step
-        least = objective(b) - 1e-12
-        b = b + next((step / 2**k for k in range(_HALVINGS) if objective(b + step / 2**k) >= least), 0)
-    return None
+    This is the correction of Kauermann and Carroll (2001). `weighted`ᵀ`weighted` is the information.
+    """
+    whitened, factor = np.linalg.qr(weighted)
+    scores = np.linalg.solve(factor.T, scores.T).T
+    for rows in filter(len, sampling.cluster_rows()):
+        _, singular, directions = np.linalg.svd(whitened[rows], full_matrices=False)
+        # Where one cluster alone sets a coefficient, it has no residual to enlarge.
+        growth = np.where(singular < 1 - _TOLERANCE, 1 - singular**2, 1) ** -0.5 - 1
+        scores[rows] += (scores[rows] @ directions.T * growth) @ directions
+    return scores @ factor
 
 
-def _information(z: np.ndarray, chances: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return (z.T * (weights * chances * (1 - chances))) @ z
+class _Equations:
+    """The estimating equations. A row's weight is v/(v + noise), where v = σ(1 − σ) is its label's variance."""
+
+    def __init__(self, z: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> None:
+        self.z, self._targets, self._weights, self._noise = z, targets, weights, 0.0
+
+    def at(self, b: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Return each row's weighted residual, its weight, and its expected and observed information."""
+        chances = expit(self.z @ b)
+        variances, residuals = chances * (1 - chances), self._targets - chances
+        weights, turn = self._weights, 0.0
+        if self._noise:
+            weights = weights * variances / (variances + self._noise)
+            # The weight's logarithm has this derivative in the logit.
+            turn = (1 - 2 * chances) * self._noise / (variances + self._noise)
+        return weights * residuals, weights, weights * variances, weights * (variances - residuals * turn)
+
+    def information(self, by_row: np.ndarray) -> np.ndarray:
+        return (self.z.T * by_row) @ self.z
+
+    def efficient_root(self) -> np.ndarray | None:
+        """Estimate the noise that concealment adds to a target, and solve again, a few times over."""
+        chances, b = np.full(len(self.z), np.clip(self._weights @ self._targets, 0, 1)), None
+        for _ in range(_REWEIGHTINGS):
+            excess = (self._targets - chances) ** 2 - chances * (1 - chances)
+            self._noise = max(float(self._weights @ excess), _LEAST_NOISE)
+            if (b := self.root(b)) is None:
+                return None
+            chances = expit(self.z @ b)
+        return b
+
+    def root(self, start: np.ndarray | None = None) -> np.ndarray | None:
+        """Climb the quasi-likelihood by Newton's method. Targets lie outside [0, 1], so it may have no peak."""
+        b = np.zeros(self.z.shape[1]) if start is None else start
+        for _ in range(_STEPS):
+            residuals, _, expected, observed = self.at(b)
+            curvatures = map(self.information, (observed, expected))
+            curvature = next((found for found in curvatures if np.linalg.eigvalsh(found)[0] > 1e-12), None)
+            if curvature is None:
+                return None
+            step = np.linalg.solve(curvature, self.z.T @ residuals)
+            if np.abs(step).max() < _TOLERANCE:
+                return b + step
+            least = self._objective(b) - 1e-12
+            b = b + next(
+                (step / 2**k for k in range(_HALVINGS) if self._objective(b + step / 2**k) >= least), 0
+            )
+        return None
+
+    def _objective(self, b: np.ndarray) -> float:
+        """Since v + noise = (σ + a)(1 − σ + a), this is a log likelihood with both chances raised by a."""
+        logits, a = self.z @ b, (math.sqrt(1 + 4 * self._noise) - 1) / 2
+        yes, no = (np.logaddexp(log_expit(side), math.log(a) if a else -np.inf) for side in (logits, -logits))
+        return float(self._weights @ ((self._targets + a) * yes + (1 - self._targets + a) * no))

@@ -1,206 +1,141 @@
 """Reading a sheet: one row a respondent, with features, the labels shown to them, and their answer."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from cllbench import limits
 from cllbench.data.features.encoding import Note
-from cllbench.data.tables.options import AS_WRITTEN, Reading
-from cllbench.data.tables.table import NO_LABELS, Table, ValueLabels, as_text
-from cllbench.data.tables.values import is_missing_answer, sorted_names, spellings
-from cllbench.errors import InputError
+from cllbench.data.tables.numbers import plain_numbers, read_numbers
+from cllbench.data.tables.reader import read_table, table_of
+from cllbench.data.tables.table import Table
+from cllbench.data.tables.values import Names, sorted_names, spellings
+from cllbench.errors import InputError, unknown
 from cllbench.mechanism.design import Design
-from cllbench.mechanism.labels import ConcealedLabels, with_errors
-from cllbench.survey import columns
-from cllbench.survey.assumptions import broken_assumptions
-from cllbench.survey.classes import NONE, Classes, key, stated_classes
-from cllbench.survey.columns import ANSWER, SHOWN
-from cllbench.survey.files import first_repeat, read_with_codes
-from cllbench.survey.responses import answer_codes, shown_matrix, usable_responses
+from cllbench.mechanism.labels import ConcealedLabels
+from cllbench.mechanism.waves import Waves
+from cllbench.messages import some
+from cllbench.survey.columns import SHOWN, shown_headings, written_responses
+from cllbench.survey.estimates import Sample, Sampling, impossible_share
+from cllbench.survey.options import SurveyOptions
+from cllbench.survey.responses import (
+    NO_RESPONSE,
+    NONE,
+    Classes,
+    Responses,
+    answer_codes,
+    key,
+    shown_matrix,
+    stated_classes,
+    tested_assumptions,
+    usable_responses,
+)
 
-_ADVICE = ". If it means none, name it with --none; if it means no response, with --missing"
-
-
-@dataclass(frozen=True)
-class SheetLayout:
-    """What the user says about a sheet. Whatever is None is found from the sheet itself."""
-
-    classes: str | None = None
-    K: int | None = None
-    sensitive: str | None = None
-    L: int | None = None
-    answer: str = ANSWER
-    shown: str | None = None
-    id: str | None = None
-    none: str = NONE
-    reading: Reading = AS_WRITTEN
+_ADVICE = (
+    ". If it means none, name it with --none; if it means no response, with --missing; "
+    "if it is another spelling, with --relabel"
+)
+_ROLES = ("wave", "weight", "stratum", "cluster")
+_MOST_WAVES = 100
 
 
 @dataclass(frozen=True, eq=False)
 class Sheet:
     table: Table  # every row, non-responses too, with the codes for missing values still in it
-    reading: Reading
-    rows: np.ndarray  # those that `labels` describes
-    labels: ConcealedLabels
+    options: SurveyOptions
+    rows: np.ndarray  # those that `sample` describes
+    sample: Sample  # at the assumed rates
     classes: Classes
     ids: list[str]
+    sampled_by: Mapping[str, str]  # the headings of the waves and of the sampling, by their role
     others: list[str]  # the headings that are not ids, answers or shown labels
+    checks: Mapping[str, bool]  # whether each assumption passed its test
 
     @property
     def responses(self) -> Table:
         return self.table.rows(self.rows)
 
+    @property
+    def labels(self) -> ConcealedLabels:
+        return self.sample.waves.pooled
 
-def read_sheet(
-    path: Path,
-    layout: SheetLayout,
-    note: Note,
-    rates: tuple[float, float] = (0, 0),
-    named: Sequence[str] = (),
-) -> Sheet:
-    """Read the responses, and tell `note` of each row left out and each assumption that fails.
+    @property
+    def coin_rates(self) -> tuple[float, float]:
+        """The stated rates of evasive and careless answers that a coin forces, if every label is shown."""
+        return self.labels.design.with_errors(*self.options.rates[0][:2]).coin_rates
 
-    `rates` are those of evasive and of careless answers. A `named` column is no id, even if called `site_id`.
-    """
-    table = read_with_codes(path, [layout.answer], layout.reading)
-    for name in (*layout.reading.ignore, *layout.reading.categorical):
+    def headings(self, flag: str, names: Iterable[str]) -> list[str]:
+        """Find the columns that a flag names. One such as `site_id` may have been taken for ids."""
+        headings = list(dict.fromkeys(map(self.table.require, names)))
+        stated_id = self.options.id and self.table.require(self.options.id)
+        for heading in headings:
+            if heading not in (*self.others, *self.ids) or heading == stated_id:
+                raise InputError(f"{flag} cannot take {heading!r}, which holds ids, answers or shown labels")
+        return headings
+
+    def refuse_leaks(self, headings: Sequence[str]) -> None:
+        table, waves = self.responses.without(self.options.missing), self.sample.waves
+        for heading in headings:
+            numbers = plain_numbers(table, heading)
+            values = pd.factorize(table.text(heading))[0] if numbers is None else numbers
+            if leak := waves.leak_in_feature(values, len(headings)):
+                raise InputError(
+                    f"column {heading!r} gives away {leak}, so an estimate that used it would be biased. "
+                    "If the design changed between waves, name their column with --wave"
+                )
+
+
+def read_sheet(source: Path | pd.DataFrame, options: SurveyOptions, note: Note) -> Sheet:
+    """Read the responses, and tell `note` of each row left out and each assumption that fails."""
+    table = _table(source, options)
+    for name in (*options.ignore, *options.categorical):
         table.require(name)
-    answer = table.require(layout.answer)
-    shown_headings = columns.shown_headings(table, answer, layout.shown)
-    classes = stated_classes(layout.classes, layout.K, layout.sensitive)
-    cells, sets = _written(table, answer, shown_headings, classes, layout)
+    answer = table.require(options.answer)
+    shown_in = shown_headings(table, answer, options.shown)
+    classes = stated_classes(options.classes, options.K, options.sensitive)
+    written = written_responses(table, shown_in, classes, options, note)
     shown = None
-    if shown_headings:
-        classes = classes or _classes_shown(sets, layout.sensitive, table)
-        shown = shown_matrix(sets, classes, table.where)
+    if shown_in:
+        classes = classes or _classes_shown(written.shown, options.sensitive, table)
+        shown = shown_matrix(written.shown, classes, table.where)
     if classes is None:
         raise InputError(
-            f"{path} has no column {SHOWN!r} or '{SHOWN}_1'. Name it with --shown or, if the shown labels "
-            "were not recorded, give --classes (or --K) and --L"
+            f"{table.source} has no column {SHOWN!r} or '{SHOWN}_1'. Name it with --shown or, if the shown "
+            "labels were not recorded, give --classes (or --K) and --L"
         )
-    if classes.code(layout.none) is not None:
-        raise InputError(f"--none {layout.none!r} is also the name of a class")
-    answers = answer_codes(cells, classes, table.where, _ADVICE)
-    design = None if layout.L is None else Design(classes.K, layout.L)
-    responses = usable_responses(answers, shown, classes, design, table.where, note)
-    labels = with_errors(responses.labels, *rates)
-    for warning in broken_assumptions(labels, classes):
-        note(warning)
-    rest = [name for name in table.headings if name != answer and name not in shown_headings]
-    spared = {*map(table.require, named)}
-    ids = table.id_headings([name for name in rest if name not in spared], layout.id)
-    if ids and (row := first_repeat(table.rows(responses.rows), ids)) is not None:
-        note(f"{table.where(responses.rows[row])} repeats an id; the intervals assume one row a respondent")
-    return Sheet(
-        table, layout.reading, responses.rows, labels, classes, ids, [n for n in rest if n not in ids]
-    )
+    _check_names(classes, options)
+    answers = answer_codes(written.answers, classes, table.where, _ADVICE)
+    sampled_by = {role: table.require(name) for role in _ROLES if (name := getattr(options, role))}
+    by_wave = _by_wave(table, sampled_by.get("wave"), answers, shown, classes, options, note)
+    rows = np.sort(np.concatenate([responses.rows for responses in by_wave.values()]))
+    waves = _joined(by_wave, rows, answers, shown)
+    decoys = None if written.decoys is None else written.decoys[rows]
+    sample = Sample.of(waves, _sampling(table, rows, sampled_by), decoys).assuming(options.rates[0])
+
+    rest = [name for name in table.headings if name != answer and name not in shown_in]
+    ids = table.id_headings([name for name in rest if name not in sampled_by.values()], options.id)
+    others, checks = [name for name in rest if name not in ids], _checks(sample.waves, classes, note)
+    sheet = Sheet(table, options, rows, sample, classes, ids, sampled_by, others, checks)
+    sheet.refuse_leaks(sheet.headings("--wave, --weight, --stratum or --cluster", sampled_by.values()))
+    if cause := impossible_share(sample, classes.names):
+        raise InputError(f"{cause} {_likely_causes(sheet)}")
+    return sheet
 
 
-def _written(
-    table: Table, answer: str, shown_headings: list[str], classes: Classes | None, layout: SheetLayout
-) -> tuple[pd.Series, list[list[str]]]:
-    """Return the answers, as "none", "" or a name; and each row's shown names, without "none" or gaps."""
-    reader = _CellReader(table, answer, classes, layout)
-    cells, sets = reader.responses(shown_headings)
-    keys = {name: key(name) for name in {*cells, *(name for names in sets for name in names)}}
-    none = {key(layout.none), NONE}
-    stated = {keys[name] for name in keys if classes and classes.code(name) not in (None, classes.K)}
-    absent = (
-        {keys[name] for name in keys if name in reader.missing or is_missing_answer(name)} - none - stated
-    )
-    answers, offered = [keys[cell] for cell in cells], [{keys[name] for name in names} for names in sets]
-    if sets and not classes:
-        _check_no_label_is_missing(answers, offered, absent - {""}, table)
-    # A platform lists "none" among the options. A label of that name would be in only some of the sets.
-    if all(names & none for names in offered if names - absent):
-        absent_or_none = absent | none
-    elif key(layout.none) != NONE and any(key(layout.none) in names for names in offered):
-        raise InputError(f"--none {layout.none!r} is shown to only some rows, as a label is")
-    else:
-        absent_or_none = absent
-    plain = {name: "" if keys[name] in absent else NONE if keys[name] in none else name for name in keys}
-    shown = [[name for name in names if keys[name] not in absent_or_none] for names in sets]
-    return pd.Series([plain[cell] for cell in cells], dtype=object), shown
+def _table(source: Path | pd.DataFrame, options: SurveyOptions) -> Table:
+    if isinstance(source, Path):
+        # The values of --missing stay for now, as one may also be a label or a stratum.
+        return read_table(source, [options.answer], options.model_copy(update={"missing": ()}))
 
+    def joined(cell: object) -> object:
+        return "|".join(map(str, cell)) if isinstance(cell, list | tuple | set | np.ndarray) else cell
 
-class _CellReader:
-    """Turns the cells of the answers and the shown labels into names. A flag may give a code or its label."""
-
-    def __init__(self, table: Table, answer: str, classes: Classes | None, layout: SheetLayout) -> None:
-        self._table, self._answer, self._classes, self._layout = table, answer, classes, layout
-        self.missing: set[str] = set()  # the names met so far that --missing gives
-
-    def responses(self, shown_headings: list[str]) -> tuple[list[str], list[list[str]]]:
-        """Return each row's answer and its shown names."""
-        table, answers = self._table, self._answers()
-        if not shown_headings:
-            return answers, []
-        emptied = table.without(self._layout.reading.missing)
-        if columns.holds_positions(emptied, shown_headings):
-            texts = columns.choice_names(table, shown_headings, self._answer_cells().tolist())
-            name = self._namer(self._answer, ValueLabels(texts))
-            sets = columns.displayed_choices(emptied, shown_headings)
-            nones = {code for code, text in texts.items() if key(text) == NONE} - {*texts.values()}
-            answers = [NONE if key(answer) in nones else answer for answer in answers]
-            return answers, [list(map(name, codes)) for codes in sets]
-        if columns.is_list(shown_headings, self._answer):
-            known = self._classes.labels if self._classes else set(answers)
-            sets = columns.split_lists(table.text(shown_headings[0]).tolist(), [*known, self._layout.none])
-            name = self._namer(shown_headings[0])
-            return answers, [list(map(name, cells)) for cells in sets]
-        named = [map(self._namer(heading), table.text(heading).tolist()) for heading in shown_headings]
-        return answers, [list(filter(None, names)) for names in zip(*named, strict=True)]
-
-    def _answer_cells(self) -> pd.Series:
-        return self._table.text(self._answer)
-
-    def _answers(self) -> list[str]:
-        name, cells = self._namer(self._answer), self._answer_cells()
-        # A file may declare "none" missing, as it is not one of the labels.
-        declared = as_text(self._table.declared_missing.get(self._answer, pd.Series()))
-        nones = declared[[key(name(code)) in (NONE, key(self._layout.none)) for code in declared]]
-        cells.update(nones)
-        return list(map(name, cells.tolist()))
-
-    def _namer(self, heading: str, fallback: ValueLabels = NO_LABELS) -> Callable[[str], str]:
-        """Return the function that names a column's cells. Shown codes without labels take the answer's."""
-        table, classes, layout = self._table, self._classes, self._layout
-        labels = table.value_labels.get(heading) or table.value_labels.get(self._answer) or fallback
-        none = labels.codes([layout.none])
-        missing = labels.codes(table.missing_codes(heading, layout.reading.missing))
-
-        @cache
-        def name(cell: str) -> str:
-            label = labels.label(cell) or cell
-            if key(label) == NONE:
-                return label
-            if cell in none:
-                return layout.none
-            stated = (reading for reading in (label, cell) if classes and classes.code(reading) is not None)
-            found = next(stated, labels.name(cell) or cell)
-            if cell in missing:
-                self.missing.add(found)
-            return found
-
-        return name
-
-
-def _check_no_label_is_missing(
-    answers: list[str], offered: list[set[str]], absent: set[str], table: Table
-) -> None:
-    """Leaving out all who name one label would bias every figure."""
-    for code in sorted(absent & {*answers}):
-        rows = [(answer, code in names) for answer, names in zip(answers, offered, strict=True)]
-        if (code, False) not in rows and any(is_shown for answer, is_shown in rows if answer not in absent):
-            raise InputError(
-                f"{table.where(answers.index(code))}: this answer means no response, but it is shown and "
-                "answered as a label is. List the labels with --classes"
-            )
+    frame = source.apply(lambda column: column.map(joined) if column.dtype == object else column)
+    return table_of(frame, "the data frame")
 
 
 def _classes_shown(sets: list[list[str]], sensitive: str | None, table: Table) -> Classes:
@@ -211,3 +146,127 @@ def _classes_shown(sets: list[list[str]], sensitive: str | None, table: Table) -
     spelt = spellings(counts)
     by_key = {key(spelt[name]): spelt[name] for name, _ in reversed(counts.most_common())}
     return Classes.named(sorted_names(by_key.values()), sensitive)
+
+
+def _check_names(classes: Classes, options: SurveyOptions) -> None:
+    if classes.code(options.none) is not None:
+        raise InputError(f"--none {options.none!r} is also the name of a class")
+    if options.decoy is None:
+        return
+    if classes.code(options.decoy) is not None or key(options.decoy) in ("", NONE, key(options.none)):
+        raise InputError(f"--decoy {options.decoy!r} must be a label that is neither a class nor none")
+
+
+def _by_wave(
+    table: Table,
+    heading: str | None,
+    answers: np.ndarray,
+    shown: np.ndarray | None,
+    classes: Classes,
+    options: SurveyOptions,
+    note: Note,
+) -> dict[str, Responses]:
+    """Return each wave's responses, with their rows in the table. A lone wave has no name."""
+    answered = np.flatnonzero(answers != NO_RESPONSE)
+    cells = (
+        _filled(table, answered, "wave", heading) if heading and len(answered) else np.full(len(table), "")
+    )
+    names, stated = sorted_names(cells[answered]) or ("",), dict(options.L or {})
+    limits.require_at_most(f"waves in column {heading!r}", len(names), _MOST_WAVES)
+    sizes = dict.fromkeys(names, stated.pop("", None))
+    for name, L in stated.items():
+        if (place := Names(names).find(name)) is None:
+            raise InputError(f"--L: {unknown('wave', name, names)}")
+        sizes[names[place]] = L
+
+    def read(name: str) -> Responses:
+        rows, L = np.flatnonzero(cells == name), sizes[name]
+        try:
+            found = usable_responses(
+                answers[rows],
+                None if shown is None else shown[rows],
+                classes,
+                None if L is None else Design(classes.K, L),
+                lambda row: table.where(rows[row]),
+                lambda warning: note(_in_wave(name, warning)),
+            )
+        except InputError as error:
+            raise InputError(_in_wave(name, str(error))) from None
+        return replace(found, rows=rows[found.rows])
+
+    return {name: read(name) for name in names}
+
+
+def _in_wave(name: str, message: str) -> str:
+    return f"wave {name!r}: {message}" if name else message
+
+
+def _joined(
+    by_wave: Mapping[str, Responses], rows: np.ndarray, answers: np.ndarray, shown: np.ndarray | None
+) -> Waves:
+    codes = np.empty(len(answers), np.int64)
+    for code, responses in enumerate(by_wave.values()):
+        codes[responses.rows] = code
+    designs = {name: responses.labels.design for name, responses in by_wave.items()}
+    return Waves(answers[rows], None if shown is None else shown[rows], codes[rows], designs)
+
+
+def _checks(waves: Waves, classes: Classes, note: Note) -> dict[str, bool]:
+    checks: dict[str, bool] = {}
+    for wave in waves:
+        for assumption, warning in tested_assumptions(wave.labels, classes).items():
+            checks[assumption] = checks.get(assumption, True) and not warning
+            if warning:
+                note(_in_wave(wave.name, warning))
+    return checks
+
+
+def _likely_causes(sheet: Sheet) -> str:
+    causes = [
+        f"one label has several spellings or languages, among {some(sheet.classes.labels, 12)} (--relabel)",
+        "answers of none were left out, read as empty or skipped (--none, --skipped)",
+        "people answered at random, or with a label that is not their one class (--careless, --decoy)",
+        "the design or a rate is misstated (--classes, --L, --wave, --evasive)",
+    ]
+    return f"Likely causes: {'; '.join(causes)}"
+
+
+def _filled(table: Table, rows: np.ndarray, role: str, heading: str) -> np.ndarray:
+    """Return a column's names, which the `rows` must all have. A stratum 99 is no code for a gap."""
+    cells = table.names(heading)
+    if (empty := cells[rows] == "").any():
+        raise InputError(f"{table.where(rows[empty.argmax()])}: --{role} {heading!r} is empty")
+    return cells
+
+
+def _sampling(table: Table, rows: np.ndarray, headings: Mapping[str, str]) -> Sampling:
+    """Read the sampling columns, by role. Those who gave no answer still belong to their cluster."""
+    responses = table.rows(rows)
+    columns = {role: _filled(table, rows, role, name) for role, name in headings.items() if role != "wave"}
+    weights = _weights(responses, headings["weight"]) if columns.pop("weight", None) is not None else None
+    silent = np.setdiff1d(np.arange(len(table)), rows)
+    for cells in columns.values():
+        silent = silent[cells[silent] != ""]
+    columns = {role: cells[np.concatenate([rows, silent])] for role, cells in columns.items()}
+    sampling = Sampling(len(rows), weights, columns.get("stratum"), columns.get("cluster"))
+    if not sampling.is_simple and (row := sampling.lone_row()) is not None:
+        fault = f"has one {'cluster' if 'cluster' in columns else 'response'}, so its variance is unknown"
+        if "stratum" not in columns:
+            raise InputError(f"{responses.where(row)}: the sample {fault}")
+        stratum = columns["stratum"][row]
+        raise InputError(f"{responses.where(row)}: stratum {stratum!r} {fault}: merge it with a similar one")
+    return sampling
+
+
+def _weights(table: Table, heading: str) -> np.ndarray:
+    # This lenient reading only finds the cell at fault.
+    lenient = pd.to_numeric(table.text(heading).str.replace(",", "."), errors="coerce")
+    weights = lenient.to_numpy(float, na_value=np.nan)
+    if not (valid := np.isfinite(weights) & (weights >= 0)).all():
+        row = int(valid.argmin())
+        raise InputError(
+            f"{table.where(row)}: the weight {table.text(heading).iloc[row]!r} is not a number of 0 or more"
+        )
+    if not weights.any():
+        raise InputError(f"{table.source}: every weight in {heading!r} is 0")
+    return read_numbers(table, heading)

@@ -1,12 +1,14 @@
 """How a model is trained, and the settings for it that `run` and the survey share."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from cllbench import limits
-from cllbench.fields import Listed, Number, Settings, Whole, option
+from cllbench.errors import InputError
+from cllbench.fields import Listed, Number, Settings, Whole, Word, one_of, option, validated
 
 DEFAULT_WIDTH = 128
 SCHEDULES = ("cosine", "step", "constant")
@@ -90,3 +92,31 @@ class TrainingSettings(Settings):
     )
     batch_size: Annotated[Whole, _count(limits.VALUES)] = option(Recipe.batch_size, "COUNT", "Rows a step.")
     fine_tune: bool = option(False, "", "Train the --encoder too.")
+
+
+class FitOptions(TrainingSettings):
+    """The settings of `cllbench fit` and of the classifier."""
+
+    method: Word = option("auto", "NAME", "auto, or a name from `cllbench list`.")
+    model: Word = option("mlp", "NAME", "mlp, linear, or a plug-in's model.")
+    width: Width = option(DEFAULT_WIDTH, "COUNT", "Hidden units of the mlp.")
+    lr: Rates = option(Recipe.rates, "A,B", "The learning rates to choose among.")
+    weight_decay: WeightDecay = option(Recipe.weight_decay, "NUMBER", "AdamW's weight decay.")
+    scaling: Annotated[Word, one_of("scaling", ("auto", "columns", "shared"))] = option(
+        "auto", "RULE", "auto, columns, or shared (one factor for all)."
+    )
+    device: Word = option("auto", "NAME", "auto, cpu or cuda.")
+    # Only the classifier has these.
+    phi: str | None = None
+    validation_fraction: Annotated[Number, Field(gt=0, lt=1)] = 0.2
+
+    @staticmethod
+    def of(values: Mapping[str, Any]) -> "FitOptions":
+        """Check the values that are not None. An error names the argument, as Python's callers write it."""
+        given = {name: values[name] for name in FitOptions.model_fields if values.get(name) is not None}
+        try:
+            return validated(FitOptions, given)
+        except InputError as error:
+            flag, _, cause = str(error).partition(": ")
+            name = flag.removeprefix("--").replace("-", "_")
+            raise InputError(f"{name} {cause}" if cause.startswith("must") else f"{name}: {cause}") from None

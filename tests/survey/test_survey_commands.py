@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from cllbench.survey.fitting import held_out
 from scipy.stats import binomtest, chisquare
 from survey_samples import LABELS, NAMES, SENSITIVE, filled_sheet, people, read
 
 from cllbench import ConcealedLabelClassifier, conceal, load_model
 from cllbench.models.registry import MODELS
-from cllbench.survey.fitting import held_out
 
 FIT = f"fit sheet.csv --sensitive {SENSITIVE} --epochs 40 --lr 0.03 --width 16"
 CLASSES = f"--classes '{','.join(LABELS)}'"

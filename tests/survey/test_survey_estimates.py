@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from cllbench.survey.pilot import cross_fitted
+from cllbench.survey.quality import quality
 from scipy import stats
 from scipy.optimize import fsolve
 from scipy.special import expit
@@ -13,8 +15,6 @@ from survey_samples import NAMES, SENSITIVE, filled_sheet, people, read
 
 import cllbench
 from cllbench import ConcealedLabels, Design, conceal, label_vectors
-from cllbench.survey.pilot import cross_fitted
-from cllbench.survey.quality import quality
 
 SHEET, Y = filled_sheet(600)
 LABELS = conceal(Y, K=3, L=2, seed=0)

@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from cllbench.survey.assumptions import broken_assumptions
+from cllbench.survey.classes import Classes
 from survey_samples import LABELS, NAMES, filled_sheet
 
 from cllbench import ConcealedLabels, conceal, shares
 from cllbench.data.tables.options import Reading
 from cllbench.errors import InputError
-from cllbench.survey.assumptions import broken_assumptions
-from cllbench.survey.classes import Classes
 from cllbench.survey.features import feature_headings
 from cllbench.survey.sheets import SheetLayout, read_sheet
 

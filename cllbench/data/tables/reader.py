@@ -59,6 +59,17 @@ def read_table(path: Path, expected: Iterable[str] = (), reading: Reading = AS_W
     return replace(table, folder=path.parent).without(reading.missing)
 
 
+def table_of(frame: pd.DataFrame, source: str) -> Table:
+    """Take a data frame as `read_table` takes its file. A named index becomes a column."""
+    index = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = frame.reset_index(index or None, drop=not index).reset_index(drop=True)
+    frame.columns = pd.Index([str(name).strip() for name in frame.columns], dtype=object)
+    table = respondents_only(_with_distinct_headings(Table(frame, source)))
+    if table.frame.empty:
+        raise InputError(f"{source} is empty")
+    return table
+
+
 def _read(path: Path, expected: set[str], encoding: str) -> Table:
     is_utf8 = codecs.lookup(encoding).name == "utf-8"
     match path.suffix.lower():

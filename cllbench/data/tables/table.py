@@ -141,6 +141,11 @@ class Table:
         found = list(filter(self.holds_ids, among))
         return list(dict.fromkeys(found if stated is None else [self.require(stated), *found]))
 
+    def first_repeat(self, ids: Sequence[str]) -> int | None:
+        """Return the first row whose ids an earlier row has too."""
+        repeats = pd.MultiIndex.from_arrays([self.names(heading) for heading in ids]).duplicated()
+        return int(repeats.argmax()) if repeats.any() else None
+
     def missing_codes(self, heading: str, missing: Sequence[str]) -> list[str]:
         """Return the values of --missing that apply to a column. Ids have only those of COLUMN=VALUE."""
         codes = []

@@ -1,12 +1,16 @@
-"""Writing CSV in which users' text stays text when a spreadsheet opens it."""
+"""Writing CSV in which users' text stays text when a spreadsheet opens it, and never over an input."""
 
 import csv
 import re
+from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from cllbench.data.tables.values import NUMBER
+from cllbench.errors import InputError
+from cllbench.files import write_atomically
 
 # Leading apostrophes count too, so that guarding can be undone exactly.
 _FORMULA = re.compile(r"'*(?:\s*[=+\-@]|[\t\r])")
@@ -43,3 +47,32 @@ def _cell(value: object) -> str:
         # One empty cell makes pandas hold a column of whole numbers as floats.
         return str(int(value)) if value.is_integer() and abs(value) < 1e16 else repr(float(value))
     return guarded(str(value))
+
+
+def check_outputs(outputs: Mapping[str, Path | None], *inputs: Path | None, model: str | None = None) -> None:
+    """Check the files to write, by flag. Each is a CSV table, apart from --figure and a `model`."""
+    flags: dict[Path, str] = {}
+    for flag, out in outputs.items():
+        if out is None:
+            continue
+        if out.is_dir():
+            raise InputError(f"{flag} {out} is a folder; name a file")
+        target = out.resolve()  # `new/../input.csv` does not exist until its folder is made
+        for path in inputs:
+            if path is None or not path.exists() or not target.exists():
+                continue
+            if target.samefile(path) or path.resolve() in target.parents:
+                raise InputError(f"{flag} {out} would overwrite the input {path}; name another file")
+        if flags.setdefault(target, flag) != flag:
+            raise InputError(f"{flags[target]} and {flag} both name {out}")
+        if flag == "--figure":
+            if out.suffix.lower() not in (".png", ".pdf", ".svg"):
+                raise InputError(f"{flag} {out}: name a .png, .pdf or .svg file")
+        elif flag != model and out.suffix.lower() not in ("", ".csv", ".txt"):
+            raise InputError(f"{flag} {out}: tables are written as CSV, so name a .csv file")
+
+
+def write_table(path: Path, frame: pd.DataFrame) -> None:
+    text = csv_text(frame)
+    # Excel reads a file as UTF-8 only if it starts with a byte-order mark.
+    write_atomically(path, text.encode("ascii" if text.isascii() else "utf-8-sig"))

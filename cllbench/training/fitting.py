@@ -22,9 +22,8 @@ from cllbench.methods.registry import method_named
 from cllbench.models.predictor import Predictor
 from cllbench.models.registry import MODELS, Architecture
 from cllbench.models.tuned import head_and_encoder, with_places
-from cllbench.survey.options import FitOptions
 from cllbench.training.callbacks import Callbacks, EpochReport, Scores
-from cllbench.training.recipe import Recipe
+from cllbench.training.recipe import FitOptions, Recipe
 from cllbench.training.search import Pass, calibrate, search
 from cllbench.training.selection import HeldOut, Trial, best_trial
 from cllbench.training.trainer import train_stack
@@ -32,6 +31,13 @@ from cllbench.training.trainer import train_stack
 # What "auto" means. Without shown sets, `phi` may also name a margin function, which only the second has.
 _DEFAULT_METHOD, _METHOD_WITH_MARGINS = "cllbench", "cl-relu"
 _SHARES_A_SCALE = {"auto": None, "columns": False, "shared": True}
+
+_FOLDS = 5
+# A rough guide model gives most of the gain, so both are shorter than `fit`. The default method's neighbour
+# graph repays its time where a label has few answers.
+_MANY_ANSWERS = 500
+_WITH_FEW = FitOptions(epochs=30, lr=(0.01,), validation_fraction=0.1, device="cpu")
+_WITH_MANY = FitOptions(method="likelihood", epochs=6, lr=(0.01,), validation_fraction=0.1, device="cpu")
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,13 +128,35 @@ def fit_predictor(
 
     best = best_trial(search(architecture, recipe, choices, rates_at_once, train)[0])
     if best is None:
-        raise InputError(f"training diverged at every learning rate of {options.lr}; try a lower one")
+        raise InputError(
+            f"training diverged at every learning rate, down to {min(options.lr):g}; try a lower one"
+        )
     _, (temperature,) = calibrate(architecture, recipe, [best], [seed], held)
     weights, tuned = head_and_encoder(best.weights)
     encoder = encoder.fine_tuned(tuned) if encoder and tuned else encoder
     predictor = Predictor.of_weights(architecture, weights, seed, scaling, temperature)
     sizes = len(training), len(validation)
     return Fitted(predictor, method.name, best.rate, best.epoch, best.choices["params"], *sizes, encoder)
+
+
+def cross_fitted(
+    features: np.ndarray,
+    labels: ConcealedLabels,
+    seed: int,
+    progress: Callable[[float], None] = lambda share_done: None,
+) -> np.ndarray:
+    """Return the guide model's (n, K+1) probabilities. Each row's comes from a fit that did not see it."""
+    folds = np.random.default_rng(derived_seed("pilot", seed)).permutation(len(labels)) % _FOLDS
+    guide = np.empty((len(labels), labels.K + 1))
+    for fold in range(_FOLDS):
+        unseen, others = folds == fold, labels[folds != fold]
+        has_many = np.count_nonzero(others.answers < labels.K) >= _MANY_ANSWERS * labels.K
+        predictor = fit_predictor(
+            features[~unseen], others, _WITH_MANY if has_many else _WITH_FEW, seed
+        ).predictor
+        guide[unseen] = predictor.probabilities(predictor.scores(features[unseen]))
+        progress((fold + 1) / _FOLDS)
+    return guide
 
 
 def _chosen_method(options: FitOptions, labels: ConcealedLabels) -> tuple[Method, str]:

@@ -1,0 +1,338 @@
+"""A survey's page for a client, and its figures."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from cllbench import limits
+from cllbench.data.tables.writer import csv_text
+from cllbench.errors import InputError
+from cllbench.files import atomic_file
+from cllbench.messages import counted
+from cllbench.report.blocks import PAGE, FigureBlock, Section, TableBlock
+from cllbench.survey import views
+from cllbench.survey.estimates import Estimate
+from cllbench.survey.sheets import Sheet
+from cllbench.survey.views import Blocks, Odds, Shares, count, interval, joined, level, percent, table
+from cllbench.version import VERSION
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_ROWS, _MOST_PANELS, _LONGEST_NAME = 120, 6, 48
+_TABLES = ("shares.csv", "differences.csv", "odds_ratios.csv")
+_SHARE, _RATIO = ["share", "lower", "upper"], ["odds_ratio", "lower", "upper"]
+
+
+def check_folder(folder: Path, sheet: Path | None) -> None:
+    if folder.is_file():
+        raise InputError(f"{folder} is a file; name a folder for the report")
+    if (folder / "provenance.json").exists():
+        raise InputError(f"{folder} holds the report on a benchmark; name another folder")
+    if sheet and sheet.resolve() in [(folder / name).resolve() for name in _TABLES]:
+        raise InputError(f"the report would overwrite the input {sheet}; name another folder")
+
+
+def write(
+    folder: Path, shares: Shares, differences: pd.DataFrame, odds: Odds | None, warnings: Sequence[str]
+) -> Path:
+    # Matplotlib is slow to load, and most commands draw nothing.
+    from cllbench.report.page import report_files
+    from cllbench.report.publishing import ReportFolder
+
+    sheet, sensitive = shares.sheet, shares.sheet.classes.sensitive
+    untrue = [_untrue_figure(shares), *views.untrue_share_blocks(shares)]
+    parts = {
+        f"The share of {sensitive}": _headline(shares),
+        "Groups": shares.groups.rows and [*_if_it_fits(shares), *views.group_blocks(shares, differences)],
+        "Odds ratios": odds and [*_if_it_fits(odds), *views.odds_blocks(odds)],
+        "If some answers are untrue": untrue + (views.untrue_odds_blocks(odds) if odds else []),
+        "The design, and what it protects": _design_blocks(sheet),
+        "Who responded": _response_blocks(sheet),
+        "Checks": _check_blocks(sheet, bool(shares.groups.rows or odds), warnings),
+        "Methods": [_methods(shares, odds)],
+    }
+    sections = [Section(title, list(map(_for_page, blocks))) for title, blocks in parts.items() if blocks]
+    frames = shares.frame(), differences, odds.frame() if odds else pd.DataFrame()
+    tables = {name: csv_text(frame) for name, frame in zip(_TABLES, frames, strict=True) if len(frame)}
+    files = ReportFolder(folder)
+    files.write(report_files(f"Survey report: {sensitive}", sections) | tables)
+    files.remove_stale()
+    return folder / PAGE
+
+
+def _for_page(block: str | TableBlock | FigureBlock) -> str | TableBlock | FigureBlock:
+    """In a terminal a caption leads into its table with a colon."""
+    if isinstance(block, TableBlock) and block.caption.endswith(":"):
+        return replace(block, caption=f"{block.caption[:-1]}.")
+    return block
+
+
+def _headline(shares: Shares) -> Blocks:
+    sheet, whole = shares.sheet, shares.whole
+    value, lower, upper = (part[-1] for part in whole)
+    ends = pd.concat(map(shares.sensitive, shares.results.values())).query("group == ''")["share"]
+    return [
+        f"An estimated {percent(value)} are in the class {sheet.classes.sensitive} ({level(sheet)} interval "
+        f"{interval(lower, upper)}){views.assuming(sheet.options.rates[0])}. Nobody was asked about it "
+        "directly. At the rates of untrue answers that are tried below, the estimate runs from "
+        f"{percent(ends.min())} to {percent(ends.max())}.",
+        *views.share_blocks(sheet, whole),
+        *_if_it_fits(replace(shares, groups=views.Groups([], {}, ""))),
+        views.MAIN_ASSUMPTION,
+    ]
+
+
+def _design_blocks(sheet: Sheet) -> Blocks:
+    waves, classes = sheet.sample.waves, sheet.classes
+    shares = np.maximum(sheet.sample.shares(sheet.options.delta).value, 0)
+    # Other people's errors protect nobody who is known to answer truly.
+    designs = [design.with_errors(*sheet.coin_rates) for design in waves.designs.values()]
+    columns = {
+        **({"wave": waves.designs} if "wave" in sheet.sampled_by else {}),
+        "labels shown": (f"{design.L:.3g} of {classes.K}" for design in designs),
+        "chance after none,\non average": (
+            percent(d.sensitive_given_none(shares[-1] / shares.sum())) for d in designs
+        ),
+        "largest rise in the odds,\nfrom the answer alone": (
+            views.factor(d.odds_limit(recorded=False)) for d in designs
+        ),
+        "largest rise in the odds,\nwith the shown labels": (
+            views.factor(d.odds_limit(recorded=True)) for d in designs
+        ),
+    }
+    kept = (
+        "This sheet does not say which labels each person saw. The first limit therefore holds against "
+        "whoever has only the sheet, and the second against a platform that drew the labels."
+        if waves.shown is None
+        else "This sheet says which labels each person saw, so the second limit is the one that applies to it."
+    )
+    return [
+        f"{_question(sheet)} The labels were {joined([f'“{name}”' for name in classes.labels])}.",
+        table("protection", "What one answer says about a person's being in the sensitive class.", columns),
+        f"The limits hold whatever else is known about a person, if they answered once. {kept} Where there "
+        "is no limit, none to the one label that fits a person can give them away.",
+        "No record names the sensitive class. A named label does disclose that harmless class, and the other "
+        "columns of a sheet can say much by themselves.",
+    ]
+
+
+def _question(sheet: Sheet) -> str:
+    sizes = sorted({size for design in sheet.sample.designs for size in design.sizes})
+    shown = " or ".join(map(str, sizes)) if len(sizes) <= 3 else f"{sizes[0]} to {sizes[-1]}"
+    drawn = "" if sizes == [sheet.classes.K] else ", drawn at random"
+    return (
+        f"Each respondent was shown {shown} of {sheet.classes.K} harmless labels{drawn}, and the option "
+        "“none”. They picked their own label if it was shown, and otherwise none. The sensitive class, "
+        f"{sheet.classes.sensitive}, was never shown."
+    )
+
+
+def _response_blocks(sheet: Sheet) -> Blocks:
+    listed, responses = len(sheet.table), len(sheet.rows)
+    blocks: Blocks = [
+        f"The sheet lists {listed:,} people, and {responses:,} of them gave a usable answer. That is a "
+        f"response rate of {percent(responses / listed)}. It does not count anyone who was invited but is "
+        "not listed.",
+        "The estimates describe those who responded, unless the weights adjust for the others.",
+    ]
+    if heading := sheet.sampled_by.get("wave"):
+        waves, cells = list(sheet.sample.waves), sheet.table.names(heading)
+        people = [np.count_nonzero(cells == wave.name) for wave in waves]
+        columns = {
+            "wave": (wave.name for wave in waves),
+            "listed": map(count, people),
+            "responses": (count(len(wave.rows)) for wave in waves),
+            "response rate": (percent(len(wave.rows) / n) for wave, n in zip(waves, people, strict=True)),
+        }
+        blocks.append(table("responses", "The response in each wave.", columns))
+    return blocks
+
+
+def _check_blocks(sheet: Sheet, uses_columns: bool, warnings: Sequence[str]) -> Blocks:
+    # A sheet that fails one of these is refused.
+    checks = (
+        {"Every answer is one that the person was offered": True} if sheet.labels.shown is not None else {}
+    )
+    checks |= {**sheet.checks, "No share lies further below 0 than chance allows": True}
+    if uses_columns or sheet.sampled_by:
+        checks["No column of the estimates gives a response away"] = True
+    columns = {"check": checks, "result": ("passed" if passed else "failed" for passed in checks.values())}
+    # The page is for handing on, so it names no folder of this machine.
+    source = sheet.table.source
+    return [
+        table("checks", "The checks that ran.", columns),
+        "Passing does not prove that people answered truly. No check can tell evasive answers from sensitive "
+        "people, or find out that some sensitive people named a label.",
+        *(f"Warning: {warning.replace(source, Path(source).name).rstrip('.')}." for warning in warnings),
+    ]
+
+
+def _methods(shares: Shares, odds: Odds | None) -> str:
+    sheet = shares.sheet
+    sample, rates = sheet.sample, sheet.options.rates[0]
+    strata, clusters = sample.sampling.counts()
+    parts = {
+        "weight": "sampling weights",
+        "stratum": f"{strata:,} strata",
+        "cluster": counted(clusters, "cluster"),
+    }
+    sampled = [text for role, text in parts.items() if role in sheet.sampled_by]
+    said = [
+        f"We used concealed labels (Li et al. 2024). {_question(sheet)}",
+        "We assumed that each person has exactly one class, and that the sensitive class takes precedence.",
+        f"We assumed that {views.stated_rates(rates)}." if any(rates) else "",
+        "We estimated the share of random answers from a decoy label that nobody holds, and carried its "
+        "uncertainty into each interval."
+        if sample.decoys is not None
+        else "",
+        "We took all other answers to be true."
+        if any(rates) or sample.decoys is not None
+        else "We took the answers to be true.",
+        f"We analysed the {len(sheet.rows):,} responses of {len(sheet.table):,} people.",
+        f"Each of the {len(sample.designs)} waves had its own design, and we pooled them."
+        if len(sample.designs) > 1
+        else "",
+        "Shares are means of inverse-probability weighted answers, cut to the range from 0 to 1.",
+        "We augmented them with a neural network's predictions from the other columns, cross-fitted in five "
+        "folds (Robins, Rotnitzky and Zhao 1994)."
+        if sample.guide is not None
+        else "",
+        f"The estimates allow for {joined(sampled)}." if sampled else "",
+        f"Their {level(sheet)} intervals are exact, by the method of Clopper and Pearson."
+        if sample.has_exact_shares
+        else f"Their {level(sheet)} intervals are approximate, by Taylor linearisation and Student's t."
+        if not (sample.is_simple and sample.guide is None)
+        else f"Their {level(sheet)} intervals are approximate, as each label's chance of being shown was counted.",
+        "Differences between groups have linearised t intervals, with no correction for their number."
+        if shares.groups.rows
+        else "",
+        _regression_methods(odds) if odds else "",
+        f"We used cllbench {VERSION}.",
+    ]
+    return " ".join(filter(None, said))
+
+
+def _regression_methods(odds: Odds) -> str:
+    first = odds.assumed.iloc[0]
+    weights = ", with weights that allow for the noise of concealment" if odds.fitting.efficient else ""
+    is_corrected = odds.fitting.correction and odds.sheet.sample.sampling.has_clusters
+    correction = ", corrected for few clusters (Kauermann and Carroll 2001)" if is_corrected else ""
+    return (
+        f"Odds ratios come from logistic estimating equations on the weighted answers of {first['n']:,} "
+        f"people{weights}. Their standard errors are sandwich estimates{correction}. Intervals and Wald "
+        f"tests have {first['df']:,} degrees of freedom."
+    )
+
+
+# Figures.
+
+
+def check_rows(count: int) -> None:
+    limits.require_at_most("rows in --figure", count, _MOST_ROWS)
+
+
+def save_figure(path: Path, result: Shares | Odds) -> None:
+    from cllbench.report.style import paper_style
+
+    with paper_style(), atomic_file(path) as file:
+        _figure_of(result)[1].draw().savefig(file, format=path.suffix[1:].lower())
+
+
+def _if_it_fits(result: Shares | Odds) -> Blocks:
+    rows, figure = _figure_of(result)
+    return [figure] if rows <= _MOST_ROWS else []
+
+
+def _figure_of(result: Shares | Odds) -> tuple[int, FigureBlock]:
+    """Return the figure, and how many rows it has."""
+    sheet, frame, classes = result.sheet, result.assumed, result.sheet.classes
+    if isinstance(result, Odds):
+        ratios = Estimate(*frame[_RATIO].where(frame["pinned_down"]).to_numpy().T)
+        axis = f"odds ratio, with its approximate {level(sheet)} interval"
+        footnote = _footnote(sheet, frame["n"].iloc[0])
+        draw = partial(_draw, list(frame["term"]), {classes.sensitive: ratios}, axis, footnote, ratios=True)
+        return len(frame), FigureBlock("odds_ratios", "A ratio above 1 goes with higher odds.", draw)
+    axis = f"share (%), with its {frame['interval'].iloc[0]} {level(sheet)} interval"
+    if result.groups.rows:
+        drawn = [classes.sensitive, *(classes.labels if classes.K < _MOST_PANELS else ())]
+        panels = {name: _percents(frame[frame["class"] == name]) for name in drawn}
+        sizes = result.sensitive(frame)[["group", "n"]].to_numpy()
+        names = [f"{result.groups.name(group)} (n = {n:,})" for group, n in sizes]
+        name, caption = "groups", "The shares in each group."
+    else:
+        names, panels = (
+            [classes.sensitive, *classes.labels],
+            {"": Estimate(*100 * np.roll(result.whole, 1, axis=1))},
+        )
+        name, caption = "shares", "The share of each class."
+    draw = partial(_draw, names, panels, axis, _footnote(sheet, frame["n"].iloc[0]))
+    return len(names), FigureBlock(name, caption, draw)
+
+
+def _untrue_figure(shares: Shares) -> FigureBlock:
+    sheet = shares.sheet
+    whole = pd.concat([shares.sensitive(frame).iloc[:1] for frame in shares.results.values()])
+    assumed = sheet.options.rates[0]
+    names = [
+        ", ".join(f"{views.as_given(rate)} {name}" for name, rate in rates._asdict().items() if rate)
+        or "as answered"
+        for rates in shares.results
+    ]
+    names[0] += " (assumed)" if any(assumed) else ""
+    axis = f"share of {sheet.classes.sensitive} (%), with its {level(sheet)} interval"
+    footnote = f"n = {whole['n'].iloc[0]:,}. Assumes one class a person, and each row's rates."
+    caption = "Evasive answers make the share look too high, and skipped ones too low. Each row corrects for its rates."
+    return FigureBlock(
+        "untrue_answers", caption, partial(_draw, names, {"": _percents(whole)}, axis, footnote)
+    )
+
+
+def _percents(frame: pd.DataFrame) -> Estimate:
+    return Estimate(*100 * frame[_SHARE].to_numpy().T)
+
+
+def _footnote(sheet: Sheet, n: int) -> str:
+    rates = [views.stated_rates(sheet.options.rates[0])] if any(sheet.options.rates[0]) else []
+    rates += [] if sheet.sample.decoys is None else ["the decoy measures careless answers"]
+    return f"n = {n:,}. Assumes one class a person, and that {joined(rates or ['answers are true'])}."
+
+
+def _draw(
+    names: Sequence[str], panels: Mapping[str, Estimate], axis: str, footnote: str, *, ratios: bool = False
+) -> "Figure":
+    """Draw a panel for each title, with a row for each name. NaN is marked as not pinned down."""
+    from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+    from cllbench.report.style import figure_text, panel_figure, wrapped
+
+    def short(name: str) -> str:
+        return figure_text(
+            name if len(name) <= _LONGEST_NAME else f"{name[:20]}…{name[21 - _LONGEST_NAME :]}"
+        )
+
+    places = np.arange(len(names))
+    figure, grid = panel_figure(len(panels), panel_height=0.95 + 0.2 * len(names), sharey=True)
+    figure.set_figwidth(max(figure.get_figwidth(), 5.5))
+    for axes, (title, (value, lower, upper)) in zip(grid, panels.items(), strict=True):
+        axes.errorbar(value, places, xerr=[value - lower, upper - value], fmt="o", capsize=2, clip_on=False)
+        axes.set(title=short(title), ylim=(len(names) - 0.5, -0.5))
+        axes.set_yticks(places, list(map(short, names)))
+        for place in places[np.isnan(value)]:
+            axes.text(0.02, place, "not pinned down", transform=axes.get_yaxis_transform(), va="center")
+        if ratios:
+            axes.axvline(1, color="0.4", linewidth=0.7, zorder=1)
+            axes.set_xscale("log")
+            left, right = axes.get_xlim()
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if right < 100 * left else (1,)))
+            axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+            axes.xaxis.set_minor_formatter(NullFormatter())
+        else:
+            axes.set_xlim(left=0)
+    figure.supxlabel(f"{figure_text(axis)}\n{wrapped(footnote, 95)}")
+    return figure
