@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from cllbench.survey.sampling import Estimate
 
 from cllbench import ConcealedLabels, conceal, plan
 from cllbench.mechanism.certificate import error_certificate

@@ -15,8 +15,6 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from cllbench.survey.pilot import cross_fitted
-from cllbench.survey.sampling import Sampling
 from sklearn.linear_model import LogisticRegression
 
 from cllbench import conceal

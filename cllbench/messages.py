@@ -3,6 +3,8 @@
 import shutil
 import sys
 import threading
+import traceback
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -50,6 +52,13 @@ def line_width() -> int:
 
 def warn(text: str) -> None:
     say(f"warning: {text}")
+
+
+def warn_caller(text: str) -> None:
+    """Give a Python warning that points at the line which called the package."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    depth = next((depth for depth, name in enumerate(modules, 1) if not name.startswith("cllbench.")), 1)
+    warnings.warn(text, UserWarning, stacklevel=depth)
 
 
 def show(text: str) -> None:

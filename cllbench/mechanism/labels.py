@@ -184,7 +184,7 @@ def label_vectors(labels: ConcealedLabels, pilot: Any = None) -> Any:
     limits.require_at_most("rows x classes", shape[0] * shape[1], limits.VALUES)
     if pilot is not None:
         if shown is None:
-            raise InputError("a pilot needs the shown sets, and these labels have none")
+            raise InputError("a guide model (pilot) needs the shown sets, and these labels have none")
         pilot = as_array(pilot.double() if _is_tensor(pilot) else pilot)
         if pilot.shape != shape:
             raise InputError(f"pilot must have shape (n, K+1) = {shape}, got {pilot.shape}")

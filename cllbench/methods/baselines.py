@@ -93,7 +93,7 @@ def _guide_other_half(batch: UserBatch) -> None:
 
 
 def cl_guided(outputs: Tensor, batch: UserBatch) -> Tensor:
-    """cl on label vectors, whose pilots are likelihood models of the other half of the rows"""
+    """cl on label vectors, each guided by a likelihood model of the other half of the rows"""
     if batch.stage == 2:
         return (batch.state["t"][batch.indices] * _class_losses(outputs)).sum(1).mean()
     assert batch.shown is not None

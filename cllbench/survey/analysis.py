@@ -1,6 +1,5 @@
 """`Survey`: a sheet of answers, and all that can be learnt from it. The commands are views of it."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -19,7 +18,7 @@ from cllbench.data.tables.writer import check_outputs, write_table
 from cllbench.errors import InputError, unknown
 from cllbench.fields import from_flags
 from cllbench.files import write_atomically
-from cllbench.messages import say
+from cllbench.messages import say, warn_caller
 from cllbench.survey import report
 from cllbench.survey.certifying import Assessment, assess, matched_rows, predicted_codes
 from cllbench.survey.columns import PREDICTION
@@ -81,6 +80,7 @@ class Survey:
         self._warnings: list[str] = []
         self._path = None if isinstance(sheet, pd.DataFrame) else Path(sheet)
         self._sheet = read_sheet(self._path or sheet, options, self._note)
+        self._sheet_warnings = list(self._warnings)
 
     def __repr__(self) -> str:
         classes = self._sheet.classes
@@ -95,7 +95,9 @@ class Survey:
 
     def differences(self, by: Columns, against: Any = None) -> pd.DataFrame:
         """Estimate each group's shares less those of the group `against`, which is by default the first."""
-        return self._differences(self._groups(by, against))
+        if not (groups := self._groups(by, against)).rows:
+            raise InputError("differences are between groups, so name their column")
+        return self._differences(groups)
 
     def regress(
         self, on: str | Sequence[str], *, efficient: bool = False, correction: bool = True
@@ -135,7 +137,7 @@ class Survey:
         """Train a model and certify it on held-out rows, with the flags of `cllbench fit`.
 
         Returns:
-            What `load_model` returns, with the certificate in `.about`. It is saved only if `out` names a file.
+            What `load_model` returns, with the certificate in `.about`. It is saved only if `out` is given.
         """
         return self._fit(out, confusion, flags).model
 
@@ -160,20 +162,24 @@ class Survey:
         efficient: bool = False,
         correction: bool = True,
     ) -> Path:
-        """Write a page for a client, with its tables and figures as files beside it. Return the page's path."""
+        """Write a page for a client, with its tables and figures as files beside it, and return its path."""
         report.check_folder(Path(folder), self._path)
+        earlier = len(self._warnings)
         groups, covariates = self._groups(by, against), self._covariates(on) if on else None
         shares = self._shares(groups, self._tried_rates)
-        odds = covariates and self._odds(covariates, Fitting(efficient, correction), self._tried_rates)
-        return report.write(Path(folder), shares, self._differences(groups), odds, self._warnings)
+        odds = (
+            self._odds(covariates, Fitting(efficient, correction), self._tried_rates) if covariates else None
+        )
+        warnings = list(dict.fromkeys(self._sheet_warnings + self._warnings[earlier:]))
+        return report.write(Path(folder), shares, self._differences(groups), odds, warnings)
 
     def _note(self, warning: str) -> None:
         if warning not in self._warnings:
-            self._warnings.append(warning)
             self._tell(warning)
+        self._warnings.append(warning)
 
     def _tell(self, warning: str) -> None:
-        warnings.warn(warning, UserWarning, stacklevel=4)
+        warn_caller(warning)
 
     @cached_property
     def _guided(self) -> Sheet:
@@ -297,6 +303,8 @@ class Survey:
         from cllbench.survey.modelling import train
 
         given = {name: value for name, value in flags.items() if value is not None}
+        if fixed := sorted(given.keys() & SurveyOptions.model_fields.keys() - _FOR_FIT):
+            raise InputError(f"give {fixed[0]} to Survey itself, since every estimate depends on it")
         holdout, plugins = given.pop("holdout", 0.2), given.pop("plugin", ())
         changes = from_flags(SurveyOptions, {name: given.pop(name) for name in given.keys() & _FOR_FIT})
         options = self._sheet.options.model_copy(
@@ -304,7 +312,7 @@ class Survey:
         )
         paths = {"--out": Path(out) if out else None, "--confusion": Path(confusion) if confusion else None}
         check_outputs(paths, self._path, model="--out")
-        load_plugins([plugins] if isinstance(plugins, str | PathLike) else plugins)
+        load_plugins([str(plugins)] if isinstance(plugins, str | PathLike) else plugins)
         self._check_ids()
         training = train(
             replace(self._sheet, options=options), from_flags(FitOptions, given), holdout, self._note

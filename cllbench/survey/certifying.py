@@ -103,7 +103,7 @@ def _recall(found_and_missed: Linearised, delta: float) -> Estimate | None:
 
 
 def matched_rows(sheet: Sheet, predictions: Any, column: str, encoding: str) -> Table:
-    """Return each response's row of predictions: a file, a data frame, a list, or None for the sheet's own."""
+    """Return each response's row of predictions: a file, a data frame, a list, or None for the sheet's."""
     if predictions is None:
         if sheet.table.find(column) is None:
             advice = "give a table of predictions, or --column"

@@ -1,7 +1,6 @@
 """A scikit-learn classifier that trains, selects and scores on concealed labels alone."""
 
 import copy
-import warnings
 from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -29,6 +28,7 @@ from cllbench.errors import InputError
 from cllbench.mechanism.design import Design, stated_design
 from cllbench.mechanism.labels import ConcealedLabels, as_array, class_codes, error_terms
 from cllbench.mechanism.waves import Waves
+from cllbench.messages import warn_caller
 from cllbench.survey.columns import is_response
 from cllbench.survey.features import harmless_inputs, sound_encoder
 from cllbench.survey.responses import (
@@ -167,14 +167,14 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         features, table = self._features(X, reset=True)
         responses = self._responses(answers, shown, len(features), None)
         for warning in filter(None, tested_assumptions(responses.labels, self._classes).values()):
-            _warn(warning)
+            warn_caller(warning)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         features = features[responses.rows]
-        inputs = harmless_inputs(features, self._encoder, Waves.of(responses.labels), _warn)
+        inputs = harmless_inputs(features, self._encoder, Waves.of(responses.labels), warn_caller)
         if not inputs.any():
             raise InputError("every feature gives the responses away, so there is nothing to train on")
         for warning in feature_warnings(features, self._encoder):
-            _warn(warning)
+            warn_caller(warning)
         encoder = sound_encoder(self._encoder, inputs) if self._encoder else None
         items = _tuned_items(encoder or Encoder(), X, table, responses.rows) if options.fine_tune else ()
         fitted = fit_predictor(
@@ -225,7 +225,7 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
             if self._encoder is None and not isinstance(X, pd.DataFrame):
                 X, reading = _as_frame(X, reading)
         if self._encoder and not isinstance(X, pd.DataFrame):
-            features = self._encoder.encode_values(X, _warn, self.device)
+            features = self._encoder.encode_values(X, warn_caller, self.device)
             if features is not None:
                 return features, None
         if not (isinstance(X, pd.DataFrame) if reset else self._encoder):
@@ -244,11 +244,11 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
             raise InputError("X needs at least one row, and a different name for each column")
         if self._encoder is None:
             for name in filter(is_response, table.headings):
-                _warn(f"X: column {name!r} holds answers or shown labels, so it is not a feature")
+                warn_caller(f"X: column {name!r} holds answers or shown labels, so it is not a feature")
             headings = [name for name in table.headings if not is_response(name)]
-            headings = candidate_features(table, headings, reading, _warn)
-            self._encoder = fit_encoder(table, headings, _warn, reading, self.device)
-        return self._encoder.encode(table, _warn, self.device), table
+            headings = candidate_features(table, headings, reading, warn_caller)
+            self._encoder = fit_encoder(table, headings, warn_caller, reading, self.device)
+        return self._encoder.encode(table, warn_caller, self.device), table
 
     def _responses(self, answers: Any, shown: Any, n: int, fitted: Design | None) -> Responses:
         """Bare answers go by the `fitted` design, if there is one yet."""
@@ -268,7 +268,7 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         _one_a_row(codes, "answers", n)
         sets = None if shown is None else _one_a_row(_sets(shown, classes), "shown sets", n)
         binding = isinstance(answers, ConcealedLabels) or bool(fitted or self.design)
-        return usable_responses(codes, sets, classes, design, _row, _warn, binding=binding)
+        return usable_responses(codes, sets, classes, design, _row, warn_caller, binding=binding)
 
 
 def _given_answers(y: Any, answers: Any) -> Any:
@@ -347,7 +347,3 @@ def _one_a_row(values: np.ndarray, what: str, n: int) -> np.ndarray:
 
 def _row(row: int) -> str:
     return f"row {row}"
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, UserWarning, stacklevel=3)

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,6 +18,7 @@ from cllbench.mechanism.design import Design
 from cllbench.mechanism.intervals import FALSE_ALARM, betting_interval, clopper_pearson
 from cllbench.mechanism.labels import ConcealedLabels, as_array, label_vectors, with_errors
 from cllbench.mechanism.waves import Waves
+from cllbench.messages import warn_caller
 from cllbench.survey.options import Rates
 from cllbench.survey.responses import Classes, uneven_sets
 
@@ -57,11 +57,11 @@ def shares(
             raise InputError("weights must be finite numbers of 0 or more, and not all 0")
         weights = weights.astype(np.float64)
     if uneven := uneven_sets(waves.shown, labels.design, classes):
-        warnings.warn(f"{uneven}. The shares assume the stated chances", UserWarning, stacklevel=2)
+        warn_caller(f"{uneven}. The shares assume the stated chances")
     sample = Sample.of(waves, Sampling(n, weights))
     if cause := impossible_share(sample, classes.names):
         advice = "Check K, L and the rates of untrue answers, and that no answer of none was left out"
-        warnings.warn(f"{cause} {advice}", UserWarning, stacklevel=2)
+        warn_caller(f"{cause} {advice}")
     if pilot is None:
         estimate = sample.shares(delta).clipped()
     else:
@@ -171,7 +171,7 @@ class Sampling:
     def freedom(self, rows: Any) -> int:
         """Return the degrees of freedom of a mask's rows: the clusters less the strata that hold weight."""
         used = np.flatnonzero(np.bincount(self._clusters, self.weights * rows))
-        return len(used) - np.count_nonzero(np.bincount(self._strata[used]))
+        return len(used) - len(np.unique(self._strata[used]))
 
     def is_one_cluster(self, rows: np.ndarray) -> bool:
         return np.count_nonzero(np.bincount(self._clusters, self.weights * rows)) == 1

@@ -20,7 +20,7 @@ _GUIDE_ROWS = 100
 
 
 def feature_headings(sheet: Sheet) -> list[str]:
-    """Return the columns of --features or else all that may be features, less the ignored and the sampling."""
+    """Return the columns of --features or else all possible ones, less the ignored and the sampling."""
     options = sheet.options
     ignored = {*map(sheet.table.require, options.ignore)}
     if options.features:

@@ -122,7 +122,7 @@ class Covariates:
         return InputError(f"--on: {self._spelt(str(error).partition(chr(10))[0])}")
 
     def _fewest_terms(self, term: Any) -> int:
-        """Count a formula's term before it is built, as a column of measurements may be given as categories."""
+        """Count a term's columns before they are built, as measurements may be given as categories."""
         counts = []
         for factor in term.factors:
             found = _WHOLE_COLUMN.fullmatch(factor.expr)
@@ -133,7 +133,9 @@ class Covariates:
     def _name(self, spec: Any) -> None:
         """Name the terms as COLUMN=VALUE, where formulaic has C(COLUMN, ...)[T.VALUE]."""
         headings = {alias: heading for heading, alias in self._aliases.items()}
-        aliases, names, self.references = {}, {}, {}
+        aliases: dict[str, str] = {}
+        names: dict[str, str] = {}
+        references: dict[str, str] = {}
         for factor, state in spec.factor_contrasts.items():
             if found := _WHOLE_COLUMN.fullmatch(factor.expr):
                 heading = headings[aliases.setdefault(factor.expr, found[1])]
@@ -142,9 +144,10 @@ class Covariates:
                 absent = [
                     text for part, text in parts.items() if not any(part in c for c in spec.column_names)
                 ]
-                self.references |= {heading: absent[0]} if len(absent) == 1 else {}
+                references |= {heading: absent[0]} if len(absent) == 1 else {}
                 parts |= {f"{factor.expr}[{level}]": _level_text(level) for level in state.levels}
                 names |= {part: f"{heading}={text}" for part, text in parts.items()}
+        self.references = {name: references[name] for name in self._aliases if name in references}
         self.terms = [self._spelt(name, names) for name in spec.column_names[1:]]
         self.variables: list[str] = []
         self.categories: dict[str, np.ndarray] = {}

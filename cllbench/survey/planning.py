@@ -81,7 +81,7 @@ def _stated(options: PlanOptions) -> np.ndarray:
 
 
 def _read_trial(data: str, options: PlanOptions) -> tuple[np.ndarray, np.ndarray]:
-    """Return a labelled table's class shares, and an observer's probabilities for rows that it did not see."""
+    """Return a labelled table's class shares, and an observer's probabilities on rows that it did not see."""
     if (options.K, options.share, options.shares) != (None, None, None):
         raise InputError(
             "a trial table gives the classes and their shares: leave out --K, --share and --shares"

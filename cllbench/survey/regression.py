@@ -104,8 +104,8 @@ def log_odds_ratios(
 ) -> Linearised:
     """Solve Σ w·g·z·(t − σ(zᵀb)) = 0 for b, with the sandwich variance. z is 1 and the (n, d) covariates.
 
-    g is 1, or the efficient weight. It uses the (n, 1) targets of the `rows` that a mask picks, and leaves the
-    intercept out of the result. A coefficient that the data do not determine is NaN.
+    g is 1, or the efficient weight. It uses the (n, 1) targets of the `rows` that a mask picks, and leaves
+    the intercept out of the result. A coefficient that the data do not determine is NaN.
     """
     weights, d = sample.sampling.weights * rows, covariates.shape[1]
     if not (used := weights > 0).any():
@@ -150,7 +150,7 @@ def _corrected(scores: np.ndarray, weighted: np.ndarray, sampling: Sampling) -> 
 
 
 class _Equations:
-    """The estimating equations. A row's weight is v/(v + noise), where v = σ(1 − σ) is its label's variance."""
+    """The estimating equations. A row's efficient weight is v/(v + noise), with v = σ(1 − σ)."""
 
     def __init__(self, z: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> None:
         self.z, self._targets, self._weights, self._noise = z, targets, weights, 0.0
@@ -181,7 +181,7 @@ class _Equations:
         return b
 
     def root(self, start: np.ndarray | None = None) -> np.ndarray | None:
-        """Climb the quasi-likelihood by Newton's method. Targets lie outside [0, 1], so it may have no peak."""
+        """Climb the quasi-likelihood by Newton's method. With targets outside [0, 1] it may have no peak."""
         b = np.zeros(self.z.shape[1]) if start is None else start
         for _ in range(_STEPS):
             residuals, _, expected, observed = self.at(b)

@@ -13,7 +13,6 @@ from cllbench import limits
 from cllbench.data.tables.writer import csv_text
 from cllbench.errors import InputError
 from cllbench.files import atomic_file
-from cllbench.messages import counted
 from cllbench.report.blocks import PAGE, FigureBlock, Section, TableBlock
 from cllbench.survey import views
 from cllbench.survey.estimates import Estimate
@@ -110,7 +109,7 @@ def _design_blocks(sheet: Sheet) -> Blocks:
         "This sheet does not say which labels each person saw. The first limit therefore holds against "
         "whoever has only the sheet, and the second against a platform that drew the labels."
         if waves.shown is None
-        else "This sheet says which labels each person saw, so the second limit is the one that applies to it."
+        else "This sheet says which labels each person saw, so the second limit applies to it."
     )
     return [
         f"{_question(sheet)} The labels were {joined([f'“{name}”' for name in classes.labels])}.",
@@ -143,7 +142,7 @@ def _response_blocks(sheet: Sheet) -> Blocks:
     ]
     if heading := sheet.sampled_by.get("wave"):
         waves, cells = list(sheet.sample.waves), sheet.table.names(heading)
-        people = [np.count_nonzero(cells == wave.name) for wave in waves]
+        people = [int(np.sum(cells == wave.name)) for wave in waves]
         columns = {
             "wave": (wave.name for wave in waves),
             "listed": map(count, people),
@@ -175,47 +174,49 @@ def _check_blocks(sheet: Sheet, uses_columns: bool, warnings: Sequence[str]) -> 
 
 def _methods(shares: Shares, odds: Odds | None) -> str:
     sheet = shares.sheet
-    sample, rates = sheet.sample, sheet.options.rates[0]
-    strata, clusters = sample.sampling.counts()
+    sample, (strata, clusters) = sheet.sample, sheet.sample.sampling.counts()
     parts = {
         "weight": "sampling weights",
         "stratum": f"{strata:,} strata",
-        "cluster": counted(clusters, "cluster"),
+        "cluster": f"{clusters:,} clusters",
     }
-    sampled = [text for role, text in parts.items() if role in sheet.sampled_by]
     said = [
         f"We used concealed labels (Li et al. 2024). {_question(sheet)}",
         "We assumed that each person has exactly one class, and that the sensitive class takes precedence.",
-        f"We assumed that {views.stated_rates(rates)}." if any(rates) else "",
-        "We estimated the share of random answers from a decoy label that nobody holds, and carried its "
-        "uncertainty into each interval."
-        if sample.decoys is not None
-        else "",
-        "We took all other answers to be true."
-        if any(rates) or sample.decoys is not None
-        else "We took the answers to be true.",
-        f"We analysed the {len(sheet.rows):,} responses of {len(sheet.table):,} people.",
-        f"Each of the {len(sample.designs)} waves had its own design, and we pooled them."
-        if len(sample.designs) > 1
-        else "",
-        "Shares are means of inverse-probability weighted answers, cut to the range from 0 to 1.",
-        "We augmented them with a neural network's predictions from the other columns, cross-fitted in five "
-        "folds (Robins, Rotnitzky and Zhao 1994)."
-        if sample.guide is not None
-        else "",
-        f"The estimates allow for {joined(sampled)}." if sampled else "",
-        f"Their {level(sheet)} intervals are exact, by the method of Clopper and Pearson."
-        if sample.has_exact_shares
-        else f"Their {level(sheet)} intervals are approximate, by Taylor linearisation and Student's t."
-        if not (sample.is_simple and sample.guide is None)
-        else f"Their {level(sheet)} intervals are approximate, as each label's chance of being shown was counted.",
-        "Differences between groups have linearised t intervals, with no correction for their number."
-        if shares.groups.rows
-        else "",
-        _regression_methods(odds) if odds else "",
-        f"We used cllbench {VERSION}.",
+        f"We also assumed that {_assumed(sheet)}.",
+        f"We analysed {len(sheet.rows):,} responses from {len(sheet.table):,} people.",
     ]
-    return " ".join(filter(None, said))
+    if len(sample.designs) > 1:
+        said.append(f"Each of the {len(sample.designs)} waves had its own design, and we pooled them.")
+    said.append("Shares are means of inverse-probability weighted answers, cut to the range from 0 to 1.")
+    if sample.guide is not None:
+        said.append(
+            "We augmented them with a neural network's cross-fitted predictions from the other columns "
+            "(Robins, Rotnitzky and Zhao 1994)."
+        )
+    if sampled := [text for role, text in parts.items() if role in sheet.sampled_by]:
+        said.append(f"The estimates allow for {joined(sampled)}.")
+    if sample.has_exact_shares:
+        kind = "exact, by the method of Clopper and Pearson"
+    elif sample.is_simple and sample.guide is None:
+        kind = "approximate, as each label's chance of being shown was counted"
+    else:
+        kind = "approximate, by Taylor linearisation and Student's t"
+    said.append(f"The shares' {level(sheet)} intervals are {kind}.")
+    if sample.decoys is not None:
+        said.append("Every interval includes the uncertainty of the decoy's rate.")
+    if shares.groups.rows:
+        said.append("Differences between groups have t intervals, with no correction for their number.")
+    if odds:
+        said.append(_regression_methods(odds))
+    return " ".join([*said, f"We used cllbench {VERSION}."])
+
+
+def _assumed(sheet: Sheet) -> str:
+    parts = [views.stated_rates(rates)] if any(rates := sheet.options.rates[0]) else []
+    if sheet.sample.decoys is not None:
+        parts.append("a decoy label that nobody holds measures how many answer at random")
+    return ", and that ".join([*parts, "other answers are true" if parts else "the answers are true"])
 
 
 def _regression_methods(odds: Odds) -> str:
@@ -287,7 +288,9 @@ def _untrue_figure(shares: Shares) -> FigureBlock:
     names[0] += " (assumed)" if any(assumed) else ""
     axis = f"share of {sheet.classes.sensitive} (%), with its {level(sheet)} interval"
     footnote = f"n = {whole['n'].iloc[0]:,}. Assumes one class a person, and each row's rates."
-    caption = "Evasive answers make the share look too high, and skipped ones too low. Each row corrects for its rates."
+    caption = "Each row corrects the estimate for its rates."
+    if (whole["upper"] == 0).any():
+        caption += " A row at 0 with no interval has rates that the answers speak against."
     return FigureBlock(
         "untrue_answers", caption, partial(_draw, names, {"": _percents(whole)}, axis, footnote)
     )
@@ -298,9 +301,7 @@ def _percents(frame: pd.DataFrame) -> Estimate:
 
 
 def _footnote(sheet: Sheet, n: int) -> str:
-    rates = [views.stated_rates(sheet.options.rates[0])] if any(sheet.options.rates[0]) else []
-    rates += [] if sheet.sample.decoys is None else ["the decoy measures careless answers"]
-    return f"n = {n:,}. Assumes one class a person, and that {joined(rates or ['answers are true'])}."
+    return f"n = {n:,}. Assumes one class a person, and that {_assumed(sheet)}."
 
 
 def _draw(

@@ -110,6 +110,9 @@ def read_sheet(source: Path | pd.DataFrame, options: SurveyOptions, note: Note) 
     _check_names(classes, options)
     answers = answer_codes(written.answers, classes, table.where, _ADVICE)
     sampled_by = {role: table.require(name) for role in _ROLES if (name := getattr(options, role))}
+    for role, heading in sampled_by.items():
+        if heading in (answer, *shown_in):
+            raise InputError(f"--{role} cannot take {heading!r}, which holds answers or shown labels")
     by_wave = _by_wave(table, sampled_by.get("wave"), answers, shown, classes, options, note)
     rows = np.sort(np.concatenate([responses.rows for responses in by_wave.values()]))
     waves = _joined(by_wave, rows, answers, shown)
@@ -120,7 +123,7 @@ def read_sheet(source: Path | pd.DataFrame, options: SurveyOptions, note: Note) 
     ids = table.id_headings([name for name in rest if name not in sampled_by.values()], options.id)
     others, checks = [name for name in rest if name not in ids], _checks(sample.waves, classes, note)
     sheet = Sheet(table, options, rows, sample, classes, ids, sampled_by, others, checks)
-    sheet.refuse_leaks(sheet.headings("--wave, --weight, --stratum or --cluster", sampled_by.values()))
+    sheet.refuse_leaks(list(sampled_by.values()))
     if cause := impossible_share(sample, classes.names):
         raise InputError(f"{cause} {_likely_causes(sheet)}")
     return sheet

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -139,9 +140,7 @@ def group_blocks(shares: Shares, differences: pd.DataFrame) -> Blocks:
         compared = {
             "group": map(groups.name, gaps["group"]),
             "difference": map(_points, gaps["difference"]),
-            f"{level(sheet)} interval": map(
-                lambda *ends: interval(*ends, _points), gaps["lower"], gaps["upper"]
-            ),
+            f"{level(sheet)} interval": map(partial(interval, text=_points), gaps["lower"], gaps["upper"]),
             "p-value": map(p_value, gaps["p_value"]),
         }
         caption = f"Each group less {groups.name(groups.reference)}, in percentage points:"
@@ -180,8 +179,10 @@ def odds_blocks(odds: Odds) -> Blocks:
         said.append("The data cannot pin down the marked terms. Merge rare categories, or ask more people.")
     caption = f"Odds ratios for {sheet.classes.sensitive}, from {basis(sheet, frame['n'].iloc[0])}:"
     blocks: Blocks = [table("odds_ratios", caption, columns), " ".join(said), *odds.notes]
-    if frame["variable"].duplicated().any():
-        parts = frame.groupby("variable", sort=False).agg(terms=("se", "count"), p=("joint_p_value", "first"))
+    if len(several := frame[frame["variable"].duplicated(keep=False)]):
+        parts = several.groupby("variable", sort=False).agg(
+            terms=("se", "count"), p=("joint_p_value", "first")
+        )
         tests = {"variable": parts.index, "terms": parts["terms"], "p-value": map(p_value, parts["p"])}
         blocks.append(table("joint_tests", "Joint tests that all of a variable's odds ratios are 1:", tests))
     return blocks
@@ -336,7 +337,7 @@ def plan_blocks(plan: "Plan", assurance: float) -> Blocks:
         "after none,\non average": map(percent, frame["sensitive_given_none"]),
         "after none,\nat worst": map(percent, frame["worst_posterior"]),
     }
-    worst = "This is for someone who knows nothing else about them. The worst case is none to the commonest labels."
+    worst = "This is if nothing else is known about them. The worst case is none to the commonest labels."
     if K > 1 and np.ptp(shares[:-1]) == 0:
         worst += (
             " The other classes are taken as equally common, which flatters the worst case: give --shares."
@@ -442,7 +443,7 @@ def table(name: str, caption: str, columns: Mapping[str, Iterable[Any]], **layou
 
 def basis(sheet: "Sheet", used: int | None = None, rows: str = "responses") -> str:
     """Say what an estimate rests on: the rows that it used, their sampling, and the assumed rates."""
-    used = np.count_nonzero(sheet.sample.sampling.weights) if used is None else used
+    used = int(np.count_nonzero(sheet.sample.sampling.weights)) if used is None else used
     parts = [f'{role} "{heading}"' for role, heading in sheet.sampled_by.items()]
     parts += [] if sheet.sample.guide is None else ["a guide model"]
     return f"{used:,} {rows}{f', with {joined(parts)}' if parts else ''}{assuming(sheet.options.rates[0])}"

@@ -16,8 +16,10 @@ from cllbench.data.tables.options import Reading
 from cllbench.data.tables.reader import read_table
 from cllbench.data.tables.values import Names, spellings
 from cllbench.errors import InputError
+from cllbench.messages import warn
 from cllbench.survey.features import encoded, feature_headings
-from cllbench.survey.sheets import SheetLayout, read_sheet
+from cllbench.survey.options import SurveyOptions
+from cllbench.survey.sheets import read_sheet
 
 WORDS = [
     "NA",
@@ -89,10 +91,10 @@ def test_awkward_values_come_back_and_give_one_set_of_features_everywhere(folder
     of_run = load_dataset(str(labelled), None, reading).features
     answers = np.random.default_rng(seed).choice(["a", "none"], ROWS)
     path = save(frame.assign(shown="a", answer=answers), folder / f"sheet.{suffix}")
-    sheet = read_sheet(path, SheetLayout(reading=reading), lambda note: None)
-    of_fit = encoded(sheet, feature_headings(sheet, []), np.arange(ROWS))[1]
+    sheet = read_sheet(path, SurveyOptions(**dict(reading)), lambda note: None)
+    of_fit = encoded(sheet, feature_headings(sheet), np.arange(ROWS), warn)[1]
     model = cllbench.ConcealedLabelClassifier(["a"], 1, categorical="band", method="cl", epochs=1)
-    of_classifier = model.fit(frame, answers)._features(frame, reset=False)
+    of_classifier = model.fit(frame, answers)._features(frame, reset=False)[0]
     for features in (of_run, of_fit, of_classifier):
         np.testing.assert_allclose(features, expected, rtol=1e-6)
 

@@ -15,9 +15,9 @@ import cllbench
 from cllbench import ConcealedLabelClassifier, Design, certify, conceal
 from cllbench.data.features.scaling import ScalingRule
 from cllbench.methods.registry import METHODS
-from cllbench.survey import fitting
-from cllbench.survey.options import FitOptions
+from cllbench.training import fitting
 from cllbench.training.metrics import calibration_error
+from cllbench.training.recipe import FitOptions
 
 FRAME, Y = people(600)
 X = FRAME[["sleep", "pain"]].to_numpy()

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from cllbench.survey.fitting import held_out
 from scipy.stats import binomtest, chisquare
 from survey_samples import LABELS, NAMES, SENSITIVE, filled_sheet, people, read
 
 from cllbench import ConcealedLabelClassifier, conceal, load_model
 from cllbench.models.registry import MODELS
+from cllbench.training.fitting import held_out
 
 FIT = f"fit sheet.csv --sensitive {SENSITIVE} --epochs 40 --lr 0.03 --width 16"
 CLASSES = f"--classes '{','.join(LABELS)}'"
@@ -58,7 +58,7 @@ def test_the_certificates_rows_reach_neither_training_nor_selection(command):
     results = []
     for frame in (sheet, changed):
         frame.to_csv("sheet.csv", index=False)
-        trained, certificate, _ = command.ok(f"{FIT} --epochs 10").out.split("\n\n")
+        trained, certificate, *_ = command.ok(f"{FIT} --epochs 10").out.split("\n\n")
         with np.load("model.npz") as model:
             results.append(
                 (trained, [model[name].tolist() for name in model if name != "header"], certificate)
@@ -202,16 +202,16 @@ def test_no_command_overwrites_its_input_or_a_filled_sheet(command, tmp_path, mo
     ("line", "message"),
     [
         ("plan --K 4 --L 5", "L must be a whole number in 1..K = 1..4"),
-        ("plan --share 10", "--share must lie strictly between 0 and 1"),
+        ("plan --share 10", "--share: it must lie strictly between 0 and 1"),
         ("plan --shares 0.5,0.3", "sum to 0.8"),
         ("plan --K 3 --shares 0.5,0.3,0.2", "means --K 2"),
         ("conceal digits --key concealed.csv", "--out and --key both name"),
         ("conceal digits --ignore x1", "for a table's file"),
         ("fit sheet.csv --features shown_1", "--features cannot take"),
-        ("fit sheet.csv --careless 1", "careless must be a rate"),
-        ("plan --precision nan", "--precision must lie"),
+        ("fit sheet.csv --careless 1", "--careless: each must be a rate"),
+        ("plan --precision nan", "--precision: input should be a finite number"),
         ("plan --precision 1e-9", "past the limit"),
-        ("plan --L 1,x", "--L takes whole numbers"),
+        ("plan --L 1,x", "--L: 'x' is not a whole number"),
         ("assign --n 5 --out new.csv", "--classes"),
         ("assign --K 3 --out new.csv", "a table of respondents or their number"),
         ("assign --K 3 --n 1000000000 --out new.csv", "past the limit"),
@@ -226,7 +226,7 @@ def test_no_command_overwrites_its_input_or_a_filled_sheet(command, tmp_path, mo
         ("fit sheet.csv --ignore slep", "Did you mean 'sleep'?"),
         ("fit sheet.csv --method likelyhood", "Did you mean 'likelihood'?"),
         ("fit sheet.csv --method supervised", "needs true labels"),
-        ("fit sheet.csv --epochs 0", "epochs must be"),
+        ("fit sheet.csv --epochs 0", "--epochs: must be"),
         ("fit sheet.csv --holdout 1", "--holdout must lie"),
         ("fit sheet.csv --lr 1e30 --epochs 5", "diverged"),
         ("fit sheet.csv --L 1", "most were shown 2"),

@@ -6,8 +6,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from cllbench.survey.pilot import cross_fitted
-from cllbench.survey.quality import quality
 from scipy import stats
 from scipy.optimize import fsolve
 from scipy.special import expit
@@ -15,6 +13,10 @@ from survey_samples import NAMES, SENSITIVE, filled_sheet, people, read
 
 import cllbench
 from cllbench import ConcealedLabels, Design, conceal, label_vectors
+from cllbench.mechanism.waves import Waves
+from cllbench.survey.certifying import assess
+from cllbench.survey.estimates import Sample
+from cllbench.training.fitting import cross_fitted
 
 SHEET, Y = filled_sheet(600)
 LABELS = conceal(Y, K=3, L=2, seed=0)
@@ -110,7 +112,7 @@ def test_a_subgroup_or_cluster_may_be_named_like_an_id_and_a_slip_is_pointed_out
 
 def test_clustered_odds_ratios_match_a_plain_solver(command):
     SAMPLED.to_csv("sheet.csv", index=False)
-    command.ok(f"regress {SAMPLING} --on age,region --evasive 0.05 --careless 0.1")
+    command.ok(f"regress {SAMPLING} --on age,region --evasive 0.05 --careless 0.1 --no-correction")
     t = label_vectors(
         ConcealedLabels(LABELS.answers, shown=LABELS.shown, design=Design(3, 2, evasive=0.05, careless=0.1))
     )[:, 3]
@@ -118,7 +120,7 @@ def test_clustered_odds_ratios_match_a_plain_solver(command):
     b = fsolve(lambda b: z.T @ (w * (t - expit(z @ b))), np.zeros(3), xtol=1e-11)
     p = expit(z @ b)
     bread = np.linalg.inv(z.T @ np.diag(w * p * (1 - p)) @ z)
-    half = stats.t.ppf(0.975, 9) * np.sqrt(
+    half = stats.t.ppf(0.975, 9 - 2) * np.sqrt(
         np.diag(bread @ clustered_covariance(z * (w * (t - p))[:, None]) @ bread)
     )
     found = pd.read_csv("out.csv")
@@ -137,7 +139,7 @@ def test_a_term_that_the_data_cannot_pin_down_spares_the_others(command):
     sheet[~at_b].to_csv("sheet.csv", index=False)
     command.ok("regress sheet.csv --on region,age --no-pilot --out rest.csv")
     found = pd.read_csv("all.csv")
-    pd.testing.assert_series_equal(found.iloc[0], pd.read_csv("rest.csv").iloc[0])
+    pd.testing.assert_series_equal(found.iloc[0, :4], pd.read_csv("rest.csv").iloc[0, :4])
     assert (
         found.odds_ratio[1:].isna().all() and (found.lower[1:] == 0).all() and np.isinf(found.upper[1:]).all()
     )
@@ -147,7 +149,7 @@ def test_a_term_that_the_data_cannot_pin_down_spares_the_others(command):
 def test_odds_that_grow_without_end_are_not_pinned_down(command):
     SHEET.to_csv("sheet.csv", index=False)
     assert (
-        command.ok("regress sheet.csv --on sleep,pain --no-pilot --evasive 0.5").out.count("not pinned down")
+        command.ok("regress sheet.csv --on sleep,pain --no-pilot --evasive 0.25").out.count("not pinned down")
         == 2
     )
 
@@ -155,7 +157,7 @@ def test_odds_that_grow_without_end_are_not_pinned_down(command):
 def test_each_listed_rate_is_written_and_the_vectors_line_up_with_the_sheet(command):
     SHEET.assign(answer=SHEET.answer.mask(SHEET.id == 3, "")).to_csv("sheet.csv", index=False)
     flags = "--features sleep,pain --by region --evasive 0,0.1 --out out.csv --vectors t.csv"
-    assert "with a cross-fitted pilot" in command.ok(f"shares sheet.csv --sensitive {SENSITIVE} {flags}").out
+    assert "with a guide model" in command.ok(f"shares sheet.csv --sensitive {SENSITIVE} {flags}").out
     found, vectors = pd.read_csv("out.csv"), pd.read_csv("t.csv")
     assert list(found)[:5] == ["group", "class", "share", "lower", "upper"] and len(found) == 2 * 3 * 4
     whole = found[found.group.isna()].set_index(["evasive", "class"]).share
@@ -187,7 +189,7 @@ def test_a_sheet_without_features_gives_exact_shares_and_names_stay_text(command
         ({"s": ""}, "shares --stratum s", "line 2: --stratum 's' is empty"),
         ({"c": 1}, "shares --stratum s --cluster c", "has one cluster"),
         ({}, "shares --by answer", "--by cannot take 'answer'"),
-        ({}, "shares --evasive 5", "--evasive must be a rate"),
+        ({}, "shares --evasive 5", "--evasive: each must be a rate"),
         ({}, "shares --figure f.jpg", "name a .png"),
         ({}, "shares --out a.csv --vectors ./a.csv", "both name"),
         ({}, "shares --vectors sheet.csv", "would overwrite the input"),
@@ -204,7 +206,7 @@ def test_bad_columns_and_flags(command, change, line, message):
 
 def test_recall_precision_and_confusion_are_those_of_the_true_labels():
     predicted = np.where(np.arange(600) % 3, Y, RANDOM.integers(4, size=600))
-    found = quality(np.tile(predicted, 3), every_set(Y), 0.05)
+    found = assess(Sample.of(Waves.of(every_set(Y))), np.tile(predicted, 3), np.ones(1800, bool), 0.05)
     np.testing.assert_allclose(found.confusion, pd.crosstab(Y, predicted, normalize=True), atol=1e-12)
     for estimate, truth in (
         (found.recall, predicted[Y == 3] == 3),

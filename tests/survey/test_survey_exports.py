@@ -237,7 +237,7 @@ def test_what_may_be_a_list_of_codes_is_pointed_out_and_copied_unchanged(command
 @pytest.mark.parametrize("cells", [["12%", "5"], ["57,653", "9"], [[1], [2]]])
 def test_an_unreadable_column_stops_only_a_command_that_uses_it(command, cells):
     SHEET[["id", "shown_1", "shown_2", "answer"]].assign(odd=cells * 150).to_parquet("s.parquet")
-    assert "the pilot does without column 'odd'" in command.ok("shares s.parquet --vectors v.csv").err
+    assert "the guide model does without column 'odd'" in command.ok("shares s.parquet --vectors v.csv").err
     for line in ("regress s.parquet --on odd", "shares s.parquet --features odd", "fit s.parquet"):
         assert "--ignore odd" in command.error(line)
 

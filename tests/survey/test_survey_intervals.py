@@ -4,8 +4,7 @@ import pytest
 from scipy.stats import binom
 
 from bench.survey_coverage import World, class_shares, coverage, delivery
-from cllbench import ConcealedLabels, Design
-from cllbench.survey.planning import plan
+from cllbench import ConcealedLabels, plan
 
 
 def sensitive_share_for_each_count(n, K, L):
@@ -34,9 +33,7 @@ def test_planned_rows_for_the_share_are_enough_and_not_wasteful(K, L, share):
         precise = np.maximum(upper - estimate, estimate - lower) <= 0.1
         return binom.pmf(np.arange(n + 1), n, (1 - share) * L / K)[precise].sum()
 
-    rows = plan(
-        Design(K, L), World(K, L, share, 0).priors, precision=0.1, error=0.2, delta=0.05
-    ).rows_for_share
+    rows = plan(World(K, L, share, 0).priors, 0.1, L=L).rows_for_share.item()
     assert chance_of_precision(rows) >= 0.95 > chance_of_precision(int(0.85 * rows))
 
 
@@ -50,23 +47,47 @@ def test_planned_rows_deliver_over_simulated_surveys():
     )
 
 
-def test_plan_prints_the_privacy_of_each_L(command):
-    lines = [line.split() for line in command.ok("plan --K 4 --share 0.2").out.splitlines()]
-    assert [line[:3] for line in lines if line and line[0].isdigit()] == [
-        ["1", "25.0%", "20.0%"],
-        ["2", "33.3%", "40.0%"],
-        ["3", "50.0%", "60.0%"],
-        ["4", "100.0%", "80.0%"],
+def table_after(words, output):
+    """The words of each row of the table that follows these words."""
+    return [
+        line.split() for line in output.partition(words)[2].split("\n\n")[0].split("--\n")[1].splitlines()
     ]
 
 
+def test_plan_prints_the_privacy_of_each_L(command):
+    output = command.ok("plan --K 4 --share 0.2").out
+    assert [row[1] for row in table_after("are needed", output)] == ["20.0%", "40.0%", "60.0%", "80.0%"]
+    assert [row[2] for row in table_after("chance of being", output)] == ["25.0%", "33.3%", "50.0%", "100.0%"]
+    assert "exactly one class" in output and "takes precedence" in output
+
+
+def test_a_plan_allows_for_the_design_effect_and_for_those_who_do_not_answer(command):
+    simple, real = (
+        plan([0.5, 0.4, 0.1], 0.01, **flags) for flags in ({}, {"design_effect": 2, "response_rate": 0.25})
+    )
+    assert real.L.tolist() == [1, 2] and real.rows_for_share.equals(2 * simple.rows_for_share)
+    assert real.invitations.equals(8 * simple.invitations) and real.rows_to_certify.equals(
+        2 * simple.rows_to_certify
+    )
+    output = command.ok(
+        "plan --shares 0.5,0.4,0.1 --precision 0.01 --design-effect 2 --response-rate 0.25"
+    ).out
+    assert table_after("are needed", output)[0][2:4] == [
+        f"{real.rows_for_share[0]:,}",
+        f"{real.invitations[0]:,}",
+    ]
+    assert "1 percentage point to" in output
+    with pytest.raises(ValueError, match="Did you mean 'design_effect'"):
+        plan(design_efect=2)
+
+
 def test_plan_gives_the_worst_case_and_forced_response_at_that_privacy(command):
-    lines = command.ok("plan --shares 0.1,0.6,0.2,0.1 --L 1").out.splitlines()
-    line = next(line for line in lines if "L = 1" in line)
-    average, worst, rows, any_rows, any_forced, yes_rows, yes_forced = line.split()[3:]
+    output = command.ok("plan --shares 0.1,0.6,0.2,0.1 --L 1").out
+    ((_, _, average, worst),) = table_after("chance of being", output)
+    ((_, rows, any_forced, any_rows, yes_forced, yes_rows),) = table_after("Other ways", output)
     # A none to the commonest label leaves 0.1 of 0.4: three times the prior odds. So does a yes that a third
     # are forced to give, or a class that is drawn from four with a chance of 2/3, as (1/3 + 1/6)/(1/6) = 3.
-    assert (average, worst, any_forced, yes_forced) == ("14.3%", "25.0%", "(67%)", "(33%)")
+    assert (average, worst, any_forced, yes_forced) == ("14.3%", "25.0%", "66.7%", "33.3%")
     variances = np.array([9 * 0.3 * 0.7, 9 * 0.2 * 0.8, 2.25 * 0.4 * 0.6])
     planned = np.array([int(count.replace(",", "")) for count in (rows, any_rows, yes_rows)])
     normal = variances * (1.96 / 0.05) ** 2
@@ -74,22 +95,20 @@ def test_plan_gives_the_worst_case_and_forced_response_at_that_privacy(command):
 
 
 def last_words(output, after, count):
-    """The last words of each design's line, in the table that follows the words `after`."""
-    table = output.partition(after)[2].split("\n\n")[0]
-    return [line.split()[-count:] for line in table.splitlines() if line.startswith("L = ")]
+    return [row[-count:] for row in table_after(after, output)]
 
 
 @pytest.mark.parametrize("errors", ["", "--evasive 0.1", "--careless 0.1"])
 def test_plan_says_what_each_design_guarantees_whoever_else_errs(command, errors):
     assert last_words(command.ok(f"plan --K 4 --L 2,3 {errors}").out, "anyone's odds", 4) == [
-        ["2", "no", "limit", "50.0%"],
-        ["4", "no", "limit", "25.0%"],
+        ["2.00", "no", "limit", "50.0%"],
+        ["4.00", "no", "limit", "25.0%"],
     ]
 
 
 def test_plan_counts_a_coin_in_the_guarantee(command):
     output = command.ok("plan --K 4 --L 4 --evasive 0.25 --careless 0.05").out
-    assert last_words(output, "anyone's odds", 2) == [["4", "4"]]
+    assert last_words(output, "anyone's odds", 2) == [["4.00", "4.00"]]
 
 
 def test_plan_audits_a_trial_table(command):
@@ -100,7 +119,7 @@ def test_plan_audits_a_trial_table(command):
     pd.DataFrame({"kind": kind, "reason": label}).to_csv("trial.csv", index=False)
     output = command.ok("plan trial.csv --label reason --sensitive ill --L 1").out
     alone, shown = last_words(output, "The audit", 3)
-    assert alone == ["0.00", "2", "0.0%"]
+    assert alone == ["0.00", "2.00", "0.0%"]
     # Half of the sensitive rows are shown the label that fits them, and are given away.
     assert (float(shown[0]), shown[2]) == (pytest.approx(10, abs=1.5), "50.0%")
     assert "leave out --K" in command.error("plan trial.csv --K 3")

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cllbench.survey.fitting import held_out
 from survey_samples import NAMES, SENSITIVE, filled_sheet, people
 
 from cllbench import ConcealedLabelClassifier, ConcealedLabels, Design, certify, conceal, load_model
 from cllbench.mechanism.leaks import LeakTests
+from cllbench.training.fitting import held_out
 
 RANDOM = np.random.default_rng(0)
 Y = RANDOM.integers(10, size=600)

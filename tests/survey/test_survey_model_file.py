@@ -47,10 +47,11 @@ def test_the_documented_format_is_enough_to_predict_with_numpy_alone():
 
 
 def test_a_saved_model_predicts_the_same_in_a_new_process(command, monkeypatch):
+    from cllbench.models import saved
     from cllbench.survey import modelling
 
-    kept, save = [], modelling.model_bytes
-    monkeypatch.setattr(modelling, "model_bytes", lambda model: kept.append(model) or save(model))
+    kept, save = [], saved.model_bytes
+    monkeypatch.setattr(saved, "model_bytes", lambda model: kept.append(model) or save(model))
     filled_sheet()[0].to_csv("sheet.csv", index=False)
     command.ok("fit sheet.csv --epochs 5")
     monkeypatch.setattr(modelling, "load_model", lambda path, encoder: kept[0])
@@ -62,7 +63,7 @@ def test_a_saved_model_predicts_the_same_in_a_new_process(command, monkeypatch):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"header": {"format": 3}}, "has format 3.*upgrade"),
+        ({"header": {"format": 4}}, "has format 4.*upgrade"),
         ({"header": {"layers": 3}}, "is damaged"),
         ({"header": {"link": "probit"}}, "is damaged"),
         ({"bias1": np.zeros(7)}, "'bias1' does not fit"),

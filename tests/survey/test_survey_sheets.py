@@ -3,15 +3,16 @@
 import numpy as np
 import pandas as pd
 import pytest
-from cllbench.survey.assumptions import broken_assumptions
-from cllbench.survey.classes import Classes
 from survey_samples import LABELS, NAMES, filled_sheet
 
-from cllbench import ConcealedLabels, conceal, shares
-from cllbench.data.tables.options import Reading
+from cllbench import ConcealedLabels, Survey, conceal, shares
 from cllbench.errors import InputError
+from cllbench.fields import from_flags
 from cllbench.survey.features import feature_headings
-from cllbench.survey.sheets import SheetLayout, read_sheet
+from cllbench.survey.options import SurveyOptions
+from cllbench.survey.responses import Classes
+from cllbench.survey.responses import tested_assumptions as assumptions
+from cllbench.survey.sheets import read_sheet
 
 SHEET, TRUTH = filled_sheet(60)
 EXPECTED = conceal(TRUTH, K=3, L=2, seed=0)
@@ -23,7 +24,7 @@ def read(tmp_path):
         text = content if isinstance(content, str) else content.to_csv(index=False)
         (tmp_path / "sheet.csv").write_bytes(text.encode())
         notes = []
-        layout = SheetLayout(**{"classes": ",".join(LABELS)} | layout)
+        layout = from_flags(SurveyOptions, {"classes": LABELS} | layout)
         return read_sheet(tmp_path / "sheet.csv", layout, notes.append), notes
 
     return read
@@ -72,9 +73,7 @@ def test_numbered_classes_survive_a_spreadsheet(read):
 
 
 def test_an_empty_answer_is_counted_and_left_out(read):
-    sheet, notes = read(
-        with_cell([3, 10, 11, 12], "answer", ["", "  ", "NA", "-99"]), reading=Reading(missing="-99")
-    )
+    sheet, notes = read(with_cell([3, 10, 11, 12], "answer", ["", "  ", "NA", "-99"]), missing="-99")
     np.testing.assert_array_equal(sheet.labels.answers, np.delete(EXPECTED.answers, [3, 10, 11, 12]))
     assert notes[0].startswith("non-response: 4 of 60 rows")
 
@@ -127,7 +126,10 @@ def test_sets_of_unequal_size_and_repeated_ids_are_named(read):
     sheet, notes = read(changed, classes=None)
     assert (len(sheet.labels), sheet.labels.L) == (59, pytest.approx(117 / 59))
     assert "1 of 60 rows were shown no label" in notes[0] and "line 22" in notes[0]
-    assert "unequal size, from 1 to 2" in notes[1] and "line 10 repeats an id" in notes[2]
+    assert "unequal size, from 1 to 2" in notes[1]
+    with pytest.warns(UserWarning) as caught:
+        Survey(changed, guide=False).shares()
+    assert "row 8 repeats an id" in str(caught[-1].message)
 
 
 @pytest.mark.parametrize("sets", [{"L": [1, 3]}, {"L": 1, "chances": [0.1, 0.3, 0.6]}], ids=str)
@@ -182,7 +184,7 @@ EXPORTS = {
     ),
     "codes for missing values that are also none, or a stated label": (
         CODED.replace({"answer": {"4": "99"}}),
-        {"classes": "1,2,3", "none": "99", "reading": Reading(missing="3,99")},
+        {"classes": "1,2,3", "none": "99", "missing": "3,99"},
         ["sleep", "pain", "region"],
     ),
     "no platform's": (SHEET.rename(columns={"region": "Status"}), {}, ["sleep", "pain", "Status"]),
@@ -195,14 +197,14 @@ def test_an_export_is_read_as_it_comes(read, name):
     sheet, notes = read(content, **layout)
     np.testing.assert_array_equal(sheet.labels.answers, EXPECTED.answers)
     np.testing.assert_array_equal(sheet.labels.shown, EXPECTED.shown)
-    assert (feature_headings(sheet, []), notes) == (features, [])
+    assert (feature_headings(sheet), notes) == (features, [])
 
 
 def warnings_for(shown, y):
     K = shown.shape[1]
     answers = np.where(np.pad(shown, ((0, 0), (0, 1)))[np.arange(len(y)), y], y, K)
     labels = ConcealedLabels(answers, K=K, L=int(shown[0].sum()), shown=shown)
-    return " ".join(broken_assumptions(labels, Classes.numbered(K)))
+    return " ".join(filter(None, assumptions(labels, Classes.numbered(K)).values()))
 
 
 def test_each_broken_assumption_is_named():

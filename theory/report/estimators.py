@@ -23,8 +23,8 @@ from theory.report.text_tables import MOST_ROWS, point_keys
 _MOST_DESIGNS = 3
 _FAIRNESS = (
     "From answers alone, the paper's P + N is the only unbiased estimate of the risk. cl-guided gains "
-    "because it also reads the shown sets: it fits label vectors whose pilot was trained on some of the n "
-    "rows. cl-relu minimises P + max(0, N), and supervised sees the true labels."
+    "because it also reads the shown sets: it fits label vectors whose guide model was trained on some of "
+    "the n rows. cl-relu minimises P + max(0, N), and supervised sees the true labels."
 )
 
 

@@ -163,7 +163,7 @@ def _draw_methods(
             row, x = listed.searchsorted(series), float(np.clip(100 * score, *limits))
             # A level dash would vanish in its bar.
             style = styles[row] | ({"marker": "|", "markersize": 7} if styles[row]["marker"] == "_" else {})
-            axes.plot(x, row, clip_on=False, **dict(style, label=None))
+            axes.plot(x, row, clip_on=False, **(style | {"label": None}))
             if x == 100 * score:
                 axes.hlines(row, x - 100 * bar, x + 100 * bar, style["color"], linewidth=0.8)
             else:
@@ -221,7 +221,7 @@ def _mark_beyond(axes: Axes, x: np.ndarray, y: np.ndarray, style: dict[str, Any]
     low, high = axes.get_ylim()
     for side, edge, beyond in (("bottom", low, y < low), ("top", high, y > high)):
         for place, value in zip(x[beyond], y[beyond], strict=True):
-            axes.plot(place, edge, clip_on=False, **dict(style, label=None))
+            axes.plot(place, edge, clip_on=False, **(style | {"label": None}))
             _write_beyond(axes, value, (place, edge), side, style["color"])
 
 
