@@ -104,7 +104,7 @@ def _search(method: Method, searched: ParamGrid, varied: Params, point: Record) 
     limits.require_at_most(f"trials of {method.name}", trials, limits.TRIALS)
     needs = "answers" if method.needs == "shown" and point["recorded"] == "no" else method.needs
     overrides = {name: values for name, values in grid.items() if values != method.params[name]}
-    columns: dict[str, Any] = {
+    columns: dict[str, object] = {
         "needs": needs,
         "param_grid": grid or None,
         "param_overrides": overrides or None,

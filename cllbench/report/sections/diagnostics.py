@@ -127,7 +127,8 @@ def _draw_selection_bias(comparison: Comparison, bias: pd.Series) -> matplotlib.
         labels.append(style.pop("label"))
         dots = values.sort_values().to_numpy()[:: 1 + (len(values) - 1) // _MOST_DOTS]
         axes.plot(dots, [row] * len(dots), ".", color=style["color"], alpha=0.35, markeredgewidth=0, ms=5)
-        axes.plot(values.median(), row, **(style | {"markersize": 6}), clip_on=False)
+        style["markersize"] = 6
+        axes.plot(values.median(), row, **style, clip_on=False)
     axes.set_yticks(range(len(groups)), labels)
     axes.set(xlabel="oracle less selected (points)", ylim=(len(groups) - 0.5, -0.5), xlim=(0, None))
     axes.xaxis.get_major_locator().set_params(nbins=5)  # type: ignore[call-arg]

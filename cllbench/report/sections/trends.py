@@ -221,7 +221,7 @@ def _mark_beyond(axes: Axes, x: np.ndarray, y: np.ndarray, style: dict[str, Any]
     low, high = axes.get_ylim()
     for side, edge, beyond in (("bottom", low, y < low), ("top", high, y > high)):
         for place, value in zip(x[beyond], y[beyond], strict=True):
-            axes.plot(place, edge, clip_on=False, **(style | {"label": None}))
+            axes.plot(place, edge, clip_on=False, **style)[0].set_label("")
             _write_beyond(axes, value, (place, edge), side, style["color"])
 
 
