@@ -99,8 +99,8 @@ def _from_store_2(cell: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_store_3(cell: dict[str, Any]) -> dict[str, Any]:
-    """Format 3 always recorded the shown sets."""
-    return cell | {"recorded": "yes"}
+    """Format 3 always recorded the shown sets, and thinned all rows to a prior."""
+    return cell | {"recorded": "yes", "thin": None}
 
 
 def stored_method_version(method: Any, prepare_state: Callable[[], Mapping[str, Any]]) -> str:

@@ -39,15 +39,12 @@ def _own_flags(kind: Any, *less: str) -> Callable[..., Flags]:
     return flags_of(kind, *(name for name in kind.model_fields if name not in (*Reading.model_fields, *less)))
 
 
-@with_flags(sheet=_own_flags(SurveyOptions, "features", "guide", "seed"), table=table_flags)
+@with_flags(sheet=_own_flags(SurveyOptions, "features", "guide", "model", "seed"), table=table_flags)
 def _sheet_flags(sheet: Flags, table: Flags) -> Flags:
     return sheet | table
 
 
-_learning_flags = flags_of(SurveyOptions, "features", "seed")
-
-
-@with_flags(sheet=_sheet_flags, learning=_learning_flags)
+@with_flags(sheet=_sheet_flags, learning=flags_of(SurveyOptions, "features", "model", "seed"))
 def _estimate_flags(
     sheet: Flags,
     learning: Flags,
@@ -233,7 +230,12 @@ def analyse(
     say(f"report: {page}")
 
 
-@with_flags(flags=_sheet_flags, media=media_flags, learning=_learning_flags, training=flags_of(FitOptions))
+@with_flags(
+    flags=_sheet_flags,
+    media=media_flags,
+    learning=flags_of(SurveyOptions, "features", "seed"),
+    training=flags_of(FitOptions),
+)
 def fit(
     sheet: SheetPath,
     flags: Flags,

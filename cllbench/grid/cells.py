@@ -23,7 +23,8 @@ from cllbench.methods.custom import prepared_state
 from cllbench.methods.objective import Method
 from cllbench.methods.params import ParamGrid, Params, combinations, searched_grids
 from cllbench.methods.registry import METHODS, method_named
-from cllbench.models.registry import model_named
+from cllbench.models.registry import BOOSTED_LEAVES, BOOSTED_RATES, model_named
+from cllbench.models.trees import lightgbm
 from cllbench.study.columns import (
     AXES,
     DERIVED,
@@ -52,7 +53,8 @@ def check_grid(config: RunConfig, sensitive_classes: int | None = None) -> list[
     Return the settings under each combination of those that `--vary` gives.
     """
     for name in config.model:
-        model_named(name)
+        if model_named(name).is_boosted:
+            lightgbm()
     variants, _ = _variants(config)
     _, variations = _param_grids(config, variants)
     axes = [getattr(config, axis) for axis in ("prior", "K", "L", "n", "model", *DESIGN)]
@@ -120,19 +122,21 @@ def _search(method: Method, searched: ParamGrid, varied: Params, point: Record) 
 def _possible_variants(
     variants: list[tuple[str, str]], point: Record, planner: Planner
 ) -> list[tuple[str, str]]:
-    """Leave out the methods that need shown sets that are not recorded, or features that stay fixed."""
-    methods = [METHODS[name] for name in dict(variants)]
-    unfit = [method.name for method in methods if point["recorded"] == "no" and method.requires_shown]
-    reasons = {
-        m.name: m.refusal_to_fine_tune for m in methods if point["fine_tune"] and m.refusal_to_fine_tune
-    }
-    reason = f"--recorded no hides the shown sets, which these methods need: {', '.join(unfit)}"
-    reasons |= dict.fromkeys(unfit, reason)
-    for name, reason in reasons.items():
-        planner.skip(
-            {axis: point[axis] for axis in (*AXES, *DESIGN) if axis in point} | {"method": name}, reason
-        )
-    return [(name, phi) for name, phi in variants if name not in reasons]
+    """Leave out the methods that need what the point lacks: shown sets, fixed features or another model."""
+    unfit = [name for name in dict(variants) if point["recorded"] == "no" and METHODS[name].requires_shown]
+    model, possible = model_named(point["model"]), []
+    for name, phi in variants:
+        reason = model.refusal_of(name, phi, fine_tune=point["fine_tune"], augment=point["augment"])
+        if name in unfit:
+            reason = f"--recorded no hides the shown sets, which these methods need: {', '.join(unfit)}"
+        elif point["fine_tune"]:
+            reason = reason or METHODS[name].refusal_to_fine_tune
+        if reason:
+            place = {axis: point[axis] for axis in (*AXES, *DESIGN) if axis in point}
+            planner.skip(place | {"method": name}, reason)
+        else:
+            possible.append((name, phi))
+    return possible
 
 
 def _content(point: Record) -> Record:
@@ -202,7 +206,7 @@ def _points(config: RunConfig, source: Source, planner: Planner, auditor: Audito
     """Yield the points that can exist, and tell `planner` of the others."""
     priors, Ks = dict.fromkeys(config.prior), class_counts(config.K, source)
     for sensitive, prior, K in product(_sensitive_classes(config, source), priors, Ks):
-        task = Task(K, sensitive, prior, config.validation)
+        task = Task(K, sensitive, prior, config.validation, config.thin_at(prior))
         posed = {"data": source.name, "sensitive": sensitive, "prior": prior, "K": K}
         if reason := skip_reason(posed, source):
             planner.skip(posed, reason)
@@ -292,6 +296,7 @@ def _recipe(config: RunConfig, source: Source, point: Record) -> Record:
         "optimizer": config.optimizer,
         "schedule": config.schedule,
         "validation": config.validation,
+        "thin": config.thin_at(point["prior"]),
         "select": config.select,
         "precision": config.precision,
         "augment": model.augments if config.augment is None else config.augment,
@@ -299,6 +304,11 @@ def _recipe(config: RunConfig, source: Source, point: Record) -> Record:
         "fine_tune": config.fine_tune or None,
         "encoder_lr_factor": config.encoder_lr_factor if config.fine_tune else None,
     }
+    if model.is_boosted:
+        recipe |= dict.fromkeys(("batch_size", "optimizer", "schedule", "precision")) | {
+            "weight_decays": [0.0]
+        }
+        recipe |= {"rates": sorted(set(config.lr or BOOSTED_RATES)), "widths": list(BOOSTED_LEAVES)}
     # Stores of format 3 and earlier scaled and augmented these cells' images in another way.
     if recipe["augment"] or is_convolutional(architecture_of(point | recipe, source)):
         recipe["model_version"] += "+pixels"

@@ -111,6 +111,9 @@ class RunConfig(TrainingSettings, StudySettings, Reading):
     # A string stays whole until the classes are known, since a class's name may hold a comma.
     sensitive: str | tuple[str, ...] | None = option(None, "LIST", "Sensitive classes, or each.", "the last")
     prior: Listed[Prior] = option((None,), "LIST", "Shares of the sensitive class.", "data, its own")
+    thin: Annotated[Word, one_of("rows to thin", ("all", "train"))] = option(
+        "all", "ROWS", "What --prior thins: all, or train, which spares the test rows."
+    )
     L: Listed[Count] = option((1,), "LIST", "Labels shown to each row.")
     spread: Listed[Spread] = option((0,), "LIST", "Sizes are uniform on L-spread..L+spread.")
     skew: Listed[Skew] = option((1.0,), "LIST", "The last label's chance over the first's.")
@@ -130,7 +133,7 @@ class RunConfig(TrainingSettings, StudySettings, Reading):
     param: ParamValues | None = option(None, "NAME=LIST...", "Values to search for a method's parameter.")
     vary: ParamValues | None = option(None, "NAME=LIST...", "A row for each value of a parameter or setting.")
     phi: Listed[Word] | None = option(None, "LIST", "square, logistic, hinge, sigmoid or cross-entropy.")
-    model: Listed[Word] = option(("mlp",), "LIST", "linear, mlp, cnn or resnet.")
+    model: Listed[Word] = option(("mlp",), "LIST", "linear, mlp, cnn, resnet or trees.")
     seeds: Count = option(5, "COUNT", "How many seeds.")
     first_seed: Annotated[Whole, Field(ge=0)] = option(0, "SEED", "Where the seeds start.")
 
@@ -161,6 +164,10 @@ class RunConfig(TrainingSettings, StudySettings, Reading):
     oracle: bool = option(True, "", "Score the test rows after every epoch, for the column oracle.", "on")
     tensorboard: OutputFolder | None = option(None, "DIR", "Write each epoch's scores here for TensorBoard.")
 
+    def thin_at(self, prior: float | None) -> str | None:
+        """Return a cell's `thin`, which is None where --thin changes nothing."""
+        return self.thin if prior is not None and self.thin != "all" else None
+
     @property
     def epsilons(self) -> tuple[float | str, ...]:
         return self.epsilon or (("matched",) if self.audit else ())
@@ -185,6 +192,8 @@ class RunConfig(TrainingSettings, StudySettings, Reading):
             limits.require_at_most(what, amount, limit)
         if "matched" in self.epsilons and not self.audit:
             raise ValueError("--epsilon matched needs --audit, whose observer measures the leaks to match")
+        if self.thin != "all" and not any(self.prior):
+            raise ValueError("--thin says which rows --prior thins, so give --prior")
         if self.workers and self.scheduler:
             raise ValueError("--workers starts a cluster and --scheduler joins one: give only one of them")
         return self

@@ -27,6 +27,8 @@ _RATES = (1e-3, 1e-2)
 class Conformance:
     def __init__(self, source: Source, model: str) -> None:
         self._K = min(_MOST_K, source.most_K)
+        if model_named(model).is_boosted:
+            raise InputError("trees serve no method of your own, so check it on another --model")
         if need := model_named(model).unmet_need(model, source.image_shape, source.name):
             raise InputError(need)
         self._architecture = architecture_of({"model": model, "K": self._K, **_SMALL_MODEL}, source)
@@ -40,7 +42,7 @@ class Conformance:
             "deterministic": self._deterministic,
         }
         # On a CPU only dense models share a stack.
-        is_dense = model_named(model).module is None
+        is_dense = model_named(model).is_dense
         self._recipe = Recipe(epochs=3, rates=_RATES if is_dense else _RATES[:1], batch_size=32, oracle=False)
         if is_dense:
             self.checks["stack equals solo"] = self._stack_equals_solo

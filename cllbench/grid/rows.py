@@ -139,11 +139,12 @@ def _validation_labels(part: Part, concealment: Concealment, select: str) -> Con
 
 
 def task_of(cell: Record) -> Task:
-    return Task(cell["K"], cell["sensitive"], cell["prior"], cell["validation"])
+    return Task(cell["K"], cell["sensitive"], cell["prior"], cell["validation"], cell["thin"])
 
 
 def architecture_of(cell: Record, source: Source) -> Architecture:
     """Return the widest of the architectures that a cell searches."""
     shape = source.image_shape or (source.feature_count(cell["K"]),)
     widest = cell["widths"] and cell["widths"][-1]
-    return Architecture(cell["model"], shape, cell["K"] + 1, widest, cell["depth"], cell["layers"])
+    sizes = cell["K"] + 1, widest, cell["depth"], cell["layers"]
+    return Architecture(cell["model"], shape, *sizes, categories=source.category_spans)

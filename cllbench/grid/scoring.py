@@ -23,7 +23,6 @@ from cllbench.models.dense import layer_norms
 from cllbench.models.predictor import Predictor
 from cllbench.models.registry import model_named
 from cllbench.models.saved import TrainedModel, model_bytes
-from cllbench.models.stack import CellRows
 from cllbench.models.tuned import head_and_encoder
 from cllbench.study.columns import AXES
 from cllbench.study.store import Record
@@ -55,7 +54,7 @@ def score_cells(
         if best:
             by_width[best.choices["width"]][TrainingSetup.of_cell(cell)] = best
     outputs = dict(pair for alike in by_width.values() for pair in _outputs(job, splits, alike))
-    is_dense = model_named(job.architecture.model).module is None
+    model = model_named(job.architecture.model)
     records = []
     for cell, searched, best in zip(job.cells, trials, chosen, strict=True):
         if best is None:
@@ -67,8 +66,8 @@ def score_cells(
         weights, tuned = head_and_encoder(best.weights)
         predictor = Predictor.of_weights(architecture, weights, cell["seed"], scaling, found.temperature)
         norms = {
-            "layer_norms": layer_norms(best.weights) if is_dense and not tuned else None,
-            **rows.input_norms,
+            "layer_norms": layer_norms(best.weights) if model.is_dense and not tuned else None,
+            **({} if model.is_boosted else rows.input_norms),
         }
         record = cell | {"status": "ok"} | best.choices | _history(best, searched, len(rows.test)) | norms
         record |= _scores(cell, rows, found, predictor.probabilities(scores))
@@ -88,9 +87,9 @@ def _outputs(
     validation = [splits[setup.seed].held_out(setup.concealment, job.recipe.select) for setup in chosen]
     seeds = [setup.seed for setup in chosen]
     architecture = replace(job.architecture, tunable=loaded[0].tunable)
-    stack, temperatures = calibrate(architecture, job.recipe, list(chosen.values()), seeds, validation)
-    training = CellRows(stack, [split.training for split in loaded]).outputs()[0]
-    test = CellRows(stack, [split.test for split in loaded]).outputs()[0]
+    outputs, temperatures = calibrate(architecture, job.recipe, list(chosen.values()), seeds, validation)
+    training = outputs([split.training for split in loaded])
+    test = outputs([split.test for split in loaded])
     found = map(_Outputs, training.cpu().mT, test.cpu().mT, temperatures)
     return zip(chosen, found, strict=True)
 

@@ -60,7 +60,7 @@ class Workload:
 
     @property
     def is_dense(self) -> bool:
-        return model_named(self.architecture.model).module is None and not self.recipe.fine_tune
+        return model_named(self.architecture.model).is_dense and not self.recipe.fine_tune
 
     @property
     def footprint(self) -> Footprint | None:

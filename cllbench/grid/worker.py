@@ -18,6 +18,7 @@ from cllbench.grid.scoring import score_cells
 from cllbench.grid.sizing import is_convolutional
 from cllbench.identity import content_key
 from cllbench.methods.custom import NotBatchableError
+from cllbench.models.registry import model_named
 from cllbench.study.columns import AXES, DESIGN, RECIPE, varied_columns
 from cllbench.study.store import Record
 from cllbench.training.callbacks import EpochReport, Scores
@@ -113,14 +114,18 @@ class Worker:
         """Return the splits by seed. Those of the last job are kept for as long as they are wanted."""
         (data_hash, task, n), seeds = job.rows, dict.fromkeys(setup.seed for setup in job.setups)
         by_channel, fine_tune = is_convolutional(job.architecture), job.recipe.fine_tune
-        kind, source = (job.rows, by_channel, fine_tune), self.sources[data_hash]
+        is_boosted = model_named(job.architecture.model).is_boosted
+        device = torch.device("cpu") if is_boosted else self.device
+        kind, source = (job.rows, by_channel, fine_tune, is_boosted), self.sources[data_hash]
         self._loaded = {
             key: split for key, split in self._loaded.items() if key[0] == kind and key[1] in seeds
         }
         for seed in seeds:
             if (kind, seed) not in self._loaded:
-                split, bayes = source.split(task, n, seed, by_channel=by_channel), source.bayes_accuracy(task)
-                self._loaded[kind, seed] = LoadedSplit(split, self.device, bayes, fine_tune=fine_tune)
+                split = source.split(task, n, seed, by_channel=by_channel, as_read=is_boosted)
+                self._loaded[kind, seed] = LoadedSplit(
+                    split, device, source.bayes_accuracy(task), fine_tune=fine_tune
+                )
         return {seed: self._loaded[kind, seed] for seed in seeds}
 
     def _checkpoint(self, job: Job, part: Job, first_rate: int, choice: int = 0) -> Checkpoint | None:

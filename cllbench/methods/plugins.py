@@ -29,7 +29,10 @@ CallbackFunction = TypeVar("CallbackFunction", bound=Callback)
 CALLBACKS: dict[object, Callback] = {}
 MODULE_PREFIX = "cllbench_plugin_"
 # A plug-in may take the name of a method that does not run by default, and then stands in for it.
-_RESERVED = {"method": {"all", *(n for n, m in METHODS.items() if m.runs_by_default)}, "model": set(MODELS)}
+_RESERVED = {
+    "method": {"all", *(n for n, m in METHODS.items() if m.runs_by_default)},
+    "model": {name for name, model in MODELS.items() if not model.is_boosted},
+}
 _BUILT_IN_METHODS = dict(METHODS)
 # While plug-ins run: the files, the last being the current one, and the names that they have taken.
 _running: list["PluginFile"] = []

@@ -1,4 +1,4 @@
-"""A trained network with its scaling: plain arrays, which for `linear` and `mlp` need no torch."""
+"""A trained model with its scaling: plain arrays, which for `linear` and `mlp` need no torch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -10,6 +10,7 @@ from scipy.special import softmax
 from cllbench import compat
 from cllbench.data.features.scaling import Scaling
 from cllbench.errors import InputError
+from cllbench.models.trees import Trees
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -61,10 +62,11 @@ class StoredModule(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Predictor:
     scaling: Scaling
-    layers: tuple[Layer, ...]  # with a ReLU between each two; none if there is a `module`
+    layers: tuple[Layer, ...]  # with a ReLU between each two; none if there is a `module` or `trees`
     link: Link = "softmax"
     temperature: float = 1.0
     module: StoredModule | None = None
+    trees: Trees | None = None
 
     @classmethod
     def of_weights(
@@ -78,15 +80,23 @@ class Predictor:
         from cllbench.models.dense import affine_layers
         from cllbench.models.registry import model_named
 
-        if model_named(architecture.model).module is None:
+        if model_named(architecture.model).is_boosted:
+            return cls(
+                scaling, (), temperature=temperature, trees=Trees.of_weights(weights, architecture.categories)
+            )
+        if model_named(architecture.model).is_dense:
             layers = (Layer(w.numpy().copy(), b.numpy().copy()) for w, b in affine_layers(weights))
             return cls(scaling, tuple(layers), temperature=temperature)
-        fields = {name: value for name, value in vars(architecture).items() if name != "tunable"}
+        fields = {
+            name: value for name, value in vars(architecture).items() if name not in ("tunable", "categories")
+        }
         module = StoredModule(fields, seed, {name: t.numpy() for name, t in weights.items()})
         return cls(scaling, (), temperature=temperature, module=module)
 
     def scores(self, features: np.ndarray) -> np.ndarray:
         """Score unscaled features as (n, K+1). Layers use float64, so no row's class depends on others."""
+        if self.trees:
+            return self.trees.scores(features)
         if self.module:
             return self.module.scores(self.scaling.apply(features))
         step = max(1, _VALUES_AT_ONCE // max(max(layer.weight.shape) for layer in self.layers))

@@ -16,7 +16,12 @@ from cllbench.models import convolutional
 from cllbench.models.dense import DenseModule, DenseStack, initial_weights
 from cllbench.models.modules import ModuleStack
 from cllbench.models.stack import Stack, StackSpec
+from cllbench.models.trees import Spans
 from cllbench.models.tuned import TunedStack
+
+BOOSTED_METHODS = ("likelihood", "forward", "supervised")
+# What trees search, unless rates are given.
+BOOSTED_LEAVES, BOOSTED_RATES = (4, 16), (0.1,)
 
 
 @dataclass(frozen=True)
@@ -29,12 +34,14 @@ class Architecture:
     layers: int | None = 1
     # The encoder that trains with the model, if one does.
     tunable: Tunable | None = None
+    # Only trees tell categories from numbers.
+    categories: Spans = ()
 
 
 @dataclass(frozen=True)
 class Model:
     summary: str
-    # From the input shape, the number of outputs and `options`; None for the dense models.
+    # From the input shape, the number of outputs and `options`; None for the dense models and trees.
     module: Callable[..., nn.Module] | None = None
     # Which of `width`, `depth` and `layers` it takes.
     options: tuple[str, ...] = ()
@@ -48,6 +55,24 @@ class Model:
     version: str = "1"
     # Whether no file defines it, so that only this process and its forks can run it.
     is_in_memory: bool = False
+    # Whether it is boosted trees, which read unscaled features on the CPU. Their width is their leaves.
+    is_boosted: bool = False
+
+    @property
+    def is_dense(self) -> bool:
+        return self.module is None and not self.is_boosted
+
+    def refusal_of(
+        self, method: str, phi: str, *, fine_tune: bool | None, augment: bool | None = None
+    ) -> str:
+        """Say why it cannot be trained in this way. The text is empty if it can."""
+        if not self.is_boosted:
+            return ""
+        if fine_tune or augment:
+            return f"trees read fixed features, so they cannot --{'fine-tune' if fine_tune else 'augment'}"
+        if method in BOOSTED_METHODS and phi == "cross-entropy":
+            return ""
+        return f"trees serve only these methods, with cross-entropy: {', '.join(BOOSTED_METHODS)}"
 
     def unmet_need(self, name: str, image_shape: tuple[int, ...] | None, data: str) -> str | None:
         side = self.smallest_image
@@ -70,6 +95,7 @@ MODELS: dict[str, Model] = {
     "resnet": Model(
         "a CIFAR-style residual network of --depth 6k+2", convolutional.resnet, ("depth",), 8, True
     ),
+    "trees": Model("boosted trees, for tables; needs the extra trees", is_boosted=True),
 }
 
 

@@ -19,6 +19,7 @@ from cllbench.data.features.tfidf import BUCKETS, TFIDF_WIDTH, Tfidf
 from cllbench.errors import InputError
 from cllbench.files import ARCHIVE_ERRORS, read_member
 from cllbench.models.predictor import Layer, Link, Predictor, StoredModule
+from cllbench.models.trees import Trees
 
 FORMAT = 3
 
@@ -33,16 +34,23 @@ class TrainedModel:
     Attributes:
         classes: the insensitive classes' names, and then the sensitive one's.
         about: how it was trained and certified.
+        threshold: if one was stored, a row is flagged when its sensitive probability is at least this.
     """
 
     classes: tuple[str, ...]
     about: dict[str, Any]
     _encoder: Encoder | None
     _predictor: Predictor
+    threshold: float | None = None
 
     @property
     def weights(self) -> dict[str, np.ndarray]:
-        """`weight0`, `bias0` and so on for `linear` and `mlp`; for any other model, its `state_dict`."""
+        """`weight0`, `bias0` and so on for `linear` and `mlp`; for a module, its `state_dict`.
+
+        Trees have one entry, `trees`, with the bytes of LightGBM's text.
+        """
+        if trees := self._predictor.trees:
+            return {"trees": trees.text}
         if module := self._predictor.module:
             return dict(module.weights)
         layers = enumerate(self._predictor.layers)
@@ -90,7 +98,9 @@ class _Header(BaseModel):
     link: Link
     temperature: float = Field(1.0, gt=0, allow_inf_nan=False)
     module: _ModuleHeader | None = None
+    tree_categories: tuple[tuple[int, int], ...] | None = None
     tuned_weights: tuple[str, ...] = ()
+    threshold: float | None = Field(None, ge=0, le=1)
     about: dict[str, Any]
 
 
@@ -109,7 +119,9 @@ def model_bytes(model: TrainedModel) -> bytes:
         link=predictor.link,
         temperature=predictor.temperature,
         module=module_header,
+        tree_categories=tuple(predictor.trees.categories) if predictor.trees else None,
         tuned_weights=tuple(tuned),
+        threshold=model.threshold,
         about=model.about,
     )
     arrays: dict[str, Any] = {"centre": predictor.scaling.centre, "multiplier": predictor.scaling.multiplier}
@@ -179,10 +191,14 @@ def _assembled(header: _Header, archive: zipfile.ZipFile) -> TrainedModel:
         weight = array(f"weight{index}", len(classes) if index == header.layers - 1 else None, inputs)
         inputs = len(weight)
         layers.append(Layer(weight, array(f"bias{index}", inputs)))
-    if bool(layers) == bool(header.module):
-        raise ValueError("it needs either layers or a module")
+    spans = header.tree_categories
+    trees = None if spans is None else Trees(array("trees", None, kind="u"), spans)
+    if sum(map(bool, (layers, header.module, trees))) != 1:
+        raise ValueError("it needs one of layers, a module and trees")
+    if not all(0 <= start < stop <= len(centre) for start, stop in spans or ()):
+        raise ValueError("its categories do not fit the rest")
     if stored := header.module:
         weights = {name: read_member(archive, f"module.{name}.npy") for name in stored.weights}
         module = StoredModule(stored.model_dump(exclude={"seed", "weights"}), stored.seed, weights)
-    predictor = Predictor(scaling, tuple(layers), header.link, header.temperature, module)
-    return TrainedModel(classes, header.about, encoder, predictor)
+    predictor = Predictor(scaling, tuple(layers), header.link, header.temperature, module, trees)
+    return TrainedModel(classes, header.about, encoder, predictor, header.threshold)

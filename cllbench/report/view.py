@@ -64,6 +64,7 @@ METRICS = {
         Metric("sensitive_precision", "sensitive precision"),
         Metric("sensitive_f1", "sensitive F1"),
         Metric("sensitive_auc", "sensitive AUC"),
+        Metric("sensitive_ap", "sensitive average precision"),
         Metric("calibration_error", "calibration error", -1),
         Metric("seconds", "training time", -1, "ms", 10),
     )

@@ -23,7 +23,7 @@ FINE_TUNING = ("fine_tune", "encoder_lr_factor")
 # A setting that does not apply to a cell's model is None.
 RECIPE = (
     *("epochs", "rates", "widths", "depth", "layers", "batch_size", "weight_decays", "optimizer", "schedule"),
-    *("validation", "select", "precision", "augment", *FINE_TUNING),
+    *("validation", "select", "precision", "augment", *FINE_TUNING, "thin"),
 )
 # The training settings that `--vary` takes, each with the columns that follow from it.
 VARIABLE = {
@@ -41,7 +41,13 @@ VARIED = "vary_"
 # The lists of values to search, and the column of the one that selection chose.
 SEARCHED = {"rates": "lr", "widths": "width", "weight_decays": "weight_decay"}
 # These add nothing to a key at such a value, which cells of format 2 and earlier all had.
-USUAL_RECIPE: dict[str, Any] = {"layers": 1, "optimizer": "adamw", "schedule": "cosine", "validation": None}
+USUAL_RECIPE: dict[str, Any] = {
+    "layers": 1,
+    "optimizer": "adamw",
+    "schedule": "cosine",
+    "validation": None,
+    "thin": None,
+}
 VERSIONS = ("data_hash", "method_version", "model_version")
 
 # Absent unless `status` is "ok", and None where undefined.
@@ -83,8 +89,8 @@ RESULT_COLUMNS = (
     *(*VERSIONS, "evasive", "careless", "told", "spread", "skew", "needs", "worst_posterior"),
     *("balanced_accuracy", "sensitive_f1", "sensitive_auc", "calibration_error", "temperature", "seconds"),
     *("params", "param_grid", "param_overrides", "widths", "weight_decays", "trials", "validation_loss"),
-    *(*USUAL_RECIPE, *SAVED, "encoder"),
-    *("recorded", "epsilon", "respondent_label", *LEAKS, *FINE_TUNING, "declaration"),
+    *("layers", "optimizer", "schedule", "validation", *SAVED, "encoder"),
+    *("recorded", "epsilon", "respondent_label", *LEAKS, *FINE_TUNING, "declaration", "thin", "sensitive_ap"),
 )
 
 

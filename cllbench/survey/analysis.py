@@ -303,7 +303,8 @@ class Survey:
         from cllbench.survey.modelling import train
 
         given = {name: value for name, value in flags.items() if value is not None}
-        if fixed := sorted(given.keys() & SurveyOptions.model_fields.keys() - _FOR_FIT):
+        given.setdefault("model", self._sheet.options.model)
+        if fixed := sorted(given.keys() & SurveyOptions.model_fields.keys() - _FOR_FIT - {"model"}):
             raise InputError(f"give {fixed[0]} to Survey itself, since every estimate depends on it")
         holdout, plugins = given.pop("holdout", 0.2), given.pop("plugin", ())
         changes = from_flags(SurveyOptions, {name: given.pop(name) for name in given.keys() & _FOR_FIT})

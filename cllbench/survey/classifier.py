@@ -60,8 +60,10 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         design: a `Design`, in place of L and of K as a number. `ConcealedLabels` bring their own.
         sensitive: with names, what the sensitive class is called. `K` may list it or leave it out.
         method: "auto" takes "cllbench", or "cl-relu" if `phi` names a margin function and no set is given.
+            For trees it takes "likelihood", or "forward" without shown sets.
         phi: the margin function, for a one-vs-rest method.
-        model: "mlp", with one hidden layer of `width` units; "linear"; or a registered model.
+        model: "mlp", with one hidden layer of `width` units; "linear"; "trees"; or a registered model.
+            Given several, as in "trees,mlp", the validation rows choose.
         lr: one learning rate, or several to choose among.
         scaling: "columns" standardises each feature, and "shared" divides all by one number. "auto" takes
             "shared" where most features span the same range, as pixels do.
@@ -71,7 +73,7 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
 
     Attributes:
         classes_: the insensitive classes in the order given, then the sensitive one.
-        method_, lr_, epoch_, params_: what was trained and chosen.
+        model_, method_, lr_, epoch_, params_: what was trained and chosen.
     """
 
     # With metadata routing on, `shown` reaches each fold without a call to `set_fit_request`.
@@ -89,7 +91,7 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         sensitive: Any = None,
         method: str = _DEFAULTS.method,
         phi: str | None = _DEFAULTS.phi,
-        model: str = _DEFAULTS.model,
+        model: str | Sequence[str] = _DEFAULTS.model[0],
         width: int = _DEFAULTS.width,
         epochs: int = _DEFAULTS.epochs,
         lr: float | Sequence[float] = _DEFAULTS.lr,
@@ -185,7 +187,7 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         self._inputs = inputs
         self.classes_ = self._class_values()
         self.method_, self.lr_, self.epoch_ = fitted.method, fitted.lr, fitted.epoch
-        self.params_ = dict(fitted.params)
+        self.model_, self.params_ = fitted.model, dict(fitted.params)
         self._predictor, self._fitted_design = fitted.predictor, responses.labels.design
 
     def _scores(self, X: Any) -> np.ndarray:

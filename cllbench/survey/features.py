@@ -1,7 +1,6 @@
 """Which of a survey's columns are features: none that is a platform's metadata, or gives a response away."""
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -52,7 +51,9 @@ def guide_probabilities(sheet: Sheet, note: Note) -> np.ndarray | None:
 
     say(f"the guide model's features: {some(encoder.names)}")
     with training_bar("guide model") as progress:
-        return cross_fitted(features, sheet.labels, sheet.options.seed, progress)
+        return cross_fitted(
+            features, sheet.labels, sheet.options.seed, progress, sheet.options.model, encoder
+        )
 
 
 def _is_feature(sheet: Sheet, table: Table, heading: str) -> bool:
@@ -115,5 +116,4 @@ def harmless_inputs(features: np.ndarray, encoder: Encoder | None, waves: Waves,
 
 
 def _spans(encoder: Encoder) -> list[tuple[Feature | Pictures | Texts, slice]]:
-    ends = pairwise(accumulate((part.width for part in encoder.parts), initial=0))
-    return [(part, slice(*span)) for part, span in zip(encoder.parts, ends, strict=True)]
+    return [(part, slice(*span)) for part, span in zip(encoder.parts, encoder.spans, strict=True)]

@@ -41,7 +41,7 @@ class Training(NamedTuple):
 
 def train(sheet: Sheet, options: FitOptions, holdout: float, note: Note) -> Training:
     require_fraction("--holdout", holdout)
-    warn_of_idle_options([options.model], options.model_fields_set & {"width"})
+    warn_of_idle_options(options.model, options.model_fields_set & {"width"})
     labels, source, seed, delta = sheet.labels, sheet.table.source, sheet.options.seed, sheet.options.delta
     if len(labels) < _FEWEST_ROWS:
         raise InputError(f"{source} has {len(labels)} responses: too few to train, select and certify on")
@@ -69,6 +69,7 @@ def train(sheet: Sheet, options: FitOptions, holdout: float, note: Note) -> Trai
         "L": labels.L,
         "evasive": labels.design.evasive,
         "careless": labels.design.careless,
+        "model": fitted.model,
         "method": fitted.method,
         "lr": fitted.lr,
         "epoch": fitted.epoch,

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from cllbench import limits
 from cllbench.data.tables.options import Items, NameOrPath, Reading, listed
-from cllbench.fields import Listed, Number, Rate, Whole, option
+from cllbench.fields import Listed, Number, Rate, Whole, Word, option
 
 _MOST_RATES = 25
 _EVASIVE = "The share who say none although their label is shown"
@@ -89,6 +89,7 @@ class SurveyOptions(Reading):
     delta: Fraction = option(0.05, "CHANCE", "The chance that an interval misses.")
     features: Items = option((), "A,B", "The columns to learn from.", "all that can be")
     guide: bool = option(True, "", "Narrow the intervals with a guide model of the features.", "guide")
+    model: Word = option("mlp", "NAME", "The guide model: mlp, linear or trees.")
     seed: Annotated[Whole, Field(ge=0)] = option(0, "SEED", "Sets the splits and the first weights.")
 
     @model_validator(mode="after")

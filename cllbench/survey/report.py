@@ -191,8 +191,8 @@ def _methods(shares: Shares, odds: Odds | None) -> str:
     said.append("Shares are means of inverse-probability weighted answers, cut to the range from 0 to 1.")
     if sample.guide is not None:
         said.append(
-            "We augmented them with a neural network's cross-fitted predictions from the other columns "
-            "(Robins, Rotnitzky and Zhao 1994)."
+            f"We augmented them with a guide model's ({sheet.options.model}) cross-fitted predictions from "
+            "the other columns (Robins, Rotnitzky and Zhao 1994)."
         )
     if sampled := [text for role, text in parts.items() if role in sheet.sampled_by]:
         said.append(f"The estimates allow for {joined(sampled)}.")

@@ -291,8 +291,9 @@ def assessment_blocks(sheet: "Sheet", found: "Assessment", rows: str) -> Blocks:
 def training_blocks(training: "Training") -> Blocks:
     sheet, fitted, posteriors = training.sheet, training.fitted, training.posteriors
     return [
-        f"Trained `{fitted.method}` on {fitted.training_rows:,} rows; {fitted.validation_rows:,} more chose "
-        f"the learning rate ({fitted.lr:g}) and the epoch ({fitted.epoch}).",
+        f"Trained `{fitted.model}` with `{fitted.method}` on {fitted.training_rows:,} rows; "
+        f"{fitted.validation_rows:,} more chose the learning rate ({fitted.lr:g}) and the epoch "
+        f"({fitted.epoch}).",
         *assessment_blocks(sheet, training.assessment, "held-out rows"),
         *share_blocks(sheet, sheet.sample.shares(sheet.options.delta).clipped()),
         f"Privacy: the sheet and the model together single out {np.sum(posteriors > 0.9):,} respondents as "

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import count
+from functools import partial
+from itertools import count, product
 from typing import Any
 
 import numpy as np
 import torch
 
 from cllbench.data.features.encoding import Encoder
-from cllbench.data.features.scaling import fit_scaling, narrowed
+from cllbench.data.features.scaling import ScalingRule, fit_scaling, narrowed
 from cllbench.devices import resolve_device, usual_settings
 from cllbench.errors import InputError, unknown
 from cllbench.identity import derived_seed
@@ -20,7 +21,8 @@ from cllbench.methods.params import Params, combinations
 from cllbench.methods.plugins import CALLBACKS
 from cllbench.methods.registry import method_named
 from cllbench.models.predictor import Predictor
-from cllbench.models.registry import MODELS, Architecture
+from cllbench.models.registry import BOOSTED_LEAVES, BOOSTED_RATES, MODELS, Architecture
+from cllbench.models.trees import lightgbm
 from cllbench.models.tuned import head_and_encoder, with_places
 from cllbench.training.callbacks import Callbacks, EpochReport, Scores
 from cllbench.training.recipe import FitOptions, Recipe
@@ -37,13 +39,16 @@ _FOLDS = 5
 # graph repays its time where a label has few answers.
 _MANY_ANSWERS = 500
 _WITH_FEW = FitOptions(epochs=30, lr=(0.01,), validation_fraction=0.1, device="cpu")
-_WITH_MANY = FitOptions(method="likelihood", epochs=6, lr=(0.01,), validation_fraction=0.1, device="cpu")
+_WITH_MANY = _WITH_FEW.model_copy(update={"method": "likelihood", "epochs": 6})
+_WITH_TREES = _WITH_FEW.model_copy(update={"lr": BOOSTED_RATES})
 
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
     predictor: Predictor
+    model: str
     method: str
+    validation_loss: float
     lr: float
     epoch: int
     params: Params
@@ -70,21 +75,52 @@ def fit_predictor(
     encoder: Encoder | None = None,
     items: Sequence[Any] = (),
 ) -> Fitted:
-    """Search the rates and the method's parameters; keep what makes the held-out answers likeliest.
+    """Search the models, rates and the method's parameters; keep what makes the held-out answers likeliest.
 
     The same rows then set the temperature that calibrates the probabilities. `encoder` gave the features.
     Fine-tuning needs `items`, each row's text or picture.
     """
-    method, phi = _chosen_method(options, labels)
-    models = [name for name, model in MODELS.items() if not model.smallest_image]
-    if options.model not in models:
-        raise unknown("model", options.model, models)
-    device = resolve_device(options.device)
+    methods = {model: _chosen_method(model, options, labels) for model in options.model}
     if len(labels) < 2:
         raise InputError("1 sample is too few: training and selection each need rows of their own")
+
+    def advance(done: int, share: float) -> None:
+        progress((done + share) / len(methods))
+
+    fits = (
+        _fit_model(model, *chosen, features, labels, options, seed, partial(advance, done), encoder, items)
+        for done, (model, chosen) in enumerate(methods.items())
+    )
+    return min(fits, key=lambda fitted: fitted.validation_loss)
+
+
+def _fit_model(
+    name: str,
+    method: Method,
+    phi: str,
+    features: np.ndarray,
+    labels: ConcealedLabels,
+    options: FitOptions,
+    seed: int,
+    progress: Callable[[float], None],
+    encoder: Encoder | None,
+    items: Sequence[Any],
+) -> Fitted:
+    model, device = MODELS[name], resolve_device(options.device)
+    rates: tuple[float, ...] = options.lr
+    widths: tuple[int, ...] = (options.width,)
+    if model.is_boosted:
+        rates, widths, device = (
+            BOOSTED_RATES if rates == Recipe.rates else rates,
+            BOOSTED_LEAVES,
+            resolve_device("cpu"),
+        )
     training, validation = held_out(len(labels), options.validation_fraction, seed, "validation")
     rows = narrowed(features[training])
-    scaling = fit_scaling(rows, encoder.blocks if encoder else (), _SHARES_A_SCALE[options.scaling])
+    if model.is_boosted:
+        scaling = ScalingRule(as_read=True).fit(rows)
+    else:
+        scaling = fit_scaling(rows, encoder.blocks if encoder else (), _SHARES_A_SCALE[options.scaling])
     tunable = encoder.tunable(items, scaling) if encoder and options.fine_tune else None
     image_shape = encoder.image_shape if encoder else None
     black_and_white = scaling.black_and_white(rows, image_shape) if image_shape else None
@@ -94,23 +130,34 @@ def fit_predictor(
         return with_places(inputs, places) if tunable else inputs
 
     architecture = Architecture(
-        options.model, (features.shape[1],), labels.K + 1, options.width, tunable=tunable
+        name,
+        (features.shape[1],),
+        labels.K + 1,
+        options.width,
+        tunable=tunable,
+        categories=encoder.category_spans if encoder else (),
     )
     recipe = Recipe(
-        options.epochs, options.lr, options.batch_size, options.weight_decay, fine_tune=options.fine_tune
+        options.epochs, rates, options.batch_size, options.weight_decay, fine_tune=options.fine_tune
     )
     choices = [
-        {"width": options.width, "weight_decay": options.weight_decay, "params": params}
-        for params in combinations(method.params)
+        {"width": width, "weight_decay": options.weight_decay, "params": params}
+        for width, params in product(widths, combinations(method.params))
     ]
     # Modules train one at a time, as in a benchmark on a CPU.
-    rates_at_once = len(options.lr) if MODELS[options.model].module is None and not tunable else 1
+    rates_at_once = len(rates) if model.is_dense and not tunable else 1
     inputs = scaled(rows, training)
     held = [HeldOut(scaled(features[validation], validation), labels[validation])]
-    passes = len(choices) * len(options.lr) // rates_at_once
+    passes = len(choices) * len(rates) // rates_at_once
     ticks, epochs = count(1), passes * method.stages * options.epochs
     callbacks = Callbacks(CALLBACKS.values())
-    settings = dict(options) | {"method": method.name, "K": labels.K, "L": labels.L, "n": len(training)}
+    settings = dict(options) | {
+        "model": name,
+        "method": method.name,
+        "K": labels.K,
+        "L": labels.L,
+        "n": len(training),
+    }
 
     def train(step: Pass) -> list[list[Trial]]:
         def tell(epoch: int, scores: list[list[Scores]]) -> None:
@@ -128,15 +175,14 @@ def fit_predictor(
 
     best = best_trial(search(architecture, recipe, choices, rates_at_once, train)[0])
     if best is None:
-        raise InputError(
-            f"training diverged at every learning rate, down to {min(options.lr):g}; try a lower one"
-        )
+        raise InputError(f"training diverged at every learning rate, down to {min(rates):g}; try a lower one")
     _, (temperature,) = calibrate(architecture, recipe, [best], [seed], held)
     weights, tuned = head_and_encoder(best.weights)
     encoder = encoder.fine_tuned(tuned) if encoder and tuned else encoder
     predictor = Predictor.of_weights(architecture, weights, seed, scaling, temperature)
     sizes = len(training), len(validation)
-    return Fitted(predictor, method.name, best.rate, best.epoch, best.choices["params"], *sizes, encoder)
+    chosen = best.rate, best.epoch, best.choices["params"]
+    return Fitted(predictor, name, method.name, best.criterion, *chosen, *sizes, encoder)
 
 
 def cross_fitted(
@@ -144,6 +190,8 @@ def cross_fitted(
     labels: ConcealedLabels,
     seed: int,
     progress: Callable[[float], None] = lambda share_done: None,
+    model: str = "mlp",
+    encoder: Encoder | None = None,
 ) -> np.ndarray:
     """Return the guide model's (n, K+1) probabilities. Each row's comes from a fit that did not see it."""
     folds = np.random.default_rng(derived_seed("pilot", seed)).permutation(len(labels)) % _FOLDS
@@ -151,17 +199,23 @@ def cross_fitted(
     for fold in range(_FOLDS):
         unseen, others = folds == fold, labels[folds != fold]
         has_many = np.count_nonzero(others.answers < labels.K) >= _MANY_ANSWERS * labels.K
-        predictor = fit_predictor(
-            features[~unseen], others, _WITH_MANY if has_many else _WITH_FEW, seed
-        ).predictor
+        options = _WITH_TREES if model == "trees" else _WITH_MANY if has_many else _WITH_FEW
+        options = options.model_copy(update={"model": (model,)})
+        predictor = fit_predictor(features[~unseen], others, options, seed, encoder=encoder).predictor
         guide[unseen] = predictor.probabilities(predictor.scores(features[unseen]))
         progress((fold + 1) / _FOLDS)
     return guide
 
 
-def _chosen_method(options: FitOptions, labels: ConcealedLabels) -> tuple[Method, str]:
+def _chosen_method(model: str, options: FitOptions, labels: ConcealedLabels) -> tuple[Method, str]:
+    models = [name for name, known in MODELS.items() if not known.smallest_image]
+    if model not in models:
+        raise unknown("model", model, models)
     wants_margin = labels.shown is None and options.phi in MARGINS
     default = _METHOD_WITH_MARGINS if wants_margin else _DEFAULT_METHOD
+    if MODELS[model].is_boosted:
+        lightgbm()
+        default = "forward" if labels.shown is None else "likelihood"
     method = method_named(default if options.method == "auto" else options.method)
     if method.needs == "true labels":
         raise InputError(f"the method {method.name!r} needs true labels, which a survey does not have")
@@ -171,4 +225,7 @@ def _chosen_method(options: FitOptions, labels: ConcealedLabels) -> tuple[Method
         raise InputError(method.refusal_to_fine_tune)
     if options.phi is not None and options.phi not in method.losses:
         raise unknown(f"phi for {method.name}", options.phi, method.losses)
-    return method, options.phi or next(iter(method.losses))
+    phi = options.phi or next(iter(method.losses))
+    if refusal := MODELS[model].refusal_of(method.name, phi, fine_tune=options.fine_tune):
+        raise InputError(refusal)
+    return method, phi

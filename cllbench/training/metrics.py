@@ -19,6 +19,7 @@ def classification_scores(
         "sensitive_precision": share(right[predicted == K]),
         "sensitive_f1": 2 * np.count_nonzero(right & is_sensitive) / named_or_true if named_or_true else None,
         "sensitive_auc": _area_under_roc(probabilities[is_sensitive, K], probabilities[~is_sensitive, K]),
+        "sensitive_ap": average_precision(probabilities[:, K], is_sensitive),
         "calibration_error": calibration_error(probabilities.max(1), right),
     }
 
@@ -31,6 +32,15 @@ def calibration_error(confidences: np.ndarray, right: np.ndarray) -> float:
     """Return the expected calibration error of Guo et al. (2017), in 15 bins of equal width."""
     bins = np.digitize(confidences, np.arange(1, _BINS) / _BINS, right=True)
     return float(np.abs(np.bincount(bins, confidences - right)).sum() / len(right))
+
+
+def average_precision(scores: np.ndarray, positives: np.ndarray) -> float | None:
+    """Return the mean, over the positives, of the precision among the rows that score at least as high."""
+    if not positives.any():
+        return None
+    theirs = np.sort(scores[positives])
+    found, flagged = (len(rows) - rows.searchsorted(theirs) for rows in (theirs, np.sort(scores)))
+    return float((found / flagged).mean())
 
 
 def _area_under_roc(positives: np.ndarray, negatives: np.ndarray) -> float | None:

@@ -13,7 +13,6 @@ from cllbench.mechanism.design import Design
 from cllbench.mechanism.labels import unchecked_labels
 from cllbench.methods.registry import SUPERVISED
 from cllbench.models.registry import Architecture
-from cllbench.models.stack import CellRows
 from cllbench.training.recipe import DEFAULT_WIDTH, Recipe
 from cllbench.training.search import Pass, calibrate, search
 from cllbench.training.selection import HeldOut, Trial, best_trial
@@ -48,11 +47,9 @@ def observe(source: Source, task: Task, seed: int, device: torch.device) -> Obse
         best = best_trial(search(architecture, recipe, choices, len(recipe.rates), train)[0])
         if best is None:
             raise InputError(f"the audit's observer diverged on {source.name}")
-        stack, (temperature,) = calibrate(architecture, recipe, [best], [seed], [validation])
-        outputs = (
-            CellRows(stack, [torch.from_numpy(part.features).to(device)]).outputs() for part in split[1:]
-        )
-        return Observed(*((rows[0, 0].T.double() / temperature).softmax(1).cpu().numpy() for rows in outputs))
+        outputs_of, (temperature,) = calibrate(architecture, recipe, [best], [seed], [validation])
+        outputs = (outputs_of([torch.from_numpy(part.features).to(device)])[0] for part in split[1:])
+        return Observed(*((rows.T.double() / temperature).softmax(1).cpu().numpy() for rows in outputs))
 
 
 def _with_true_labels(part: Part, device: torch.device) -> HeldOut:

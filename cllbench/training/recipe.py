@@ -98,9 +98,13 @@ class FitOptions(TrainingSettings):
     """The settings of `cllbench fit` and of the classifier."""
 
     method: Word = option("auto", "NAME", "auto, or a name from `cllbench list`.")
-    model: Word = option("mlp", "NAME", "mlp, linear, or a plug-in's model.")
+    model: Listed[Word] = option(
+        ("mlp",), "A,B", "mlp, linear, trees or a plug-in's; several to choose among."
+    )
     width: Width = option(DEFAULT_WIDTH, "COUNT", "Hidden units of the mlp.")
-    lr: Rates = option(Recipe.rates, "A,B", "The learning rates to choose among.")
+    lr: Rates = option(
+        Recipe.rates, "A,B", "The learning rates to choose among.", "0.001,0.01; 0.1 for trees"
+    )
     weight_decay: WeightDecay = option(Recipe.weight_decay, "NUMBER", "AdamW's weight decay.")
     scaling: Annotated[Word, one_of("scaling", ("auto", "columns", "shared"))] = option(
         "auto", "RULE", "auto, columns, or shared (one factor for all)."

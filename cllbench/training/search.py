@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from cllbench.methods.params import Params
-from cllbench.models.registry import Architecture, build_stack
+from cllbench.models.registry import Architecture, build_stack, model_named
 from cllbench.models.stack import CellRows, Stack
+from cllbench.models.trees import Trees
 from cllbench.training.recipe import Recipe
 from cllbench.training.selection import HeldOut, Trial, best_temperatures, best_trial
 from cllbench.training.trainer import stack_spec
@@ -70,10 +74,29 @@ def calibrate(
     trials: Sequence[Trial],
     seeds: Sequence[int],
     validation: Sequence[HeldOut],
-) -> tuple[Stack, list[float]]:
-    """Load chosen trials of one width as a stack, and find the temperature that suits each one's rows."""
-    spec = replace(stack_spec(recipe, len(trials), validation[0].features.device), rates=1, compile=False)
-    stack = build_stack(replace(architecture, width=trials[0].choices["width"]), spec, seeds)
-    stack.load({name: torch.stack([trial.weights[name] for trial in trials]) for name in trials[0].weights})
-    outputs = CellRows(stack, [rows.features for rows in validation]).outputs()[0]
-    return stack, best_temperatures(outputs, [rows.labels for rows in validation])
+) -> tuple[Callable[[Sequence[Tensor]], Tensor], list[float]]:
+    """Load chosen trials of one width, and find the temperature that suits each one's rows.
+
+    It also returns the function from each trial's features to all their (trials, K+1, n) outputs.
+    """
+    if model_named(architecture.model).is_boosted:
+        outputs = partial(
+            _tree_outputs, [Trees.of_weights(t.weights, architecture.categories) for t in trials]
+        )
+    else:
+        device = validation[0].features.device
+        spec = replace(stack_spec(recipe, len(trials), device), rates=1, compile=False)
+        stack = build_stack(replace(architecture, width=trials[0].choices["width"]), spec, seeds)
+        stack.load({name: torch.stack([t.weights[name] for t in trials]) for name in trials[0].weights})
+        outputs = partial(_stack_outputs, stack)
+    held_out = outputs([rows.features for rows in validation])
+    return outputs, best_temperatures(held_out, [rows.labels for rows in validation])
+
+
+def _stack_outputs(stack: Stack, features: Sequence[Tensor]) -> Tensor:
+    return CellRows(stack, features).outputs()[0]
+
+
+def _tree_outputs(models: Sequence[Trees], features: Sequence[Tensor]) -> Tensor:
+    scores = [trees.scores(rows.numpy()).T for trees, rows in zip(models, features, strict=True)]
+    return torch.from_numpy(np.stack(scores)).float().contiguous()

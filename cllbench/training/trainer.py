@@ -14,10 +14,11 @@ from torch import Tensor
 
 from cllbench.devices import forked_generators, full_float32, seed_generators
 from cllbench.methods.objective import Batch, Context, Member, Objective
-from cllbench.models.registry import Architecture, build_stack
+from cllbench.models.registry import Architecture, build_stack, model_named
 from cllbench.models.stack import CellRows, Pass, StackSpec
 from cllbench.models.tuned import head_and_encoder
 from cllbench.training.batches import Batches, plan_epoch
+from cllbench.training.boosting import boost
 from cllbench.training.callbacks import Scores, epoch_scores
 from cllbench.training.checkpoint import Checkpoint
 from cllbench.training.graphs import StepGraph
@@ -318,6 +319,8 @@ def train_stack(
     nothing. With `keep_finished`, the last state is checkpointed too. `on_scores` gets each epoch's
     scores, by member and rate.
     """
+    if model_named(architecture.model).is_boosted:
+        return boost(architecture, members, validation, recipe, monitor, on_epoch, on_scores)
     device = members[0].features.device
     if recipe.compile:
         # Each stack has its own shapes; old graphs would only use up the limit on recompilations.

@@ -38,7 +38,7 @@ def fake_epoch(model, cells, shape=SHAPE, **recipe):
     assert {tensor.device.type for tensor in training._state().values()} == {"meta"}
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", [name for name in MODELS if name != "trees"])
 def test_every_method_and_model_stays_on_the_device(model):
     seed = int(MODELS[model].module is None)
     shared = [m for m in METHODS.values() if not m.exclusive]

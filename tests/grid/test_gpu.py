@@ -101,7 +101,7 @@ def test_bf16_agrees(risks, model):
 
 @only_on_cuda
 @pytest.mark.parametrize("method", MAIN_METHODS.split(","))
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", [name for name in MODELS if name != "trees"])
 def test_an_epoch_never_waits_for_the_device(model, method):
     labels, features = conceal(np.arange(64) % 4, K=3, L=2, seed=0), torch.randn(64, 64, device="cuda")
     architecture, recipe = Architecture(model, (1, 8, 8), 4, 8, 8), Recipe(2, batch_size=24, augment=True)

@@ -42,6 +42,7 @@ class Gaussian:
     classes: tuple[str, ...] = ("sensitive",)
     encoder_label = None
     blocks: tuple[int, ...] = ()
+    category_spans: tuple[tuple[int, int], ...] = ()
     scaling = ScalingRule()
     all_K = 9
     most_K = limits.CLASSES - 1
@@ -73,20 +74,25 @@ class Gaussian:
         prior = 1 / (task.K + 1) if task.prior is None else task.prior
         return np.append(np.full(task.K, (1 - prior) / task.K), prior)
 
-    def split(self, task: Task, n: int, seed: int, *, by_channel: bool = False) -> Split:
+    def split(
+        self, task: Task, n: int, seed: int, *, by_channel: bool = False, as_read: bool = False
+    ) -> Split:
         stream = derived_seed(self.digest, (task.K, task.sensitive, task.prior), seed)
         sizes = _ROWS | {"training": n, "validation": task.validation_rows(n, _ROWS["validation"])}
-        parts = [self._draw(task, sizes[part], derived_seed(stream, part)) for part in Split._fields]
-        return scaled_split(
-            [(x, y, np.arange(len(y))) for x, y in parts], self.scaling, K=task.K, seed=stream
-        )
+        tasks = task, task, task.as_tested
+        parts = [
+            self._draw(posed, sizes[part], derived_seed(stream, part))
+            for posed, part in zip(tasks, Split._fields, strict=True)
+        ]
+        rule = ScalingRule(as_read=as_read)
+        return scaled_split([(x, y, np.arange(len(y))) for x, y in parts], rule, K=task.K, seed=stream)
 
     def population(self, K: int, sensitive: str) -> tuple[np.ndarray, np.ndarray]:
         return self._draw(Task(K, sensitive), _ROWS["population"], derived_seed(self.digest, K))
 
     def bayes_accuracy(self, task: Task) -> float | None:
         """Given the true class's own coordinate, the other K lose to it independently: one integral."""
-        K, shares = task.K, self.class_shares(task)
+        K, shares = task.K, self.class_shares(task.as_tested)
         noise, weights = np.polynomial.hermite_e.hermegauss(200)
         lead, tilt = noise + SEPARATION, np.log(shares[K] / shares[0]) / SEPARATION
         sensitive_wins = np.exp(K * log_ndtr(lead + tilt))
@@ -113,6 +119,7 @@ class DatasetSource:
         if fine_tune:
             self._items = dataset.items[(self._encoder or Encoder()).tuned_medium(self.name)]
         self.encoder_label = self._encoder and self._encoder.label
+        self.category_spans = self._encoder.category_spans if self._encoder else ()
         self.blocks = self._encoder.blocks if self._encoder else ()
         self._features, self._term_counts = np.ascontiguousarray(dataset.features), dataset.term_counts
         self._labels, self._notes, self._class_codes = dataset.labels, dataset.notes, dataset.class_codes
@@ -208,15 +215,23 @@ class DatasetSource:
         share = counts[-1] / counts.sum() if task.prior is None else task.prior
         return np.append(counts[:-1] / counts[:-1].sum() * (1 - share), share)
 
-    def split(self, task: Task, n: int, seed: int, *, by_channel: bool = False) -> Split:
-        """With `by_channel`, images are scaled as suits convolutions: alike at every position."""
+    def split(
+        self, task: Task, n: int, seed: int, *, by_channel: bool = False, as_read: bool = False
+    ) -> Split:
+        """With `by_channel`, images are scaled as suits convolutions: alike at every position.
+
+        With `as_read`, nothing is scaled.
+        """
         codes = self._codes(task.K, task.sensitive)
         stream = derived_seed(self._features_digest, task.K, int(codes.argmax()), task.prior, seed)
         y = codes[self._labels]
+        pools = [pool[y[pool] >= 0] for pool in self._pools]
+        if task.thin == "train" and len(pools) == 1:
+            pools = _with_test_pool(pools[0], y == task.K, np.random.default_rng([stream, 2]))
         rows = np.concatenate(
             [
-                _shuffled(pool[y[pool] >= 0], y, task, np.random.default_rng([stream, index]))
-                for index, pool in enumerate(self._pools)
+                _shuffled(pool, y, posed, np.random.default_rng([stream, index]))
+                for index, (pool, posed) in enumerate(zip(pools, (task, task.as_tested), strict=False))
             ]
         )
         training, validation, test = np.split(rows, np.cumsum(self._part_sizes(task, n))[:2])
@@ -225,7 +240,12 @@ class DatasetSource:
         parts = [(x, y[part], part) for x, part in zip(features, chosen, strict=True)]
         rule = ScalingRule(channels=self.image_shape[0]) if by_channel and self.image_shape else self.scaling
         split = scaled_split(
-            parts, rule, K=task.K, seed=stream, encoder=encoder, image_shape=self.image_shape
+            parts,
+            ScalingRule(as_read=True) if as_read else rule,
+            K=task.K,
+            seed=stream,
+            encoder=encoder,
+            image_shape=self.image_shape,
         )
         if self._items is not None and encoder:
             tunable = encoder.tunable(self._items, split.training.scaling)
@@ -268,10 +288,12 @@ class DatasetSource:
         """Count the rows left for training, those for validation beside n of them, and those for testing."""
         codes = self._codes(task.K, task.sensitive)
         is_sensitive, is_other = codes == task.K, (codes >= 0) & (codes < task.K)
-        rest, *official = (
-            sum(_thinned(int(counts[is_sensitive].sum()), int(counts[is_other].sum()), task.prior))
-            for counts in self._counts
-        )
+        pools = [(int(counts[is_sensitive].sum()), int(counts[is_other].sum())) for counts in self._counts]
+        if task.thin == "train" and len(pools) == 1:
+            (sensitive, others), tested = pools[0], [round(count * _TEST_SHARE) for count in pools[0]]
+            pools = [(sensitive - tested[0], others - tested[1]), (tested[0], tested[1])]
+        priors = task.prior, task.as_tested.prior
+        rest, *official = (sum(_thinned(*pool, prior)) for pool, prior in zip(pools, priors, strict=False))
         test = official[0] if official else round(rest * _TEST_SHARE)
         rest -= 0 if official else test
         validation = task.validation_rows(n or 0, usual=round(rest * _VALIDATION_SHARE))
@@ -288,6 +310,15 @@ def _thinned(sensitive: int, others: int, prior: float | None) -> tuple[int, int
     odds = prior / (1 - prior)
     kept = round(min(sensitive, others * odds)), round(min(others, sensitive / odds))
     return kept if min(kept) > 0 else (0, 0)
+
+
+def _with_test_pool(
+    rows: np.ndarray, is_sensitive: np.ndarray, generator: np.random.Generator
+) -> list[np.ndarray]:
+    """Set aside the same share of the sensitive rows and of the others, so that every seed leaves as many."""
+    groups = [generator.permutation(rows[is_sensitive[rows] == kind]) for kind in (True, False)]
+    tested, rest = zip(*(np.split(group, [round(len(group) * _TEST_SHARE)]) for group in groups), strict=True)
+    return [np.concatenate(rest), np.concatenate(tested)]
 
 
 def _shuffled(rows: np.ndarray, y: np.ndarray, task: Task, generator: np.random.Generator) -> np.ndarray:

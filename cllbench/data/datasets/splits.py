@@ -22,6 +22,12 @@ class Task(NamedTuple):
     # The validation rows: their number or, below 1, their share of those and the training rows together.
     # None takes the source's usual number, whatever n is.
     validation: float | None = None
+    # "train" if the test rows keep the data's own share.
+    thin: str | None = None
+
+    @property
+    def as_tested(self) -> "Task":
+        return self._replace(prior=None) if self.thin == "train" else self
 
     def validation_rows(self, n: int, usual: int) -> int:
         if self.validation is None or self.validation >= 1:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from itertools import takewhile
+from itertools import accumulate, pairwise, takewhile
 from os import PathLike
 from typing import Any
 
@@ -95,6 +95,15 @@ class Encoder(Stored):
     def parts(self) -> list[Feature | Pictures | Texts]:
         """All that it reads, in the order of the features."""
         return [*self.features, *self.media]
+
+    @property
+    def spans(self) -> list[tuple[int, int]]:
+        """Where each of the parts starts and stops among the features."""
+        return list(pairwise(accumulate((part.width for part in self.parts), initial=0)))
+
+    @property
+    def category_spans(self) -> tuple[tuple[int, int], ...]:
+        return tuple(span for part, span in zip(self.features, self.spans, strict=False) if part.categories)
 
     @property
     def blocks(self) -> tuple[int, ...]:

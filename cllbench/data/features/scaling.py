@@ -28,6 +28,11 @@ class Scaling:
         return self.apply(extremes).reshape(2, *image_shape)
 
 
+class _Unscaled(Scaling):
+    def apply(self, features: np.ndarray) -> np.ndarray:
+        return features
+
+
 @dataclass(frozen=True, eq=False)
 class ScalingRule:
     """How a matrix's columns are scaled once they are centred. By default each is standardised."""
@@ -41,6 +46,8 @@ class ScalingRule:
     blocks: Sequence[int] = ()
     # If given, the columns are so many channels of an image, each with one centre and one multiplier.
     channels: int | None = None
+    # Whether the features stay as they were read, with their gaps.
+    as_read: bool = False
 
     @classmethod
     def of(cls, plain: np.ndarray, blocks: Sequence[int] = (), shared: bool | None = None) -> "ScalingRule":
@@ -50,6 +57,8 @@ class ScalingRule:
         return cls(shared=True) if shared else cls(sparse=_sparse_columns(plain), blocks=blocks)
 
     def fit(self, features: np.ndarray) -> Scaling:
+        if self.as_read:
+            return _Unscaled(np.zeros(features.shape[1]), np.ones(features.shape[1]))
         if self.channels:
             planes = np.split(features, self.channels, axis=1)
             fitted = [ScalingRule().fit(plane.reshape(-1, 1)) for plane in planes]

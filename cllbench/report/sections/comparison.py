@@ -245,6 +245,7 @@ def setting_names(settings: pd.DataFrame, view: View, without: Sequence[str] = (
         "model": pd.Series(True, index=settings.index),
         **{name: differs(settings, name, ["data", "model"]) for name in RECIPE},
         "fine_tune": settings["fine_tune"].eq(True),
+        "thin": settings["thin"].notna(),
         "encoder_lr_factor": differs(settings, "encoder_lr_factor", ["data", "model", "fine_tune"]),
         "model_version": differs(settings, "model_version", ["data", "model", "widths", "depth"]),
     }
@@ -276,6 +277,8 @@ def described(column: str, value: object) -> str:
         return f"{_HASHES[column]} {text[:HASH_LENGTH]}"
     if column == "fine_tune":
         return "fine-tuned"
+    if column == "thin":
+        return "test rows not thinned"
     if column == "told":
         return "told" if value == "yes" else "not told"
     if column == "recorded":

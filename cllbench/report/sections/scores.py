@@ -18,7 +18,7 @@ _MOST_IN_TERMINAL = 16
 _MOST_POINTS = 6
 _HEADING_WIDTH = 18
 _SENSITIVE = ("sensitive_recall", "sensitive_precision")  # undefined on some seeds
-_FURTHER = ("balanced_accuracy", "sensitive_f1", "sensitive_auc", "calibration_error")
+_FURTHER = ("balanced_accuracy", "sensitive_f1", "sensitive_auc", "sensitive_ap", "calibration_error")
 _ORACLE = (
     " The oracle column takes the trial and epoch that are best on the test labels: it is not a fair score."
 )
