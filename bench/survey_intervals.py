@@ -34,13 +34,15 @@ class World(NamedTuple):
     skipped: float = 0.0
     # Two clusters in each stratum, and weights that undo the oversampling of one group.
     complex: bool = False
-    groups_are_clusters: bool = False
+    # If not 0, the smaller group is this many whole clusters.
+    clusters_in_group: int = 0
 
 
 WORLDS = {
     "simple random sample": World(3000),
     "weights, 15 strata of 2 clusters": World(6000, complex=True),
-    "the same, with whole clusters as groups": World(6000, complex=True, groups_are_clusters=True),
+    "the same clusters, and one group is 9 of them": World(6000, complex=True, clusters_in_group=9),
+    "the same clusters, and one group is 3 of them": World(6000, complex=True, clusters_in_group=3),
     "waves at L = 1 and 2": World(6000, waves=(1, 2)),
     "10% of none skipped": World(3000, skipped=0.1),
     "decoy, 10% careless": World(6000, careless=0.1),
@@ -87,11 +89,12 @@ def covers(estimate, truth: float, place=()) -> float:
 def one_survey(world: World, random: np.random.Generator) -> dict[str, float]:
     n, K = world.n, world.K
     sampling, factors = clustered(n, random) if world.complex else ({}, 1.0)
-    x, group = random.uniform(-1, 1, n), random.random(n) < (0.7 if world.complex else 0.5)
-    if world.groups_are_clusters:
-        group = (random.random(2 * STRATA) < 0.7)[sampling["clusters"]]
-    if world.complex:
-        sampling["weights"] = np.where(group, 3.0, 7.0)
+    drawn = world.clusters_in_group / (2 * STRATA) or 0.3
+    x, group = random.uniform(-1, 1, n), random.random(n) > (drawn if world.complex else 0.5)
+    if world.clusters_in_group:
+        group = (random.permutation(2 * STRATA) >= world.clusters_in_group)[sampling["clusters"]]
+    elif world.complex:
+        sampling["weights"] = np.where(group, drawn, 1 - drawn)
     sensitive = random.random(n) < factors * expit(INTERCEPT + SLOPE * x + GROUP_EFFECT * group)
     sample, kept, y = responses(world, sensitive, sampling, random)
     x, group, everyone = x[kept], group[kept], np.ones(len(y), bool)
@@ -99,7 +102,7 @@ def one_survey(world: World, random: np.random.Generator) -> dict[str, float]:
     # The mean of a logistic curve over x has a closed form.
     ends = INTERCEPT + np.array([[0], [GROUP_EFFECT]]) + [-SLOPE, SLOPE]
     by_group = np.diff(np.logaddexp(0, ends))[:, 0] / (2 * SLOPE)
-    share = by_group.mean()
+    share = by_group @ [drawn, 1 - drawn] if world.clusters_in_group else by_group.mean()
     found = {
         "share": covers(sample.shares(DELTA), share, K),
         "difference": covers(sample.difference(group, ~group).interval(DELTA), np.diff(by_group)[0], K),
@@ -109,7 +112,7 @@ def one_survey(world: World, random: np.random.Generator) -> dict[str, float]:
     for name, efficient in (("efficient", True), ("odds ratio", False)):
         logs = log_odds_ratios(covariates, targets, sample, everyone, Fitting(efficient))
         found[name] = covers(logs.interval(DELTA), GROUP_EFFECT, 1)
-    p_value = joint_p_value(logs, np.arange(5) > 1)
+    p_value = joint_p_value(logs, np.arange(5) > 1, STRATA if world.complex else None)
     found["joint test"] = np.nan if np.isnan(p_value) else float(p_value >= DELTA)
 
     predicted = (y + (random.random(len(y)) < ERROR) * random.integers(1, K + 1, len(y))) % (K + 1)
@@ -143,8 +146,8 @@ def few_clusters(count: int, by_cluster: bool, random: np.random.Generator) -> d
         name: np.mean([covers(logs.interval(DELTA), slope, j) for j, slope in enumerate(slopes)])
         for name, logs in rules.items()
     }
-    p_value = joint_p_value(replace(corrected, value=corrected.value - slopes), np.arange(count) < 3)
-    return found | {"joint test of 3": np.nan if np.isnan(p_value) else float(p_value >= DELTA)}
+    p_value = joint_p_value(replace(corrected, value=corrected.value - slopes), np.ones(count, bool), STRATA)
+    return found | {"joint test of all": np.nan if np.isnan(p_value) else float(p_value >= DELTA)}
 
 
 def false_stops(surveys: int, random: np.random.Generator) -> int:

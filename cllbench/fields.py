@@ -114,7 +114,10 @@ def validated(
         first = error.errors()[0]
         cause = first["msg"].removeprefix("Value error, ")
         if first["type"] != "value_error":
-            cause = f"{cause.lower()}, got {first['input']!r}"
+            given = first["input"]
+            cause = (
+                f"{cause.lower()}, got {type(given).__name__ if getattr(given, 'ndim', 0) else repr(given)}"
+            )
         if first["loc"]:
             key = str(first["loc"][0])
             origin, spelled = origins and origins.get(key), key.replace("_", "-")

@@ -56,6 +56,15 @@ def _estimate_flags(
     return sheet | learning | {"guide": guide}
 
 
+@with_flags(sheet=_sheet_flags)
+def _model_flags(sheet: Flags) -> Flags:
+    if len(from_flags(SurveyOptions, sheet).rates) > 1:
+        raise InputError(
+            "only shares, regress and analyse try several rates of untrue answers: give one of each"
+        )
+    return sheet
+
+
 def _output_flags(
     out: Annotated[Path | None, Option(metavar="FILE", help="Write the results as CSV.")] = None,
     vectors: Annotated[Path | None, Option(metavar="FILE", help="Write the label vectors as CSV.")] = None,
@@ -178,8 +187,13 @@ def shares(
     if outputs["--figure"]:
         report.check_rows(len(groups.rows) or survey._sheet.classes.K + 1)
     found, gaps = survey._shares(groups, survey._tried_rates), survey._differences(groups)
-    whole = views.share_blocks(found.sheet, found.whole)
-    _show([*whole, *views.group_blocks(found, gaps), *views.untrue_share_blocks(found)])
+    _show(
+        [
+            *views.share_blocks(found.sheet),
+            *views.group_blocks(found, gaps),
+            *views.untrue_share_blocks(found),
+        ]
+    )
     _write(differences, lambda: gaps)
     _write_results(survey, found, groups.columns, outputs)
 
@@ -225,13 +239,12 @@ def analyse(
 
     survey = _survey(sheet, flags, {})
     page = survey.report(out, by, on, against=against, efficient=efficient, correction=correction)
-    found = survey._guided
-    _show(share_blocks(found, found.sample.shares(found.options.delta).clipped()))
+    _show(share_blocks(survey._guided))
     say(f"report: {page}")
 
 
 @with_flags(
-    flags=_sheet_flags,
+    flags=_model_flags,
     media=media_flags,
     learning=flags_of(SurveyOptions, "features", "seed"),
     training=flags_of(FitOptions),
@@ -281,7 +294,7 @@ def predict(
     predict_table(model, table, Reading.of(reading), id_column=id_column, device=device.casefold(), out=out)
 
 
-@with_flags(flags=_sheet_flags)
+@with_flags(flags=_model_flags)
 def certify(
     sheet: SheetPath,
     predictions: Annotated[Path | None, Argument(help="A table of predictions, if SHEET has none.")] = None,

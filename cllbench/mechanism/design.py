@@ -109,16 +109,20 @@ class Design:
                 f"label {counts.argmin()} is never shown in {len(shown):,} rows whose labels are shown "
                 "unequally, so it has a chance of 0. If its chance is known, state the design"
             )
-        return design._with(_chances=tuple((counts / len(shown)).tolist()))._with_guesses_in(shown)
+        return design.counted_on(shown)
+
+    def counted_on(self, shown: np.ndarray, weights: np.ndarray | None = None) -> Self:
+        """Return the design with the chances that these shown sets have, each with its weight."""
+        weights = np.ones(len(shown)) if weights is None else weights
+        counts = np.einsum("i,ij->j", weights, shown)
+        guesses = np.einsum("i,ij->j", weights / self.options(shown.sum(1)), shown) / counts
+        chances = counts / weights.sum()
+        return self._with(_chances=tuple(chances.tolist()), _counted_guesses=tuple(guesses.tolist()))
 
     def with_decoy(self, shown: np.ndarray | None) -> Self:
         """Add a decoy to the design of these shown sets."""
         design = self._with(_decoys=1)
-        return design._with_guesses_in(shown) if shown is not None and self.has_counted_chances else design
-
-    def _with_guesses_in(self, shown: np.ndarray) -> Self:
-        guesses = np.einsum("i,ij->j", 1 / self.options(shown.sum(1)), shown) / shown.sum(0)
-        return self._with(_counted_guesses=tuple(guesses.tolist()))
+        return design.counted_on(shown) if shown is not None and self.has_counted_chances else design
 
     def without_errors(self) -> Self:
         """Return the design with truthful answers, as someone who is not told the rates assumes it."""

@@ -25,6 +25,7 @@ class Waves:
     shown: np.ndarray | None
     codes: np.ndarray  # each row's wave, by its place in `designs`
     designs: Mapping[str, Design]  # by the wave's name
+    skipped: float = 0.0  # the share of those who would say none who gave no answer
 
     @classmethod
     def of(cls, labels: ConcealedLabels) -> "Waves":
@@ -44,6 +45,12 @@ class Waves:
             if len(rows := np.flatnonzero(self.codes == code)):
                 part = self[rows]
                 yield Wave(name, rows, unchecked_labels(part.answers, part.shown, design))
+
+    def for_tests(self) -> Iterator[Wave]:
+        """Yield the waves with named labels left out as often as nones were skipped, to undo that bias."""
+        says_none = self.answers == next(iter(self.designs.values())).K
+        kept = np.flatnonzero(says_none | (np.random.default_rng(0).random(len(self)) >= self.skipped))
+        return (wave._replace(rows=kept[wave.rows]) for wave in self[kept])
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -70,9 +77,12 @@ class Waves:
         return next(filter(None, (tests.feature(values[rows], among) for rows, tests in self._tests)), None)
 
     def leak_in_predictions(self, predicted: np.ndarray) -> str | None:
-        leaks = (leak_in_predictions(predicted[wave.rows], wave.labels, len(self.designs)) for wave in self)
+        leaks = (
+            leak_in_predictions(predicted[wave.rows], wave.labels, len(self.designs))
+            for wave in self.for_tests()
+        )
         return next(filter(None, leaks), None)
 
     @cached_property
     def _tests(self) -> list[tuple[np.ndarray, LeakTests]]:
-        return [(wave.rows, LeakTests(wave.labels)) for wave in self]
+        return [(wave.rows, LeakTests(wave.labels)) for wave in self.for_tests()]

@@ -13,12 +13,12 @@ import pandas as pd
 from cllbench import limits
 from cllbench.data.features.columns import copied_columns
 from cllbench.data.tables.options import as_listed, listed
-from cllbench.data.tables.values import Names, name_warnings, sorted_names
+from cllbench.data.tables.values import Names, name_warnings
 from cllbench.data.tables.writer import check_outputs, write_table
-from cllbench.errors import InputError, unknown
+from cllbench.errors import InputError
 from cllbench.fields import from_flags
 from cllbench.files import write_atomically
-from cllbench.messages import say, warn_caller
+from cllbench.messages import counted, say, some, warn_caller
 from cllbench.survey import report
 from cllbench.survey.certifying import Assessment, assess, matched_rows, predicted_codes
 from cllbench.survey.columns import PREDICTION
@@ -26,7 +26,7 @@ from cllbench.survey.estimates import Sample
 from cllbench.survey.features import guide_probabilities
 from cllbench.survey.options import Rates, SurveyOptions
 from cllbench.survey.regression import Fitting, odds_ratios
-from cllbench.survey.sheets import Sheet, read_sheet
+from cllbench.survey.sheets import Sheet, group_masks, read_sheet
 from cllbench.survey.views import Groups, Odds, Shares
 from cllbench.training.recipe import FitOptions
 
@@ -39,6 +39,7 @@ Columns = str | Sequence[str] | None
 File = str | PathLike[str]
 
 _EMPTY = "(missing)"
+_FEWEST_IN_A_REPORT = 10  # of a group's responses
 _USUAL_RATES, _USUAL_SKIPS = (0.0, 0.02, 0.05, 0.1), (0.05, 0.1)
 # The flags of a survey that do not change how its responses are read, so that `fit` can take them too.
 _FOR_FIT = {
@@ -117,7 +118,7 @@ class Survey:
     def vectors(self, columns: Columns = None) -> pd.DataFrame:
         """Return each row's label vector as `t_CLASS`, beside its ids, its sampling and these columns.
 
-        A row with no response has an empty vector.
+        A row with no response has an empty vector. A data frame's rows keep their index.
         """
         headings, sheet = self._headings("--vectors", columns), self._guided
         table, options = sheet.table, sheet.options
@@ -131,7 +132,8 @@ class Survey:
                 sheet.sample.vectors.values, sheet.rows, [f"t_{name}" for name in sheet.classes.names]
             ),
         )
-        return pd.concat(parts, axis=1)
+        frame = pd.concat(parts, axis=1)
+        return frame if sheet.index is None else frame.set_axis(sheet.index[table.frame.index])
 
     def fit(self, *, out: File | None = None, confusion: File | None = None, **flags: Any) -> "TrainedModel":
         """Train a model and certify it on held-out rows, with the flags of `cllbench fit`.
@@ -165,7 +167,10 @@ class Survey:
         """Write a page for a client, with its tables and figures as files beside it, and return its path."""
         report.check_folder(Path(folder), self._path)
         earlier = len(self._warnings)
-        groups, covariates = self._groups(by, against), self._covariates(on) if on else None
+        groups, covariates = (
+            self._groups(by, against, _FEWEST_IN_A_REPORT),
+            None if on is None else self._covariates(on),
+        )
         shares = self._shares(groups, self._tried_rates)
         odds = (
             self._odds(covariates, Fitting(efficient, correction), self._tried_rates) if covariates else None
@@ -222,37 +227,41 @@ class Survey:
                 f"{sheet.responses.where(row)} repeats an id; the intervals assume one row a respondent"
             )
 
-    def _groups(self, by: Columns, against: Any = None) -> Groups:
+    def _groups(self, by: Columns, against: Any = None, fewest: int = 1) -> Groups:
         sheet, headings = self._sheet, self._headings("--by", by)
         self._check_ids(headings)
         if not headings:
             if against is not None:
                 raise InputError("--against names a group, so name the groups' column with --by")
             return Groups([], {}, "")
-        table, counts = sheet.responses.without(sheet.options.missing), sheet.sample.sampling.weights > 0
-        columns = {}
+        table, columns = sheet.responses.without(sheet.options.missing), {}
         for heading in headings:
-            cells = table.names(heading)
+            cells = table.names(heading)[sheet.used]
             cells[cells == ""] = _EMPTY
-            names = sorted(sorted_names(cells[counts]), key=_EMPTY.__eq__)
-            limits.require_at_most(f"groups in column {heading!r}", len(names), limits.CATEGORIES)
+            limits.require_at_most(f"groups in column {heading!r}", len(set(cells)), limits.CATEGORIES)
+            names = sorted(sheet.in_order(heading, cells), key=_EMPTY.__eq__)
             for warning in name_warnings(names, f"column {heading!r}"):
                 self._note(warning)
-            columns[heading] = pd.Categorical(cells[counts], names)
-        crossed = pd.DataFrame(columns, np.flatnonzero(counts)).groupby(headings, observed=True)
-        limits.require_at_most("groups of --by", crossed.ngroups, limits.CATEGORIES)
-        rows = {
-            as_listed(values) if len(values) > 1 else values[0]: np.isin(np.arange(len(table)), group.index)
-            for values, group in crossed
-        }
-        wanted = as_listed(map(str, against)) if isinstance(against, list | tuple) else against
-        if (place := 0 if wanted is None else Names(rows).find(wanted)) is None:
-            raise InputError(f"--against: {unknown('group', wanted, rows)}")
+            columns[heading] = pd.Categorical(cells, names)
+        masks = group_masks(pd.DataFrame(columns, np.flatnonzero(sheet.used)), len(table))
+        rows = {as_listed(values) if len(values) > 1 else values[0]: mask for values, mask in masks.items()}
+        if small := [name for name, mask in rows.items() if mask.sum() < fewest]:
+            self._note(
+                f"{counted(len(small), 'group')} of fewer than {fewest} responses could give answers away: "
+                "left out"
+            )
+            rows = {name: mask for name, mask in rows.items() if name not in small}
+        if against is None:
+            return Groups(headings, rows, next(iter(rows), ""))
+        if len(headings) > 1:
+            against = as_listed(listed(against) if isinstance(against, str) else map(str, against))
+        if (place := Names(rows).find(against)) is None:
+            raise InputError(f"--against: unknown group {against!r}. The groups are {some(list(rows), 20)}")
         return Groups(headings, rows, list(rows)[place])
 
     def _shares(self, groups: Groups, tried: Sequence[Rates]) -> Shares:
         sheet, results = self._guided, {}
-        masks = {"": sheet.sample.sampling.weights > 0} | groups.rows
+        masks = {"": sheet.used} | groups.rows
         index = pd.MultiIndex.from_product([masks, sheet.classes.names], names=["group", "class"])
         counts = np.repeat([rows.sum() for rows in masks.values()], sheet.classes.K + 1)
         for rates in tried:

@@ -111,13 +111,26 @@ def matched_rows(sheet: Sheet, predictions: Any, column: str, encoding: str) -> 
         return sheet.responses
     if isinstance(predictions, str | PathLike):
         return _matched(sheet, _read_predictions(Path(predictions), column, encoding))
+    index = getattr(predictions, "index", None)
+    if np.ndim(predictions) == 1:
+        predictions = pd.DataFrame(
+            {column: predictions if isinstance(predictions, pd.Series) else list(predictions)}
+        )
     if not isinstance(predictions, pd.DataFrame):
-        if np.ndim(predictions) != 1:
-            raise InputError(
-                "predictions must be a file, a data frame, or one value for each row of the sheet"
-            )
-        predictions = pd.DataFrame({column: list(predictions)})
-    return _matched(sheet, table_of(predictions, "the table of predictions"))
+        raise InputError("predictions must be a file, a data frame, or one value for each row of the sheet")
+    table, ours = table_of(predictions, "the table of predictions"), sheet.index
+    if (
+        isinstance(index, pd.Index)
+        and ours is not None
+        and not any(map(table.find, sheet.ids))
+        and not index.equals(ours)
+        and set(index) == set(ours)
+    ):
+        raise InputError(
+            "the predictions have the sheet's index in another order. Reindex them, or give an array to "
+            "match them in order"
+        )
+    return _matched(sheet, table)
 
 
 def _read_predictions(path: Path, column: str, encoding: str) -> Table:

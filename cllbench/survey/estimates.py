@@ -96,15 +96,12 @@ class Linearised:
 
     value: np.ndarray
     deviations: np.ndarray  # a matrix D whose DᵀD is their covariance
-    freedom: int
+    freedom: Any  # one number of degrees of freedom, or one for each
     jump: Any = 0.0  # how far one response can move them
 
     @property
     def standard_error(self) -> np.ndarray:
         return np.linalg.norm(self.deviations, axis=0)
-
-    def quantile(self, delta: float) -> float:
-        return float(stdtrit(self.freedom, 1 - delta / 2)) if self.freedom > 0 else math.inf
 
     def least_half_width(self, delta: float) -> float:
         """A standard error misses a response that no row gave, yet ln(2/delta) of them may be usual."""
@@ -112,7 +109,8 @@ class Linearised:
 
     def interval(self, delta: float, combine: Callable[[Any, float], Any] = np.maximum) -> Estimate:
         """Return Student's interval. `combine` joins its half-width with the least one."""
-        half = self.quantile(delta) * self.standard_error if self.freedom > 0 else math.inf
+        quantile = stdtrit(np.maximum(self.freedom, 1), 1 - delta / 2)
+        half = np.where(self.freedom > 0, quantile * self.standard_error, math.inf)
         half = combine(half, self.least_half_width(delta))
         return Estimate(self.value, self.value - half, self.value + half)
 
@@ -120,7 +118,9 @@ class Linearised:
         """Test that each is 0. The p-value is below delta just where the interval leaves 0 out."""
         size = np.abs(self.value)
         with np.errstate(divide="ignore", invalid="ignore"):
-            by_error = 2 * stdtr(self.freedom or math.nan, -size / self.standard_error)
+            by_error = 2 * stdtr(
+                np.where(self.freedom > 0, self.freedom, math.nan), -size / self.standard_error
+            )
             by_jump = np.minimum(2 * np.exp(-size / self.jump), 1)
         return np.where(size == 0, 1.0, np.maximum(by_error, by_jump))
 
@@ -173,8 +173,13 @@ class Sampling:
         used = np.flatnonzero(np.bincount(self._clusters, self.weights * rows))
         return len(used) - len(np.unique(self._strata[used]))
 
-    def is_one_cluster(self, rows: np.ndarray) -> bool:
-        return np.count_nonzero(np.bincount(self._clusters, self.weights * rows)) == 1
+    def clusters_of(self, rows: np.ndarray) -> int:
+        return int(np.count_nonzero(np.bincount(self._clusters, self.weights * rows)))
+
+    def effective_clusters(self, variances: np.ndarray) -> np.ndarray:
+        """Count, as Satterthwaite does, the clusters that share each column of the rows' (n, m) variances."""
+        totals = self._by_cluster @ variances
+        return totals.sum(0) ** 2 / (totals**2).sum(0)
 
 
 def _summing(groups: np.ndarray, count: int | None = None) -> csr_array:
@@ -190,7 +195,6 @@ class Sample:
     waves: Waves
     drawn: Sampling
     decoys: np.ndarray | None = None  # who picked the decoy, if there is one
-    skipped: float = 0.0
     guide: np.ndarray | None = None  # the guide model's (n, K+1) probabilities
 
     @classmethod
@@ -202,13 +206,16 @@ class Sample:
         return cls(waves, sampling or Sampling(len(waves)), decoys)
 
     def assuming(self, rates: Rates) -> "Sample":
-        sample = replace(self, skipped=rates.skipped)
-        careless = sample._careless.value if self.decoys is not None else [rates.careless] * len(self.designs)
+        sample, designs = replace(self, waves=replace(self.waves, skipped=rates.skipped)), {}
+        careless = [rates.careless] * len(self.designs) if self.decoys is None else sample._careless.value
         if max(careless) >= 1:
             raise InputError("so many picked the decoy that everyone seems careless: is it a real label?")
-        pairs = zip(self.waves.designs.items(), careless, strict=True)
-        designs = {name: design.with_errors(rates.evasive, rate) for (name, design), rate in pairs}
-        return replace(sample, waves=replace(self.waves, designs=designs))
+        for (name, rows, labels), rate in zip(self.waves, careless, strict=True):
+            designs[name] = labels.design.with_errors(rates.evasive, rate)
+            # Skipping also changes which shown sets are left to be counted.
+            if labels.design.has_counted_chances and labels.shown is not None:
+                designs[name] = designs[name].counted_on(labels.shown, sample._skip_weights[rows])
+        return replace(sample, waves=replace(sample.waves, designs=designs))
 
     @property
     def designs(self) -> list[Design]:
@@ -216,12 +223,14 @@ class Sample:
 
     @cached_property
     def sampling(self) -> Sampling:
+        return self.drawn.reweighted(self._skip_weights) if self.waves.skipped else self.drawn
+
+    @property
+    def _skip_weights(self) -> np.ndarray:
         """Those who said none also stand for those who would have, but skipped the question."""
-        if not self.skipped:
-            return self.drawn
         said_none = self.waves.answers == self.designs[0].K
         said_none = said_none if self.decoys is None else said_none & ~self.decoys
-        return self.drawn.reweighted(np.where(said_none, 1 / (1 - self.skipped), 1))
+        return np.where(said_none, 1 / (1 - self.waves.skipped), 1)
 
     @property
     def is_simple(self) -> bool:
@@ -278,9 +287,9 @@ class Sample:
     def difference(self, rows: np.ndarray, others: np.ndarray) -> Linearised:
         """Estimate the K+1 shares of a mask's rows, less those of another's."""
         first, second = self.mean(self.vectors, rows), self.mean(self.vectors, others)
-        # A group's variance cannot be measured within one cluster.
-        is_known = not any(map(self.sampling.is_one_cluster, (rows, others)))
-        freedom = max(0, self.sampling.freedom(rows | others) - 1) if is_known else 0
+        # A group's variance is measured only between its own clusters.
+        counts = self.sampling.freedom(rows | others), *map(self.sampling.clusters_of, (rows, others))
+        freedom = max(0, min(counts) - 1)
         jump = max(first.jump, second.jump)
         return Linearised(first.value - second.value, first.deviations - second.deviations, freedom, jump)
 

@@ -3,13 +3,15 @@
 import keyword
 import math
 import re
+import warnings
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from formulaic import Formula, SimpleFormula
-from formulaic.errors import FormulaicError
+from formulaic.errors import DataMismatchWarning, FormulaicError
 from formulaic.transforms import TRANSFORMS
 
 from cllbench import limits
@@ -18,10 +20,10 @@ from cllbench.data.features.encoding import Note
 from cllbench.data.tables.numbers import number_warnings, read_numbers
 from cllbench.data.tables.options import listed
 from cllbench.data.tables.table import Table
-from cllbench.data.tables.values import name_warnings, sorted_names
+from cllbench.data.tables.values import name_warnings
 from cllbench.errors import InputError
 from cllbench.messages import some
-from cllbench.survey.sheets import Sheet
+from cllbench.survey.sheets import Sheet, group_masks
 
 _MOST_TERMS = 200
 # A string, a heading in backticks, or a name that is neither called nor a keyword argument.
@@ -48,13 +50,15 @@ class Covariates:
     def __init__(self, sheet: Sheet, on: str | Sequence[str], note: Note) -> None:
         table = sheet.responses.without(sheet.options.missing)
         self._aliases: dict[str, str] = {}
-        formula = self._parsed(on, table, sheet.classes.sensitive)
+        formula = self._parsed(
+            on if isinstance(on, str) else list(map(str, on)), table, sheet.classes.sensitive
+        )
         self.columns = sheet.headings("--on", self._aliases)
         forced = {*map(table.require, sheet.options.categorical)}
         data = pd.DataFrame(
             {alias: _column(table, h, h in forced, note) for h, alias in self._aliases.items()}
         )
-        self.rows = data.notna().all(axis=1).to_numpy() & (sheet.sample.sampling.weights > 0)
+        self.rows = data.notna().all(axis=1).to_numpy() & sheet.used
         if not self.rows.any():
             raise InputError(f"no response has a value in each of {some(self.columns)}")
         self._data = data = data[self.rows].copy()
@@ -62,14 +66,17 @@ class Covariates:
             if data[alias].nunique() == 1:
                 raise InputError(f"column {heading!r} has one value, so it has no odds ratio")
             if data[alias].dtype.kind != "f":
-                data[alias] = pd.Categorical(data[alias], names := sorted_names(data[alias]))
+                data[alias] = pd.Categorical(data[alias], names := sheet.in_order(heading, data[alias]))
                 for warning in name_warnings(names, f"column {heading!r}"):
                     note(warning)
         limits.require_at_most("terms", sum(map(self._fewest_terms, formula)) - 1, _MOST_TERMS)
         try:
-            with np.errstate(all="ignore"):
+            with (
+                np.errstate(all="ignore"),
+                warnings.catch_warnings(action="error", category=DataMismatchWarning),
+            ):
                 found = formula.get_model_matrix(data, context={}, output="numpy", na_action="ignore")
-        except (FormulaicError, ValueError, TypeError) as error:
+        except (FormulaicError, DataMismatchWarning, ValueError, TypeError) as error:
             raise self._refusal(error) from None
         self._name(found.model_spec)
         limits.require_at_most("terms", len(self.terms), _MOST_TERMS)
@@ -79,7 +86,13 @@ class Covariates:
             row, term = np.argwhere(~finite)[0]
             raise InputError(f"{table.where(row)}: the term {self.terms[term]} is not a finite number")
         used = self.matrix[self.rows]
-        self.spreads = np.where(np.isin(used, (0, 1)).all(0), 1, used.std(0))
+        is_binary = np.isin(used, (0, 1)).all(0)
+        self.spreads = np.where(is_binary, 1, used.std(0))
+        for term, variable, column in compress(
+            zip(self.terms, self.variables, self.matrix.T, strict=True), is_binary
+        ):
+            if term == variable:  # a number that is 0 or 1 makes two categories too
+                self.categories |= {f"{term}={value}": self.rows & (column == value) for value in (0, 1)}
 
     def levels(self, heading: str) -> dict[str, np.ndarray]:
         """Return a mask of the responses in each of a column's categories."""
@@ -165,9 +178,8 @@ class Covariates:
         return re.sub(longest_first, lambda found: names[found[0]], text) if names else text
 
     def _cells(self, aliases: list[str]) -> dict[tuple[str, ...], np.ndarray]:
-        places = np.arange(len(self.rows))
-        groups = self._data.groupby(aliases, observed=True)
-        return {tuple(map(_level_text, levels)): np.isin(places, group.index) for levels, group in groups}
+        masks = group_masks(self._data[aliases], len(self.rows))
+        return {tuple(map(_level_text, levels)): rows for levels, rows in masks.items()}
 
 
 def _level_text(level: Any) -> str:

@@ -87,14 +87,14 @@ def train(sheet: Sheet, options: FitOptions, holdout: float, note: Note) -> Trai
 
 
 def _describe(sheet: Sheet, encoder: Encoder, features: np.ndarray, note: Note) -> None:
-    n, classes, shares = len(sheet.labels), sheet.classes, sheet.sample.shares(sheet.options.delta)
+    n, classes, shares = len(sheet.labels), sheet.classes, sheet.shares
     sizes = f"{n:,} responses, {classes.K + 1:,} classes, {counted(encoder.width, 'feature')}"
     say(f"{sizes}; sensitive: {classes.sensitive!r}")
     for line in encoder.descriptions():
         say(f"  {line}")
     for warning in feature_warnings(features, encoder):
         note(warning)
-    if (rows := max(0, round(n * shares.value[-1]))) < FEWEST_SENSITIVE_ROWS:
+    if (rows := round(n * shares.value[-1])) < FEWEST_SENSITIVE_ROWS:
         note(f"the sensitive class may have too few rows to learn: its estimated share makes {rows}")
     if sheet.labels.shown is None and len({design.L for design in sheet.sample.designs}) > 1:
         note(

@@ -81,10 +81,12 @@ class SurveyOptions(Reading):
     weight: str | None = option(None, "COLUMN", "Sampling weights.")
     stratum: str | None = option(None, "COLUMN", "Sampling strata.")
     cluster: str | None = option(None, "COLUMN", "Primary sampling units, within strata.")
-    evasive: Listed[Rate] = option((0.0,), "A,B", f"{_EVASIVE}; then others to try.")
-    careless: Listed[Rate] = option((0.0,), "A,B", f"{_CARELESS}; then others to try.")
+    evasive: Listed[Rate] = option((0.0,), "A,B", f"{_EVASIVE}; for estimates, then others to try.")
+    careless: Listed[Rate] = option((0.0,), "A,B", f"{_CARELESS}; for estimates, then others to try.")
     skipped: Listed[Rate] = option(
-        (0.0,), "A,B", "The share of those who would say none who gave no answer; then others to try."
+        (0.0,),
+        "A,B",
+        "The share of those who would say none who gave no answer; for estimates, then others to try.",
     )
     delta: Fraction = option(0.05, "CHANCE", "The chance that an interval misses.")
     features: Items = option((), "A,B", "The columns to learn from.", "all that can be")

@@ -1,7 +1,7 @@
 """Logistic regression of the sensitive class, with each row's label vector in place of its label."""
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,10 @@ _WIDEST = 100
 
 class Fitting(NamedTuple):
     efficient: bool = False  # whether rows count for less where concealment's noise drowns them
-    correction: bool = True  # whether clusters' residuals are enlarged by their leverage
+    correction: bool = True  # whether to allow for there being few clusters
+
+    def corrects(self, sample: Sample) -> bool:
+        return self.correction and sample.sampling.has_clusters
 
 
 def odds_ratios(
@@ -39,7 +42,8 @@ def odds_ratios(
     variables = np.array(covariates.variables)
     frame = pd.DataFrame({"term": covariates.terms, **ratios, "se": logs.standard_error})
     frame = frame.assign(p_value=logs.p_value(), n=rows.sum(), df=logs.freedom, variable=variables)
-    joint = {name: joint_p_value(logs, variables == name) for name in set(covariates.variables)}
+    limit = sample.sampling.freedom(rows) if fitting.corrects(sample) else None
+    joint = {name: joint_p_value(logs, variables == name, limit) for name in set(covariates.variables)}
     frame["joint_p_value"] = frame["variable"].map(joint)
     frame["pinned_down"] = (upper - lower) * covariates.spreads <= math.log(_WIDEST)
 
@@ -47,9 +51,12 @@ def odds_ratios(
     if set_aside:
         outside = "The estimated share is 0 or less, or 1 or more,"
         notes.insert(0, f"{outside} in {some(set_aside)}: those rows are left out.")
-    if logs.freedom == 0 and rows.any():
+    if np.isnan(logs.value).all() and not set_aside:
+        notes.append("The model has no finite fit, as too few cases tell some terms apart. Try fewer terms.")
+    if len(unknown := frame["term"][(frame["df"] == 0) & frame["odds_ratio"].notna()]):
         notes.append(
-            "The terms use up the sample's degrees of freedom, so there are no intervals. Use fewer."
+            f"There is no interval for {some(list(unknown))}: the terms use up the sample's degrees of "
+            "freedom, or rest on a single cluster."
         )
     return frame, notes
 
@@ -88,15 +95,23 @@ def _poor_references(covariates: "Covariates", targets: Terms, sample: Sample) -
     return notes
 
 
-def joint_p_value(logs: Linearised, terms: np.ndarray) -> float:
-    """Test by Wald's F that those of the terms that have an estimate are all 0."""
+def joint_p_value(logs: Linearised, terms: np.ndarray, design_freedom: int | None = None) -> float:
+    """Test by Wald's F that those of the terms that have an estimate are all 0.
+
+    Given the design's degrees of freedom, it is the adjusted test of Korn and Graubard (1990).
+    """
     terms = terms & ~np.isnan(logs.value)
     count, errors = int(terms.sum()), logs.standard_error[terms]
-    if not (count and logs.freedom and errors.all()):
+    if not (count and errors.all() and (freedom := np.broadcast_to(logs.freedom, terms.shape)[terms].min())):
         return math.nan
     scaled, statistics = logs.deviations[:, terms] / errors, logs.value[terms] / errors
     solution, _, rank, _ = np.linalg.lstsq(scaled.T @ scaled, statistics)
-    return float(fdtrc(count, logs.freedom, statistics @ solution / count)) if rank == count else math.nan
+    adjustment = 1 - (count - 1) / design_freedom if design_freedom else 1
+    return (
+        float(fdtrc(count, freedom, adjustment * statistics @ solution / count))
+        if rank == count
+        else math.nan
+    )
 
 
 def log_odds_ratios(
@@ -117,7 +132,7 @@ def log_odds_ratios(
     # Fitting in the span of the columns leaves collinear terms undetermined, and the rest intact.
     values, vectors = np.linalg.eigh((z.T * weights) @ z)
     basis = vectors[:, values > 1e-10]
-    freedom = max(0, sample.sampling.freedom(rows) - (basis.shape[1] - 1))
+    freedom: Any = max(0, sample.sampling.freedom(rows) - (basis.shape[1] - 1))
     equations = _Equations(z @ basis, targets.values[:, 0], weights)
     root = equations.efficient_root() if fitting.efficient else equations.root()
     if root is None:
@@ -125,11 +140,14 @@ def log_odds_ratios(
 
     residuals, by_target, expected, observed = equations.at(root)
     scores = equations.z * residuals[:, None]
-    if fitting.correction and sample.sampling.has_clusters:
-        scores = _corrected(scores, equations.z * np.sqrt(expected)[:, None], sample.sampling)
     determined = np.where((basis[1:] ** 2).sum(1) > 1 - _TOLERANCE, 1 / scales, np.nan)
     to_slopes = basis[1:].T * determined
     sensitivity = np.linalg.inv(equations.information(observed)) @ to_slopes
+    if fitting.corrects(sample):
+        scores = _corrected(scores, equations.z * np.sqrt(expected)[:, None], sample.sampling)
+        # A term that a few clusters determine has no more degrees of freedom than they give.
+        clusters = sample.sampling.effective_clusters((equations.z * by_target[:, None] @ sensitivity) ** 2)
+        freedom = np.fmin(freedom, np.floor(clusters + _TOLERANCE) - 1).astype(int)
     slopes = targets.map(lambda part: (equations.z * by_target[:, None] * part) @ sensitivity).slopes
     return Linearised(root @ to_slopes, sample.deviations(scores @ sensitivity, slopes), freedom)
 

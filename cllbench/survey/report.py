@@ -73,15 +73,14 @@ def _for_page(block: str | TableBlock | FigureBlock) -> str | TableBlock | Figur
 
 
 def _headline(shares: Shares) -> Blocks:
-    sheet, whole = shares.sheet, shares.whole
-    value, lower, upper = (part[-1] for part in whole)
+    sheet = shares.sheet
+    value, lower, upper = (part[-1] for part in sheet.shares)
     ends = pd.concat(map(shares.sensitive, shares.results.values())).query("group == ''")["share"]
     return [
         f"An estimated {percent(value)} are in the class {sheet.classes.sensitive} ({level(sheet)} interval "
-        f"{interval(lower, upper)}){views.assuming(sheet.options.rates[0])}. Nobody was asked about it "
-        "directly. At the rates of untrue answers that are tried below, the estimate runs from "
-        f"{percent(ends.min())} to {percent(ends.max())}.",
-        *views.share_blocks(sheet, whole),
+        f"{interval(lower, upper)}){views.assuming(sheet.options.rates[0])}. At the rates of untrue answers "
+        f"that are tried below, the estimate runs from {percent(ends.min())} to {percent(ends.max())}.",
+        *views.share_blocks(sheet),
         *_if_it_fits(replace(shares, groups=views.Groups([], {}, ""))),
         views.MAIN_ASSUMPTION,
     ]
@@ -89,35 +88,39 @@ def _headline(shares: Shares) -> Blocks:
 
 def _design_blocks(sheet: Sheet) -> Blocks:
     waves, classes = sheet.sample.waves, sheet.classes
-    shares = np.maximum(sheet.sample.shares(sheet.options.delta).value, 0)
     # Other people's errors protect nobody who is known to answer truly.
     designs = [design.with_errors(*sheet.coin_rates) for design in waves.designs.values()]
-    columns = {
-        **({"wave": waves.designs} if "wave" in sheet.sampled_by else {}),
-        "labels shown": (f"{design.L:.3g} of {classes.K}" for design in designs),
-        "chance after none,\non average": (
-            percent(d.sensitive_given_none(shares[-1] / shares.sum())) for d in designs
-        ),
-        "largest rise in the odds,\nfrom the answer alone": (
-            views.factor(d.odds_limit(recorded=False)) for d in designs
-        ),
-        "largest rise in the odds,\nwith the shown labels": (
-            views.factor(d.odds_limit(recorded=True)) for d in designs
-        ),
-    }
-    kept = (
-        "This sheet does not say which labels each person saw. The first limit therefore holds against "
-        "whoever has only the sheet, and the second against a platform that drew the labels."
-        if waves.shown is None
-        else "This sheet says which labels each person saw, so the second limit applies to it."
-    )
+    columns = {"wave": list(waves.designs)} if "wave" in sheet.sampled_by else {}
+    columns["labels shown"] = [f"{design.L:.3g} of {classes.K}" for design in designs]
+    columns["chance after none,\non average"] = [
+        percent(design.worst_posterior(sheet.shares.value, recorded=False)) for design in designs
+    ]
+    for recorded, seen in ((False, "from the answer alone"), (True, "with the shown labels")):
+        factors = (design.odds_limit(recorded=recorded) for design in designs)
+        columns[f"largest rise in the odds,\n{seen}"] = list(map(views.factor, factors))
+    if any(sheet.coin_rates):
+        caveat = (
+            "That is so only if a coin did force answers at the stated rate. Whatever part of that rate is "
+            "evasion or carelessness protects nobody, and the true limit is then higher."
+        )
+    elif any(design.sizes == (classes.K,) for design in designs):
+        caveat = "Where every label was shown, nothing is concealed: none identifies the sensitive class."
+    elif waves.shown is None:
+        caveat = (
+            "This sheet does not say which labels each person saw. The first limit therefore holds against "
+            "whoever has only the sheet. A platform that drew the labels has no limit."
+        )
+    else:
+        caveat = (
+            "This sheet says which labels each person saw, so it has no limit. None to the one label that "
+            "fits a person can give them away."
+        )
     return [
         f"{_question(sheet)} The labels were {joined([f'“{name}”' for name in classes.labels])}.",
         table("protection", "What one answer says about a person's being in the sensitive class.", columns),
-        f"The limits hold whatever else is known about a person, if they answered once. {kept} Where there "
-        "is no limit, none to the one label that fits a person can give them away.",
-        "No record names the sensitive class. A named label does disclose that harmless class, and the other "
-        "columns of a sheet can say much by themselves.",
+        f"A limit holds whatever else is known about a person, if they answered once. {caveat}",
+        "A named label discloses that harmless class, and the other columns of a sheet can say much by "
+        "themselves.",
     ]
 
 
@@ -125,11 +128,21 @@ def _question(sheet: Sheet) -> str:
     sizes = sorted({size for design in sheet.sample.designs for size in design.sizes})
     shown = " or ".join(map(str, sizes)) if len(sizes) <= 3 else f"{sizes[0]} to {sizes[-1]}"
     drawn = "" if sizes == [sheet.classes.K] else ", drawn at random"
-    return (
-        f"Each respondent was shown {shown} of {sheet.classes.K} harmless labels{drawn}, and the option "
-        "“none”. They picked their own label if it was shown, and otherwise none. The sensitive class, "
-        f"{sheet.classes.sensitive}, was never shown."
+    decoy = "" if sheet.sample.decoys is None else f" the decoy “{sheet.options.decoy}”,"
+    said = (
+        f"Each respondent was shown {shown} of {sheet.classes.K} harmless labels{drawn},{decoy} and the "
+        "option “none”. They were to pick their own label if it was shown, and otherwise none. The "
+        f"sensitive class, {sheet.classes.sensitive}, was never shown."
     )
+    evasive, careless = sheet.coin_rates
+    if evasive or careless:
+        forced = "the answer none" if evasive else "a random answer"
+        said += (
+            f" A private coin is taken to have forced {forced} with a chance of "
+            f"{views.as_given(evasive or careless)}, and such answers count as "
+            f"{'evasive' if evasive else 'careless'}."
+        )
+    return said
 
 
 def _response_blocks(sheet: Sheet) -> Blocks:
@@ -184,7 +197,7 @@ def _methods(shares: Shares, odds: Odds | None) -> str:
         f"We used concealed labels (Li et al. 2024). {_question(sheet)}",
         "We assumed that each person has exactly one class, and that the sensitive class takes precedence.",
         f"We also assumed that {_assumed(sheet)}.",
-        f"We analysed {len(sheet.rows):,} responses from {len(sheet.table):,} people.",
+        f"We analysed {sheet.used.sum():,} responses from {len(sheet.table):,} people.",
     ]
     if len(sample.designs) > 1:
         said.append(f"Each of the {len(sample.designs)} waves had its own design, and we pooled them.")
@@ -222,13 +235,14 @@ def _assumed(sheet: Sheet) -> str:
 def _regression_methods(odds: Odds) -> str:
     first = odds.assumed.iloc[0]
     weights = ", with weights that allow for the noise of concealment" if odds.fitting.efficient else ""
-    is_corrected = odds.fitting.correction and odds.sheet.sample.sampling.has_clusters
-    correction = ", corrected for few clusters (Kauermann and Carroll 2001)" if is_corrected else ""
-    return (
+    said = (
         f"Odds ratios come from logistic estimating equations on the weighted answers of {first['n']:,} "
-        f"people{weights}. Their standard errors are sandwich estimates{correction}. Intervals and Wald "
-        f"tests have {first['df']:,} degrees of freedom."
+        f"people{weights}. They have sandwich standard errors, t intervals and Wald tests, on at most "
+        f"{odds.assumed['df'].max():,} degrees of freedom."
     )
+    if odds.fitting.corrects(odds.sheet.sample):
+        said += " We corrected them for few clusters (Kauermann and Carroll 2001; Korn and Graubard 1990)."
+    return said
 
 
 # Figures.
@@ -269,7 +283,7 @@ def _figure_of(result: Shares | Odds) -> tuple[int, FigureBlock]:
     else:
         names, panels = (
             [classes.sensitive, *classes.labels],
-            {"": Estimate(*100 * np.roll(result.whole, 1, axis=1))},
+            {"": Estimate(*100 * np.roll(sheet.shares, 1, axis=1))},
         )
         name, caption = "shares", "The share of each class."
     draw = partial(_draw, names, panels, axis, _footnote(sheet, frame["n"].iloc[0]))
@@ -281,7 +295,9 @@ def _untrue_figure(shares: Shares) -> FigureBlock:
     whole = pd.concat([shares.sensitive(frame).iloc[:1] for frame in shares.results.values()])
     assumed = sheet.options.rates[0]
     names = [
-        ", ".join(f"{views.as_given(rate)} {name}" for name, rate in rates._asdict().items() if rate)
+        ", ".join(
+            f"{views.as_given(round(rate, 4))} {name}" for name, rate in rates._asdict().items() if rate
+        )
         or "as answered"
         for rates in shares.results
     ]

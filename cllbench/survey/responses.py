@@ -228,7 +228,7 @@ def tested_assumptions(labels: ConcealedLabels, classes: Classes) -> dict[str, s
     """Return each assumption that these responses can test, with a warning if they contradict it."""
     n, K, design, shown = len(labels), labels.K, labels.design, labels.shown
     found: dict[str, str | None] = {}
-    if shown is not None:
+    if shown is not None and not design.has_counted_chances:
         uneven = uneven_sets(shown, design, classes)
         found["The labels were shown as often as the design says"] = (
             f"{uneven}. The certificate and the shares assume the stated chances"

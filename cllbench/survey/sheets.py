@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from cllbench.mechanism.labels import ConcealedLabels
 from cllbench.mechanism.waves import Waves
 from cllbench.messages import some
 from cllbench.survey.columns import SHOWN, shown_headings, written_responses
-from cllbench.survey.estimates import Sample, Sampling, impossible_share
+from cllbench.survey.estimates import Estimate, Sample, Sampling, impossible_share
 from cllbench.survey.options import SurveyOptions
 from cllbench.survey.responses import (
     NO_RESPONSE,
@@ -37,7 +38,7 @@ from cllbench.survey.responses import (
 
 _ADVICE = (
     ". If it means none, name it with --none; if it means no response, with --missing; "
-    "if it is another spelling, with --relabel"
+    "if it is another spelling, with --relabel; if it is a decoy, with --decoy"
 )
 _ROLES = ("wave", "weight", "stratum", "cluster")
 _MOST_WAVES = 100
@@ -54,6 +55,7 @@ class Sheet:
     sampled_by: Mapping[str, str]  # the headings of the waves and of the sampling, by their role
     others: list[str]  # the headings that are not ids, answers or shown labels
     checks: Mapping[str, bool]  # whether each assumption passed its test
+    index: pd.Index | None  # of the data frame, if the sheet was one
 
     @property
     def responses(self) -> Table:
@@ -67,6 +69,24 @@ class Sheet:
     def coin_rates(self) -> tuple[float, float]:
         """The stated rates of evasive and careless answers that a coin forces, if every label is shown."""
         return self.labels.design.with_errors(*self.options.rates[0][:2]).coin_rates
+
+    @cached_property
+    def shares(self) -> Estimate:
+        """The whole sample's K+1 shares, cut to [0, 1]."""
+        return self.sample.shares(self.options.delta).clipped()
+
+    @property
+    def used(self) -> np.ndarray:
+        """A mask of the responses that count."""
+        return self.sample.sampling.weights > 0
+
+    def in_order(self, heading: str, names: Iterable[str]) -> list[str]:
+        """Sort a column's values. A data frame's ordered categories keep their order."""
+        column, stated = self.table.column(heading), []
+        if self.index is not None and getattr(column.dtype, "ordered", False):
+            stated = list(self.table.names(heading)[np.argsort(column.cat.codes.to_numpy())])
+        present = sorted_names(names)
+        return [name for name in dict.fromkeys([*stated, *present]) if name in present]
 
     def headings(self, flag: str, names: Iterable[str]) -> list[str]:
         """Find the columns that a flag names. One such as `site_id` may have been taken for ids."""
@@ -87,6 +107,13 @@ class Sheet:
                     f"column {heading!r} gives away {leak}, so an estimate that used it would be biased. "
                     "If the design changed between waves, name their column with --wave"
                 )
+
+
+def group_masks(columns: pd.DataFrame, n: int) -> dict[tuple, np.ndarray]:
+    """Return a mask of n responses for each combination of values. The frame's index says which they are."""
+    groups = columns.groupby(list(columns), observed=True)
+    limits.require_at_most("groups", groups.ngroups, limits.CATEGORIES)
+    return {values: np.isin(np.arange(n), group.index) for values, group in groups}
 
 
 def read_sheet(source: Path | pd.DataFrame, options: SurveyOptions, note: Note) -> Sheet:
@@ -122,7 +149,18 @@ def read_sheet(source: Path | pd.DataFrame, options: SurveyOptions, note: Note) 
     rest = [name for name in table.headings if name != answer and name not in shown_in]
     ids = table.id_headings([name for name in rest if name not in sampled_by.values()], options.id)
     others, checks = [name for name in rest if name not in ids], _checks(sample.waves, classes, note)
-    sheet = Sheet(table, options, rows, sample, classes, ids, sampled_by, others, checks)
+    sheet = Sheet(
+        table,
+        options,
+        rows,
+        sample,
+        classes,
+        ids,
+        sampled_by,
+        others,
+        checks,
+        None if isinstance(source, Path) else source.index,
+    )
     sheet.refuse_leaks(list(sampled_by.values()))
     if cause := impossible_share(sample, classes.names):
         raise InputError(f"{cause} {_likely_causes(sheet)}")
@@ -216,7 +254,12 @@ def _joined(
 
 def _checks(waves: Waves, classes: Classes, note: Note) -> dict[str, bool]:
     checks: dict[str, bool] = {}
-    for wave in waves:
+    if len({design.sizes == (classes.K,) for design in waves.designs.values()}) > 1:
+        note(
+            "only some waves show every label. If those had a coin, analyse them apart, since the rates of "
+            "untrue answers apply to all waves"
+        )
+    for wave in waves.for_tests():
         for assumption, warning in tested_assumptions(wave.labels, classes).items():
             checks[assumption] = checks.get(assumption, True) and not warning
             if warning:

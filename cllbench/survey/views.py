@@ -65,11 +65,6 @@ class Shares(_AtEachRate):
     groups: Groups
     results: Mapping[Rates, pd.DataFrame]
 
-    @property
-    def whole(self) -> Estimate:
-        """The whole sample's K+1 shares."""
-        return Estimate(*self.assumed.query("group == ''")[["share", "lower", "upper"]].to_numpy().T)
-
     def sensitive(self, frame: pd.DataFrame) -> pd.DataFrame:
         return frame[frame["class"] == self.sheet.classes.sensitive]
 
@@ -86,9 +81,9 @@ class Odds(_AtEachRate):
 # Shares and odds ratios.
 
 
-def share_blocks(sheet: "Sheet", shares: Estimate) -> Blocks:
+def share_blocks(sheet: "Sheet") -> Blocks:
     """Show the whole sample's shares, with the sensitive one first."""
-    classes, (values, lowers, uppers) = sheet.classes, np.roll(shares, 1, axis=1)
+    classes, (values, lowers, uppers) = sheet.classes, np.roll(sheet.shares, 1, axis=1)
     columns = {
         "class": [f"{classes.sensitive} (never shown)", *classes.labels],
         "share": map(percent, values),
@@ -234,7 +229,7 @@ def _rate_table(
     columns: dict[str, Iterable[str]] = {"\n".join(Rates._fields): names}
     for rates, frame in results.items():
         is_measured = frame["careless"].iloc[0] != rates.careless
-        evasive, careless, skipped = map(as_given, rates)
+        evasive, careless, skipped = (as_given(round(rate, 4)) for rate in rates)
         columns[f"{evasive}\n{'decoy' if is_measured else careless}\n{skipped}"] = map(text, frame[column])
     known = [frame[["lower", "upper"]].where(frame[column].notna()) for frame in results.values()]
     lowest, highest = np.fmin.reduce(known)[:, 0], np.fmax.reduce(known)[:, 1]
@@ -268,8 +263,7 @@ def assessment_blocks(sheet: "Sheet", found: "Assessment", rows: str) -> Blocks:
         return f"{percent(estimate.value)} ({kind}{interval(estimate.lower, estimate.upper)})"
 
     labels, classes, sample = sheet.labels, sheet.classes, sheet.sample
-    shares = sample.shares(sheet.options.delta)
-    commonest = int(shares.value.argmax())
+    commonest = int(sheet.shares.value.argmax())
     recall = (
         stated(found.recall, "approximately ") if found.recall else "unknown, as its estimated share is 0"
     )
@@ -280,7 +274,7 @@ def assessment_blocks(sheet: "Sheet", found: "Assessment", rows: str) -> Blocks:
         f"{basis(sheet, found.rows, f'{rows} (K = {labels.K}, L = {round(labels.L, 2)})')}.",
         *([] if sample.has_exact_shares else ["Every interval is approximate."]),
         f"The best constant guess, {classes.names[commonest]}, errs on an estimated "
-        f"{percent(1 - shares.clipped().value[commonest])}. "
+        f"{percent(1 - sheet.shares.value[commonest])}. "
         + ("The model beats it." if found.beats_constant else "The model is not shown to beat it."),
         f"Recall of {classes.sensitive}: {recall}",
         f"Precision of {classes.sensitive}: {precision}",
@@ -295,7 +289,7 @@ def training_blocks(training: "Training") -> Blocks:
         f"{fitted.validation_rows:,} more chose the learning rate ({fitted.lr:g}) and the epoch "
         f"({fitted.epoch}).",
         *assessment_blocks(sheet, training.assessment, "held-out rows"),
-        *share_blocks(sheet, sheet.sample.shares(sheet.options.delta).clipped()),
+        *share_blocks(sheet),
         f"Privacy: the sheet and the model together single out {np.sum(posteriors > 0.9):,} respondents as "
         f"{sheet.classes.sensitive} with an estimated chance over 90%, and {np.sum(posteriors > 0.5):,} "
         "over 50%.",
@@ -444,7 +438,7 @@ def table(name: str, caption: str, columns: Mapping[str, Iterable[Any]], **layou
 
 def basis(sheet: "Sheet", used: int | None = None, rows: str = "responses") -> str:
     """Say what an estimate rests on: the rows that it used, their sampling, and the assumed rates."""
-    used = int(np.count_nonzero(sheet.sample.sampling.weights)) if used is None else used
+    used = int(sheet.used.sum()) if used is None else used
     parts = [f'{role} "{heading}"' for role, heading in sheet.sampled_by.items()]
     parts += [] if sheet.sample.guide is None else ["a guide model"]
     return f"{used:,} {rows}{f', with {joined(parts)}' if parts else ''}{assuming(sheet.options.rates[0])}"

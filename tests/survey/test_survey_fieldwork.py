@@ -1,5 +1,6 @@
 """Languages, waves, decoys and skipped answers, in populations that hold every outcome in its exact share."""
 
+import re
 from itertools import combinations
 
 import numpy as np
@@ -181,3 +182,29 @@ def test_the_table_of_untrue_answers_corrects_for_those_who_skip(command):
     rates, shares = (next(line.split() for line in lines if line.startswith(w)) for w in ("skipped", "all"))
     assert shares[1] == "6.2%" and shares[rates.index("10%")] == "10.0%"
     np.testing.assert_allclose(survey(sheet, skipped=0.1).shares().share, SHARES)
+
+
+def test_skipping_that_shows_in_the_shown_sets_is_corrected_once_and_is_no_leak():
+    sheet = population(2, [0.6, 0.2, 0.1, 0.1], size=30_000).sample(frac=1, random_state=0)
+    nones = sheet[sheet.answer == "none"]
+    sheet = sheet.drop(nones.index[nones.groupby(["shown", "truth"]).cumcount() % 10 < 3])
+    with pytest.warns(UserWarning, match="not uniform") as caught:
+        found = survey(sheet, skipped=0.3)
+    np.testing.assert_allclose(found.shares("truth").share[:4], [0.6, 0.2, 0.1, 0.1])
+    assert found.certify(column="truth").estimate[0] == 0 and len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("L", "flags", "said", "unsaid"),
+    [
+        (3, {}, "nothing is concealed", "coin"),
+        (3, {"evasive": 0.05}, "only if a coin did force", "nothing is concealed"),
+        (2, {"evasive": 0.05}, "so it has no limit", "coin"),
+    ],
+)
+def test_the_report_claims_only_the_protection_that_the_design_gives(tmp_path, L, flags, said, unsaid):
+    sheet = population(L).assign(team=["chief", *["staff"] * 599])
+    with pytest.warns(UserWarning, match="1 group of fewer than 10"):
+        page = survey(sheet, **flags).report(tmp_path, by="team").read_text("utf-8")
+    text = re.sub(r'src="[^"]*"', "", page) + (tmp_path / "shares.csv").read_text()
+    assert said in text and unsaid not in text and "staff" in text and "chief" not in text

@@ -172,3 +172,18 @@ def test_a_report_replaces_neither_its_sheet_nor_a_benchmarks(command):
     Path("study").mkdir()
     Path("study/provenance.json").touch()
     assert "report on a benchmark" in command.error("analyse shares.csv --out study")
+
+
+def test_a_frames_index_lines_rows_up():
+    part = SHEET.drop(columns="id").assign(truth=NAMES[Y], t=TARGETS).sample(300, random_state=0)
+    np.testing.assert_allclose(part.t - survey(part).vectors()[f"t_{SENSITIVE}"], np.zeros(300))
+    with pytest.raises(ValueError, match="index in another order"):
+        survey(part).certify(part.truth.sort_index())
+    part = part.rename_axis("id")
+    assert survey(part).certify(part.truth.sort_index()).estimate[0] == 0
+
+
+def test_ordered_categories_keep_their_order():
+    found = survey(SHEET.assign(sex=pd.Categorical(SHEET.sex, ["m", "f"], ordered=True)))
+    assert found.differences("sex").against[0] == "m" and found.regress(pd.Index(["sex"])).term[0] == "sex=f"
+    assert found.differences("sex,region", against="f, south").against[0] == "f,south"

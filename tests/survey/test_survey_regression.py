@@ -88,7 +88,27 @@ def test_the_correction_for_few_clusters_is_kauermann_and_carrolls():
     errors = np.sqrt(np.diag(bread @ (12 * np.cov(np.transpose(totals))) @ bread.T))
     found = regress("age,psu", flags={"cluster": "psu"})
     np.testing.assert_allclose(found.se, errors[1:], rtol=1e-4)
-    assert set(found.df) == {12 - 1 - 2}
+    assert found.df[0] == 12 - 1 - 2
+
+
+@pytest.mark.filterwarnings("ignore:There is no interval")
+def test_a_term_has_no_more_degrees_of_freedom_than_its_clusters_give():
+    site = np.select([PEOPLE.psu == 0, PEOPLE.psu < 3], ["one", "two"], "many")
+    survey = Survey(SHEET.assign(site=site), SENSITIVE, guide=False, cluster="psu")
+    found, gaps = survey.regress("age + site"), survey.differences("site").query("`class` == @SENSITIVE")
+    assert (
+        found.df.tolist() == [8, 0, 1]
+        and np.isinf(found.upper[1])
+        and gaps.p_value.isna().tolist() == [True, False]
+    )
+    assert gaps.p_value.iloc[1] == pytest.approx(2 * stats.t.sf(abs(gaps.difference / gaps.se).iloc[1], 1))
+
+
+def test_a_rare_number_of_0_or_1_spares_the_other_terms():
+    rare = (np.arange(N) < 40) & (LABELS.answers < 3)
+    with pytest.warns(UserWarning, match="'rare=1': those rows are left out"):
+        found = regress("age + rare", SHEET.assign(rare=1 * rare))
+    assert found.odds_ratio[0] == pytest.approx(regress("age", SHEET[~rare]).odds_ratio[0])
 
 
 def test_intervals_cover_with_few_clusters_only_once_corrected():
@@ -134,6 +154,7 @@ def test_a_sheets_text_is_never_evaluated(tmp_path, monkeypatch):
         ("lg(age)", "`lg\\(age\\)`.*'lg' is not defined"),
         ("log(grade - 1)", r"row \d+: the term log\(grade - 1\) is not a finite number"),
         ("C(town, contr.treatment('z'))", "z"),
+        ("C(town, levels=['a', 'b'])", "categories outside"),
         ("C(age) * town", "too many terms"),
         ("age + answer", "--on cannot take 'answer'"),
         ("", "name the columns"),
