@@ -62,6 +62,15 @@ _AUDITED = {
     "gaussian": "--data gaussian --n 2000 --L 1,3,6,8 --epochs 40",
     "digits": "--data digits --L 1,3,6,8",
 }
+# Shares that spread n·π·L/K from below 1 to some hundreds.
+_SCARCE = {
+    "small": "--data digits,{data}/segment.csv,{data}/vowel.csv --prior 0.01,0.03,0.09 --L 1,3",
+    "tables": "--data letter,{data}/penbased.csv --prior 0.004,0.012,0.035 --L 1,3 --epochs 40",
+    "nhanes": "--data {data}/nhanes.csv --sensitive depressed --prior 0.003,0.015,0.075 --L 1,2 --epochs 40",
+    "banking77": "--data {data}/banking77 --label category --text text --prior 0.003,0.01 --L 8,24 --epochs 20 "
+    "--encoder sentence-transformers/all-MiniLM-L6-v2",
+    "fashion-mnist": "--data fashion-mnist --n 12000 --prior 0.002,0.008,0.03 --L 1,3 --epochs 15",
+}
 _CNN = "run --data fashion-mnist --model cnn --augment --n 12000 --validation 3000 --epochs 20 --no-oracle"
 _CIFAR_10H = (
     "run --data {data}/cifar10h.csv --encoder microsoft/resnet-18 --image-size 128 --sensitive cat,ship "
@@ -97,6 +106,10 @@ COMMANDS = {
     "leaks": {name: f"run {rows} --recorded yes,no --audit {_OURS}" for name, rows in _AUDITED.items()},
     "cifar-10h": {"true": f"{_CIFAR_10H} --ignore human", "human": f"{_CIFAR_10H} --respondent-label human"},
     "rare": {"": f"run --data digits,{{data}}/segment.csv --prior 0.03 {_OURS}"},
+    "scarce": {
+        part: f"run {rows} --thin train --recorded yes,no --method cllbench,supervised --seeds 3 --no-oracle"
+        for part, rows in _SCARCE.items()
+    },
     "caught": {part: f"run {rows} --select caught {_GRID}" for part, rows in _PANEL.items()},
     "digits": {"": f"run reference-digits {_GRID}"},
     "letter": {"": f"run reference-letter --seeds 3 {_GRID}"},

@@ -19,9 +19,10 @@ if TYPE_CHECKING:
     from cllbench.methods.plugins import register_callback, register_method, register_model
     from cllbench.models.saved import load_model
     from cllbench.survey.analysis import Survey
-    from cllbench.survey.classifier import ConcealedLabelClassifier
+    from cllbench.survey.classifier import ConcealedLabelClassifier, sensitive_auc
     from cllbench.survey.estimates import shares
     from cllbench.survey.planning import plan
+    from cllbench.survey.screening import screen
 
 __all__ = [
     "ConcealedLabelClassifier",
@@ -45,6 +46,8 @@ __all__ = [
     "register_method",
     "register_model",
     "run",
+    "screen",
+    "sensitive_auc",
     "shares",
 ]
 
@@ -71,6 +74,8 @@ _HOMES = {
     "register_method": "methods.plugins",
     "register_model": "methods.plugins",
     "run": "grid.experiment",
+    "screen": "survey.screening",
+    "sensitive_auc": "survey.classifier",
     "shares": "survey.estimates",
 }
 

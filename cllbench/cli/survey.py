@@ -13,11 +13,13 @@ from cllbench.cli.flags import Flags, Plugins, flags_of, media_flags, table_flag
 from cllbench.data.tables.options import Reading, listed
 from cllbench.errors import InputError
 from cllbench.fields import from_flags
-from cllbench.survey.options import PlanOptions, SurveyOptions
+from cllbench.survey.options import USUAL_RECALL, JudgingOptions, PlanOptions, SurveyOptions
 from cllbench.training.recipe import FitOptions
 
 if TYPE_CHECKING:
     from cllbench.survey.analysis import Survey
+
+_ONLY_IF_UNSEEN = "It holds only if these rows played no part in training or choosing the model."
 
 SheetPath = Annotated[Path, Argument(metavar="SHEET", help="A table with one row a respondent.")]
 Size = Annotated[int, Option("--L", help="How many labels each respondent is shown.")]
@@ -30,6 +32,10 @@ By = Annotated[list[str] | None, Option(metavar="A,B", help="Columns of groups. 
 Against = Annotated[
     str | None, Option(metavar="GROUP", help="The group that the others are compared with. [default: first]")
 ]
+PredictionsEncoding = Annotated[
+    str, Option(metavar="NAME", help="The predictions' encoding; --encoding is the sheet's.")
+]
+Figure = Annotated[Path | None, Option(metavar="FILE", help="Draw the results: .png, .pdf or .svg.")]
 _ON = Option(metavar="FORMULA", help="What to regress on: columns as A,B, or a formula such as 'A * log(B)'.")
 Efficient = Annotated[bool, Option("--efficient", help="Weight the rows so as to narrow the odds ratios.")]
 Correction = Annotated[bool, Option(help="Correct the odds ratios' standard errors for few clusters.")]
@@ -56,27 +62,16 @@ def _estimate_flags(
     return sheet | learning | {"guide": guide}
 
 
-@with_flags(sheet=_sheet_flags)
-def _model_flags(sheet: Flags) -> Flags:
-    if len(from_flags(SurveyOptions, sheet).rates) > 1:
-        raise InputError(
-            "only shares, regress and analyse try several rates of untrue answers: give one of each"
-        )
-    return sheet
-
-
 def _output_flags(
     out: Annotated[Path | None, Option(metavar="FILE", help="Write the results as CSV.")] = None,
     vectors: Annotated[Path | None, Option(metavar="FILE", help="Write the label vectors as CSV.")] = None,
-    figure: Annotated[
-        Path | None, Option(metavar="FILE", help="Draw the results: .png, .pdf or .svg.")
-    ] = None,
+    figure: Figure = None,
 ) -> Flags:
     return {"--out": out, "--vectors": vectors, "--figure": figure}
 
 
 def register(app: typer.Typer) -> None:
-    for command in (plan, assign, conceal, shares, regress, analyse, fit, predict, certify):
+    for command in (plan, assign, conceal, shares, regress, analyse, fit, predict, certify, screen):
         app.command()(command)
 
 
@@ -178,14 +173,14 @@ def shares(
     ] = None,
 ) -> None:
     """Survey: each class's share, overall and by subgroup."""
-    from cllbench.survey import report, views
+    from cllbench.survey import figures, views
 
     if differences and not by:
         raise InputError("--differences compares groups, so name their column with --by")
     survey = _survey(sheet, flags, outputs | {"--differences": differences})
     groups = survey._groups(by, against)
     if outputs["--figure"]:
-        report.check_rows(len(groups.rows) or survey._sheet.classes.K + 1)
+        figures.check_rows(len(groups.rows) or survey._sheet.classes.K + 1)
     found, gaps = survey._shares(groups, survey._tried_rates), survey._differences(groups)
     _show(
         [
@@ -209,13 +204,13 @@ def regress(
     outputs: Flags,
 ) -> None:
     """Survey: odds ratios for the sensitive class."""
-    from cllbench.survey import report, views
+    from cllbench.survey import figures, views
     from cllbench.survey.regression import Fitting
 
     survey = _survey(sheet, flags, outputs)
     covariates = survey._covariates(on)
     if outputs["--figure"]:
-        report.check_rows(len(covariates.terms))
+        figures.check_rows(len(covariates.terms))
     odds = survey._odds(covariates, Fitting(efficient, correction), survey._tried_rates)
     _show([*views.odds_blocks(odds), *views.untrue_odds_blocks(odds), *views.untrue_remarks(odds.sheet)])
     _write_results(survey, odds, covariates.columns, outputs)
@@ -230,6 +225,9 @@ def analyse(
     efficient: Efficient = False,
     correction: Correction = True,
     out: Annotated[Path, Option(metavar="DIR", help="Where to write report.html.")] = Path("survey-report"),
+    recall: Annotated[
+        float | None, Option(help="Also train a model, and report its threshold for this recall.")
+    ] = None,
     *,
     flags: Flags,
 ) -> None:
@@ -238,16 +236,19 @@ def analyse(
     from cllbench.survey.views import share_blocks
 
     survey = _survey(sheet, flags, {})
+    if recall is not None:
+        survey._fit(None, None, {"recall": recall})
     page = survey.report(out, by, on, against=against, efficient=efficient, correction=correction)
     _show(share_blocks(survey._guided))
     say(f"report: {page}")
 
 
 @with_flags(
-    flags=_model_flags,
+    flags=_sheet_flags,
     media=media_flags,
     learning=flags_of(SurveyOptions, "features", "seed"),
     training=flags_of(FitOptions),
+    judging=flags_of(JudgingOptions),
 )
 def fit(
     sheet: SheetPath,
@@ -255,18 +256,20 @@ def fit(
     media: Flags,
     learning: Flags,
     training: Flags,
-    holdout: Annotated[float, Option(help="The share of responses kept for the certificate.")] = 0.2,
+    judging: Flags,
     plugin: Plugins = None,
     out: Out = Path("model.npz"),
     confusion: Confusion = None,
 ) -> None:
     """Survey: train on a sheet, save the model, and certify its error."""
     from cllbench.data.tables.writer import check_outputs
-    from cllbench.survey.views import training_blocks
+    from cllbench.survey.views import share_blocks, training_blocks
 
+    _require_one_rate(flags)
     check_outputs({"--out": out, "--confusion": confusion}, sheet, model="--out")
     survey = _survey(sheet, flags | media | learning, {})
-    _show(training_blocks(survey._fit(out, confusion, training | {"holdout": holdout, "plugin": plugin})))
+    trained = survey._fit(out, confusion, training | judging | {"plugin": plugin})
+    _show([*training_blocks(trained), *share_blocks(trained.sheet)])
 
 
 @with_flags(reading=flags_of(Reading))
@@ -294,16 +297,14 @@ def predict(
     predict_table(model, table, Reading.of(reading), id_column=id_column, device=device.casefold(), out=out)
 
 
-@with_flags(flags=_model_flags)
+@with_flags(flags=_sheet_flags)
 def certify(
     sheet: SheetPath,
     predictions: Annotated[Path | None, Argument(help="A table of predictions, if SHEET has none.")] = None,
     column: Annotated[
         str, Option("--column", metavar="COLUMN", help="The predicted classes.")
     ] = "prediction",
-    predictions_encoding: Annotated[
-        str, Option(metavar="NAME", help="The predictions' encoding; --encoding is the sheet's.")
-    ] = "utf-8",
+    predictions_encoding: PredictionsEncoding = "utf-8",
     *,
     flags: Flags,
     confusion: Confusion = None,
@@ -311,11 +312,53 @@ def certify(
     """Survey: an interval for any model's error, from concealed answers."""
     from cllbench.survey.views import assessment_blocks
 
+    _require_one_rate(flags)
     survey = _survey(sheet, flags, {"--confusion": confusion}, predictions)
     found = survey._assess(predictions, column, predictions_encoding)
-    condition = "It holds only if these rows played no part in training or choosing the model."
-    _show([*assessment_blocks(survey._sheet, found, "rows"), condition])
+    _show([*assessment_blocks(survey._sheet, found, "rows"), _ONLY_IF_UNSEEN])
     _write(confusion, lambda: found.confusion_frame(survey._sheet.classes))
+
+
+@with_flags(flags=_estimate_flags)
+def screen(
+    sheet: SheetPath,
+    predictions: Annotated[Path | None, Argument(help="A table of scores, if SHEET has none.")] = None,
+    column: Annotated[
+        str | None,
+        Option(
+            "--column", metavar="COLUMN", help="Scores, or yes and no. [default: the sensitive class's p_]"
+        ),
+    ] = None,
+    recall: Annotated[float, Option(help="The share of the sensitive class to find.")] = USUAL_RECALL,
+    known_share: Annotated[
+        float | None, Option(help="The sensitive share, if it is known from elsewhere.")
+    ] = None,
+    by: By = None,
+    predictions_encoding: PredictionsEncoding = "utf-8",
+    *,
+    flags: Flags,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write the results as CSV.")] = None,
+    curve: Annotated[Path | None, Option(metavar="FILE", help="Write the curves as CSV.")] = None,
+    figure: Figure = None,
+) -> None:
+    """Survey: how well any score finds the sensitive class, and its threshold."""
+    from cllbench.survey.figures import screening_figure
+    from cllbench.survey.views import screened_blocks
+
+    _require_one_rate(flags)
+    survey = _survey(sheet, flags, {"--out": out, "--curve": curve, "--figure": figure}, predictions)
+    found = survey._screen(predictions, recall, known_share, survey._groups(by), column, predictions_encoding)
+    _show([*screened_blocks(found), _ONLY_IF_UNSEEN])
+    _write(out, lambda: found.screening.table)
+    _write(curve, lambda: found.screening.curve)
+    _draw(figure, screening_figure(found.sheet, found.screening))
+
+
+def _require_one_rate(flags: Flags) -> None:
+    if len(from_flags(SurveyOptions, flags).rates) > 1:
+        raise InputError(
+            "only shares, regress and analyse try several rates of untrue answers: give one of each"
+        )
 
 
 def _survey(sheet: Path, flags: Flags, outputs: Flags, *inputs: Path | None) -> "Survey":
@@ -349,11 +392,17 @@ def _write(path: Path | None, frame: Callable[[], Any]) -> None:
 
 
 def _write_results(survey: "Survey", result: Any, columns: list[str], outputs: Flags) -> None:
-    from cllbench.messages import say
-    from cllbench.survey.report import save_figure
+    from cllbench.survey.figures import figure_of
 
     _write(outputs["--out"], result.frame)
     _write(outputs["--vectors"], lambda: survey.vectors(columns))
-    if figure := outputs["--figure"]:
-        save_figure(figure, result)
-        say(f"wrote {figure}")
+    _draw(outputs["--figure"], figure_of(result)[1])
+
+
+def _draw(path: Path | None, figure: Any) -> None:
+    from cllbench.messages import say
+    from cllbench.survey.figures import save_figure
+
+    if path:
+        save_figure(path, figure)
+        say(f"wrote {path}")

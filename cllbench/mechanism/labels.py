@@ -180,18 +180,20 @@ def label_vectors(labels: ConcealedLabels, pilot: Any = None) -> Any:
         A float64 array or, if the labels hold tensors, such a tensor on their device. Each row sums to 1.
     """
     answers, shown = recorded_arrays(labels)
-    shape = len(labels), labels.K + 1
-    limits.require_at_most("rows x classes", shape[0] * shape[1], limits.VALUES)
-    if pilot is not None:
-        if shown is None:
-            raise InputError("a guide model (pilot) needs the shown sets, and these labels have none")
-        pilot = as_array(pilot.double() if _is_tensor(pilot) else pilot)
-        if pilot.shape != shape:
-            raise InputError(f"pilot must have shape (n, K+1) = {shape}, got {pilot.shape}")
-        if pilot.dtype.kind not in "iufb" or not ((pilot >= 0) & (pilot <= 1)).all():
-            raise InputError("pilot must hold probabilities, from 0 to 1")
-        pilot = pilot.astype(np.float64)
+    limits.require_at_most("rows x classes", len(labels) * (labels.K + 1), limits.VALUES)
+    pilot = None if pilot is None else checked_pilot(pilot, labels)
     return _like(labels.answers, labels.design.label_vectors(answers, shown, pilot))
+
+
+def checked_pilot(pilot: Any, labels: ConcealedLabels) -> np.ndarray:
+    if labels.shown is None:
+        raise InputError("a guide model (pilot) needs the shown sets, and these labels have none")
+    pilot, shape = as_array(pilot.double() if _is_tensor(pilot) else pilot), (len(labels), labels.K + 1)
+    if pilot.shape != shape:
+        raise InputError(f"pilot must have shape (n, K+1) = {shape}, got {pilot.shape}")
+    if pilot.dtype.kind not in "iufb" or not ((pilot >= 0) & (pilot <= 1)).all():
+        raise InputError("pilot must hold probabilities, from 0 to 1")
+    return pilot.astype(np.float64)
 
 
 def error_terms(predicted: np.ndarray, labels: ConcealedLabels) -> np.ndarray:

@@ -20,14 +20,22 @@ from cllbench.fields import from_flags
 from cllbench.files import write_atomically
 from cllbench.messages import counted, say, some, warn_caller
 from cllbench.survey import report
-from cllbench.survey.certifying import Assessment, assess, matched_rows, predicted_codes
+from cllbench.survey.certifying import (
+    Assessment,
+    assess,
+    matched_rows,
+    predicted_codes,
+    read_scores,
+    score_column,
+)
 from cllbench.survey.columns import PREDICTION
 from cllbench.survey.estimates import Sample
 from cllbench.survey.features import guide_probabilities
-from cllbench.survey.options import Rates, SurveyOptions
+from cllbench.survey.options import USUAL_RECALL, JudgingOptions, Rates, SurveyOptions
 from cllbench.survey.regression import Fitting, odds_ratios
+from cllbench.survey.screening import Screening, leak_in_scores, screened
 from cllbench.survey.sheets import Sheet, group_masks, read_sheet
-from cllbench.survey.views import Groups, Odds, Shares
+from cllbench.survey.views import Groups, Odds, Screened, Shares
 from cllbench.training.recipe import FitOptions
 
 if TYPE_CHECKING:
@@ -39,7 +47,6 @@ Columns = str | Sequence[str] | None
 File = str | PathLike[str]
 
 _EMPTY = "(missing)"
-_FEWEST_IN_A_REPORT = 10  # of a group's responses
 _USUAL_RATES, _USUAL_SKIPS = (0.0, 0.02, 0.05, 0.1), (0.05, 0.1)
 # The flags of a survey that do not change how its responses are read, so that `fit` can take them too.
 _FOR_FIT = {
@@ -79,6 +86,8 @@ class Survey:
             flags["guide"] = flags.pop("pilot")
         options = from_flags(SurveyOptions, flags | {"sensitive": sensitive})
         self._warnings: list[str] = []
+        # The last model that was trained or screened, for the report.
+        self._model: Training | Screened | None = None
         self._path = None if isinstance(sheet, pd.DataFrame) else Path(sheet)
         self._sheet = read_sheet(self._path or sheet, options, self._note)
         self._sheet_warnings = list(self._warnings)
@@ -141,7 +150,10 @@ class Survey:
         Returns:
             What `load_model` returns, with the certificate in `.about`. It is saved only if `out` is given.
         """
-        return self._fit(out, confusion, flags).model
+        training = self._fit(out, confusion, flags)
+        for warning in training.screening.warnings:
+            self._note(warning)
+        return training.model
 
     def certify(
         self, predictions: Any = None, *, column: str = PREDICTION, encoding: str = "utf-8"
@@ -154,6 +166,28 @@ class Survey:
         """
         return self._assess(predictions, column, encoding).frame()
 
+    def screen(
+        self,
+        scores: Any = None,
+        *,
+        recall: float = USUAL_RECALL,
+        known_share: float | None = None,
+        by: Columns = None,
+        column: str | None = None,
+        encoding: str = "utf-8",
+    ) -> Screening:
+        """Judge a score for the sensitive class, as `cllbench.screen` does, with the survey's sampling.
+
+        Args:
+            scores: numbers, or yes and no, from a model that never saw these rows. They are given as
+                `certify` takes predictions. In a table, `column` defaults to the sensitive `p_` column.
+            by: the columns of groups, whose results are in `.groups` and `.table`.
+        """
+        found = self._screen(scores, recall, known_share, self._groups(by), column, encoding).screening
+        for warning in found.warnings:
+            self._note(warning)
+        return found
+
     def report(
         self,
         folder: File,
@@ -164,11 +198,14 @@ class Survey:
         efficient: bool = False,
         correction: bool = True,
     ) -> Path:
-        """Write a page for a client, with its tables and figures as files beside it, and return its path."""
+        """Write a page for a client, with its tables and figures as files beside it, and return its path.
+
+        It has a section on the model of the last call of `fit` or `screen`, if there was one.
+        """
         report.check_folder(Path(folder), self._path)
         earlier = len(self._warnings)
         groups, covariates = (
-            self._groups(by, against, _FEWEST_IN_A_REPORT),
+            self._groups(by, against, report.FEWEST_IN_A_GROUP),
             None if on is None else self._covariates(on),
         )
         shares = self._shares(groups, self._tried_rates)
@@ -176,7 +213,7 @@ class Survey:
             self._odds(covariates, Fitting(efficient, correction), self._tried_rates) if covariates else None
         )
         warnings = list(dict.fromkeys(self._sheet_warnings + self._warnings[earlier:]))
-        return report.write(Path(folder), shares, self._differences(groups), odds, warnings)
+        return report.write(Path(folder), shares, self._differences(groups), odds, self._model, warnings)
 
     def _note(self, warning: str) -> None:
         if warning not in self._warnings:
@@ -315,7 +352,10 @@ class Survey:
         given.setdefault("model", self._sheet.options.model)
         if fixed := sorted(given.keys() & SurveyOptions.model_fields.keys() - _FOR_FIT - {"model"}):
             raise InputError(f"give {fixed[0]} to Survey itself, since every estimate depends on it")
-        holdout, plugins = given.pop("holdout", 0.2), given.pop("plugin", ())
+        plugins = given.pop("plugin", ())
+        judging = from_flags(
+            JudgingOptions, {name: given.pop(name) for name in given.keys() & JudgingOptions.model_fields}
+        )
         changes = from_flags(SurveyOptions, {name: given.pop(name) for name in given.keys() & _FOR_FIT})
         options = self._sheet.options.model_copy(
             update={n: getattr(changes, n) for n in changes.model_fields_set}
@@ -325,7 +365,7 @@ class Survey:
         load_plugins([str(plugins)] if isinstance(plugins, str | PathLike) else plugins)
         self._check_ids()
         training = train(
-            replace(self._sheet, options=options), from_flags(FitOptions, given), holdout, self._note
+            replace(self._sheet, options=options), from_flags(FitOptions, given), judging, self._note
         )
         if out:
             write_atomically(Path(out), model_bytes(training.model))
@@ -333,7 +373,42 @@ class Survey:
         if confusion:
             write_table(Path(confusion), training.assessment.confusion_frame(self._sheet.classes))
             say(f"wrote {confusion}")
+        self._model = training
         return training
+
+    def _screen(
+        self,
+        scores: Any,
+        recall: float,
+        known_share: float | None,
+        groups: Groups,
+        column: str | None,
+        encoding: str,
+    ) -> Screened:
+        sheet = self._sheet
+        from_flags(JudgingOptions, {"recall": recall, "known_share": known_share})
+        column = column or ("score" if np.ndim(scores) == 1 else None)
+        table = matched_rows(sheet, scores, column, encoding)
+        heading = table.require(column or score_column(table, sheet.classes, sheet.options.sensitive is None))
+        values = read_scores(table.without(sheet.options.missing) if scores is None else table, heading)
+        if not (rows := np.isfinite(values) & sheet.used).any():
+            raise InputError(f"{table.source}: no response has a score in column {heading!r}")
+        if unscored := np.sum(sheet.used & ~rows):
+            self._note(f"{unscored:,} of {sheet.used.sum():,} responses have no score, and are left out")
+        if leak := leak_in_scores(sheet.sample, values):
+            raise InputError(leak)
+        sample, delta = self._guided.sample, sheet.options.delta
+        found = screened(
+            sample,
+            np.where(rows, values, 0),
+            rows=rows,
+            recall=recall,
+            known_share=known_share,
+            delta=delta,
+            groups=groups.rows,
+        )
+        self._model = Screened(self._guided, found, groups)
+        return self._model
 
     def _assess(self, predictions: Any, column: str, encoding: str) -> Assessment:
         sheet = self._sheet

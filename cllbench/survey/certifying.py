@@ -1,4 +1,4 @@
-"""Judging any model's predicted classes against a sheet of answers."""
+"""Matching any model's predictions to a sheet, and judging its predicted classes by the answers."""
 
 from dataclasses import astuple, dataclass
 from os import PathLike
@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cllbench.data.tables.numbers import read_numbers
 from cllbench.data.tables.options import Reading, flag
 from cllbench.data.tables.reader import read_table, table_of
 from cllbench.data.tables.table import Table
-from cllbench.data.tables.values import Names
+from cllbench.data.tables.values import Names, is_missing_answer, typed_key
 from cllbench.errors import InputError, unknown
 from cllbench.mechanism.certificate import error_certificate
 from cllbench.mechanism.labels import ConcealedLabels, error_terms, label_vectors
 from cllbench.messages import say
-from cllbench.survey.estimates import Estimate, Linearised, Sample
+from cllbench.survey.columns import PREDICTION
+from cllbench.survey.estimates import Estimate, Sample
 from cllbench.survey.responses import NONE, Classes, key
 from cllbench.survey.sheets import Sheet
 
-_RECALLS = np.linspace(0, 1, 2001)
+_YES_AND_NO = {"yes": 1.0, "no": 0.0, "true": 1.0, "false": 0.0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +71,7 @@ def assess(sample: Sample, predicted: np.ndarray, rows: np.ndarray, delta: float
         int(np.count_nonzero(weights)),
         _error(sample, predicted, rows, delta),
         bool((gains.lower > 0).all()),
-        _recall(found_and_missed, delta),
+        found_and_missed.first_of_both(delta),
         precision,
         np.array([np.bincount(predicted, weights * t, K + 1) for t in vectors.values.T]) / weights.sum(),
     )
@@ -85,32 +87,15 @@ def _error(sample: Sample, predicted: np.ndarray, rows: np.ndarray, delta: float
     )
 
 
-def _recall(found_and_missed: Linearised, delta: float) -> Estimate | None:
-    """Fieller's interval: each r at which the mean of t·(flagged − r) could be 0."""
-    (found, missed), r = found_and_missed.value, _RECALLS
-    if found + missed <= 0:
-        return None
-    mixes = np.array([1 - r, -r])
-    # The triangular factor has the same covariance as the deviations, in two rows.
-    deviations = np.linalg.qr(found_and_missed.deviations, mode="r") @ mixes
-    jumps = found_and_missed.jump * np.maximum(r, 1 - r)
-    mixed = Linearised(found_and_missed.value @ mixes, deviations, found_and_missed.freedom, jumps)
-    _, lower, upper = mixed.interval(delta)
-    estimate, possible = float(np.clip(found / (found + missed), 0, 1)), (lower <= 0) & (upper >= 0)
-    # An estimate far outside [0, 1] rules out every r, which says that the approximation has failed.
-    kept = r[possible] if possible.any() else r
-    return Estimate(estimate, min(estimate, kept.min()), max(estimate, kept.max()))
-
-
-def matched_rows(sheet: Sheet, predictions: Any, column: str, encoding: str) -> Table:
+def matched_rows(sheet: Sheet, predictions: Any, column: str | None, encoding: str) -> Table:
     """Return each response's row of predictions: a file, a data frame, a list, or None for the sheet's."""
     if predictions is None:
-        if sheet.table.find(column) is None:
+        if column and sheet.table.find(column) is None:
             advice = "give a table of predictions, or --column"
             raise InputError(f"{sheet.table.source} has no column {column!r}: {advice}")
         return sheet.responses
     if isinstance(predictions, str | PathLike):
-        return _matched(sheet, _read_predictions(Path(predictions), column, encoding))
+        return _matched(sheet, _read_predictions(Path(predictions), column or PREDICTION, encoding))
     index = getattr(predictions, "index", None)
     if np.ndim(predictions) == 1:
         predictions = pd.DataFrame(
@@ -192,9 +177,42 @@ def predicted_codes(table: Table, column: str, classes: Classes, may_infer: bool
     names = {key(cells[index]) for index in strangers}
     if may_infer and len(names) == 1 and classes.K not in codes and not names & {"", NONE}:
         say(f"{cells[strangers[0]]!r} is never shown, so it is taken as the sensitive class (--sensitive)")
+    elif strangers and _yes_or_number(pd.Series(cells)).notna().all() and len(strangers) == len(cells):
+        raise InputError(
+            f"{table.source}: column {column!r} holds scores, or yes and no, and not classes. Judge it with "
+            "`cllbench screen`"
+        )
     elif strangers:
         counts = np.bincount(rows)
         index = min(strangers, key=lambda index: counts[index])  # a slip is rarer than a class
         cause = unknown("predicted class", cells[index], classes.names) if cells[index] else "no prediction"
         raise InputError(f"{table.where(int((rows == index).argmax()))}: {cause}")
     return np.array([classes.K if code is None else code for code in codes])[rows]
+
+
+def _yes_or_number(cells: pd.Series) -> pd.Series:
+    return cells.str.casefold().map(_YES_AND_NO).fillna(pd.to_numeric(cells, errors="coerce"))
+
+
+def score_column(table: Table, classes: Classes, may_infer: bool) -> str:
+    """Find the sensitive class's `p_` column. With `may_infer`, that is the only one of no shown label."""
+    found = [name for name in table.headings if name.startswith("p_")]
+    found = [
+        name for name in found if classes.code(name[2:]) in ((classes.K, None) if may_infer else (classes.K,))
+    ]
+    if len(found) != 1:
+        raise InputError(
+            f"{table.source} has no column 'p_{classes.sensitive}': name the scores with --column"
+        )
+    return found[0]
+
+
+def read_scores(table: Table, heading: str) -> np.ndarray:
+    """Read numbers, or yes and no as 1 and 0. An empty cell is NaN."""
+    cells = pd.Series(table.names(heading))
+    answers = cells.map(typed_key).map(_YES_AND_NO)
+    if answers.isna().all():
+        return read_numbers(table, heading)
+    if (stray := answers.isna() & ~cells.map(is_missing_answer)).any():
+        raise InputError(f"{table.where(row := int(stray.argmax()))}: {cells[row]!r} is neither yes nor no")
+    return answers.to_numpy(float)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
@@ -30,6 +31,7 @@ from cllbench.mechanism.labels import ConcealedLabels, as_array, class_codes, er
 from cllbench.mechanism.waves import Waves
 from cllbench.messages import warn_caller
 from cllbench.survey.columns import is_response
+from cllbench.survey.estimates import Sample, Sampling
 from cllbench.survey.features import harmless_inputs, sound_encoder
 from cllbench.survey.responses import (
     NO_RESPONSE,
@@ -40,6 +42,7 @@ from cllbench.survey.responses import (
     tested_assumptions,
     usable_responses,
 )
+from cllbench.survey.screening import auc_estimate
 from cllbench.training.fitting import fit_predictor
 from cllbench.training.recipe import FitOptions
 
@@ -271,6 +274,32 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         sets = None if shown is None else _one_a_row(_sets(shown, classes), "shown sets", n)
         binding = isinstance(answers, ConcealedLabels) or bool(fitted or self.design)
         return usable_responses(codes, sets, classes, design, _row, warn_caller, binding=binding)
+
+
+def sensitive_auc(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+    """Estimate the sensitive class's AUC from concealed labels. Give it to scikit-learn as `scoring`.
+
+    `y` is `ConcealedLabels`. A `ConcealedLabelClassifier`, also in a pipeline, takes bare answers too.
+    The estimate is not cut to [0, 1], so that folds average. It is NaN if no row seems to be sensitive.
+    """
+    scores, last = estimator.predict_proba(X)[:, -1], estimator
+    while hasattr(last, "best_estimator_") or isinstance(last, Pipeline):
+        last = last[-1] if isinstance(last, Pipeline) else last.best_estimator_
+    if isinstance(y, ConcealedLabels):
+        responses = Responses(y, _one_a_row(np.arange(len(y)), "answers", len(scores)))
+    elif isinstance(last, ConcealedLabelClassifier):
+        responses = last._responses(y, None, len(scores), last._fitted_design)
+    else:
+        raise InputError("only a ConcealedLabelClassifier can read bare answers: give ConcealedLabels as y")
+    weights = (
+        None
+        if sample_weight is None
+        else _one_a_row(column_or_1d(sample_weight), "weights", len(scores))[responses.rows]
+    )
+    sample = Sample.of(Waves.of(responses.labels), Sampling(len(responses.rows), weights))
+    if np.isnan(auc := auc_estimate(sample, scores[responses.rows])):
+        warn_caller("the sensitive share of these rows is estimated at 0 or less, so they give no AUC")
+    return auc
 
 
 def _given_answers(y: Any, answers: Any) -> Any:

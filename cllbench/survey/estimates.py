@@ -16,7 +16,7 @@ from cllbench.errors import InputError
 from cllbench.limits import require_fraction
 from cllbench.mechanism.design import Design
 from cllbench.mechanism.intervals import FALSE_ALARM, betting_interval, clopper_pearson
-from cllbench.mechanism.labels import ConcealedLabels, as_array, label_vectors, with_errors
+from cllbench.mechanism.labels import ConcealedLabels, as_array, checked_pilot, label_vectors, with_errors
 from cllbench.mechanism.waves import Waves
 from cllbench.messages import warn_caller
 from cllbench.survey.options import Rates
@@ -26,6 +26,7 @@ from cllbench.survey.responses import Classes, uneven_sets
 # far as Wilson's does from a count of 0.
 _UNSEEN_PICKS = 4
 _NUDGE = 1e-6
+_RATIOS = np.linspace(0, 1, 2001)
 
 
 def shares(
@@ -45,10 +46,16 @@ def shares(
     Returns:
         One row for each class 0..K, with `share`, `lower` and `upper`. Each is cut to [0, 1].
     """
+    estimate = checked_sample(labels, pilot, weights, delta).shares(delta).clipped()
+    return pd.DataFrame(dict(zip(("share", "lower", "upper"), estimate, strict=True))).rename_axis("class")
+
+
+def checked_sample(labels: ConcealedLabels, pilot: Any, weights: Any, delta: float) -> "Sample":
+    """Check the arguments of a public function, and warn if the labels contradict their design."""
     waves, n, classes = Waves.of(labels), len(labels), Classes.numbered(labels.K)
     require_fraction("delta", delta)
     if n == 0:
-        raise InputError("there are no rows to estimate shares from")
+        raise InputError("there are no rows to estimate from")
     if weights is not None:
         weights = as_array(weights)
         if weights.shape != (n,) or weights.dtype.kind not in "iufb":
@@ -57,16 +64,12 @@ def shares(
             raise InputError("weights must be finite numbers of 0 or more, and not all 0")
         weights = weights.astype(np.float64)
     if uneven := uneven_sets(waves.shown, labels.design, classes):
-        warn_caller(f"{uneven}. The shares assume the stated chances")
+        warn_caller(f"{uneven}. The estimates assume the stated chances")
     sample = Sample.of(waves, Sampling(n, weights))
     if cause := impossible_share(sample, classes.names):
         advice = "Check K, L and the rates of untrue answers, and that no answer of none was left out"
         warn_caller(f"{cause} {advice}")
-    if pilot is None:
-        estimate = sample.shares(delta).clipped()
-    else:
-        estimate = sample.mean(Terms(as_array(label_vectors(labels, pilot)))).interval(delta).clipped()
-    return pd.DataFrame(dict(zip(("share", "lower", "upper"), estimate, strict=True))).rename_axis("class")
+    return sample if pilot is None else replace(sample, guide=checked_pilot(pilot, labels))
 
 
 class Estimate(NamedTuple):
@@ -123,6 +126,25 @@ class Linearised:
             )
             by_jump = np.minimum(2 * np.exp(-size / self.jump), 1)
         return np.where(size == 0, 1.0, np.maximum(by_error, by_jump))
+
+    def __getitem__(self, places: Any) -> "Linearised":
+        return replace(self, value=self.value[places], deviations=self.deviations[:, places])
+
+    def first_of_both(self, delta: float) -> Estimate | None:
+        """Estimate a/(a + b) for two means, with Fieller's interval. It is None unless a + b is above 0."""
+        (first, second), r = self.value, _RATIOS
+        if first + second <= 0:
+            return None
+        # The interval holds each r at which (1 − r)·a − r·b could be 0.
+        mixes = np.array([1 - r, -r])
+        # The triangular factor has the same covariance as the deviations, in two rows.
+        deviations = np.linalg.qr(self.deviations, mode="r") @ mixes
+        mixed = Linearised(self.value @ mixes, deviations, self.freedom, self.jump * np.maximum(r, 1 - r))
+        _, lower, upper = mixed.interval(delta)
+        estimate, possible = float(np.clip(first / (first + second), 0, 1)), (lower <= 0) & (upper >= 0)
+        # An estimate far outside [0, 1] rules out every r, which says that the approximation has failed.
+        kept = r[possible] if possible.any() else r
+        return Estimate(estimate, min(estimate, kept.min()), max(estimate, kept.max()))
 
 
 class Sampling:

@@ -1,5 +1,6 @@
 """Training on a sheet, and predicting for new rows."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,6 @@ from cllbench.data.tables.reader import read_table
 from cllbench.data.tables.table import Table
 from cllbench.data.tables.writer import check_outputs, write_table
 from cllbench.errors import InputError
-from cllbench.limits import require_fraction
 from cllbench.mechanism.labels import recorded_arrays
 from cllbench.messages import counted, say, some, training_bar, warn
 from cllbench.models.registry import warn_of_idle_options
@@ -23,6 +23,8 @@ from cllbench.models.saved import TrainedModel, load_model
 from cllbench.survey.certifying import Assessment, assess
 from cllbench.survey.columns import PREDICTION
 from cllbench.survey.features import encoded, feature_headings
+from cllbench.survey.options import USUAL_RECALL, JudgingOptions
+from cllbench.survey.screening import Screening, screened
 from cllbench.survey.sheets import Sheet
 from cllbench.training.fitting import Fitted, fit_predictor, held_out
 from cllbench.training.recipe import FitOptions
@@ -35,17 +37,18 @@ class Training(NamedTuple):
     sheet: Sheet
     model: TrainedModel
     fitted: Fitted
-    assessment: Assessment  # on the held-out rows
+    # These two are on the held-out rows.
+    screening: Screening
+    assessment: Assessment
     posteriors: np.ndarray  # each respondent's chance of being sensitive, given the model and their response
 
 
-def train(sheet: Sheet, options: FitOptions, holdout: float, note: Note) -> Training:
-    require_fraction("--holdout", holdout)
+def train(sheet: Sheet, options: FitOptions, judging: JudgingOptions, note: Note) -> Training:
     warn_of_idle_options(options.model, options.model_fields_set & {"width"})
     labels, source, seed, delta = sheet.labels, sheet.table.source, sheet.options.seed, sheet.options.delta
     if len(labels) < _FEWEST_ROWS:
         raise InputError(f"{source} has {len(labels)} responses: too few to train, select and certify on")
-    seen, unseen = held_out(len(labels), holdout, seed, "certificate")
+    seen, unseen = held_out(len(labels), judging.holdout, seed, "certificate")
     if not (headings := feature_headings(sheet)):
         raise InputError(f"{source} has no column of features to train on. `cllbench shares` needs none")
     encoder, features = encoded(sheet, headings, seen, note, options.device)
@@ -62,7 +65,14 @@ def train(sheet: Sheet, options: FitOptions, holdout: float, note: Note) -> Trai
 
     predictor = fitted.predictor
     scores = predictor.scores(features)
-    assessment = assess(sheet.sample, scores.argmax(1), np.isin(np.arange(len(labels)), unseen), delta)
+    probabilities, is_unseen = predictor.probabilities(scores), np.isin(np.arange(len(labels)), unseen)
+    assessment = assess(sheet.sample, scores.argmax(1), is_unseen, delta)
+    # The model has not seen the held-out rows, so it is their guide.
+    guided = replace(sheet.sample, guide=None if labels.shown is None else probabilities)
+    recall, known = judging.recall or USUAL_RECALL, judging.known_share
+    screening = screened(
+        guided, probabilities[:, -1], recall=recall, known_share=known, delta=delta, rows=is_unseen
+    )
     certificate = dict(zip(("error", "lower", "upper"), assessment.error, strict=True))
     about = {
         "cllbench": VERSION,
@@ -77,13 +87,18 @@ def train(sheet: Sheet, options: FitOptions, holdout: float, note: Note) -> Trai
         "seed": seed,
         "certificate": certificate | {"delta": delta, "rows": assessment.rows},
     }
-    probabilities = predictor.probabilities(scores)
+    threshold = None
+    if judging.recall:
+        about |= {"recall": judging.recall, "assured": judging.assured}
+        threshold = screening.assured_threshold if judging.assured else screening.threshold
+        # The lowest score stands for flagging everyone, also those who score lower still.
+        threshold = threshold if threshold > screening.curve["threshold"].min() else 0.0
     posteriors = [
         wave.labels.design.sensitive_posteriors(probabilities[wave.rows], *recorded_arrays(wave.labels))
         for wave in sheet.sample.waves
     ]
-    model = TrainedModel(sheet.classes.names, about, encoder, predictor)
-    return Training(sheet, model, fitted, assessment, np.concatenate(posteriors))
+    model = TrainedModel(sheet.classes.names, about, encoder, predictor, threshold)
+    return Training(sheet, model, fitted, screening, assessment, np.concatenate(posteriors))
 
 
 def _describe(sheet: Sheet, encoder: Encoder, features: np.ndarray, note: Note) -> None:
@@ -123,7 +138,10 @@ def predict_table(
     if others := sorted(forced & used - categorical):
         raise InputError(f"--categorical names {some(others)}, which the model does not read as categories")
     scores = predictor.scores(encoder.encode(table, warn, device))
-    result = pd.DataFrame(predictor.probabilities(scores).round(6), columns=[f"p_{n}" for n in names])
+    probabilities = predictor.probabilities(scores)
+    result = pd.DataFrame(probabilities.round(6), columns=[f"p_{name}" for name in names])
+    if model.threshold is not None:
+        result["flagged"] = (probabilities[:, -1] >= model.threshold).astype(int)
     result.insert(0, PREDICTION, np.array(names, dtype=object)[scores.argmax(1)])
     spare = [name for name in table.headings if name not in used | ignored and name not in result.columns]
     files = [table.require(encoder.pictures.column)] if encoder.pictures else []

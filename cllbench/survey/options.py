@@ -8,8 +8,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from cllbench import limits
 from cllbench.data.tables.options import Items, NameOrPath, Reading, listed
-from cllbench.fields import Listed, Number, Rate, Whole, Word, option
+from cllbench.fields import Listed, Number, Rate, Settings, Whole, Word, option
 
+USUAL_RECALL = 0.8
 _MOST_RATES = 25
 _EVASIVE = "The share who say none although their label is shown"
 _CARELESS = "The share who answer at random"
@@ -108,6 +109,25 @@ class SurveyOptions(Reading):
     def rates(self) -> list[Rates]:
         """Every combination of the rates given. The first is assumed."""
         return list(dict.fromkeys(map(Rates._make, product(self.evasive, self.careless, self.skipped))))
+
+
+class JudgingOptions(Settings):
+    """What `fit` does with the rows that it holds out."""
+
+    holdout: Fraction = option(0.2, "SHARE", "The share of responses that judge the model.")
+    recall: Fraction | None = option(
+        None, "SHARE", "Store the threshold that finds this share of the sensitive class."
+    )
+    assured: bool = option(False, "", "Store the assured threshold for --recall, not the estimated one.")
+    known_share: Fraction | None = option(
+        None, "SHARE", "The sensitive share, if it is known from elsewhere."
+    )
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.assured and self.recall is None:
+            raise ValueError("--assured chooses the threshold for --recall, so give that too")
+        return self
 
 
 class PlanOptions(Reading):

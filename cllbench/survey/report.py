@@ -1,31 +1,38 @@
-"""A survey's page for a client, and its figures."""
+"""A survey's page for a client."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from cllbench import limits
 from cllbench.data.tables.writer import csv_text
 from cllbench.errors import InputError
-from cllbench.files import atomic_file
 from cllbench.report.blocks import PAGE, FigureBlock, Section, TableBlock
-from cllbench.survey import views
-from cllbench.survey.estimates import Estimate
+from cllbench.survey import figures, views
 from cllbench.survey.sheets import Sheet
-from cllbench.survey.views import Blocks, Odds, Shares, count, interval, joined, level, percent, table
+from cllbench.survey.views import (
+    Blocks,
+    Odds,
+    Screened,
+    Shares,
+    count,
+    interval,
+    joined,
+    level,
+    percent,
+    table,
+)
 from cllbench.version import VERSION
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from cllbench.survey.modelling import Training
 
-_MOST_ROWS, _MOST_PANELS, _LONGEST_NAME = 120, 6, 48
+# The shares of a smaller group could give its answers away.
+FEWEST_IN_A_GROUP = 10
 _TABLES = ("shares.csv", "differences.csv", "odds_ratios.csv")
-_SHARE, _RATIO = ["share", "lower", "upper"], ["odds_ratio", "lower", "upper"]
 
 
 def check_folder(folder: Path, sheet: Path | None) -> None:
@@ -38,18 +45,25 @@ def check_folder(folder: Path, sheet: Path | None) -> None:
 
 
 def write(
-    folder: Path, shares: Shares, differences: pd.DataFrame, odds: Odds | None, warnings: Sequence[str]
+    folder: Path,
+    shares: Shares,
+    differences: pd.DataFrame,
+    odds: Odds | None,
+    model: "Training | Screened | None",
+    warnings: Sequence[str],
 ) -> Path:
     # Matplotlib is slow to load, and most commands draw nothing.
     from cllbench.report.page import report_files
     from cllbench.report.publishing import ReportFolder
 
     sheet, sensitive = shares.sheet, shares.sheet.classes.sensitive
-    untrue = [_untrue_figure(shares), *views.untrue_share_blocks(shares)]
+    untrue = [figures.untrue_figure(shares), *views.untrue_share_blocks(shares)]
     parts = {
         f"The share of {sensitive}": _headline(shares),
-        "Groups": shares.groups.rows and [*_if_it_fits(shares), *views.group_blocks(shares, differences)],
-        "Odds ratios": odds and [*_if_it_fits(odds), *views.odds_blocks(odds)],
+        "Groups": shares.groups.rows
+        and [*figures.if_it_fits(shares), *views.group_blocks(shares, differences)],
+        "Odds ratios": odds and [*figures.if_it_fits(odds), *views.odds_blocks(odds)],
+        f"Screening for {sensitive}": model and _model_blocks(model),
         "If some answers are untrue": untrue + (views.untrue_odds_blocks(odds) if odds else []),
         "The design, and what it protects": _design_blocks(sheet),
         "Who responded": _response_blocks(sheet),
@@ -65,8 +79,10 @@ def write(
     return folder / PAGE
 
 
-def _for_page(block: str | TableBlock | FigureBlock) -> str | TableBlock | FigureBlock:
-    """In a terminal a caption leads into its table with a colon."""
+def _for_page(block: str | list[str] | TableBlock | FigureBlock) -> str | TableBlock | FigureBlock:
+    """In a terminal a caption leads into its table with a colon, and a line needs no full stop."""
+    if isinstance(block, list):
+        return " ".join(f"{line.removesuffix('.')}." for line in block)
     if isinstance(block, TableBlock) and block.caption.endswith(":"):
         return replace(block, caption=f"{block.caption[:-1]}.")
     return block
@@ -81,9 +97,18 @@ def _headline(shares: Shares) -> Blocks:
         f"{interval(lower, upper)}){views.assuming(sheet.options.rates[0])}. At the rates of untrue answers "
         f"that are tried below, the estimate runs from {percent(ends.min())} to {percent(ends.max())}.",
         *views.share_blocks(sheet),
-        *_if_it_fits(replace(shares, groups=views.Groups([], {}, ""))),
+        *figures.if_it_fits(replace(shares, groups=views.Groups([], {}, ""))),
         views.MAIN_ASSUMPTION,
     ]
+
+
+def _model_blocks(model: "Training | Screened") -> Blocks:
+    if not isinstance(model, Screened):
+        lead, *rest = views.training_blocks(model)
+    else:
+        groups = {name: part for name, part in model.screening.groups.items() if part.n >= FEWEST_IN_A_GROUP}
+        lead, *rest = views.screened_blocks(model._replace(screening=replace(model.screening, groups=groups)))
+    return [lead, figures.screening_figure(model.sheet, model.screening), *rest]
 
 
 def _design_blocks(sheet: Sheet) -> Blocks:
@@ -196,7 +221,7 @@ def _methods(shares: Shares, odds: Odds | None) -> str:
     said = [
         f"We used concealed labels (Li et al. 2024). {_question(sheet)}",
         "We assumed that each person has exactly one class, and that the sensitive class takes precedence.",
-        f"We also assumed that {_assumed(sheet)}.",
+        f"We also assumed that {views.assumed(sheet)}.",
         f"We analysed {sheet.used.sum():,} responses from {len(sheet.table):,} people.",
     ]
     if len(sample.designs) > 1:
@@ -225,13 +250,6 @@ def _methods(shares: Shares, odds: Odds | None) -> str:
     return " ".join([*said, f"We used cllbench {VERSION}."])
 
 
-def _assumed(sheet: Sheet) -> str:
-    parts = [views.stated_rates(rates)] if any(rates := sheet.options.rates[0]) else []
-    if sheet.sample.decoys is not None:
-        parts.append("a decoy label that nobody holds measures how many answer at random")
-    return ", and that ".join([*parts, "other answers are true" if parts else "the answers are true"])
-
-
 def _regression_methods(odds: Odds) -> str:
     first = odds.assumed.iloc[0]
     weights = ", with weights that allow for the noise of concealment" if odds.fitting.efficient else ""
@@ -243,113 +261,3 @@ def _regression_methods(odds: Odds) -> str:
     if odds.fitting.corrects(odds.sheet.sample):
         said += " We corrected them for few clusters (Kauermann and Carroll 2001; Korn and Graubard 1990)."
     return said
-
-
-# Figures.
-
-
-def check_rows(count: int) -> None:
-    limits.require_at_most("rows in --figure", count, _MOST_ROWS)
-
-
-def save_figure(path: Path, result: Shares | Odds) -> None:
-    from cllbench.report.style import paper_style
-
-    with paper_style(), atomic_file(path) as file:
-        _figure_of(result)[1].draw().savefig(file, format=path.suffix[1:].lower())
-
-
-def _if_it_fits(result: Shares | Odds) -> Blocks:
-    rows, figure = _figure_of(result)
-    return [figure] if rows <= _MOST_ROWS else []
-
-
-def _figure_of(result: Shares | Odds) -> tuple[int, FigureBlock]:
-    """Return the figure, and how many rows it has."""
-    sheet, frame, classes = result.sheet, result.assumed, result.sheet.classes
-    if isinstance(result, Odds):
-        ratios = Estimate(*frame[_RATIO].where(frame["pinned_down"]).to_numpy().T)
-        axis = f"odds ratio, with its approximate {level(sheet)} interval"
-        footnote = _footnote(sheet, frame["n"].iloc[0])
-        draw = partial(_draw, list(frame["term"]), {classes.sensitive: ratios}, axis, footnote, ratios=True)
-        return len(frame), FigureBlock("odds_ratios", "A ratio above 1 goes with higher odds.", draw)
-    axis = f"share (%), with its {frame['interval'].iloc[0]} {level(sheet)} interval"
-    if result.groups.rows:
-        drawn = [classes.sensitive, *(classes.labels if classes.K < _MOST_PANELS else ())]
-        panels = {name: _percents(frame[frame["class"] == name]) for name in drawn}
-        sizes = result.sensitive(frame)[["group", "n"]].to_numpy()
-        names = [f"{result.groups.name(group)} (n = {n:,})" for group, n in sizes]
-        name, caption = "groups", "The shares in each group."
-    else:
-        names, panels = (
-            [classes.sensitive, *classes.labels],
-            {"": Estimate(*100 * np.roll(sheet.shares, 1, axis=1))},
-        )
-        name, caption = "shares", "The share of each class."
-    draw = partial(_draw, names, panels, axis, _footnote(sheet, frame["n"].iloc[0]))
-    return len(names), FigureBlock(name, caption, draw)
-
-
-def _untrue_figure(shares: Shares) -> FigureBlock:
-    sheet = shares.sheet
-    whole = pd.concat([shares.sensitive(frame).iloc[:1] for frame in shares.results.values()])
-    assumed = sheet.options.rates[0]
-    names = [
-        ", ".join(
-            f"{views.as_given(round(rate, 4))} {name}" for name, rate in rates._asdict().items() if rate
-        )
-        or "as answered"
-        for rates in shares.results
-    ]
-    names[0] += " (assumed)" if any(assumed) else ""
-    axis = f"share of {sheet.classes.sensitive} (%), with its {level(sheet)} interval"
-    footnote = f"n = {whole['n'].iloc[0]:,}. Assumes one class a person, and each row's rates."
-    caption = "Each row corrects the estimate for its rates."
-    if (whole["upper"] == 0).any():
-        caption += " A row at 0 with no interval has rates that the answers speak against."
-    return FigureBlock(
-        "untrue_answers", caption, partial(_draw, names, {"": _percents(whole)}, axis, footnote)
-    )
-
-
-def _percents(frame: pd.DataFrame) -> Estimate:
-    return Estimate(*100 * frame[_SHARE].to_numpy().T)
-
-
-def _footnote(sheet: Sheet, n: int) -> str:
-    return f"n = {n:,}. Assumes one class a person, and that {_assumed(sheet)}."
-
-
-def _draw(
-    names: Sequence[str], panels: Mapping[str, Estimate], axis: str, footnote: str, *, ratios: bool = False
-) -> "Figure":
-    """Draw a panel for each title, with a row for each name. NaN is marked as not pinned down."""
-    from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
-
-    from cllbench.report.style import figure_text, panel_figure, wrapped
-
-    def short(name: str) -> str:
-        return figure_text(
-            name if len(name) <= _LONGEST_NAME else f"{name[:20]}…{name[21 - _LONGEST_NAME :]}"
-        )
-
-    places = np.arange(len(names))
-    figure, grid = panel_figure(len(panels), panel_height=0.95 + 0.2 * len(names), sharey=True)
-    figure.set_figwidth(max(figure.get_figwidth(), 5.5))
-    for axes, (title, (value, lower, upper)) in zip(grid, panels.items(), strict=True):
-        axes.errorbar(value, places, xerr=[value - lower, upper - value], fmt="o", capsize=2, clip_on=False)
-        axes.set(title=short(title), ylim=(len(names) - 0.5, -0.5))
-        axes.set_yticks(places, list(map(short, names)))
-        for place in places[np.isnan(value)]:
-            axes.text(0.02, place, "not pinned down", transform=axes.get_yaxis_transform(), va="center")
-        if ratios:
-            axes.axvline(1, color="0.4", linewidth=0.7, zorder=1)
-            axes.set_xscale("log")
-            left, right = axes.get_xlim()
-            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if right < 100 * left else (1,)))
-            axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-            axes.xaxis.set_minor_formatter(NullFormatter())
-        else:
-            axes.set_xlim(left=0)
-    figure.supxlabel(f"{figure_text(axis)}\n{wrapped(footnote, 95)}")
-    return figure

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from cllbench.survey.modelling import Training
     from cllbench.survey.planning import Plan
     from cllbench.survey.regression import Fitting
+    from cllbench.survey.screening import Screening
     from cllbench.survey.sheets import Sheet
 
 Blocks = list[Any]  # paragraphs and tables
@@ -76,6 +77,12 @@ class Odds(_AtEachRate):
     fitting: "Fitting"
     results: Mapping[Rates, pd.DataFrame]
     notes: list[str]  # on the fit at the assumed rates
+
+
+class Screened(NamedTuple):
+    sheet: "Sheet"
+    screening: "Screening"
+    groups: Groups
 
 
 # Shares and odds ratios.
@@ -282,14 +289,102 @@ def assessment_blocks(sheet: "Sheet", found: "Assessment", rows: str) -> Blocks:
     return [lines]
 
 
-def training_blocks(training: "Training") -> Blocks:
-    sheet, fitted, posteriors = training.sheet, training.fitted, training.posteriors
+def screening_blocks(sheet: "Sheet", found: "Screening", rows: str = "responses") -> Blocks:
+    sensitive, recall = sheet.classes.sensitive, as_given(found.wanted_recall)
+    known = "" if found.known_share is None else f", and a known share of {as_given(found.known_share)}"
+    blocks: Blocks = [
+        [
+            f"AUC for {sensitive}: {_auc(found.auc)} (approximate {level(sheet)} interval "
+            f"{interval(found.auc_lower, found.auc_upper, _auc)})",
+            f"Average precision: {_auc(found.average_precision)}, against {found.share:.3f} by chance. With "
+            "few rows it is too high.",
+            f"From {basis(sheet, found.n, rows)}{known}.",
+        ],
+        *(["The estimate of the AUC was cut to the range from 0 to 1."] if found.auc in (0, 1) else []),
+        *(f"Warning: {warning}." for warning in found.warnings),
+        table(
+            "thresholds", f"The thresholds that find {recall} of {sensitive}:", _point_columns(found.points)
+        ),
+        f"Whoever scores at least the threshold is flagged. Recall is the share of {sensitive} that is "
+        f"flagged, and precision the share of the flagged who are {sensitive}. Specificity is the share of "
+        "the others who are not flagged. The estimate reaches its recall in about half of surveys, and the "
+        f"assured threshold in {level(sheet)}.",
+    ]
+    if len(bins := found.calibration):
+        columns = {
+            "scores": (
+                f"{lowest:.3f} to {highest:.3f}" for lowest, highest in bins[["lowest", "highest"]].values
+            ),
+            "responses": map(count, bins["n"]),
+            "mean score": map(percent, bins["score"]),
+            f"share of {sensitive}": map(percent, bins["share"]),
+            f"{level(sheet)} interval": map(interval, bins["lower"], bins["upper"]),
+        }
+        blocks.append(table("calibration", "Calibration, if the scores are meant as chances:", columns))
+    return blocks
+
+
+def screened_blocks(screened: Screened) -> Blocks:
+    sheet, found, groups = screened
+    if not found.groups:
+        return screening_blocks(sheet, found)
+    points = found.table.query("group != ''")
+    firsts = points.drop_duplicates("group")
+    aucs = {
+        "group": map(groups.name, firsts["group"]),
+        "responses": map(count, firsts["n"]),
+        "AUC": map(_auc, firsts["auc"]),
+        f"{level(sheet)} interval": map(
+            partial(interval, text=_auc), firsts["auc_lower"], firsts["auc_upper"]
+        ),
+    }
+    columns = {"group": map(groups.name, points["group"]), **_point_columns(points)}
     return [
+        *screening_blocks(sheet, found),
+        table("group_auc", "The AUC in each group:", aucs),
+        *(
+            f"Warning: in {groups.name(name)}, {text}."
+            for name, part in found.groups.items()
+            for text in part.warnings
+        ),
+        table(
+            "group_thresholds", "Each group at its own thresholds, and at the overall ones:", columns, keys=2
+        ),
+    ]
+
+
+def _point_columns(points: pd.DataFrame) -> dict[str, Iterable[str]]:
+    # Each threshold is rounded down, so that it flags at least the same rows.
+    decimals = max(0, 2 - math.floor(math.log10(points["threshold"].abs().replace(0, 1).min())))
+    decimals = 0 if (points["threshold"] % 1 == 0).all() else min(decimals, 12)
+    thresholds = (
+        f"{math.floor(round(value * 10**decimals, 6)) / 10**decimals:.{decimals}f}"
+        for value in points["threshold"]
+    )
+    columns = {"rule": points["rule"], "threshold": thresholds, "flagged": map(percent, points["flagged"])}
+    for name in ("recall", "precision", "specificity"):
+        estimates = points[[name, f"{name}_lower", f"{name}_upper"]].to_numpy()
+        columns[name] = [f"{percent(value)} ({interval(lower, upper)})" for value, lower, upper in estimates]
+    return columns
+
+
+def _auc(value: float) -> str:
+    return ABSENT if math.isnan(value) else f"{value:.3f}"
+
+
+def training_blocks(training: "Training") -> Blocks:
+    sheet, fitted, posteriors, model = training.sheet, training.fitted, training.posteriors, training.model
+    stored = []
+    if model.threshold is not None:
+        rule = "assured" if model.about["assured"] else "estimated"
+        stored = [f"The model stores the {rule} threshold, and `cllbench predict` flags rows by it."]
+    return [
+        *screening_blocks(sheet, training.screening, "held-out rows"),
+        *stored,
         f"Trained `{fitted.model}` with `{fitted.method}` on {fitted.training_rows:,} rows; "
         f"{fitted.validation_rows:,} more chose the learning rate ({fitted.lr:g}) and the epoch "
-        f"({fitted.epoch}).",
+        f"({fitted.epoch}). The next figures are for its likeliest class.",
         *assessment_blocks(sheet, training.assessment, "held-out rows"),
-        *share_blocks(sheet),
         f"Privacy: the sheet and the model together single out {np.sum(posteriors > 0.9):,} respondents as "
         f"{sheet.classes.sensitive} with an estimated chance over 90%, and {np.sum(posteriors > 0.5):,} "
         "over 50%.",
@@ -454,6 +549,13 @@ def stated_rates(rates: Rates) -> str:
     return joined(parts) if parts else ""
 
 
+def assumed(sheet: "Sheet") -> str:
+    parts = [stated_rates(rates)] if any(rates := sheet.options.rates[0]) else []
+    if sheet.sample.decoys is not None:
+        parts.append("a decoy label that nobody holds measures how many answer at random")
+    return ", and that ".join([*parts, "other answers are true" if parts else "the answers are true"])
+
+
 def assuming(rates: Rates) -> str:
     return f", if {stated_rates(rates)}" if any(rates) else ""
 
@@ -467,7 +569,7 @@ def as_given(fraction: float) -> str:
 
 
 def percent(fraction: float) -> str:
-    return f"{fraction:z.1%}"
+    return ABSENT if math.isnan(fraction) else f"{fraction:z.1%}"
 
 
 def _points(fraction: float) -> str:

@@ -91,6 +91,10 @@ def fit_predictor(
         _fit_model(model, *chosen, features, labels, options, seed, partial(advance, done), encoder, items)
         for done, (model, chosen) in enumerate(methods.items())
     )
+    return best_fit(list(fits))
+
+
+def best_fit(fits: Sequence[Fitted]) -> Fitted:
     return min(fits, key=lambda fitted: fitted.validation_loss)
 
 

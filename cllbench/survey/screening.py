@@ -1,0 +1,346 @@
+"""Judging a score for the sensitive class, with no true label. docs/screening.md has the formulas."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import isotonic_regression
+from scipy.special import ndtri
+
+from cllbench.errors import InputError
+from cllbench.limits import require_fraction
+from cllbench.mechanism.intervals import FALSE_ALARM
+from cllbench.mechanism.labels import ConcealedLabels, as_array
+from cllbench.messages import warn_caller
+from cllbench.survey.estimates import Estimate, Linearised, Sample, Terms, checked_sample
+
+_BINS = 5
+# The assured threshold is one of about twice this many, which are tried a few at a time.
+_CANDIDATES, _AT_ONCE = 200, 20
+# An interval of the AUC that is wider than this says next to nothing.
+_WIDEST = 0.5
+# What "enough rows" means: an interval that reaches this far from an AUC of about 0.8.
+_USEFUL_REACH, _USUAL_AUC = 0.1, 0.8
+_UNKNOWN = Estimate(math.nan, 0.0, 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Screening:
+    """How well a score finds the sensitive class. A row is flagged if its score is at least the threshold.
+
+    Every figure is an estimate, and every interval approximate.
+
+    Attributes:
+        auc, auc_lower, auc_upper: the chance that a sensitive row outscores another, and its interval.
+        average_precision: from `curve`. It is too high where the rows are few.
+        threshold: the highest that is estimated to reach the wanted recall.
+        assured_threshold: the highest that reaches it with a chance of 1 − delta.
+        curve: a row for each distinct score, from the highest: `threshold`, `flagged`, `recall`, `precision`
+            and `false_positive_rate`. It is smoothed, so that none of them turns back.
+        points: at each of the two thresholds, the share flagged and the recall, precision and specificity,
+            with intervals. A yes/no score has a third row, for yes.
+        calibration: by bins of the score, its mean and the sensitive share. It is empty unless the scores may
+            be probabilities.
+        groups: the same for each group, if there are any.
+    """
+
+    n: int
+    wanted_recall: float
+    known_share: float | None
+    share: float
+    auc: float
+    auc_lower: float
+    auc_upper: float
+    average_precision: float
+    threshold: float
+    assured_threshold: float
+    curve: pd.DataFrame = field(repr=False)
+    points: pd.DataFrame = field(repr=False)
+    calibration: pd.DataFrame = field(repr=False)
+    warnings: tuple[str, ...] = field(repr=False)
+    groups: Mapping[str, "Screening"] = field(default_factory=dict, repr=False)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """What `cllbench screen --out` writes: each group's `points`, beside its other figures."""
+        names = ("n", "share", "auc", "auc_lower", "auc_upper", "average_precision")
+        parts = [
+            pd.DataFrame({"group": group, **{name: getattr(found, name) for name in names}, **found.points})
+            for group, found in {"": self, **self.groups}.items()
+        ]
+        return pd.concat(parts, ignore_index=True)
+
+
+def screen(
+    scores: Any,
+    labels: ConcealedLabels,
+    *,
+    recall: float = 0.8,
+    pilot: Any = None,
+    weights: Any = None,
+    known_share: float | None = None,
+    delta: float = 0.05,
+) -> Screening:
+    """Judge any score for the sensitive class, and find the threshold for a wanted recall.
+
+    It warns if the scores give the responses away, or the rows are too few to say anything.
+
+    Args:
+        scores: (n,) numbers that are higher for likelier rows, or booleans. They must not have seen `labels`.
+        pilot, weights, delta: as in `shares`.
+        known_share: the sensitive share, if it is known from elsewhere. It narrows the intervals.
+    """
+    sample, values = checked_sample(labels, pilot, weights, delta), as_array(scores)
+    if values.shape != (len(labels),) or values.dtype.kind not in "iufb" or not np.isfinite(values).all():
+        raise InputError(
+            f"scores must be {len(labels)} finite numbers, one a row, such as predict_proba(X)[:, -1]"
+        )
+    if leak := leak_in_scores(sample, values):
+        warn_caller(leak)
+    found = screened(sample, values.astype(float), recall=recall, known_share=known_share, delta=delta)
+    for warning in found.warnings:
+        warn_caller(warning)
+    return found
+
+
+def leak_in_scores(sample: Sample, scores: np.ndarray) -> str | None:
+    if leak := sample.waves.leak_in_feature(scores, 1):
+        return (
+            f"no figure holds, as the scores give away {leak}. Look for a feature that depends on the shown "
+            "labels or the answer, for rows that were trained on, or for a misstated design"
+        )
+    return None
+
+
+def screened(
+    sample: Sample,
+    scores: np.ndarray,
+    *,
+    recall: float,
+    known_share: float | None,
+    delta: float,
+    rows: Any = True,
+    groups: Mapping[str, np.ndarray] | None = None,
+) -> Screening:
+    """Judge (n,) scores on a mask's rows. Each group is also judged at the thresholds of all those rows."""
+    require_fraction("recall", recall)
+    everyone = _Population(sample, rows & (sample.sampling.weights > 0), known_share)
+    whole = _Scored(everyone, scores, everyone.rows).screening(recall, delta, {})
+    common = {"overall estimate": whole.threshold, "overall assured": whole.assured_threshold}
+    parts = {
+        name: _Scored(everyone, scores, mask & everyone.rows).screening(recall, delta, common)
+        for name, mask in (groups or {}).items()
+        if (mask & everyone.rows).any()
+    }
+    return replace(whole, groups=parts, warnings=(*everyone.warnings(), *whole.warnings))
+
+
+def auc_estimate(sample: Sample, scores: np.ndarray) -> float:
+    """Estimate the AUC without cutting it to [0, 1]. It is NaN unless the share lies between 0 and 1."""
+    everyone = _Population(sample, sample.sampling.weights > 0, None)
+    return float(_Scored(everyone, scores, everyone.rows).auc().value[0])
+
+
+class _Population:
+    """The rows' weights and targets. A known share is a control variate, which amounts to new weights."""
+
+    def __init__(self, sample: Sample, rows: np.ndarray, known_share: float | None) -> None:
+        self.sample, self.rows, self.known_share = sample, rows, known_share
+        # Each row's unbiased stand-ins for being sensitive, and for not being so.
+        self.targets = sample.vectors.map(lambda t: np.column_stack([t[:, -1], t[:, :-1].sum(1)]))
+        self.t, self.answered = self.targets.values[:, 0], sample.mean(self.targets, rows)[:1]
+        self.weights = self._drawn = sample.sampling.weights * rows / (sample.sampling.weights @ rows)
+        self._centred = self.t - self.answered.value[0]
+        self._variance = self._drawn @ self._centred**2
+        if known_share is not None:
+            require_fraction("known_share", known_share)
+            if self._variance < 1e-12:
+                raise InputError("every row gave the same kind of answer, so a known share cannot be used")
+            shift = (known_share - self.answered.value[0]) / self._variance
+            self.weights = self._drawn * (1 + shift * self._centred)
+
+    def linearised(self, value: np.ndarray, influences: Terms, rows: np.ndarray) -> Linearised:
+        """Take estimates on a mask's rows with each row's (n, m) influence, per unit of its weight."""
+        terms = influences.map(lambda part: part * self._drawn[:, None] / (self._drawn @ rows))
+        if self.known_share is not None:
+            regression = self._centred @ terms.values / self._variance
+            own = Terms(self._centred, None if self.targets.slopes is None else self.targets.slopes[:, 0])
+            explained = own.map(lambda part: np.outer(self._drawn * part, regression))
+            terms = Terms(*(None if a is None else a - b for a, b in zip(terms, explained, strict=True)))
+        plain = self.sample.mean(self.targets.map(lambda part: part[:, :0]), rows)
+        return replace(plain, value=value, deviations=self.sample.deviations(*terms))
+
+    def mean(self, terms: Terms, rows: np.ndarray) -> Linearised:
+        terms = terms.map(lambda part: part * rows[:, None])
+        value = self.weights @ terms.values / (self.weights @ rows)
+        return self.linearised(value, terms._replace(values=terms.values - np.outer(rows, value)), rows)
+
+    def warnings(self) -> list[str]:
+        value, lower, upper = (part[0] for part in self.answered.interval(FALSE_ALARM).clipped())
+        if self.known_share is None or lower <= self.known_share <= upper:
+            return []
+        return [
+            f"the answers contradict the known share of {self.known_share:.1%}: they give {value:.1%}, with "
+            f"a 99.9% interval from {lower:.1%} to {upper:.1%}. The figures are then biased"
+        ]
+
+
+class _Scored:
+    """The scores of some of a population's rows."""
+
+    def __init__(self, population: _Population, scores: np.ndarray, rows: np.ndarray) -> None:
+        self._population, self._scores, self._rows = population, scores, rows
+        self._weights = population.weights * rows / (population.weights @ rows)
+        self._levels, codes = np.unique(scores[rows], return_inverse=True)
+        self._codes = np.zeros(len(rows), np.int64)
+        self._codes[rows] = codes
+        # By distinct score, from the lowest: the share of rows with it, and of rows that are sensitive too.
+        self._mass, self._sensitive = (np.bincount(self._codes, self._weights * x) for x in (1, population.t))
+        self._share = population.mean(population.targets, rows)[:1]
+
+    def screening(self, recall: float, delta: float, more: Mapping[str, float]) -> Screening:
+        value, lower, upper = (float(part[0]) for part in self.auc().interval(delta).clipped())
+        is_known = self._population.known_share is not None and self._rows is self._population.rows
+        if math.isnan(value) or not (is_known or self._share.interval(delta).lower[0] > 0):
+            lower, upper = 0.0, 1.0
+        threshold = self._threshold(recall)
+        rules = {"estimate": threshold, "assured": min(threshold, self._assured(recall, delta))}
+        rules |= {"yes": 1.0} if self._is_yes_or_no else more
+        return Screening(
+            int(self._rows.sum()),
+            recall,
+            self._population.known_share,
+            float(self._share.value[0].clip(0, 1)),
+            value,
+            lower,
+            upper,
+            float(np.diff(self._curve["recall"], prepend=0) @ self._curve["precision"]),
+            rules["estimate"],
+            rules["assured"],
+            self._curve,
+            pd.DataFrame([{"rule": rule} | self._point(at, delta) for rule, at in rules.items()]),
+            self._calibration(delta),
+            self._warnings(lower, upper, delta),
+        )
+
+    def auc(self) -> Linearised:
+        """AUC − ½ is cov(t, u)/(π(1 − π)), where u is a row's mid-rank."""
+        t, share, targets = self._population.t, self._share.value[0], self._population.targets
+        scale = share * (1 - share) if 0 < share < 1 else math.nan
+        u = (self._mass.cumsum() - self._mass / 2)[self._codes]
+        above = (share - self._sensitive.cumsum() + self._sensitive / 2)[self._codes]
+        lift = self._weights @ ((t - share) * (u - 0.5)) / scale
+        by_target = self._rows * (u - 0.5 - lift * (1 - 2 * share)) / scale
+        influences = (t - share) * by_target + self._rows * (above - share * (1 - u)) / scale
+        influences -= self._rows * (self._weights @ influences)
+        slopes = targets.map(lambda part: part[:, :1] * by_target[:, None]).slopes
+        found = self._population.linearised(
+            np.array([0.5 + lift]), Terms(influences[:, None], slopes), self._rows
+        )
+        return replace(found, jump=0.0)
+
+    @property
+    def _is_yes_or_no(self) -> bool:
+        return bool(np.isin(self._scores, (0, 1)).all())
+
+    def _threshold(self, recall: float) -> float:
+        """Go up from the lowest score while the recall stays above the wanted one."""
+        found = self._sensitive[::-1].cumsum()[::-1]
+        passes = np.logical_and.accumulate(found > recall * found[0])
+        return float(self._levels[max(0, passes.sum() - 1)])
+
+    def _assured(self, recall: float, delta: float) -> float:
+        """Do that with a one-sided margin. Stopping at the first failure needs no correction."""
+        scores, candidates = np.sort(self._scores[self._rows]), self._levels
+        if len(candidates) > 2 * _CANDIDATES:
+            flagged = np.r_[
+                np.linspace(1, len(scores), _CANDIDATES), np.geomspace(1, len(scores), _CANDIDATES)
+            ]
+            candidates = np.unique(scores[-flagged.round().astype(int)])
+        passed = 0
+        for part in np.split(candidates, range(_AT_ONCE, len(candidates), _AT_ONCE)):
+            gains = (self._scores[:, None] >= part) - recall
+            found = self._population.mean(
+                self._population.targets.map(lambda t, g=gains: t[:, :1] * g), self._rows
+            )
+            passes = np.logical_and.accumulate(found.interval(min(2 * delta, 1)).lower > 0)
+            passed += int(passes.sum())
+            if not passes.all():
+                break
+        return float(candidates[max(0, passed - 1)])
+
+    def _point(self, threshold: float, delta: float) -> dict[str, float]:
+        flagged = (self._scores >= threshold)[:, None]
+        # Found, wrongly flagged, missed and rightly passed.
+        cells = self._population.mean(
+            self._population.targets.map(lambda t: np.hstack([t * flagged, t * ~flagged])), self._rows
+        )
+        point = {"threshold": threshold, "flagged": float((self._weights @ flagged)[0].clip(0, 1))}
+        for name, places in (("recall", [0, 2]), ("precision", [0, 1]), ("specificity", [3, 1])):
+            found = cells[places].first_of_both(delta) or _UNKNOWN
+            point |= dict(zip((name, f"{name}_lower", f"{name}_upper"), found, strict=True))
+        return point
+
+    @cached_property
+    def _curve(self) -> pd.DataFrame:
+        """Each row's label is the isotonic fit of its target, so no curve goes the wrong way."""
+        # A known share that is far off can make a weight negative.
+        weights = np.maximum(self._weights, np.finfo(float).eps * self._rows)
+        mass, sensitive = (np.bincount(self._codes, weights * x) for x in (1, self._population.t))
+        chances = isotonic_regression(sensitive / mass, weights=mass).x.clip(0, 1)
+        flagged, found, wrong = ((mass * part)[::-1].cumsum() for part in (1, chances, 1 - chances))
+        with np.errstate(invalid="ignore"):
+            columns = {"flagged": flagged / flagged[-1], "recall": found / found[-1]}
+            columns |= {
+                "precision": np.minimum.accumulate(found / flagged),
+                "false_positive_rate": wrong / wrong[-1],
+            }
+        return pd.DataFrame({"threshold": self._levels[::-1], **columns})
+
+    def _calibration(self, delta: float) -> pd.DataFrame:
+        """Each bin holds about as many of the expected sensitive rows, since a rare class has low scores."""
+        columns = ["lowest", "highest", "n", "score", "share", "lower", "upper"]
+        if self._is_yes_or_no or self._levels[0] < 0 or not 0 < self._levels[-1] <= 1:
+            return pd.DataFrame(columns=columns)
+        expected = np.bincount(self._codes, self._scores * self._rows)
+        bins = (_BINS * (expected.cumsum() - expected / 2) / expected.sum()).astype(int)[self._codes]
+        found = []
+        for members in ((bins == number) & self._rows for number in np.unique(bins[self._rows])):
+            scores, targets = self._scores[members], self._population.targets
+            both = self._population.mean(targets.map(lambda t, m=members: t * m[:, None]), self._rows)
+            mean = np.average(scores, weights=self._population.sample.sampling.weights[members])
+            found.append(
+                (scores.min(), scores.max(), len(scores), mean, *(both.first_of_both(delta) or _UNKNOWN))
+            )
+        return pd.DataFrame(found, columns=columns)
+
+    def _warnings(self, lower: float, upper: float, delta: float) -> tuple[str, ...]:
+        if upper - lower <= _WIDEST:
+            chance = "the score is not shown to beat chance, as the AUC's interval includes 0.5"
+            return (
+                (f"{chance}. The curves and the average precision then flatter it",)
+                if lower <= 0.5 <= upper
+                else ()
+            )
+        n, answered = (
+            int(self._rows.sum()),
+            self._population.sample.mean(self._population.targets, self._rows),
+        )
+        said = (
+            f"{n:,} rows are too few to judge a score, as the AUC's interval runs from {lower:.2f} to "
+            f"{upper:.2f}"
+        )
+        if not (error := answered.standard_error[0]):
+            return (said,)
+        share = float(np.clip(max(self._share.value[0], error), None, 0.5))
+        # Nearly all of the AUC's variance is that of t times the mean square of its factor in the influence.
+        spread = error * math.sqrt(1 / 12 + (_USUAL_AUC - 0.5) ** 2) / (share * (1 - share))
+        rows = max(2 * n, n * (ndtri(1 - delta / 2) * spread / _USEFUL_REACH) ** 2)
+        return (
+            f"{said}. If the sensitive share is {share:.1%}, about {float(f'{rows:.2g}'):,.0f} rows would "
+            f"give it to within {_USEFUL_REACH}",
+        )
