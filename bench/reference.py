@@ -67,8 +67,8 @@ _SCARCE = {
     "small": "--data digits,{data}/segment.csv,{data}/vowel.csv --prior 0.01,0.03,0.09 --L 1,3",
     "tables": "--data letter,{data}/penbased.csv --prior 0.004,0.012,0.035 --L 1,3 --epochs 40",
     "nhanes": "--data {data}/nhanes.csv --sensitive depressed --prior 0.003,0.015,0.075 --L 1,2 --epochs 40",
-    "banking77": "--data {data}/banking77 --label category --text text --prior 0.003,0.01 --L 8,24 --epochs 20 "
-    "--encoder sentence-transformers/all-MiniLM-L6-v2",
+    "banking77": "--data {data}/banking77 --label category --text text --prior 0.003,0.01 --L 8,24 "
+    "--epochs 20 --encoder sentence-transformers/all-MiniLM-L6-v2",
     "fashion-mnist": "--data fashion-mnist --n 12000 --prior 0.002,0.008,0.03 --L 1,3 --epochs 15",
 }
 _CNN = "run --data fashion-mnist --model cnn --augment --n 12000 --validation 3000 --epochs 20 --no-oracle"

@@ -1,5 +1,6 @@
 """From features and concealed labels to a predictor, through the benchmark's trainer and selection."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +16,7 @@ from cllbench.devices import resolve_device, usual_settings
 from cllbench.errors import InputError, unknown
 from cllbench.identity import derived_seed
 from cllbench.losses.plain import MARGINS
-from cllbench.mechanism.labels import ConcealedLabels
+from cllbench.mechanism.labels import ConcealedLabels, recorded_arrays
 from cllbench.methods.objective import Method
 from cllbench.methods.params import Params, combinations
 from cllbench.methods.plugins import CALLBACKS
@@ -48,7 +49,7 @@ class Fitted:
     predictor: Predictor
     model: str
     method: str
-    validation_loss: float
+    log_likelihoods: np.ndarray  # of each validation row's response
     lr: float
     epoch: int
     params: Params
@@ -95,7 +96,16 @@ def fit_predictor(
 
 
 def best_fit(fits: Sequence[Fitted]) -> Fitted:
-    return min(fits, key=lambda fitted: fitted.validation_loss)
+    """Keep the first model, with trees last, unless another is likelier by over one standard error.
+
+    A few hundred concealed rows say little, and trees can lose far more than they can win.
+    """
+    best, *others = sorted(fits, key=lambda fitted: fitted.predictor.trees is not None)
+    for other in others:
+        gains = other.log_likelihoods - best.log_likelihoods
+        if gains.mean() > gains.std() / math.sqrt(len(gains)):
+            best = other
+    return best
 
 
 def _fit_model(
@@ -180,13 +190,23 @@ def _fit_model(
     best = best_trial(search(architecture, recipe, choices, rates_at_once, train)[0])
     if best is None:
         raise InputError(f"training diverged at every learning rate, down to {min(rates):g}; try a lower one")
-    _, (temperature,) = calibrate(architecture, recipe, [best], [seed], held)
+    outputs, (temperature,) = calibrate(architecture, recipe, [best], [seed], held)
+    probabilities = (outputs([held[0].features])[0].T.double() / temperature).softmax(1).cpu().numpy()
+    likelihoods = (probabilities * labels.design.likelihoods(*recorded_arrays(held[0].labels))).sum(1)
     weights, tuned = head_and_encoder(best.weights)
     encoder = encoder.fine_tuned(tuned) if encoder and tuned else encoder
     predictor = Predictor.of_weights(architecture, weights, seed, scaling, temperature)
     sizes = len(training), len(validation)
     chosen = best.rate, best.epoch, best.choices["params"]
-    return Fitted(predictor, name, method.name, best.criterion, *chosen, *sizes, encoder)
+    return Fitted(
+        predictor,
+        name,
+        method.name,
+        np.log(likelihoods.clip(min=np.finfo(float).tiny)),
+        *chosen,
+        *sizes,
+        encoder,
+    )
 
 
 def cross_fitted(

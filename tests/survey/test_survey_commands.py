@@ -46,7 +46,7 @@ def test_from_an_empty_sheet_to_a_certificate(command, recorded):
     np.testing.assert_allclose(probabilities.sum(1), 1, atol=1e-5)
     assert (NAMES[probabilities.argmax(1)] == predictions.prediction).all()
     error = np.mean(predictions.prediction != NAMES[truth])
-    _, lower, upper = printed_interval(fitted.out.split("\n\n")[1])
+    _, lower, upper = printed_interval(fitted.out.partition("Misclassification")[2])
     assert lower <= error <= min(upper, 0.1)
 
 
@@ -58,7 +58,9 @@ def test_the_certificates_rows_reach_neither_training_nor_selection(command):
     results = []
     for frame in (sheet, changed):
         frame.to_csv("sheet.csv", index=False)
-        trained, certificate, *_ = command.ok(f"{FIT} --epochs 10").out.split("\n\n")
+        trained, certificate = re.findall(
+            "(?:Trained|Misclassification) .*", command.ok(f"{FIT} --epochs 10").out
+        )
         with np.load("model.npz") as model:
             results.append(
                 (trained, [model[name].tolist() for name in model if name != "header"], certificate)
