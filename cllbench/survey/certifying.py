@@ -12,7 +12,7 @@ from cllbench.data.tables.numbers import read_numbers
 from cllbench.data.tables.options import Reading, flag
 from cllbench.data.tables.reader import read_table, table_of
 from cllbench.data.tables.table import Table
-from cllbench.data.tables.values import Names, is_missing_answer, typed_key
+from cllbench.data.tables.values import NUMBER, Names, is_missing_answer, typed_key
 from cllbench.errors import InputError, unknown
 from cllbench.mechanism.certificate import error_certificate
 from cllbench.mechanism.labels import ConcealedLabels, error_terms, label_vectors
@@ -177,7 +177,7 @@ def predicted_codes(table: Table, column: str, classes: Classes, may_infer: bool
     names = {key(cells[index]) for index in strangers}
     if may_infer and len(names) == 1 and classes.K not in codes and not names & {"", NONE}:
         say(f"{cells[strangers[0]]!r} is never shown, so it is taken as the sensitive class (--sensitive)")
-    elif strangers and _yes_or_number(pd.Series(cells)).notna().all() and len(strangers) == len(cells):
+    elif strangers and len(strangers) == len(cells) and any(cells) and all(map(_is_score, cells)):
         raise InputError(
             f"{table.source}: column {column!r} holds scores, or yes and no, and not classes. Judge it with "
             "`cllbench screen`"
@@ -190,8 +190,8 @@ def predicted_codes(table: Table, column: str, classes: Classes, may_infer: bool
     return np.array([classes.K if code is None else code for code in codes])[rows]
 
 
-def _yes_or_number(cells: pd.Series) -> pd.Series:
-    return cells.str.casefold().map(_YES_AND_NO).fillna(pd.to_numeric(cells, errors="coerce"))
+def _is_score(cell: str) -> bool:
+    return not cell or typed_key(cell) in _YES_AND_NO or bool(NUMBER.fullmatch(cell))
 
 
 def score_column(table: Table, classes: Classes, may_infer: bool) -> str:

@@ -64,8 +64,10 @@ def test_run_trains_trees_for_three_methods_and_saves_them(tmp_path, capsys):
     assert sorted(found.index) == ["forward", "likelihood", "supervised"] and (found.accuracy > 0.95).all()
     assert "trees serve only" in capsys.readouterr().err and set(found.width) <= {4, 16}
     assert (found.oracle >= found.accuracy).all() and (found.sensitive_ap > 0.95).all()
-    with np.load(found.predictions["forward"]) as saved:
-        again = load_model(found.weights["forward"]).predict_proba(frame.iloc[saved["rows"]])
+    with np.load(tmp_path / "out" / found.predictions["forward"]) as saved:
+        again = load_model(tmp_path / "out" / found.weights["forward"]).predict_proba(
+            frame.iloc[saved["rows"]]
+        )
         np.testing.assert_allclose(again, saved["probabilities"], atol=1e-6)
         # The trees that were kept are those of the chosen epoch.
         assert saved["curve.test_accuracy"][found.epoch["forward"] - 1] == pytest.approx(

@@ -202,10 +202,13 @@ def test_a_yes_or_no_screener_is_screened_and_not_certified(command):
     assert "name the scores with --column" in command.error("screen sheet.csv")
 
 
-def test_clusters_widen_the_interval_and_the_section_joins_the_report(tmp_path):
-    twice = pd.concat([SHEET, SHEET]).rename(columns={"id": "person"})
-    survey, once = Survey(twice, SENSITIVE, cluster="person", guide=False), screen(SCORES, LABELS)
-    assert survey.screen(np.tile(SCORES, 2)).auc_lower == pytest.approx(once.auc_lower)
+def test_a_clustered_interval_is_the_jackknifes_and_the_section_joins_the_report(tmp_path):
+    clusters = np.arange(3000) % 40
+    survey = Survey(SHEET.assign(psu=clusters), SENSITIVE, cluster="psu", guide=False)
+    once, aucs = survey.screen(SCORES), [screen(SCORES, LABELS, weights=clusters != c).auc for c in range(40)]
+    assert once.auc - once.auc_lower == pytest.approx(
+        stats.t.ppf(0.975, 39) * np.sqrt(39 * np.var(aucs)), rel=0.01
+    )
     page = survey.report(tmp_path).read_text("utf-8")
     assert f"AUC for {SENSITIVE}: {once.auc:.3f}" in page and (tmp_path / "figures/screening.png").exists()
 
