@@ -27,6 +27,8 @@ CURVES = 12  # that one method logs
 LEAST_EPSILON, EPSILON = 0.01, 20
 SKEW = 1_000_000
 WORKERS = 256
+# The share in a smaller group of responses could give its answers away, so no report has it.
+FEWEST_IN_A_GROUP = 10
 
 
 def require_at_most(what: str, amount: float, limit: int) -> None:

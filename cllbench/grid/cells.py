@@ -23,7 +23,7 @@ from cllbench.methods.custom import prepared_state
 from cllbench.methods.objective import Method
 from cllbench.methods.params import ParamGrid, Params, combinations, searched_grids
 from cllbench.methods.registry import METHODS, method_named
-from cllbench.models.registry import BOOSTED_LEAVES, BOOSTED_RATES, model_named
+from cllbench.models.registry import BOOSTED_LEAVES, BOOSTED_RATES, NOT_FOR_TREES, model_named
 from cllbench.models.trees import lightgbm
 from cllbench.study.columns import (
     AXES,
@@ -80,6 +80,8 @@ def plan_cells(config: RunConfig, sources: Sequence[Source], auditor: Auditor | 
             applied = {
                 k: v for k, v in varied.items() if k == "fine_tune" or point[VARIABLE[k][0]] is not None
             }
+            if model_named(point["model"]).is_boosted:
+                applied = {k: v for k, v in applied.items() if k not in ("width", *NOT_FOR_TREES)}
             for name, phi in _possible_variants(variants, point, planner):
                 if name not in versions:
                     versions[name] = _method_version(METHODS[name], source, point)

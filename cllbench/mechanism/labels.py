@@ -269,7 +269,12 @@ def _like(original: Any, array: np.ndarray) -> Any:
 
 
 def as_array(values: Any) -> np.ndarray:
-    return values.detach().cpu().numpy() if _is_tensor(values) else np.asarray(values)
+    if not _is_tensor(values):
+        return np.asarray(values)
+    # NumPy has no bfloat16.
+    return (
+        (values.float() if values.dtype == sys.modules["torch"].bfloat16 else values).detach().cpu().numpy()
+    )
 
 
 def _is_tensor(values: object) -> bool:

@@ -20,6 +20,7 @@ from cllbench.models.trees import Spans
 from cllbench.models.tuned import TunedStack
 
 BOOSTED_METHODS = ("likelihood", "forward", "supervised")
+NOT_FOR_TREES = ("batch_size", "optimizer", "schedule", "precision", "weight_decay")
 # What trees search, unless rates are given.
 BOOSTED_LEAVES, BOOSTED_RATES = (4, 16), (0.1,)
 
@@ -110,6 +111,9 @@ def warn_of_idle_options(models: Sequence[str], given: Collection[str]) -> None:
         if option in given and not any(option in model_named(name).options for name in models):
             takers = " and ".join(name for name, model in MODELS.items() if option in model.options)
             warn(f"--{option} has no effect on {', '.join(dict.fromkeys(models))}: it is for {takers}")
+    for option in NOT_FOR_TREES:
+        if option in given and all(model_named(name).is_boosted for name in models):
+            warn(f"--{option.replace('_', '-')} has no effect on trees")
 
 
 def build_stack(

@@ -35,7 +35,7 @@ from cllbench.survey.options import USUAL_RECALL, JudgingOptions, Rates, SurveyO
 from cllbench.survey.regression import Fitting, odds_ratios
 from cllbench.survey.screening import Screening, leak_in_scores, screened
 from cllbench.survey.sheets import Sheet, group_masks, read_sheet
-from cllbench.survey.views import Groups, Odds, Screened, Shares
+from cllbench.survey.views import FLAGS_EVERYONE, Groups, Odds, Screened, Shares
 from cllbench.training.recipe import FitOptions
 
 if TYPE_CHECKING:
@@ -153,6 +153,8 @@ class Survey:
         training = self._fit(out, confusion, flags)
         for warning in training.screening.warnings:
             self._note(warning)
+        if training.model.threshold == 0:
+            self._note(FLAGS_EVERYONE)
         return training.model
 
     def certify(
@@ -205,7 +207,7 @@ class Survey:
         report.check_folder(Path(folder), self._path)
         earlier = len(self._warnings)
         groups, covariates = (
-            self._groups(by, against, report.FEWEST_IN_A_GROUP),
+            self._groups(by, against, limits.FEWEST_IN_A_GROUP),
             None if on is None else self._covariates(on),
         )
         shares = self._shares(groups, self._tried_rates)
@@ -401,7 +403,7 @@ class Survey:
         found = screened(
             sample,
             np.where(rows, values, 0),
-            rows=rows,
+            scored=rows,
             recall=recall,
             known_share=known_share,
             delta=delta,

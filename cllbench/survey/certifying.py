@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cllbench.data.tables.numbers import read_numbers
+from cllbench.data.tables.numbers import plain_numbers, read_numbers
 from cllbench.data.tables.options import Reading, flag
 from cllbench.data.tables.reader import read_table, table_of
 from cllbench.data.tables.table import Table
@@ -211,8 +211,12 @@ def read_scores(table: Table, heading: str) -> np.ndarray:
     """Read numbers, or yes and no as 1 and 0. An empty cell is NaN."""
     cells = pd.Series(table.names(heading))
     answers = cells.map(typed_key).map(_YES_AND_NO)
-    if answers.isna().all():
-        return read_numbers(table, heading)
+    if answers.isna().all() and (numbers := plain_numbers(table, heading)) is not None:
+        return numbers
+    if answers.isna().all() and cells.map(NUMBER.fullmatch).any():
+        return read_numbers(table, heading)  # This names the cell at fault.
     if (stray := answers.isna() & ~cells.map(is_missing_answer)).any():
-        raise InputError(f"{table.where(row := int(stray.argmax()))}: {cells[row]!r} is neither yes nor no")
+        raise InputError(
+            f"{table.where(row := int(stray.argmax()))}: {cells[row]!r} is neither a number, nor yes or no"
+        )
     return answers.to_numpy(float)

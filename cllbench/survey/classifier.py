@@ -31,7 +31,7 @@ from cllbench.mechanism.labels import ConcealedLabels, as_array, class_codes, er
 from cllbench.mechanism.waves import Waves
 from cllbench.messages import warn_caller
 from cllbench.survey.columns import is_response
-from cllbench.survey.estimates import Sample, Sampling
+from cllbench.survey.estimates import checked_sample
 from cllbench.survey.features import harmless_inputs, sound_encoder
 from cllbench.survey.responses import (
     NO_RESPONSE,
@@ -67,7 +67,7 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         phi: the margin function, for a one-vs-rest method.
         model: "mlp", with one hidden layer of `width` units; "linear"; "trees"; or a registered model.
             Given several, as in "trees,mlp", the validation rows choose.
-        lr: one learning rate, or several to choose among.
+        lr: one learning rate, or several to choose among. At the default, trees take 0.1.
         scaling: "columns" standardises each feature, and "shared" divides all by one number. "auto" takes
             "shared" where most features span the same range, as pixels do.
         validation_fraction: the share of rows held out to choose the rate, the epoch and the temperature.
@@ -280,6 +280,7 @@ def sensitive_auc(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> 
     """Estimate the sensitive class's AUC from concealed labels. Give it to scikit-learn as `scoring`.
 
     `y` is `ConcealedLabels`. A `ConcealedLabelClassifier`, also in a pipeline, takes bare answers too.
+    With `ConcealedLabels`, give `cv=KFold(...)` and not a number, as scikit-learn cannot stratify by them.
     The estimate is not cut to [0, 1], so that folds average. It is NaN if no row seems to be sensitive.
     """
     scores, last = estimator.predict_proba(X)[:, -1], estimator
@@ -296,9 +297,9 @@ def sensitive_auc(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> 
         if sample_weight is None
         else _one_a_row(column_or_1d(sample_weight), "weights", len(scores))[responses.rows]
     )
-    sample = Sample.of(Waves.of(responses.labels), Sampling(len(responses.rows), weights))
+    sample = checked_sample(responses.labels, None, weights, 0.05)
     if np.isnan(auc := auc_estimate(sample, scores[responses.rows])):
-        warn_caller("the sensitive share of these rows is estimated at 0 or less, so they give no AUC")
+        warn_caller("the sensitive share of these rows is not estimated within (0, 1), so they give no AUC")
     return auc
 
 

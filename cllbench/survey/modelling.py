@@ -26,6 +26,7 @@ from cllbench.survey.features import encoded, feature_headings
 from cllbench.survey.options import USUAL_RECALL, JudgingOptions
 from cllbench.survey.screening import Screening, screened
 from cllbench.survey.sheets import Sheet
+from cllbench.survey.views import FLAGS_EVERYONE
 from cllbench.training.fitting import Fitted, fit_predictor, held_out
 from cllbench.training.recipe import FitOptions
 from cllbench.version import VERSION
@@ -44,7 +45,7 @@ class Training(NamedTuple):
 
 
 def train(sheet: Sheet, options: FitOptions, judging: JudgingOptions, note: Note) -> Training:
-    warn_of_idle_options(options.model, options.model_fields_set & {"width"})
+    warn_of_idle_options(options.model, options.model_fields_set)
     labels, source, seed, delta = sheet.labels, sheet.table.source, sheet.options.seed, sheet.options.delta
     if len(labels) < _FEWEST_ROWS:
         raise InputError(f"{source} has {len(labels)} responses: too few to train, select and certify on")
@@ -140,6 +141,8 @@ def predict_table(
     scores = predictor.scores(encoder.encode(table, warn, device))
     probabilities = predictor.probabilities(scores)
     result = pd.DataFrame(probabilities.round(6), columns=[f"p_{name}" for name in names])
+    if model.threshold == 0:
+        warn(FLAGS_EVERYONE)
     if model.threshold is not None:
         result["flagged"] = (probabilities[:, -1] >= model.threshold).astype(int)
     result.insert(0, PREDICTION, np.array(names, dtype=object)[scores.argmax(1)])

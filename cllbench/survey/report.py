@@ -10,6 +10,7 @@ import pandas as pd
 
 from cllbench.data.tables.writer import csv_text
 from cllbench.errors import InputError
+from cllbench.limits import FEWEST_IN_A_GROUP
 from cllbench.report.blocks import PAGE, FigureBlock, Section, TableBlock
 from cllbench.survey import figures, views
 from cllbench.survey.sheets import Sheet
@@ -30,8 +31,6 @@ from cllbench.version import VERSION
 if TYPE_CHECKING:
     from cllbench.survey.modelling import Training
 
-# The shares of a smaller group could give its answers away.
-FEWEST_IN_A_GROUP = 10
 _TABLES = ("shares.csv", "differences.csv", "odds_ratios.csv")
 
 

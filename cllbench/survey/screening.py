@@ -12,10 +12,10 @@ from scipy.optimize import isotonic_regression
 from scipy.special import ndtri
 
 from cllbench.errors import InputError
-from cllbench.limits import require_fraction
+from cllbench.limits import FEWEST_IN_A_GROUP, require_fraction
 from cllbench.mechanism.intervals import FALSE_ALARM
 from cllbench.mechanism.labels import ConcealedLabels, as_array
-from cllbench.messages import warn_caller
+from cllbench.messages import counted, warn_caller
 from cllbench.survey.estimates import Estimate, Linearised, Sample, Terms, checked_sample
 
 _BINS = 5
@@ -124,17 +124,22 @@ def screened(
     known_share: float | None,
     delta: float,
     rows: Any = True,
+    scored: Any = True,
     groups: Mapping[str, np.ndarray] | None = None,
 ) -> Screening:
-    """Judge (n,) scores on a mask's rows. Each group is also judged at the thresholds of all those rows."""
+    """Judge (n,) scores on those of a mask's `rows` that are `scored`. A known share is that of all `rows`.
+
+    Each group is also judged at the overall thresholds.
+    """
     require_fraction("recall", recall)
     everyone = _Population(sample, rows & (sample.sampling.weights > 0), known_share)
-    whole = _Scored(everyone, scores, everyone.rows).screening(recall, delta, {})
+    scored = scored & everyone.rows
+    whole = _Scored(everyone, scores, scored).screening(recall, delta, {})
     common = {"overall estimate": whole.threshold, "overall assured": whole.assured_threshold}
     parts = {
-        name: _Scored(everyone, scores, mask & everyone.rows).screening(recall, delta, common)
+        name: _Scored(everyone, scores, mask & scored).screening(recall, delta, common)
         for name, mask in (groups or {}).items()
-        if (mask & everyone.rows).any()
+        if (mask & scored).any()
     }
     return replace(whole, groups=parts, warnings=(*everyone.warnings(), *whole.warnings))
 
@@ -203,10 +208,12 @@ class _Scored:
         self._share = population.mean(population.targets, rows)[:1]
 
     def screening(self, recall: float, delta: float, more: Mapping[str, float]) -> Screening:
-        value, lower, upper = (float(part[0]) for part in self.auc().interval(delta).clipped())
-        is_known = self._population.known_share is not None and self._rows is self._population.rows
-        if math.isnan(value) or not (is_known or self._share.interval(delta).lower[0] > 0):
-            lower, upper = 0.0, 1.0
+        uncut = self.auc()
+        value, reach = float(uncut.value[0].clip(0, 1)), float((uncut.interval(delta).upper - uncut.value)[0])
+        if math.isnan(value) or not (self._has_known_share or self._share.interval(delta).lower[0] > 0):
+            reach = math.inf
+        # The interval lies around the estimate after its cut, or one far beyond 1 would seem certain.
+        lower, upper = float(np.fmax(0, value - reach)), float(np.fmin(1, value + reach))
         threshold = self._threshold(recall)
         rules = {"estimate": threshold, "assured": min(threshold, self._assured(recall, delta))}
         rules |= {"yes": 1.0} if self._is_yes_or_no else more
@@ -224,7 +231,7 @@ class _Scored:
             self._curve,
             pd.DataFrame([{"rule": rule} | self._point(at, delta) for rule, at in rules.items()]),
             self._calibration(delta),
-            self._warnings(lower, upper, delta),
+            self._warnings(reach, lower, upper, delta),
         )
 
     def auc(self) -> Linearised:
@@ -241,7 +248,11 @@ class _Scored:
         found = self._population.linearised(
             np.array([0.5 + lift]), Terms(influences[:, None], slopes), self._rows
         )
-        return replace(found, jump=0.0)
+        return replace(found, jump=found.jump / (2 * scale))
+
+    @property
+    def _has_known_share(self) -> bool:
+        return self._population.known_share is not None and np.array_equal(self._rows, self._population.rows)
 
     @property
     def _is_yes_or_no(self) -> bool:
@@ -307,7 +318,16 @@ class _Scored:
         if self._is_yes_or_no or self._levels[0] < 0 or not 0 < self._levels[-1] <= 1:
             return pd.DataFrame(columns=columns)
         expected = np.bincount(self._codes, self._scores * self._rows)
-        bins = (_BINS * (expected.cumsum() - expected / 2) / expected.sum()).astype(int)[self._codes]
+        below, cuts = np.bincount(self._codes, self._rows).cumsum(), [-1]
+        for level in np.flatnonzero(
+            np.diff((_BINS * (expected.cumsum() - expected / 2) / expected.sum()) // 1)
+        ):
+            if (
+                min(below[level] - np.append(below, 0)[cuts[-1]], below[-1] - below[level])
+                >= FEWEST_IN_A_GROUP
+            ):
+                cuts.append(level)
+        bins = np.searchsorted(cuts, self._codes)
         found = []
         for members in ((bins == number) & self._rows for number in np.unique(bins[self._rows])):
             scores, targets = self._scores[members], self._population.targets
@@ -318,29 +338,33 @@ class _Scored:
             )
         return pd.DataFrame(found, columns=columns)
 
-    def _warnings(self, lower: float, upper: float, delta: float) -> tuple[str, ...]:
-        if upper - lower <= _WIDEST:
-            chance = "the score is not shown to beat chance, as the AUC's interval includes 0.5"
+    def _warnings(self, reach: float, lower: float, upper: float, delta: float) -> tuple[str, ...]:
+        if 2 * reach > _WIDEST:
+            return (self._too_few(lower, upper, delta),)
+        if upper < 0.5:
+            return ("the score is lower for the sensitive class, not higher: negate it",)
+        if lower <= 0.5:
             return (
-                (f"{chance}. The curves and the average precision then flatter it",)
-                if lower <= 0.5 <= upper
-                else ()
+                "the score is not shown to beat chance, as the AUC's interval includes 0.5. The curves and "
+                "the average precision then flatter it",
             )
-        n, answered = (
-            int(self._rows.sum()),
-            self._population.sample.mean(self._population.targets, self._rows),
-        )
+        return ()
+
+    def _too_few(self, lower: float, upper: float, delta: float) -> str:
+        n, population = int(self._rows.sum()), self._population
         said = (
-            f"{n:,} rows are too few to judge a score, as the AUC's interval runs from {lower:.2f} to "
-            f"{upper:.2f}"
+            f"too few rows to judge a score: with {counted(n, 'row')}, the AUC's interval runs from "
+            f"{lower:.2f} to {upper:.2f}"
         )
-        if not (error := answered.standard_error[0]):
-            return (said,)
-        share = float(np.clip(max(self._share.value[0], error), None, 0.5))
-        # Nearly all of the AUC's variance is that of t times the mean square of its factor in the influence.
-        spread = error * math.sqrt(1 / 12 + (_USUAL_AUC - 0.5) ** 2) / (share * (1 - share))
-        rows = max(2 * n, n * (ndtri(1 - delta / 2) * spread / _USEFUL_REACH) ** 2)
+        if not (error := population.sample.mean(population.targets, self._rows).standard_error[0]):
+            return said
+        share = float(self._share.value[0] if self._has_known_share else self._share.value[0].clip(0.01, 0.5))
+        # Nearly all of the AUC's variance is that of t, times the mean square of its factor in the influence.
+        # A known share takes away the part that comes from the denominator.
+        square = 1 / 12 + (0 if self._has_known_share else (_USUAL_AUC - 0.5) ** 2)
+        reach = ndtri(1 - delta / 2) * error * math.sqrt(square) / (share * (1 - share))
+        rows = float(f"{n * max(2, (reach / _USEFUL_REACH) ** 2):.2g}")
         return (
-            f"{said}. If the sensitive share is {share:.1%}, about {float(f'{rows:.2g}'):,.0f} rows would "
-            f"give it to within {_USEFUL_REACH}",
+            f"{said}. If the sensitive share is {share:.1%}, about {rows:,.0f} would give it to within "
+            f"{_USEFUL_REACH}"
         )

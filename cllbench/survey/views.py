@@ -33,6 +33,7 @@ _UNTRUE = (
     "Evasive people say none although their label is shown. Careless ones answer at random. Skipped is the "
     "share of those who would say none who give no answer instead."
 )
+FLAGS_EVERYONE = "no threshold was shown to reach the recall, so the model flags everyone"
 _LARGEST_RATIO = 10_000
 
 
@@ -292,29 +293,33 @@ def assessment_blocks(sheet: "Sheet", found: "Assessment", rows: str) -> Blocks:
 def screening_blocks(sheet: "Sheet", found: "Screening", rows: str = "responses") -> Blocks:
     sensitive, recall = sheet.classes.sensitive, as_given(found.wanted_recall)
     known = "" if found.known_share is None else f", and a known share of {as_given(found.known_share)}"
-    blocks: Blocks = [
-        [
-            f"AUC for {sensitive}: {_auc(found.auc)} (approximate {level(sheet)} interval "
-            f"{interval(found.auc_lower, found.auc_upper, _auc)})",
+    lead = [
+        f"AUC for {sensitive}: {_auc(found.auc)} (approximate {level(sheet)} interval "
+        f"{interval(found.auc_lower, found.auc_upper, _auc)})",
+        f"From {basis(sheet, found.n, rows)}{known}.",
+    ]
+    if found.auc in (0, 1):
+        lead.append("An estimate beyond 0 or 1 is cut to that range, so go by the interval.")
+    if found.share > 0:
+        lead.append(
             f"Average precision: {_auc(found.average_precision)}, against {found.share:.3f} by chance. With "
-            "few rows it is too high.",
-            f"From {basis(sheet, found.n, rows)}{known}.",
-        ],
-        *(["The estimate of the AUC was cut to the range from 0 to 1."] if found.auc in (0, 1) else []),
+            "few rows it is too high."
+        )
+    score = _score_format(found)
+    blocks: Blocks = [
+        lead,
         *(f"Warning: {warning}." for warning in found.warnings),
         table(
-            "thresholds", f"The thresholds that find {recall} of {sensitive}:", _point_columns(found.points)
+            "thresholds", f"Thresholds, for a wanted recall of {recall}:", _point_columns(found.points, score)
         ),
         f"Whoever scores at least the threshold is flagged. Recall is the share of {sensitive} that is "
         f"flagged, and precision the share of the flagged who are {sensitive}. Specificity is the share of "
-        "the others who are not flagged. The estimate reaches its recall in about half of surveys, and the "
-        f"assured threshold in {level(sheet)}.",
+        "the others who are not flagged. The estimated threshold may fall short of its recall in half of "
+        f"surveys. The assured one reaches it in about {level(sheet)} of them, or more.",
     ]
     if len(bins := found.calibration):
         columns = {
-            "scores": (
-                f"{lowest:.3f} to {highest:.3f}" for lowest, highest in bins[["lowest", "highest"]].values
-            ),
+            "scores from": map(score, bins["lowest"]),
             "responses": map(count, bins["n"]),
             "mean score": map(percent, bins["score"]),
             f"share of {sensitive}": map(percent, bins["share"]),
@@ -338,7 +343,7 @@ def screened_blocks(screened: Screened) -> Blocks:
             partial(interval, text=_auc), firsts["auc_lower"], firsts["auc_upper"]
         ),
     }
-    columns = {"group": map(groups.name, points["group"]), **_point_columns(points)}
+    columns = {"group": map(groups.name, points["group"]), **_point_columns(points, _score_format(found))}
     return [
         *screening_blocks(sheet, found),
         table("group_auc", "The AUC in each group:", aucs),
@@ -347,21 +352,32 @@ def screened_blocks(screened: Screened) -> Blocks:
             for name, part in found.groups.items()
             for text in part.warnings
         ),
-        table(
-            "group_thresholds", "Each group at its own thresholds, and at the overall ones:", columns, keys=2
-        ),
+        table("group_thresholds", "The thresholds in each group:", columns, keys=2),
     ]
 
 
-def _point_columns(points: pd.DataFrame) -> dict[str, Iterable[str]]:
-    # Each threshold is rounded down, so that it flags at least the same rows.
-    decimals = max(0, 2 - math.floor(math.log10(points["threshold"].abs().replace(0, 1).min())))
-    decimals = 0 if (points["threshold"] % 1 == 0).all() else min(decimals, 12)
-    thresholds = (
-        f"{math.floor(round(value * 10**decimals, 6)) / 10**decimals:.{decimals}f}"
-        for value in points["threshold"]
-    )
-    columns = {"rule": points["rule"], "threshold": thresholds, "flagged": map(percent, points["flagged"])}
+def _score_format(found: "Screening") -> Callable[[float], str]:
+    """Round scores down, to as many decimals as leave each threshold flagging the same rows."""
+    levels = np.sort(found.curve["threshold"].to_numpy())
+    thresholds = found.table["threshold"].to_numpy()
+    below = np.append(levels, -math.inf)[levels.searchsorted(thresholds) - 1]
+    for decimals in range(0 if (levels % 1 == 0).all() else 3, 16):
+
+        def text(value: float, decimals: int = decimals) -> str:
+            return f"{np.floor(round(value * 10**decimals, 3)) / 10**decimals:.{decimals}f}"
+
+        rounded = np.array([float(text(value)) for value in thresholds])
+        if ((below < rounded) & (rounded <= thresholds)).all():
+            return text
+    return "{:.17g}".format
+
+
+def _point_columns(points: pd.DataFrame, score: Callable[[float], str]) -> dict[str, Iterable[str]]:
+    columns: dict[str, Iterable[str]] = {
+        "rule": points["rule"],
+        "threshold": map(score, points["threshold"]),
+        "flagged": map(percent, points["flagged"]),
+    }
     for name in ("recall", "precision", "specificity"):
         estimates = points[[name, f"{name}_lower", f"{name}_upper"]].to_numpy()
         columns[name] = [f"{percent(value)} ({interval(lower, upper)})" for value, lower, upper in estimates]
@@ -375,9 +391,16 @@ def _auc(value: float) -> str:
 def training_blocks(training: "Training") -> Blocks:
     sheet, fitted, posteriors, model = training.sheet, training.fitted, training.posteriors, training.model
     stored = []
-    if model.threshold is not None:
+    if model.threshold:
         rule = "assured" if model.about["assured"] else "estimated"
-        stored = [f"The model stores the {rule} threshold, and `cllbench predict` flags rows by it."]
+        stored.append(f"The model stores the {rule} threshold, and `cllbench predict` flags rows by it.")
+    elif model.threshold is not None:
+        stored.append(f"Warning: {FLAGS_EVERYONE}.")
+    if training.screening.warnings or model.threshold == 0:
+        share = training.screening.n / sheet.used.sum()
+        stored.append(
+            f"Only the held-out rows count here, and they are {share:.0%} of the responses (--holdout)."
+        )
     return [
         *screening_blocks(sheet, training.screening, "held-out rows"),
         *stored,

@@ -24,6 +24,7 @@ _SETTINGS = {
     "extra_trees": True,
     "feature_fraction_bynode": 0.5,
     "min_data_in_leaf": 10,
+    "min_data_per_group": 10,
     "lambda_l2": 2.0,
     "max_bin": 63,
     "deterministic": True,
@@ -111,7 +112,7 @@ class _Boosting:
         values = self._curves[self._criterion]
         if len(values) < self._best_epoch + _PATIENCE:
             self._grow()
-            if not values or self._latest[self._criterion] <= values[self._best_epoch - 1]:
+            if not values or self._latest[self._criterion] < values[self._best_epoch - 1]:
                 self._best_epoch, self._best_rounds = len(values) + 1, self._booster.current_iteration()
         for name, value in self._latest.items():
             self._curves[name].append(value)

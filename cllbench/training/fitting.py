@@ -125,7 +125,7 @@ def _fit_model(
     widths: tuple[int, ...] = (options.width,)
     if model.is_boosted:
         rates, widths, device = (
-            BOOSTED_RATES if rates == Recipe.rates else rates,
+            rates if "lr" in options.model_fields_set else BOOSTED_RATES,
             BOOSTED_LEAVES,
             resolve_device("cpu"),
         )

@@ -32,6 +32,8 @@ class Observed(NamedTuple):
 
 def observe(source: Source, task: Task, seed: int, device: torch.device) -> Observed:
     """Train on all of a split's training rows, and select and calibrate on its validation rows."""
+    # The leak is that of a population with the task's own sensitive share.
+    task = task._replace(thin=None)
     n = source.all_rows(task)
     split = source.split(task, n, seed)
     training, validation = (_with_true_labels(part, device) for part in split[:2])

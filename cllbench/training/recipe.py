@@ -118,6 +118,9 @@ class FitOptions(TrainingSettings):
     def of(values: Mapping[str, Any]) -> "FitOptions":
         """Check the values that are not None. An error names the argument, as Python's callers write it."""
         given = {name: values[name] for name in FitOptions.model_fields if values.get(name) is not None}
+        # The usual rates are a net's, so they count as not given.
+        if isinstance(given.get("lr"), tuple) and given["lr"] == Recipe.rates:
+            del given["lr"]
         try:
             return validated(FitOptions, given)
         except InputError as error:

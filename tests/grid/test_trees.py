@@ -151,3 +151,10 @@ def test_thinned_and_spared_test_rows_are_cells_and_columns_of_their_own(tmp_pat
     assert sorted(found.thin.fillna("")) == ["", "train"] and found.n_test.nunique() == 2
     with pytest.raises(ValueError, match="give --prior"):
         cllbench.run(thin="train", out=tmp_path)
+
+
+def test_trees_split_many_categories_in_a_small_table():
+    kinds = np.arange(200) % 8
+    frame, y = pd.DataFrame({"kind": [f"k{kind}" for kind in kinds]}), kinds % 4
+    model = ConcealedLabelClassifier(3, 2, model="trees", epochs=10).fit(frame, conceal(y, K=3, L=2, seed=0))
+    assert np.mean(model.predict(frame) == y) == 1

@@ -133,7 +133,9 @@ def test_the_assured_threshold_reaches_its_recall_and_a_known_share_narrows():
 @pytest.mark.parametrize(
     ("scores", "labels", "flags", "warning"),
     [
-        (SCORES[:40], LABELS[:40], {}, r"40 rows are too few.*about [\d,]+ rows would"),
+        (SCORES[:40], LABELS[:40], {}, r"too few rows.*40 rows.*about [\d,]+ would"),
+        (SCORES[:2], LABELS[:2], {"known_share": 0.2}, "too few rows"),
+        (-SCORES, LABELS, {}, "negate it"),
         (np.arange(3000) % 7, LABELS, {}, "not shown to beat chance"),
         (SCORES, LABELS, {"known_share": 0.1}, "contradict the known share of 10.0%"),
         (SCORES + (LABELS.answers == 3), LABELS, {}, "the scores give away"),
@@ -250,3 +252,27 @@ def test_the_scorer_aims_at_the_sensitive_class():
     )
     with pytest.raises(ValueError, match="give ConcealedLabels"):
         sensitive_auc(other, X, LABELS.answers)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_small_survey_never_looks_certain_and_no_bin_is_small():
+    for seed in range(30):
+        found = screen(SCORES[:80], conceal(Y[:80], K=3, L=1, seed=seed), known_share=0.22)
+        assert found.auc_upper - found.auc_lower > 0.2 and found.calibration.n.min() >= 10
+
+
+@pytest.mark.parametrize("scores", [1 - (1 - SCORES) * 1e-7, SCORES * 1e-20, SCORES * 100, -1 / (1 + SCORES)])
+def test_a_printed_threshold_flags_the_share_beside_it(command, scores):
+    SHEET.assign(score=scores).to_csv("sheet.csv", index=False)
+    lines = command.ok("screen sheet.csv --column score --no-guide").out.splitlines()
+    for _, threshold, flagged, *_ in (
+        line.split() for line in lines if line.startswith(("estimate", "assured"))
+    ):
+        assert f"{np.mean(scores >= float(threshold)):.1%}" == flagged
+
+
+def test_a_known_share_is_everyones_though_only_some_have_a_score():
+    survey, share = Survey(SHEET, SENSITIVE, guide=False), np.mean(Y == 3)
+    with pytest.warns(UserWarning, match="have no score") as caught:
+        found = survey.screen(np.where(SCORES > 0.1, SCORES, np.nan), known_share=share)
+    assert found.share == pytest.approx(np.mean(Y[SCORES > 0.1] == 3), abs=0.02) and len(caught) == 1
