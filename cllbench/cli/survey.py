@@ -85,8 +85,8 @@ def plan(
     reading: Flags,
 ) -> None:
     """Survey: for each L, the privacy it gives and the answers it needs."""
+    from cllbench.report.survey.plans import plan_blocks
     from cllbench.survey.planning import ASSURANCE, make_plan
-    from cllbench.survey.views import plan_blocks
 
     _show(plan_blocks(make_plan(from_flags(PlanOptions, flags | reading | {"trial": trial})), ASSURANCE))
 
@@ -173,7 +173,7 @@ def shares(
     ] = None,
 ) -> None:
     """Survey: each class's share, overall and by subgroup."""
-    from cllbench.survey import figures, views
+    from cllbench.report.survey import estimates, figures
 
     if differences and not by:
         raise InputError("--differences compares groups, so name their column with --by")
@@ -184,9 +184,9 @@ def shares(
     found, gaps = survey._shares(groups, survey._tried_rates), survey._differences(groups)
     _show(
         [
-            *views.share_blocks(found.sheet),
-            *views.group_blocks(found, gaps),
-            *views.untrue_share_blocks(found),
+            *estimates.share_blocks(found.sheet),
+            *estimates.group_blocks(found, gaps),
+            *estimates.untrue_share_blocks(found),
         ]
     )
     _write(differences, lambda: gaps)
@@ -204,7 +204,7 @@ def regress(
     outputs: Flags,
 ) -> None:
     """Survey: odds ratios for the sensitive class."""
-    from cllbench.survey import figures, views
+    from cllbench.report.survey import estimates, figures
     from cllbench.survey.regression import Fitting
 
     survey = _survey(sheet, flags, outputs)
@@ -212,7 +212,13 @@ def regress(
     if outputs["--figure"]:
         figures.check_rows(len(covariates.terms))
     odds = survey._odds(covariates, Fitting(efficient, correction), survey._tried_rates)
-    _show([*views.odds_blocks(odds), *views.untrue_odds_blocks(odds), *views.untrue_remarks(odds.sheet)])
+    _show(
+        [
+            *estimates.odds_blocks(odds),
+            *estimates.untrue_odds_blocks(odds),
+            *estimates.untrue_remarks(odds.sheet),
+        ]
+    )
     _write_results(survey, odds, covariates.columns, outputs)
 
 
@@ -233,10 +239,14 @@ def analyse(
 ) -> None:
     """Survey: one page for a client, with shares, groups, odds ratios, checks and methods."""
     from cllbench.messages import say
-    from cllbench.survey.views import share_blocks
+    from cllbench.report.survey.estimates import share_blocks
 
     survey = _survey(sheet, flags, {})
     if recall is not None:
+        # A slip in a column's name should not wait for the training.
+        survey._groups(by, against)
+        if on is not None:
+            survey._covariates(on)
         survey._fit(None, None, {"recall": recall})
     page = survey.report(out, by, on, against=against, efficient=efficient, correction=correction)
     _show(share_blocks(survey._guided))
@@ -263,7 +273,8 @@ def fit(
 ) -> None:
     """Survey: train on a sheet, save the model, and certify its error."""
     from cllbench.data.tables.writer import check_outputs
-    from cllbench.survey.views import share_blocks, training_blocks
+    from cllbench.report.survey.estimates import share_blocks
+    from cllbench.report.survey.models import training_blocks
 
     _require_one_rate(flags)
     check_outputs({"--out": out, "--confusion": confusion}, sheet, model="--out")
@@ -310,7 +321,7 @@ def certify(
     confusion: Confusion = None,
 ) -> None:
     """Survey: an interval for any model's error, from concealed answers."""
-    from cllbench.survey.views import assessment_blocks
+    from cllbench.report.survey.models import assessment_blocks
 
     _require_one_rate(flags)
     survey = _survey(sheet, flags, {"--confusion": confusion}, predictions)
@@ -342,8 +353,8 @@ def screen(
     figure: Figure = None,
 ) -> None:
     """Survey: how well any score finds the sensitive class, and its threshold."""
-    from cllbench.survey.figures import screening_figure
-    from cllbench.survey.views import screened_blocks
+    from cllbench.report.survey.figures import screening_figure
+    from cllbench.report.survey.models import screened_blocks
 
     _require_one_rate(flags)
     survey = _survey(sheet, flags, {"--out": out, "--curve": curve, "--figure": figure}, predictions)
@@ -392,7 +403,7 @@ def _write(path: Path | None, frame: Callable[[], Any]) -> None:
 
 
 def _write_results(survey: "Survey", result: Any, columns: list[str], outputs: Flags) -> None:
-    from cllbench.survey.figures import figure_of
+    from cllbench.report.survey.figures import figure_of
 
     _write(outputs["--out"], result.frame)
     _write(outputs["--vectors"], lambda: survey.vectors(columns))
@@ -401,7 +412,7 @@ def _write_results(survey: "Survey", result: Any, columns: list[str], outputs: F
 
 def _draw(path: Path | None, figure: Any) -> None:
     from cllbench.messages import say
-    from cllbench.survey.figures import save_figure
+    from cllbench.report.survey.figures import save_figure
 
     if path:
         save_figure(path, figure)

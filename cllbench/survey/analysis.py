@@ -12,14 +12,16 @@ import pandas as pd
 
 from cllbench import limits
 from cllbench.data.features.columns import copied_columns
-from cllbench.data.tables.options import as_listed, listed
+from cllbench.data.tables.options import Reading, as_listed, listed
 from cllbench.data.tables.values import Names, name_warnings
 from cllbench.data.tables.writer import check_outputs, write_table
 from cllbench.errors import InputError
 from cllbench.fields import from_flags
 from cllbench.files import write_atomically
 from cllbench.messages import counted, say, some, warn_caller
-from cllbench.survey import report
+from cllbench.report.survey import page
+from cllbench.report.survey.estimates import Groups, Odds, Shares
+from cllbench.report.survey.models import FLAGS_EVERYONE, Screened
 from cllbench.survey.certifying import (
     Assessment,
     assess,
@@ -35,7 +37,6 @@ from cllbench.survey.options import USUAL_RECALL, JudgingOptions, Rates, SurveyO
 from cllbench.survey.regression import Fitting, odds_ratios
 from cllbench.survey.screening import Screening, leak_in_scores, screened
 from cllbench.survey.sheets import Sheet, group_masks, read_sheet
-from cllbench.survey.views import FLAGS_EVERYONE, Groups, Odds, Screened, Shares
 from cllbench.training.recipe import FitOptions
 
 if TYPE_CHECKING:
@@ -49,17 +50,7 @@ File = str | PathLike[str]
 _EMPTY = "(missing)"
 _USUAL_RATES, _USUAL_SKIPS = (0.0, 0.02, 0.05, 0.1), (0.05, 0.1)
 # The flags of a survey that do not change how its responses are read, so that `fit` can take them too.
-_FOR_FIT = {
-    "features",
-    "ignore",
-    "categorical",
-    "text",
-    "encoder",
-    "encoder_prefix",
-    "image_size",
-    "seed",
-    "delta",
-}
+_FOR_FIT = {*Reading.model_fields, "features", "seed", "delta"} - {"missing", "encoding"}
 
 
 class Survey:
@@ -204,18 +195,14 @@ class Survey:
 
         It has a section on the model of the last call of `fit` or `screen`, if there was one.
         """
-        report.check_folder(Path(folder), self._path)
+        page.check_folder(Path(folder), self._path)
         earlier = len(self._warnings)
-        groups, covariates = (
-            self._groups(by, against, limits.FEWEST_IN_A_GROUP),
-            None if on is None else self._covariates(on),
-        )
+        groups = self._groups(by, against, limits.FEWEST_IN_A_GROUP)
+        covariates, fitting = None if on is None else self._covariates(on), Fitting(efficient, correction)
         shares = self._shares(groups, self._tried_rates)
-        odds = (
-            self._odds(covariates, Fitting(efficient, correction), self._tried_rates) if covariates else None
-        )
+        odds = self._odds(covariates, fitting, self._tried_rates) if covariates else None
         warnings = list(dict.fromkeys(self._sheet_warnings + self._warnings[earlier:]))
-        return report.write(Path(folder), shares, self._differences(groups), odds, self._model, warnings)
+        return page.write(Path(folder), shares, self._differences(groups), odds, self._model, warnings)
 
     def _note(self, warning: str) -> None:
         if warning not in self._warnings:

@@ -86,7 +86,7 @@ class Covariates:
             row, term = np.argwhere(~finite)[0]
             raise InputError(f"{table.where(row)}: the term {self.terms[term]} is not a finite number")
         used = self.matrix[self.rows]
-        is_binary = np.isin(used, (0, 1)).all(0)
+        is_binary = [np.isin(column, (0, 1)).all() for column in used.T]
         self.spreads = np.where(is_binary, 1, used.std(0))
         for term, variable, column in compress(
             zip(self.terms, self.variables, self.matrix.T, strict=True), is_binary

@@ -20,13 +20,13 @@ from cllbench.mechanism.labels import recorded_arrays
 from cllbench.messages import counted, say, some, training_bar, warn
 from cllbench.models.registry import warn_of_idle_options
 from cllbench.models.saved import TrainedModel, load_model
+from cllbench.report.survey.models import FLAGS_EVERYONE
 from cllbench.survey.certifying import Assessment, assess
 from cllbench.survey.columns import PREDICTION
 from cllbench.survey.features import encoded, feature_headings
 from cllbench.survey.options import USUAL_RECALL, JudgingOptions
 from cllbench.survey.screening import Screening, screened
 from cllbench.survey.sheets import Sheet
-from cllbench.survey.views import FLAGS_EVERYONE
 from cllbench.training.fitting import Fitted, fit_predictor, held_out
 from cllbench.training.recipe import FitOptions
 from cllbench.version import VERSION

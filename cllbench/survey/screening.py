@@ -175,7 +175,8 @@ class _Population:
             regression = self._centred @ terms.values / self._variance
             own = Terms(self._centred, None if self.targets.slopes is None else self.targets.slopes[:, 0])
             explained = own.map(lambda part: np.outer(self._drawn * part, regression))
-            terms = Terms(*(None if a is None else a - b for a, b in zip(terms, explained, strict=True)))
+            slopes = None if terms.slopes is None else terms.slopes - explained.slopes
+            terms = Terms(terms.values - explained.values, slopes)
         plain = self.sample.mean(self.targets.map(lambda part: part[:, :0]), rows)
         return replace(plain, value=value, deviations=self.sample.deviations(*terms))
 
@@ -183,6 +184,12 @@ class _Population:
         terms = terms.map(lambda part: part * rows[:, None])
         value = self.weights @ terms.values / (self.weights @ rows)
         return self.linearised(value, terms._replace(values=terms.values - np.outer(rows, value)), rows)
+
+    def target_means(self, factors: np.ndarray, rows: np.ndarray) -> Linearised:
+        """Estimate the mean of each of (n, m) factors times being sensitive, and then times not being so."""
+        return self.mean(
+            self.targets.map(lambda t: np.hstack([t[:, :1] * factors, t[:, 1:] * factors])), rows
+        )
 
     def warnings(self) -> list[str]:
         value, lower, upper = (part[0] for part in self.answered.interval(FALSE_ALARM).clipped())
@@ -275,9 +282,7 @@ class _Scored:
         passed = 0
         for part in np.split(candidates, range(_AT_ONCE, len(candidates), _AT_ONCE)):
             gains = (self._scores[:, None] >= part) - recall
-            found = self._population.mean(
-                self._population.targets.map(lambda t, g=gains: t[:, :1] * g), self._rows
-            )
+            found = self._population.target_means(gains, self._rows)[: len(part)]
             passes = np.logical_and.accumulate(found.interval(min(2 * delta, 1)).lower > 0)
             passed += int(passes.sum())
             if not passes.all():
@@ -286,12 +291,10 @@ class _Scored:
 
     def _point(self, threshold: float, delta: float) -> dict[str, float]:
         flagged = (self._scores >= threshold)[:, None]
-        # Found, wrongly flagged, missed and rightly passed.
-        cells = self._population.mean(
-            self._population.targets.map(lambda t: np.hstack([t * flagged, t * ~flagged])), self._rows
-        )
+        # Found, missed, wrongly flagged and rightly passed.
+        cells = self._population.target_means(np.hstack([flagged, ~flagged]), self._rows)
         point = {"threshold": threshold, "flagged": float((self._weights @ flagged)[0].clip(0, 1))}
-        for name, places in (("recall", [0, 2]), ("precision", [0, 1]), ("specificity", [3, 1])):
+        for name, places in (("recall", [0, 1]), ("precision", [0, 2]), ("specificity", [3, 2])):
             found = cells[places].first_of_both(delta) or _UNKNOWN
             point |= dict(zip((name, f"{name}_lower", f"{name}_upper"), found, strict=True))
         return point
@@ -326,12 +329,11 @@ class _Scored:
                 min(below[level] - np.append(below, 0)[cuts[-1]], below[-1] - below[level])
                 >= FEWEST_IN_A_GROUP
             ):
-                cuts.append(level)
+                cuts.append(int(level))
         bins = np.searchsorted(cuts, self._codes)
         found = []
         for members in ((bins == number) & self._rows for number in np.unique(bins[self._rows])):
-            scores, targets = self._scores[members], self._population.targets
-            both = self._population.mean(targets.map(lambda t, m=members: t * m[:, None]), self._rows)
+            scores, both = self._scores[members], self._population.target_means(members[:, None], self._rows)
             mean = np.average(scores, weights=self._population.sample.sampling.weights[members])
             found.append(
                 (scores.min(), scores.max(), len(scores), mean, *(both.first_of_both(delta) or _UNKNOWN))

@@ -43,9 +43,10 @@ def boost(
     on_scores: Callable[[int, list[list[Scores]]], None] | None,
 ) -> list[list[Trial]]:
     """Do what `train_stack` does, for trees of `architecture.width` leaves and unscaled features."""
+    watching: Sequence[HeldOut | None] = monitor or [None for _ in members]
     cells = [
         [_Boosting(architecture, member, held, watched, recipe, rate) for rate in recipe.rates]
-        for member, held, watched in zip(members, validation, monitor or [None] * len(members), strict=True)
+        for member, held, watched in zip(members, validation, watching, strict=True)
     ]
     for epoch in range(1, recipe.epochs + 1):
         scores = [[trial.run_epoch() for trial in trials] for trials in cells]

@@ -229,7 +229,7 @@ def test_no_command_overwrites_its_input_or_a_filled_sheet(command, tmp_path, mo
         ("fit sheet.csv --method likelyhood", "Did you mean 'likelihood'?"),
         ("fit sheet.csv --method supervised", "needs true labels"),
         ("fit sheet.csv --epochs 0", "--epochs: must be"),
-        ("fit sheet.csv --holdout 1", "--holdout must lie"),
+        ("fit sheet.csv --holdout 1", "--holdout: it must lie"),
         ("fit sheet.csv --lr 1e30 --epochs 5", "diverged"),
         ("fit sheet.csv --L 1", "most were shown 2"),
         ("fit sheet.csv --sensitive asthma", "is the sensitive class, which is never shown"),

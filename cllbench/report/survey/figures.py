@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,14 +11,22 @@ import pandas as pd
 from cllbench import limits
 from cllbench.files import atomic_file
 from cllbench.report.blocks import FigureBlock
-from cllbench.survey import views
-from cllbench.survey.estimates import Estimate
-from cllbench.survey.screening import Screening
-from cllbench.survey.sheets import Sheet
-from cllbench.survey.views import Blocks, Odds, Shares, level
+from cllbench.report.survey.estimates import (
+    Odds,
+    Shares,
+)
+from cllbench.report.survey.words import (
+    Blocks,
+    as_given,
+    assumed,
+    level,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from cllbench.survey.screening import Screening
+    from cllbench.survey.sheets import Sheet
 
 _MOST_ROWS, _MOST_PANELS, _LONGEST_NAME = 120, 6, 48
 _SHARE, _RATIO = ["share", "lower", "upper"], ["odds_ratio", "lower", "upper"]
@@ -45,7 +53,7 @@ def figure_of(result: Shares | Odds) -> tuple[int, FigureBlock]:
     """Return the figure, and how many rows it has."""
     sheet, frame, classes = result.sheet, result.assumed, result.sheet.classes
     if isinstance(result, Odds):
-        ratios = Estimate(*frame[_RATIO].where(frame["pinned_down"]).to_numpy().T)
+        ratios = frame[_RATIO].where(frame["pinned_down"]).to_numpy().T
         axis = f"odds ratio, with its approximate {level(sheet)} interval"
         footnote = _footnote(sheet, frame["n"].iloc[0])
         draw = partial(_draw, list(frame["term"]), {classes.sensitive: ratios}, axis, footnote, ratios=True)
@@ -60,7 +68,7 @@ def figure_of(result: Shares | Odds) -> tuple[int, FigureBlock]:
     else:
         names, panels = (
             [classes.sensitive, *classes.labels],
-            {"": Estimate(*100 * np.roll(sheet.shares, 1, axis=1))},
+            {"": 100 * np.roll(sheet.shares, 1, axis=1)},
         )
         name, caption = "shares", "The share of each class."
     draw = partial(_draw, names, panels, axis, _footnote(sheet, frame["n"].iloc[0]))
@@ -70,15 +78,12 @@ def figure_of(result: Shares | Odds) -> tuple[int, FigureBlock]:
 def untrue_figure(shares: Shares) -> FigureBlock:
     sheet = shares.sheet
     whole = pd.concat([shares.sensitive(frame).iloc[:1] for frame in shares.results.values()])
-    assumed = sheet.options.rates[0]
     names = [
-        ", ".join(
-            f"{views.as_given(round(rate, 4))} {name}" for name, rate in rates._asdict().items() if rate
-        )
+        ", ".join(f"{as_given(round(rate, 4))} {name}" for name, rate in rates._asdict().items() if rate)
         or "as answered"
         for rates in shares.results
     ]
-    names[0] += " (assumed)" if any(assumed) else ""
+    names[0] += " (assumed)" if any(sheet.options.rates[0]) else ""
     axis = f"share of {sheet.classes.sensitive} (%), with its {level(sheet)} interval"
     footnote = f"n = {whole['n'].iloc[0]:,}. Assumes one class a person, and each row's rates."
     caption = "Each row corrects the estimate for its rates."
@@ -89,18 +94,21 @@ def untrue_figure(shares: Shares) -> FigureBlock:
     )
 
 
-def _percents(frame: pd.DataFrame) -> Estimate:
-    return Estimate(*100 * frame[_SHARE].to_numpy().T)
+def _percents(frame: pd.DataFrame) -> np.ndarray:
+    return 100 * frame[_SHARE].to_numpy().T
 
 
-def _footnote(sheet: Sheet, n: int) -> str:
-    return f"n = {n:,}. Assumes one class a person, and that {views.assumed(sheet)}."
+def _footnote(sheet: "Sheet", n: int) -> str:
+    return f"n = {n:,}. Assumes one class a person, and that {assumed(sheet)}."
 
 
 def _draw(
-    names: Sequence[str], panels: Mapping[str, Estimate], axis: str, footnote: str, *, ratios: bool = False
+    names: Sequence[str], panels: Mapping[str, np.ndarray], axis: str, footnote: str, *, ratios: bool = False
 ) -> "Figure":
-    """Draw a panel for each title, with a row for each name. NaN is marked as not pinned down."""
+    """Draw a panel for each title, with a row for each name.
+
+    A panel has the values, the lower ends and the upper ends. NaN is marked as not pinned down.
+    """
     from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
     from cllbench.report.style import figure_text, panel_figure, wrapped
@@ -132,7 +140,7 @@ def _draw(
     return figure
 
 
-def screening_figure(sheet: Sheet, found: Screening) -> FigureBlock:
+def screening_figure(sheet: "Sheet", found: "Screening") -> FigureBlock:
     caption = (
         "The curves are smoothed, which flatters them where the rows are few. The marks are the "
         "thresholds' unsmoothed estimates."
@@ -141,7 +149,7 @@ def screening_figure(sheet: Sheet, found: Screening) -> FigureBlock:
     return FigureBlock("screening", caption, partial(_draw_screening, found, _footnote(sheet, found.n)))
 
 
-def _draw_screening(found: Screening, footnote: str) -> "Figure":
+def _draw_screening(found: "Screening", footnote: str) -> "Figure":
     from cllbench.report.style import figure_text, panel_figure, wrapped
 
     figure, (roc, precision, *calibration) = panel_figure(
@@ -159,7 +167,13 @@ def _draw_screening(found: Screening, footnote: str) -> "Figure":
             **look,
         )
     for point, marker in zip(found.points.itertuples(), "osD", strict=False):
-        mark = {"marker": marker, "color": "#c8102e", "linestyle": "", "clip_on": False, "zorder": 4}
+        mark: dict[str, Any] = {
+            "marker": marker,
+            "color": "#c8102e",
+            "linestyle": "",
+            "clip_on": False,
+            "zorder": 4,
+        }
         roc.plot(1 - point.specificity, point.recall, label=point.rule, **mark)
         precision.plot(point.recall, point.precision, **mark)
     roc.plot([0, 1], [0, 1], ":", color="0.5")

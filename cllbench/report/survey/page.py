@@ -12,14 +12,26 @@ from cllbench.data.tables.writer import csv_text
 from cllbench.errors import InputError
 from cllbench.limits import FEWEST_IN_A_GROUP
 from cllbench.report.blocks import PAGE, FigureBlock, Section, TableBlock
-from cllbench.survey import figures, views
-from cllbench.survey.sheets import Sheet
-from cllbench.survey.views import (
-    Blocks,
+from cllbench.report.survey import figures
+from cllbench.report.survey.estimates import (
+    Groups,
     Odds,
-    Screened,
     Shares,
+    group_blocks,
+    odds_blocks,
+    share_blocks,
+    untrue_odds_blocks,
+    untrue_share_blocks,
+)
+from cllbench.report.survey.models import Screened, screened_blocks, training_blocks
+from cllbench.report.survey.words import (
+    MAIN_ASSUMPTION,
+    Blocks,
+    as_given,
+    assumed,
+    assuming,
     count,
+    factor,
     interval,
     joined,
     level,
@@ -30,6 +42,7 @@ from cllbench.version import VERSION
 
 if TYPE_CHECKING:
     from cllbench.survey.modelling import Training
+    from cllbench.survey.sheets import Sheet
 
 _TABLES = ("shares.csv", "differences.csv", "odds_ratios.csv")
 
@@ -56,14 +69,13 @@ def write(
     from cllbench.report.publishing import ReportFolder
 
     sheet, sensitive = shares.sheet, shares.sheet.classes.sensitive
-    untrue = [figures.untrue_figure(shares), *views.untrue_share_blocks(shares)]
+    untrue = [figures.untrue_figure(shares), *untrue_share_blocks(shares)]
     parts = {
         f"The share of {sensitive}": _headline(shares),
-        "Groups": shares.groups.rows
-        and [*figures.if_it_fits(shares), *views.group_blocks(shares, differences)],
-        "Odds ratios": odds and [*figures.if_it_fits(odds), *views.odds_blocks(odds)],
+        "Groups": shares.groups.rows and [*figures.if_it_fits(shares), *group_blocks(shares, differences)],
+        "Odds ratios": odds and [*figures.if_it_fits(odds), *odds_blocks(odds)],
         f"Screening for {sensitive}": model and _model_blocks(model),
-        "If some answers are untrue": untrue + (views.untrue_odds_blocks(odds) if odds else []),
+        "If some answers are untrue": untrue + (untrue_odds_blocks(odds) if odds else []),
         "The design, and what it protects": _design_blocks(sheet),
         "Who responded": _response_blocks(sheet),
         "Checks": _check_blocks(sheet, bool(shares.groups.rows or odds), warnings),
@@ -93,24 +105,24 @@ def _headline(shares: Shares) -> Blocks:
     ends = pd.concat(map(shares.sensitive, shares.results.values())).query("group == ''")["share"]
     return [
         f"An estimated {percent(value)} are in the class {sheet.classes.sensitive} ({level(sheet)} interval "
-        f"{interval(lower, upper)}){views.assuming(sheet.options.rates[0])}. At the rates of untrue answers "
+        f"{interval(lower, upper)}){assuming(sheet.options.rates[0])}. At the rates of untrue answers "
         f"that are tried below, the estimate runs from {percent(ends.min())} to {percent(ends.max())}.",
-        *views.share_blocks(sheet),
-        *figures.if_it_fits(replace(shares, groups=views.Groups([], {}, ""))),
-        views.MAIN_ASSUMPTION,
+        *share_blocks(sheet),
+        *figures.if_it_fits(replace(shares, groups=Groups([], {}, ""))),
+        MAIN_ASSUMPTION,
     ]
 
 
 def _model_blocks(model: "Training | Screened") -> Blocks:
     if not isinstance(model, Screened):
-        lead, *rest = views.training_blocks(model)
+        lead, *rest = training_blocks(model)
     else:
         groups = {name: part for name, part in model.screening.groups.items() if part.n >= FEWEST_IN_A_GROUP}
-        lead, *rest = views.screened_blocks(model._replace(screening=replace(model.screening, groups=groups)))
+        lead, *rest = screened_blocks(model._replace(screening=replace(model.screening, groups=groups)))
     return [lead, figures.screening_figure(model.sheet, model.screening), *rest]
 
 
-def _design_blocks(sheet: Sheet) -> Blocks:
+def _design_blocks(sheet: "Sheet") -> Blocks:
     waves, classes = sheet.sample.waves, sheet.classes
     # Other people's errors protect nobody who is known to answer truly.
     designs = [design.with_errors(*sheet.coin_rates) for design in waves.designs.values()]
@@ -121,7 +133,7 @@ def _design_blocks(sheet: Sheet) -> Blocks:
     ]
     for recorded, seen in ((False, "from the answer alone"), (True, "with the shown labels")):
         factors = (design.odds_limit(recorded=recorded) for design in designs)
-        columns[f"largest rise in the odds,\n{seen}"] = list(map(views.factor, factors))
+        columns[f"largest rise in the odds,\n{seen}"] = list(map(factor, factors))
     if any(sheet.coin_rates):
         caveat = (
             "That is so only if a coin did force answers at the stated rate. Whatever part of that rate is "
@@ -148,7 +160,7 @@ def _design_blocks(sheet: Sheet) -> Blocks:
     ]
 
 
-def _question(sheet: Sheet) -> str:
+def _question(sheet: "Sheet") -> str:
     sizes = sorted({size for design in sheet.sample.designs for size in design.sizes})
     shown = " or ".join(map(str, sizes)) if len(sizes) <= 3 else f"{sizes[0]} to {sizes[-1]}"
     drawn = "" if sizes == [sheet.classes.K] else ", drawn at random"
@@ -163,13 +175,13 @@ def _question(sheet: Sheet) -> str:
         forced = "the answer none" if evasive else "a random answer"
         said += (
             f" A private coin is taken to have forced {forced} with a chance of "
-            f"{views.as_given(evasive or careless)}, and such answers count as "
+            f"{as_given(evasive or careless)}, and such answers count as "
             f"{'evasive' if evasive else 'careless'}."
         )
     return said
 
 
-def _response_blocks(sheet: Sheet) -> Blocks:
+def _response_blocks(sheet: "Sheet") -> Blocks:
     listed, responses = len(sheet.table), len(sheet.rows)
     blocks: Blocks = [
         f"The sheet lists {listed:,} people, and {responses:,} of them gave a usable answer. That is a "
@@ -190,7 +202,7 @@ def _response_blocks(sheet: Sheet) -> Blocks:
     return blocks
 
 
-def _check_blocks(sheet: Sheet, uses_columns: bool, warnings: Sequence[str]) -> Blocks:
+def _check_blocks(sheet: "Sheet", uses_columns: bool, warnings: Sequence[str]) -> Blocks:
     # A sheet that fails one of these is refused.
     checks = (
         {"Every answer is one that the person was offered": True} if sheet.labels.shown is not None else {}
@@ -220,7 +232,7 @@ def _methods(shares: Shares, odds: Odds | None) -> str:
     said = [
         f"We used concealed labels (Li et al. 2024). {_question(sheet)}",
         "We assumed that each person has exactly one class, and that the sensitive class takes precedence.",
-        f"We also assumed that {views.assumed(sheet)}.",
+        f"We also assumed that {assumed(sheet)}.",
         f"We analysed {sheet.used.sum():,} responses from {len(sheet.table):,} people.",
     ]
     if len(sample.designs) > 1:
