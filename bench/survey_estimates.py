@@ -51,7 +51,7 @@ class Population:
         if arguments.on:
             columns = table[arguments.on.split(",")]
             self.complete = columns.notna().all(axis=1).to_numpy()
-            self.covariates = pd.get_dummies(columns, prefix_sep="=", drop_first=True).astype(float)
+            self.covariates = pd.get_dummies(columns, prefix_sep="=", drop_first=True).astype(float).fillna(0)
             for kind, weights in self.weights.items():
                 own = None if weights is None else weights[self.complete] / weights.mean()
                 model = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-10)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from bench.findings import PAGES
+from bench.rare_classes import by_answers
 from bench.reference import COMMANDS, RESULTS
 
 ROOT = Path(__file__).parents[1]
@@ -53,3 +54,7 @@ def test_every_command_has_stored_results_and_they_stay_small():
     assert [name for name in COMMANDS if not (RESULTS / name / "provenance.json").exists()] == []
     files = {file for name in COMMANDS for file in (RESULTS / name).rglob("*.*")}
     assert sum(file.stat().st_size for file in files) < 10**7
+
+
+def test_the_rule_for_rare_classes_has_the_stored_table():
+    assert by_answers() in (ROOT / "docs/screening.md").read_text("utf-8")

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from cllbench.data.datasets.files import picture_table
-from cllbench.data.datasets.sources import FEWEST_SENSITIVE_ROWS
 from cllbench.data.features.columns import feature_warnings
 from cllbench.data.features.encoding import Encoder, Note
 from cllbench.data.tables.options import Reading
@@ -25,6 +24,7 @@ from cllbench.survey.certifying import Assessment, assess
 from cllbench.survey.columns import PREDICTION
 from cllbench.survey.features import encoded, feature_headings
 from cllbench.survey.options import USUAL_RECALL, JudgingOptions
+from cllbench.survey.planning import ANSWERS_TO_LEARN
 from cllbench.survey.screening import Screening, screened
 from cllbench.survey.sheets import Sheet
 from cllbench.training.fitting import Fitted, fit_predictor, held_out
@@ -55,7 +55,9 @@ def train(sheet: Sheet, options: FitOptions, judging: JudgingOptions, note: Note
     encoder, features = encoded(sheet, headings, seen, note, options.device)
     if encoder is None:
         raise InputError(f"{source}: every feature gives the responses away, so there is nothing to train on")
-    _describe(sheet, encoder, features, note)
+    _describe(
+        sheet, encoder, features, len(seen) * (1 - options.validation_fraction), judging.known_share, note
+    )
     items = encoder.tuned_items(sheet.responses.rows(seen)) if options.fine_tune else ()
     with training_bar("training") as progress:
         fitted = fit_predictor(features[seen], labels[seen], options, seed, progress, encoder, items)
@@ -102,7 +104,14 @@ def train(sheet: Sheet, options: FitOptions, judging: JudgingOptions, note: Note
     return Training(sheet, model, fitted, screening, assessment, np.concatenate(posteriors))
 
 
-def _describe(sheet: Sheet, encoder: Encoder, features: np.ndarray, note: Note) -> None:
+def _describe(
+    sheet: Sheet,
+    encoder: Encoder,
+    features: np.ndarray,
+    trained: float,
+    known_share: float | None,
+    note: Note,
+) -> None:
     n, classes, shares = len(sheet.labels), sheet.classes, sheet.shares
     sizes = f"{n:,} responses, {classes.K + 1:,} classes, {counted(encoder.width, 'feature')}"
     say(f"{sizes}; sensitive: {classes.sensitive!r}")
@@ -110,8 +119,13 @@ def _describe(sheet: Sheet, encoder: Encoder, features: np.ndarray, note: Note) 
         say(f"  {line}")
     for warning in feature_warnings(features, encoder):
         note(warning)
-    if (rows := round(n * shares.value[-1])) < FEWEST_SENSITIVE_ROWS:
-        note(f"the sensitive class may have too few rows to learn: its estimated share makes {rows}")
+    share = known_share or shares.value[-1]
+    if (answers := trained * share / sheet.labels.design.largest_weight) < ANSWERS_TO_LEARN:
+        note(
+            f"the sensitive class may have too few rows to learn: n·π·L/K is about {answers:.0f}, from "
+            f"{trained:,.0f} training rows and a share of {share:.1%}. It usually takes {ANSWERS_TO_LEARN} "
+            "or more"
+        )
     if sheet.labels.shown is None and len({design.L for design in sheet.sample.designs}) > 1:
         note(
             "without shown labels, training takes every wave to have the mean L. That may mislead the model "

@@ -14,7 +14,8 @@ from cllbench.fields import from_flags
 from cllbench.mechanism.design import Design
 from cllbench.mechanism.intervals import bernstein_half_width, clopper_pearson
 from cllbench.mechanism.leakage import leakage
-from cllbench.survey.options import PlanOptions
+from cllbench.survey.options import JudgingOptions, PlanOptions
+from cllbench.training.recipe import FitOptions
 
 # An interval's width is itself random. The planned rows give the precision in this share of surveys.
 ASSURANCE = 0.95
@@ -23,6 +24,10 @@ _FINEST_PRECISION = 1e-4
 _COUNTS_TRIED = 33
 _ROUNDING_IN_SHARES = 0.0101
 _MOST_PLANNED = 30
+# On the panel of data sets, a model mostly found the sensitive class from this value of n·π·L/K onwards.
+# docs/screening.md has the measurements.
+ANSWERS_TO_LEARN = 20
+_TRAINED_SHARE = (1 - JudgingOptions().holdout) * (1 - FitOptions().validation_fraction)
 # A small trial table is split several times, since a fifth of its rows would give a rough figure.
 _TEST_ROWS_WANTED, _MOST_SPLITS = 2000, 5
 
@@ -126,6 +131,7 @@ def _sizes(design: Design, shares: np.ndarray, options: PlanOptions) -> dict[str
         "invitations": math.ceil(rows / options.response_rate),
         "rows_to_certify": with_shown,
         "rows_to_certify_without_shown": without,
+        "rows_to_learn": math.ceil(ANSWERS_TO_LEARN * design.largest_weight / (share * _TRAINED_SHARE)),
         "forced_class": any_class.careless,
         "forced_class_rows": for_share(any_class),
         "forced_yes": yes_or_no.evasive,

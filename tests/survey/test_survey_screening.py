@@ -21,6 +21,7 @@ from cllbench import (
     Survey,
     conceal,
     load_model,
+    plan,
     screen,
     sensitive_auc,
 )
@@ -276,3 +277,13 @@ def test_a_known_share_is_everyones_though_only_some_have_a_score():
     with pytest.warns(UserWarning, match="have no score") as caught:
         found = survey.screen(np.where(SCORES > 0.1, SCORES, np.nan), known_share=share)
     assert found.share == pytest.approx(np.mean(Y[SCORES > 0.1] == 3), abs=0.02) and len(caught) == 1
+
+
+def test_plan_and_fit_go_by_one_rule_for_a_rare_class(command):
+    # 20 answers at π = 0.25 and L/K = 2/3 take 120 training rows, which are 64% of the responses.
+    (rows,) = plan([0.25] * 4, L=2).rows_to_learn
+    assert rows == 188
+    for n, is_warned in ((rows - 2, True), (rows + 2, False)):
+        filled_sheet(n)[0].to_csv("sheet.csv", index=False)
+        said = command.ok("fit sheet.csv --method likelihood --epochs 1 --known-share 0.25").err
+        assert ("too few rows to learn" in said) == is_warned

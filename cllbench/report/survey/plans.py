@@ -28,8 +28,6 @@ def plan_blocks(plan: "Plan", assurance: float) -> Blocks:
         "will name\na label": map(percent, frame["answered"]),
         "answers to measure\nthe sensitive share": map(count, frame["rows_for_share"]),
         **invited,
-        "answers to\ntest a model": map(count, frame["rows_to_certify"]),
-        "the same, if the shown\nlabels are not kept": map(count, frame["rows_to_certify_without_shown"]),
     }
     points = f"{100 * options.precision:.10g} percentage point{'' if options.precision == 0.01 else 's'}"
     needs = [
@@ -43,11 +41,11 @@ def plan_blocks(plan: "Plan", assurance: float) -> Blocks:
         if invited
         else "They count answers, so invite more people (--response-rate)."
     )
-    needs.append(
-        f"The last two columns matter only if you train a model. They are for one that errs on at most "
-        f"{as_given(options.error)} (--error), are planned only for true answers, and come on top of the "
-        "answers that train it."
-    )
+    for_a_model = {
+        "answers to train it,\nat the least": map(count, frame["rows_to_learn"]),
+        "answers to\ntest it": map(count, frame["rows_to_certify"]),
+        "the same, if the shown\nlabels are not kept": map(count, frame["rows_to_certify_without_shown"]),
+    }
     chances = {
         "before\nanswering": [percent(shares[-1])] * len(frame),
         "after none,\non average": map(percent, frame["sensitive_given_none"]),
@@ -66,6 +64,10 @@ def plan_blocks(plan: "Plan", assurance: float) -> Blocks:
         MAIN_ASSUMPTION,
         table("sizes", "How many answers are needed:", shown | sizes),
         " ".join(needs),
+        table("model", "If you also want a model that finds the sensitive class:", shown | for_a_model),
+        "The first column is a rule of thumb for a class that the features set apart clearly. One that "
+        "overlaps with the others, as depression may, can need ten times as many. The test is for a model "
+        f"that errs on at most {as_given(options.error)} (--error), and is planned only for true answers.",
         table("chances", "A person's chance of being in the sensitive class:", shown | chances),
         worst,
         *_guarantee_blocks(frame, K),
