@@ -224,6 +224,11 @@ class _Scored:
         threshold = self._threshold(recall)
         rules = {"estimate": threshold, "assured": min(threshold, self._assured(recall, delta))}
         rules |= {"yes": 1.0} if self._is_yes_or_no else more
+        # The same rows chose a threshold, which makes a plain interval there miss up to twice as often.
+        points = [
+            {"rule": rule} | self._point(at, delta if rule == "yes" else delta / 2)
+            for rule, at in rules.items()
+        ]
         return Screening(
             int(self._rows.sum()),
             recall,
@@ -236,7 +241,7 @@ class _Scored:
             rules["estimate"],
             rules["assured"],
             self._curve,
-            pd.DataFrame([{"rule": rule} | self._point(at, delta) for rule, at in rules.items()]),
+            pd.DataFrame(points),
             self._calibration(delta),
             self._warnings(reach, lower, upper, delta),
         )
