@@ -321,29 +321,28 @@ class _Scored:
         return pd.DataFrame({"threshold": self._levels[::-1], **columns})
 
     def _calibration(self, delta: float) -> pd.DataFrame:
-        """Each bin holds about as many of the expected sensitive rows, since a rare class has low scores."""
         columns = ["lowest", "highest", "n", "score", "share", "lower", "upper"]
         if self._is_yes_or_no or self._levels[0] < 0 or not 0 < self._levels[-1] <= 1:
             return pd.DataFrame(columns=columns)
-        expected = np.bincount(self._codes, self._scores * self._rows)
-        below, cuts = np.bincount(self._codes, self._rows).cumsum(), [-1]
-        for level in np.flatnonzero(
-            np.diff((_BINS * (expected.cumsum() - expected / 2) / expected.sum()) // 1)
-        ):
-            if (
-                min(below[level] - np.append(below, 0)[cuts[-1]], below[-1] - below[level])
-                >= FEWEST_IN_A_GROUP
-            ):
-                cuts.append(int(level))
-        bins = np.searchsorted(cuts, self._codes)
-        found = []
-        for members in ((bins == number) & self._rows for number in np.unique(bins[self._rows])):
-            scores, both = self._scores[members], self._population.target_means(members[:, None], self._rows)
-            mean = np.average(scores, weights=self._population.sample.sampling.weights[members])
-            found.append(
-                (scores.min(), scores.max(), len(scores), mean, *(both.first_of_both(delta) or _UNKNOWN))
-            )
+        population, found = self._population, []
+        for members in self._bins():
+            scores = self._scores[members]
+            mean = np.average(scores, weights=population.sample.sampling.weights[members])
+            share = population.target_means(members[:, None], self._rows).first_of_both(delta) or _UNKNOWN
+            found.append((scores.min(), scores.max(), len(scores), mean, *share))
         return pd.DataFrame(found, columns=columns)
+
+    def _bins(self) -> list[np.ndarray]:
+        """Give each bin about as many of the expected sensitive rows, since a rare class has low scores."""
+        expected = np.bincount(self._codes, self._scores * self._rows)
+        wanted = _BINS * (expected.cumsum() - expected / 2) // expected.sum()
+        rows_up_to, cuts, taken = np.bincount(self._codes, self._rows).cumsum(), [], 0
+        for level in np.flatnonzero(np.diff(wanted)):
+            if min(rows_up_to[level] - taken, rows_up_to[-1] - rows_up_to[level]) >= FEWEST_IN_A_GROUP:
+                cuts.append(level)
+                taken = rows_up_to[level]
+        bins = np.searchsorted(cuts, self._codes)
+        return [(bins == number) & self._rows for number in range(len(cuts) + 1)]
 
     def _warnings(self, reach: float, lower: float, upper: float, delta: float) -> tuple[str, ...]:
         if 2 * reach > _WIDEST:

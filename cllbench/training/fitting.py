@@ -120,19 +120,12 @@ def _fit_model(
     encoder: Encoder | None,
     items: Sequence[Any],
 ) -> Fitted:
-    model, device = MODELS[name], resolve_device(options.device)
-    rates: tuple[float, ...] = options.lr
-    widths: tuple[int, ...] = (options.width,)
-    if model.is_boosted:
-        rates, widths, device = (
-            rates if "lr" in options.model_fields_set else BOOSTED_RATES,
-            BOOSTED_LEAVES,
-            resolve_device("cpu"),
-        )
     training, validation = held_out(len(labels), options.validation_fraction, seed, "validation")
-    rows = narrowed(features[training])
+    model, device, rows = MODELS[name], resolve_device(options.device), narrowed(features[training])
+    rates, widths = options.lr, BOOSTED_LEAVES if model.is_boosted else [options.width]
     if model.is_boosted:
-        scaling = ScalingRule(as_read=True).fit(rows)
+        device, scaling = torch.device("cpu"), ScalingRule(as_read=True).fit(rows)
+        rates = rates if "lr" in options.model_fields_set else BOOSTED_RATES
     else:
         scaling = fit_scaling(rows, encoder.blocks if encoder else (), _SHARES_A_SCALE[options.scaling])
     tunable = encoder.tunable(items, scaling) if encoder and options.fine_tune else None
@@ -198,15 +191,8 @@ def _fit_model(
     predictor = Predictor.of_weights(architecture, weights, seed, scaling, temperature)
     sizes = len(training), len(validation)
     chosen = best.rate, best.epoch, best.choices["params"]
-    return Fitted(
-        predictor,
-        name,
-        method.name,
-        np.log(likelihoods.clip(min=np.finfo(float).tiny)),
-        *chosen,
-        *sizes,
-        encoder,
-    )
+    logs = np.log(likelihoods.clip(min=np.finfo(float).tiny))
+    return Fitted(predictor, name, method.name, logs, *chosen, *sizes, encoder)
 
 
 def cross_fitted(
