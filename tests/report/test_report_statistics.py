@@ -104,7 +104,7 @@ def test_average_ranks_share_ties_and_leave_out_incomplete_points(tmp_path):
 
 
 _OTHER = {
-    "fine_tune": True, "encoder_lr_factor": 0.1,
+    "fine_tune": True, "encoder_lr_factor": 0.1, "thin": "train",
     "data": "letter", "data_hash": "f" * 16, "sensitive": "0", "prior": 0.3, "model": "linear",
     "model_version": "2", "K": 4, "L": 2, "n": 77, "phi": "hinge", "method_version": "2", "epochs": 7,
     "rates": [0.5], "widths": [16], "depth": 8, "batch_size": 3, "weight_decays": [0.5], "select": "answers",

@@ -65,7 +65,7 @@ def plan_blocks(plan: "Plan", assurance: float) -> Blocks:
         table("sizes", "How many answers are needed:", shown | sizes),
         " ".join(needs),
         table("model", "If you also want a model that finds the sensitive class:", shown | for_a_model),
-        "The first column is a rule of thumb for a class that the features set apart clearly. One that "
+        "The answers to train it are a rule of thumb, for a class that the features set apart. One that "
         "overlaps with the others, as depression may, can need ten times as many. The test is for a model "
         f"that errs on at most {as_given(options.error)} (--error), and is planned only for true answers.",
         table("chances", "A person's chance of being in the sensitive class:", shown | chances),
