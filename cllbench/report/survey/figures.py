@@ -80,10 +80,10 @@ def untrue_figure(shares: Shares) -> FigureBlock:
     whole = pd.concat([shares.sensitive(frame).iloc[:1] for frame in shares.results.values()])
     names = [
         ", ".join(f"{as_given(round(rate, 4))} {name}" for name, rate in rates._asdict().items() if rate)
-        or "as answered"
+        or "no errors"
         for rates in shares.results
     ]
-    names[0] += " (assumed)" if any(sheet.options.rates[0]) else ""
+    names[0] = f"{names[0]} (assumed)" if any(sheet.options.rates[0]) else "as assumed"
     axis = f"share of {sheet.classes.sensitive} (%), with its {level(sheet)} interval"
     footnote = f"n = {whole['n'].iloc[0]:,}. Assumes one class a person, and each row's rates."
     caption = "Each row corrects the estimate for its rates."

@@ -164,7 +164,7 @@ def training_blocks(training: "Training") -> Blocks:
     stored = []
     if model.threshold:
         rule = "assured" if model.about["assured"] else "estimated"
-        stored.append(f"The model stores the {rule} threshold, and `cllbench predict` flags rows by it.")
+        stored.append(f"The model flags rows by the {rule} threshold.")
     elif model.threshold is not None:
         stored.append(f"Warning: {FLAGS_EVERYONE}.")
     if training.screening.warnings or model.threshold == 0:
@@ -175,7 +175,7 @@ def training_blocks(training: "Training") -> Blocks:
     return [
         *screening_blocks(sheet, training.screening, "held-out rows"),
         *stored,
-        f"Trained `{fitted.model}` with `{fitted.method}` on {fitted.training_rows:,} rows; "
+        f"Trained {fitted.model} by the method {fitted.method} on {fitted.training_rows:,} rows; "
         f"{fitted.validation_rows:,} more chose the learning rate ({fitted.lr:g}) and the epoch "
         f"({fitted.epoch}). The next figures are for its likeliest class.",
         *assessment_blocks(sheet, training.assessment, "held-out rows"),
