@@ -118,8 +118,9 @@ class Covariates:
         parts = [on] if isinstance(on, str) and table.find(on) else listed(on) if isinstance(on, str) else on
         if not parts:
             raise InputError("name the columns to regress on with --on A,B, or give a formula")
-        # Only a formula has a comma in brackets. A list with a slip in it is still a list.
-        if not isinstance(on, str) or all(map(table.find, parts)) or (len(parts) > 1 and "(" not in on):
+        # A list with a slip in it is still a list. A formula's commas stand in brackets or backticks.
+        is_list = len(parts) > 1 and not {"(", "`"} & set(on)
+        if not isinstance(on, str) or is_list or all(map(table.find, parts)):
             text = " + ".join(map(alias, parts))
         else:
             text = _WORD.sub(replaced, re.sub(rf"^\s*`?{re.escape(sensitive)}`?\s*~", "", on, flags=re.I))

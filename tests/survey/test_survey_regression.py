@@ -127,7 +127,7 @@ def test_too_many_terms_for_the_clusters_keep_their_estimates():
 @pytest.mark.parametrize("heading", ["age-group", "C", "scale", "a, b", "x.y", "class", "_1_", "log(x)"])
 def test_any_heading_works_in_a_list_and_in_backticks(heading):
     sheet, expected = SHEET.rename(columns={"town": heading}), regress("sex,town")
-    for on in (f'sex,"{heading}"', f"C(sex) + `{heading}`", ["sex", heading]):
+    for on in (f'sex,"{heading}"', f"sex + `{heading}`", ["sex", heading]):
         found = regress(on, sheet)
         assert found.term.tolist() == ["sex=m", f"{heading}=b", f"{heading}=c"]
         np.testing.assert_allclose(found.odds_ratio, expected.odds_ratio)
