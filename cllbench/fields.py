@@ -97,6 +97,7 @@ Item = TypeVar("Item")
 Listed = Annotated[tuple[Item, ...], BeforeValidator(_listed)]  # "4,9", [4, 9] or 4
 Paths = Annotated[tuple[str, ...], BeforeValidator(listed_paths)]
 Whole = Annotated[int, BeforeValidator(_whole)]  # 1e6 too
+Count = Annotated[Whole, Field(ge=1)]
 CountOrAll = Annotated[int | None, BeforeValidator(_whole_or_all)]  # None stands for "all"
 Word = Annotated[str, BeforeValidator(lambda value: str(value).strip().casefold())]
 OutputFolder = Annotated[str, BeforeValidator(_plain), Field(min_length=1)]

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from functools import wraps
 from inspect import Parameter
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -15,6 +16,7 @@ Flags = dict[str, Any]  # by name, as they were typed; None if one was not given
 
 _LISTED_LAST = ("epochs", "batch_size", "device", "plugin", "out", *Reading.model_fields)
 
+Out = Annotated[Path, Option(metavar="FILE", help="Where to write.")]
 Plugins = Annotated[
     list[str] | None, Option(metavar="FILE", help="A Python file that registers methods, models or data.")
 ]

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, mod
 from cllbench import limits
 from cllbench.data.tables.options import Reading
 from cllbench.fields import (
+    Count,
     CountOrAll,
     Listed,
     Number,
@@ -90,7 +91,6 @@ def _epsilon(value: object) -> float | str:
     )
 
 
-Count = Annotated[Whole, Field(ge=1)]
 Prior = Annotated[Annotated[Number, Field(gt=0, lt=1)] | None, BeforeValidator(_share_unless_data)]
 Epsilon = Annotated[float | str, PlainValidator(_epsilon)]
 Spread = Annotated[Whole, Field(ge=0)]

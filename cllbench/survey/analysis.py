@@ -12,13 +12,12 @@ import pandas as pd
 
 from cllbench import limits
 from cllbench.data.features.columns import copied_columns
-from cllbench.data.tables.options import Reading, as_listed, listed
-from cllbench.data.tables.values import Names, name_warnings
+from cllbench.data.tables.options import Reading, listed
 from cllbench.data.tables.writer import check_outputs, write_table
 from cllbench.errors import InputError
 from cllbench.fields import from_flags
 from cllbench.files import write_atomically
-from cllbench.messages import counted, say, some, warn_caller
+from cllbench.messages import say, warn_caller
 from cllbench.report.survey import page
 from cllbench.report.survey.estimates import Groups, Odds, Shares
 from cllbench.report.survey.models import FLAGS_EVERYONE, Screened
@@ -33,10 +32,11 @@ from cllbench.survey.certifying import (
 from cllbench.survey.columns import PREDICTION
 from cllbench.survey.estimates import Sample
 from cllbench.survey.features import guide_probabilities
+from cllbench.survey.groups import find_groups
 from cllbench.survey.options import USUAL_RECALL, JudgingOptions, Rates, SurveyOptions
 from cllbench.survey.regression import Fitting, odds_ratios
 from cllbench.survey.screening import Screening, leak_in_scores, screened
-from cllbench.survey.sheets import Sheet, group_masks, read_sheet
+from cllbench.survey.sheets import Sheet, read_sheet
 from cllbench.training.recipe import FitOptions
 
 if TYPE_CHECKING:
@@ -47,7 +47,6 @@ if TYPE_CHECKING:
 Columns = str | Sequence[str] | None
 File = str | PathLike[str]
 
-_EMPTY = "(missing)"
 _USUAL_RATES, _USUAL_SKIPS = (0.0, 0.02, 0.05, 0.1), (0.05, 0.1)
 # The flags of a survey that do not change how its responses are read, so that `fit` can take them too.
 _FOR_FIT = {*Reading.model_fields, "features", "seed", "delta"} - {"missing", "encoding"}
@@ -254,36 +253,9 @@ class Survey:
             )
 
     def _groups(self, by: Columns, against: Any = None, fewest: int = 1) -> Groups:
-        sheet, headings = self._sheet, self._headings("--by", by)
+        headings = self._headings("--by", by)
         self._check_ids(headings)
-        if not headings:
-            if against is not None:
-                raise InputError("--against names a group, so name the groups' column with --by")
-            return Groups([], {}, "")
-        table, columns = sheet.responses.without(sheet.options.missing), {}
-        for heading in headings:
-            cells = table.names(heading)[sheet.used]
-            cells[cells == ""] = _EMPTY
-            limits.require_at_most(f"groups in column {heading!r}", len(set(cells)), limits.CATEGORIES)
-            names = sorted(sheet.in_order(heading, cells), key=_EMPTY.__eq__)
-            for warning in name_warnings(names, f"column {heading!r}"):
-                self._note(warning)
-            columns[heading] = pd.Categorical(cells, names)
-        masks = group_masks(pd.DataFrame(columns, np.flatnonzero(sheet.used)), len(table))
-        rows = {as_listed(values) if len(values) > 1 else values[0]: mask for values, mask in masks.items()}
-        if small := [name for name, mask in rows.items() if mask.sum() < fewest]:
-            self._note(
-                f"{counted(len(small), 'group')} of fewer than {fewest} responses could give answers away: "
-                "left out"
-            )
-            rows = {name: mask for name, mask in rows.items() if name not in small}
-        if against is None:
-            return Groups(headings, rows, next(iter(rows), ""))
-        if len(headings) > 1:
-            against = as_listed(listed(against) if isinstance(against, str) else map(str, against))
-        if (place := Names(rows).find(against)) is None:
-            raise InputError(f"--against: unknown group {against!r}. The groups are {some(list(rows), 20)}")
-        return Groups(headings, rows, list(rows)[place])
+        return find_groups(self._sheet, headings, against, fewest, self._note)
 
     def _shares(self, groups: Groups, tried: Sequence[Rates]) -> Shares:
         sheet, results = self._guided, {}

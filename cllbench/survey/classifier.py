@@ -154,9 +154,7 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         predicted = self._scores(X).argmax(1)
         responses = self._responses(_given_answers(y, answers), shown, len(predicted), self._fitted_design)
         errors = error_terms(predicted[responses.rows], responses.labels)
-        if sample_weight is not None:
-            sample_weight = _one_a_row(column_or_1d(sample_weight), "weights", len(predicted))[responses.rows]
-        return 1 - float(np.average(errors, weights=sample_weight))
+        return 1 - float(np.average(errors, weights=_weights(sample_weight, len(predicted), responses)))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(compat.LATER_CLASSIFIER_ATTRIBUTES | state)
@@ -292,12 +290,7 @@ def sensitive_auc(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> 
         responses = last._responses(y, None, len(scores), last._fitted_design)
     else:
         raise InputError("only a ConcealedLabelClassifier can read bare answers: give ConcealedLabels as y")
-    weights = (
-        None
-        if sample_weight is None
-        else _one_a_row(column_or_1d(sample_weight), "weights", len(scores))[responses.rows]
-    )
-    sample = checked_sample(responses.labels, None, weights, 0.05)
+    sample = checked_sample(responses.labels, None, _weights(sample_weight, len(scores), responses), 0.05)
     if np.isnan(auc := auc_estimate(sample, scores[responses.rows])):
         warn_caller("the sensitive share of these rows is not estimated within (0, 1), so they give no AUC")
     return auc
@@ -367,6 +360,13 @@ def _sets(shown: Any, classes: Classes) -> np.ndarray:
     cells = (row if isinstance(row, Iterable) and not isinstance(row, str) else [row] for row in rows)
     names = [[str(name) for name in row if not pd.isna(name) and str(name).strip()] for row in cells]
     return shown_matrix(names, classes, _row)
+
+
+def _weights(sample_weight: Any, n: int, responses: Responses) -> np.ndarray | None:
+    """Keep the weights of those of the n rows that hold a response."""
+    if sample_weight is None:
+        return None
+    return _one_a_row(column_or_1d(sample_weight), "weights", n)[responses.rows]
 
 
 def _one_a_row(values: np.ndarray, what: str, n: int) -> np.ndarray:

@@ -58,7 +58,7 @@ def written_responses(
     decoys = None
     if options.decoy is not None:
         cells, sets, decoys = _without_decoy(cells, sets, options.decoy, table, note)
-    keys = {name: key(name) for name in {*cells, *(name for names in sets for name in names)}}
+    keys = _keys(cells, sets)
     none = {key(options.none), NONE}
     stated = {keys[name] for name in keys if classes and classes.code(name) not in (None, classes.K)}
     absent = (
@@ -79,10 +79,15 @@ def written_responses(
     return Written(pd.Series([plain[cell] for cell in cells], dtype=object), shown, decoys)
 
 
+def _keys(cells: list[str], sets: list[list[str]]) -> dict[str, str]:
+    """Map each spelling among the answers and the shown labels to its key."""
+    return {name: key(name) for name in {*cells, *(name for names in sets for name in names)}}
+
+
 def _relabelled(
     cells: list[str], sets: list[list[str]], relabel: dict[str, str], table: Table, note: Note
 ) -> tuple[list[str], list[list[str]]]:
-    keys = {name: key(name) for name in {*cells, *(name for names in sets for name in names)}}
+    keys = _keys(cells, sets)
     new_by_key = {key(old): new for old, new in relabel.items()}
     for old, new in relabel.items():
         if key(old) not in keys.values():
@@ -106,9 +111,7 @@ def _without_decoy(
     cells: list[str], sets: list[list[str]], decoy: str, table: Table, note: Note
 ) -> tuple[list[str], list[list[str]], np.ndarray]:
     """The shown labels may list the decoy for everyone, or for nobody."""
-    spelt = {
-        name for name in {*cells, *(name for names in sets for name in names)} if key(name) == key(decoy)
-    }
+    spelt = {name for name, its_key in _keys(cells, sets).items() if its_key == key(decoy)}
     if not spelt:
         note(f"no answer or shown label is the decoy {decoy!r}. If it is spelt rightly, nobody picked it")
     listed = {row: not spelt.isdisjoint(names) for row, names in enumerate(sets) if names and cells[row]}

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from cllbench import limits
 from cllbench.data.tables.options import Items, NameOrPath, Reading, listed
-from cllbench.fields import Listed, Number, Rate, Settings, Whole, Word, option
+from cllbench.fields import Count, Listed, Number, Rate, Settings, Whole, Word, option
 
 USUAL_RECALL = 0.8
 _MOST_RATES = 25
@@ -56,7 +56,6 @@ def _fraction(value: float) -> float:
 
 
 Fraction = Annotated[Number, AfterValidator(_fraction)]
-Count = Annotated[Whole, Field(ge=1)]
 
 
 class SurveyOptions(Reading):

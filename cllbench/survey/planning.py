@@ -27,7 +27,6 @@ _MOST_PLANNED = 30
 # On the panel of data sets, a model mostly found the sensitive class from this value of n·π·L/K onwards.
 # docs/screening.md has the measurements.
 ANSWERS_TO_LEARN = 20
-_TRAINED_SHARE = (1 - JudgingOptions().holdout) * (1 - FitOptions().validation_fraction)
 # A small trial table is split several times, since a fifth of its rows would give a rough figure.
 _TEST_ROWS_WANTED, _MOST_SPLITS = 2000, 5
 
@@ -43,7 +42,7 @@ def plan(shares: Any = None, precision: float = 0.05, **flags: Any) -> pd.DataFr
 
     Returns:
         One row for each L. `rows_for_share` counts answers, and `invitations` the people to ask for them.
-        docs/survey-reference.md lists the other columns.
+        docs/formats.md lists the other columns.
     """
     return make_plan(from_flags(PlanOptions, {"shares": shares, "precision": precision} | flags)).frame
 
@@ -108,6 +107,11 @@ def _read_trial(data: str, options: PlanOptions) -> tuple[np.ndarray, np.ndarray
     return source.class_shares(task), np.concatenate(parts)
 
 
+def _trained_share() -> float:
+    """The share of the responses that `fit` trains on by default."""
+    return (1 - JudgingOptions().holdout) * (1 - FitOptions().validation_fraction)
+
+
 def _sizes(design: Design, shares: np.ndarray, options: PlanOptions) -> dict[str, float]:
     """Find the answers for which both ends of each interval lie within the precision of its estimate."""
     share, rho, error, delta = shares[-1], design.rho, options.error, options.delta
@@ -131,7 +135,7 @@ def _sizes(design: Design, shares: np.ndarray, options: PlanOptions) -> dict[str
         "invitations": math.ceil(rows / options.response_rate),
         "rows_to_certify": with_shown,
         "rows_to_certify_without_shown": without,
-        "rows_to_learn": math.ceil(ANSWERS_TO_LEARN * design.largest_weight / (share * _TRAINED_SHARE)),
+        "rows_to_learn": math.ceil(ANSWERS_TO_LEARN * design.largest_weight / (share * _trained_share())),
         "forced_class": any_class.careless,
         "forced_class_rows": for_share(any_class),
         "forced_yes": yes_or_no.evasive,
