@@ -43,6 +43,8 @@ def checked_rate(name: str, value: Any) -> float:
     return float(value) + 0.0
 
 
-def require_fraction(name: str, value: float) -> None:
+def require_fraction(name: str, value: Any) -> None:
+    if isinstance(value, str) or not hasattr(value, "__float__") or getattr(value, "shape", None):
+        raise InputError(f"{name} must be a number between 0 and 1, such as 0.05, got {value!r}")
     if not 0 < value < 1:
         raise InputError(f"{name} must lie strictly between 0 and 1 (0.05 is 5%), got {value:g}")

@@ -15,7 +15,7 @@ TERMS = tuple(f"term_{kind}_{group}" for kind in ("complexity", "deviation") for
 # The column of each form's estimate. Its standard error adds `_se`, and its proved bound `_upper`.
 COMPLEXITIES = {form: "rademacher" if form == "all" else f"rademacher_{form}" for form in FORMS}
 
-CLAIMS = {
+RESERVED_CLAIMS = {
     "lemma2": "Lemma 2",
     "theorem3": "Theorem 3",
     "lemma4": "Lemma 4 printed, mean",
@@ -27,6 +27,13 @@ CLAIMS = {
     "fast_rate": "Fast-rate bound",
     "offset_mean": "Offset bound, mean",
     "offset_tail": "Offset bound, tail",
+}
+# A plug-in's bound may take one of these other names, and then replaces that claim.
+CLAIMS = RESERVED_CLAIMS | {
+    "paired_mean": "Paired bound, mean",
+    "paired_tail": "Paired bound, tail",
+    "cost_mean_bound": "Cost bound, mean",
+    "cost_bound": "Cost bound, tail",
 }
 
 # The levels between the mean error of cl and Theorem 5, each named for the step of the proof that reaches it.

@@ -7,8 +7,9 @@ from pydantic import AfterValidator, model_validator
 
 from cllbench import limits
 from cllbench.data.tables.options import Reading
-from cllbench.fields import CountOrAll, Listed, Number, StudySettings, Whole, Word, one_of, option
-from theory.names import CLASSES, METHODS, MODELS, OTHER_METHODS, PHIS
+from cllbench.fields import CountOrAll, Listed, Number, Paths, StudySettings, Whole, Word, one_of, option
+from cllbench.methods.params import ParamValues
+from theory.names import METHODS, MODELS, PHIS
 
 POINTS = 10_000
 REPEATS = 100_000
@@ -40,8 +41,8 @@ class SharedConfig(StudySettings, Reading):
 
 
 class TheoryConfig(SharedConfig):
-    classes: Listed[Annotated[Word, one_of("class", CLASSES)]] = option(
-        ("linear",), "LIST", "linear, table or mlp.", alias="class"
+    classes: Listed[Word] = option(
+        ("linear",), "LIST", "linear, table, mlp or a plug-in's class.", alias="class"
     )
     B: Listed[Annotated[Number, between(LEAST_B, MOST_B)]] = option((5.0,), "LIST", "The class's norm limit.")
     phi: Listed[Annotated[Word, one_of("phi", PHIS)]] = option(
@@ -51,14 +52,18 @@ class TheoryConfig(SharedConfig):
     n: Listed[Annotated[CountOrAll, between(1, ROWS_DRAWN)]] = option(
         tuple(10**e for e in (2, 3, 4, 5, 6, 8, 10, 12, 14)), "LIST", "Sample sizes.", "nine from 1e2 to 1e14"
     )
-    method: Listed[Annotated[Word, one_of("method", (*METHODS, *OTHER_METHODS))]] = option(
-        METHODS, "LIST", "Also cl-relu, cl-guided or supervised."
+    method: Listed[Word] = option(
+        METHODS, "LIST", "Any method whose loss keeps no state, such as likelihood, or a plug-in's."
     )
+    param: ParamValues | None = option(None, "NAME=VALUE...", "The value of a method's parameter.")
     # None leaves it to each class, since their repeats differ in cost a hundredfold.
     repeats: Annotated[Whole, between(1, REPEATS)] | None = option(
-        None, "COUNT", "Samples a point.", "100; logistic 10; mlp 5"
+        None, "COUNT", "Samples a point.", "100; 20 for another risk or class; logistic 10; mlp 5"
     )
     seed: Annotated[Whole, between(0, 10**18)] = option(0, "SEED", "Seeds the samples and the signs.")
+    plugin: Paths | None = option(
+        None, "FILE...", "A Python file that registers bounds, methods, classes or data."
+    )
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:

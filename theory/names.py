@@ -3,7 +3,5 @@
 CLASSES = ("linear", "table", "mlp")
 PHIS = ("square", "logistic", "hinge", "sigmoid")
 MODELS = ("linear", "mlp")
-# The paper's claims are about these two, so they are always measured. The others are measured on request.
-# The paper's claims are about these two, so they are always measured. The others are measured on request.
+# The paper's claims are about these two, so they are always measured. Others are measured on request.
 METHODS = ("cl", "cl-released")
-OTHER_METHODS = ("cl-relu", "cl-guided", "supervised")

@@ -25,8 +25,10 @@ _COUNTS_KEPT = 5_000_000
 
 @dataclass(frozen=True, eq=False)
 class Population:
-    # (rows, rank) float64 with ‖x‖ ≤ 1, in the eigenbasis of Σ = E xxᵀ. No class here sees a rotation.
+    # (rows, rank) float64 with ‖x‖ ≤ 1, in the eigenbasis of Σ = E xxᵀ. No built-in class sees a rotation.
     x: np.ndarray
+    # (features, rank): that basis.
+    basis: np.ndarray
     # The eigenvalues of Σ, ascending and positive.
     spectrum: np.ndarray
     # (rows,) classes in 0..K.
@@ -36,6 +38,10 @@ class Population:
     @property
     def rows(self) -> int:
         return len(self.y)
+
+    def features(self) -> np.ndarray:
+        """Return the scaled features in their own order, with the constant last."""
+        return self.x @ self.basis.T
 
     def signs(self) -> np.ndarray:
         """Return (rows, K+1) signs: +1 at a row's true class and −1 elsewhere."""
@@ -58,14 +64,19 @@ def build_population(features: np.ndarray, y: np.ndarray, K: int) -> Population:
     x = np.ones((len(features), features.shape[1] + 1))
     body = x[:, :-1]
     body[:] = features
-    empty = np.isnan(features)
-    body[empty] = 0
-    body /= max(body.max(), -body.min()) or 1.0  # so that no square overflows
-    body -= body.sum(0) / np.maximum(len(x) - empty.sum(0), 1)
-    body[empty] = 0
+    centre(body)
     body /= np.sqrt(squared_norms(body).mean()) or 1.0
     x /= np.sqrt(squared_norms(x).max())
     return Population(*_in_eigenbasis(x), np.asarray(y, dtype=np.int64), K)
+
+
+def centre(x: np.ndarray) -> None:
+    """Divide `x` in place by its largest value, and centre each column. A missing value becomes 0."""
+    empty = np.isnan(x)
+    x[empty] = 0
+    x /= max(x.max(), -x.min()) or 1.0  # so that no square overflows
+    x -= x.sum(0) / np.maximum(len(x) - empty.sum(0), 1)
+    x[empty] = 0
 
 
 def squared_norms(x: np.ndarray) -> np.ndarray:
@@ -91,13 +102,14 @@ def positive_eigenpairs(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return values[kept], vectors[:, kept]
 
 
-def _in_eigenbasis(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _in_eigenbasis(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     rows, width = x.shape
     if width <= rows:
         spectrum, basis = positive_eigenpairs(x.T @ x / rows)
-        return x @ basis, spectrum
+        return x @ basis, basis, spectrum
     spectrum, basis = positive_eigenpairs(x @ x.T / rows)
-    return basis * np.sqrt(rows * spectrum), spectrum
+    lengths = np.sqrt(rows * spectrum)
+    return basis * lengths, x.T @ basis / lengths, spectrum
 
 
 class DrawWeights(NamedTuple):
@@ -143,6 +155,10 @@ class Sample:
     def unbiased(self) -> np.ndarray:
         """Return the row weights of P + N."""
         return self.row_weights(self.estimator("cl"))
+
+    def true_labels(self) -> np.ndarray:
+        """Return the row weights of the risk on the drawn rows' true labels."""
+        return np.stack([(self.answered + self.none) / self.sizes[-1], np.zeros(len(self.none))])
 
     def signed(self, generator: np.random.Generator) -> "Sample":
         """Replace each count by the sum of as many random signs."""

@@ -33,7 +33,7 @@ def run(
 
 @with_flags(flags=flags_of(TheoryConfig))
 def theory(config: Config = None, *, flags: Flags) -> int:
-    """Measure the estimation error, and test the paper's bounds against it."""
+    """Measure the estimation error, and test the paper's bounds or your own against it."""
     return _run_study(TheoryConfig, "theory", config, flags)
 
 

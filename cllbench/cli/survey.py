@@ -76,7 +76,10 @@ def register(app: typer.Typer) -> None:
 @with_flags(flags=_own_flags(PlanOptions, "trial"), reading=flags_of(Reading))
 def plan(
     trial: Annotated[
-        str | None, Argument(help="A labelled table like the survey's, to audit what each design would leak.")
+        str | None,
+        Argument(
+            help="A labelled table like the survey's, to audit each design. For --cost, features will do."
+        ),
     ] = None,
     *,
     flags: Flags,

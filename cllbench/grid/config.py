@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
@@ -21,7 +21,7 @@ from cllbench.fields import (
     one_of,
     option,
 )
-from cllbench.methods.params import parsed_flags
+from cllbench.methods.params import ParamValues
 from cllbench.study.columns import SAVED
 from cllbench.training.recipe import (
     DEFAULT_WIDTH,
@@ -96,7 +96,6 @@ Epsilon = Annotated[float | str, PlainValidator(_epsilon)]
 Spread = Annotated[Whole, Field(ge=0)]
 Skew = Annotated[Number, Field(ge=1 / limits.SKEW, le=limits.SKEW)]
 YesOrNo = Annotated[str, BeforeValidator(_yes_or_no)]
-ParamValues = Annotated[dict[str, list[Any]], BeforeValidator(parsed_flags)]
 Depth = Annotated[Whole, AfterValidator(_resnet_depth)]
 Optimizer = Annotated[Word, one_of("optimizer", OPTIMIZERS)]
 Schedule = Annotated[Word, one_of("schedule", SCHEDULES)]

@@ -210,7 +210,7 @@ def scl_nl(outputs: Tensor, batch: UserBatch) -> Tensor:
 
 
 _CANDIDATE_METHODS = [
-    defined_method("sll", sll, citation="Wei et al., WilsonMqz/SLL", needs="shown"),
+    defined_method("sll", sll, citation="Wei et al., WilsonMqz/SLL", needs="shown", convex=True),
     defined_method(
         "pop",
         pop,

@@ -340,6 +340,7 @@ def defined_method(
     needs: Literal["answers", "shown"] = "answers",
     params: ParamGrid | None = None,
     stages: int = 1,
+    convex: bool = False,
     **others: Any,
 ) -> Method:
     """Check a definition and make it a `Method`. `others` are the rest of `UserFunctions`."""
@@ -366,4 +367,5 @@ def defined_method(
         params=grid,
         stages=stages,
         makes_inputs=functions.inputs is not None,
+        is_convex=convex,
     )

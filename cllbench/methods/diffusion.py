@@ -96,7 +96,7 @@ class Diffusion(MeanLikelihood):
     def __init__(self, members: Sequence[Member[None]], context: Context) -> None:
         rates, self.rows = context.stack.spec.rates, context.rows
         self.options = DiffusionOptions(**cast(dict[str, Any], members[0].params))
-        self.likelihoods = torch.stack([the_candidates(member.labels, context) for member in members])
+        self.likelihoods = torch.stack([the_candidates(m.labels, context.stack.spec.device) for m in members])
         weights, n = self.likelihoods.repeat(rates, 1, 1, 1), len(self.rows)
         super().__init__(members, context, weights)
         self.has_answers_alone = members[0].labels.shown is None

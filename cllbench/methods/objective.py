@@ -140,6 +140,8 @@ class Method:
     # Whether its author gave the version, and whether no file defines it, so that Dask cannot run it.
     has_stated_version: bool = False
     is_in_memory: bool = False
+    # Whether its first loss is convex in the outputs, so that `theory` can call a fit of it exact.
+    is_convex: bool = False
 
     @property
     def requires_shown(self) -> bool:

@@ -11,7 +11,7 @@ from torch import Tensor
 from cllbench.losses.kernel import RiskKernel
 from cllbench.losses.plain import MARGINS
 from cllbench.losses.weights import UNCORRECTED, Correction, RiskWeights, Weighting
-from cllbench.mechanism.labels import label_vectors
+from cllbench.mechanism.labels import ConcealedLabels, label_vectors
 from cllbench.methods.objective import Batch, Context, Loss, Member, Objective
 
 
@@ -46,6 +46,13 @@ def one_vs_rest(weighting: Weighting, correction: Correction = UNCORRECTED) -> d
     }
 
 
+def area_weights(labels: ConcealedLabels) -> np.ndarray:
+    """Return the weight of each φ(f_j) in AREA, and then of each φ(−f_j), as (2, K+1, n)."""
+    K = labels.K
+    t = label_vectors(labels)[:, :K].T * (K + 1) / K
+    return np.array([np.vstack([t, np.ones_like(t[0])]), np.vstack([np.full_like(t, 1 / K), t.sum(0)])])
+
+
 class Area(Objective):
     """(K+1)/K·mean(Σ_{j<K} t_j·[φ(f_j) + φ(−f_cl)]) + mean(φ(f_cl) + Σ_{j<K} φ(−f_j)/K), with the hinge.
 
@@ -54,13 +61,8 @@ class Area(Objective):
 
     def __init__(self, members: Sequence[Member[None]], context: Context) -> None:
         super().__init__(members, context)
-        K = members[0].labels.K
-        t = np.array([label_vectors(member.labels)[:, :K].T for member in members]) * (K + 1) / K
-        # Each is (cells, K+1, n): the weight of φ(f_j), then of φ(−f_j).
-        self.weights = [
-            context.on_device(np.concatenate(parts, axis=1), torch.float32)
-            for parts in ((t, np.ones_like(t[:, :1])), (np.full_like(t, 1 / K), t.sum(1, keepdims=True)))
-        ]
+        weights = np.stack([area_weights(member.labels) for member in members], axis=1)
+        self.weights = context.on_device(weights, torch.float32)
 
     def step(self, outputs: Tensor, batch: Batch, gradient: Tensor, totals: Tensor) -> None:
         indices = batch.indices[:, None].expand(outputs.shape[1:])

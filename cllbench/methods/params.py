@@ -5,7 +5,9 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import product
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
 
 from cllbench.errors import InputError, unknown
 
@@ -49,6 +51,9 @@ def parsed_flags(given: object) -> dict[str, list[Value]]:
             raise InputError(f"write NAME=VALUES, such as beta=1,2, once for each parameter; got {text!r}")
         grid.setdefault(name, []).extend(_value(word.strip()) for word in values.split(",") if word.strip())
     return checked_grid(grid)
+
+
+ParamValues = Annotated[dict[str, list[Any]], BeforeValidator(parsed_flags)]
 
 
 def _value(word: str) -> Value:

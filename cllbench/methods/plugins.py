@@ -59,6 +59,7 @@ def register_method(
     evaluate_average: bool = False,
     stages: int = 1,
     version: str | int | None = None,
+    convex: bool = False,
 ) -> Callable[[LossFunction], LossFunction]:
     """Make `loss(outputs, batch)` available as `--method NAME`.
 
@@ -76,17 +77,22 @@ def register_method(
         evaluate_average: whether that average is what is selected, scored and saved.
         stages: how often a model is trained afresh. The last is scored; `batch.previous` is the one before.
         version: with one, edits to the code keep the method's stored cells. Change it when results change.
+        convex: whether the loss is convex in the outputs. If so, `theory` can measure its error exactly.
     """
     key = claim_name("method", name, _RESERVED["method"])
     if needs not in ("answers", "shown"):
         raise unknown("needs", needs, ["answers", "shown"])
     versioned = _versioned(version)
-    hooks = {"prepare": prepare, "inputs": inputs, "on_epoch": on_epoch}
-    averaging = {"average": average, "evaluate_average": evaluate_average}
+    hooks: dict[str, Any] = {"prepare": prepare, "inputs": inputs, "on_epoch": on_epoch}
+    others: dict[str, Any] = {
+        "average": average,
+        "evaluate_average": evaluate_average,
+        "convex": bool(convex),
+    }
 
     def register(loss: LossFunction) -> LossFunction:
         method = defined_method(
-            key, loss, citation=citation, needs=needs, params=params, stages=stages, **hooks, **averaging
+            key, loss, citation=citation, needs=needs, params=params, stages=stages, **hooks, **others
         )
         METHODS[key] = replace(method, has_stated_version=version is not None, **versioned)
         return loss

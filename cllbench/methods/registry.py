@@ -40,13 +40,18 @@ _BUILT_IN = [
     Method("cl-released", "group means P' + N', as in the authors' code", _PAPER, one_vs_rest(GROUP_MEANS)),
     Method("cl-released-abs", "P' + |N'|", _PAPER, one_vs_rest(GROUP_MEANS, ABS)),
     Method(
-        "naive", "reads none as the sensitive class", "baseline", softmax(the_answer) | one_vs_rest(EVERY_ROW)
+        "naive",
+        "reads none as the sensitive class",
+        "baseline",
+        softmax(the_answer) | one_vs_rest(EVERY_ROW),
+        is_convex=True,
     ),
     Method(
         "answered-only",
         "drops the rows that say none",
         "baseline",
         softmax(a_named_label, AnsweredSoftmax) | one_vs_rest(ANSWERED_ROWS),
+        is_convex=True,
     ),
     Method(
         "nnpu",
@@ -65,6 +70,7 @@ _BUILT_IN = [
         "a multi-positive-unlabelled risk with no negative term",
         "Shu et al. 2020",
         {"hinge": Loss(Area, None)},
+        is_convex=True,
     ),
     Method("forward", "the likelihood of the answer", "Patrini et al. 2017", softmax(the_transition)),
     Method(

@@ -16,34 +16,37 @@ CROSS_ENTROPY = "cross-entropy"
 _LOWEST_EXPONENT = -60.0
 
 # From a cell's labels to w, (n, K+1) on the device, where a row's loss is −ln Σ_j w_j·p_j.
-ClassWeights = Callable[[ConcealedLabels, Context], Tensor]
+ClassWeights = Callable[[ConcealedLabels, torch.device], Tensor]
 
 
-def the_answer(labels: ConcealedLabels, context: Context) -> Tensor:
-    return context.on_device(as_array(labels.answers)[:, None] == np.arange(labels.K + 1), torch.float32)
+def the_answer(labels: ConcealedLabels, device: torch.device) -> Tensor:
+    return torch.as_tensor(as_array(labels.answers)[:, None] == np.arange(labels.K + 1)).to(
+        device, torch.float32
+    )
 
 
-def a_named_label(labels: ConcealedLabels, context: Context) -> Tensor:
+def a_named_label(labels: ConcealedLabels, device: torch.device) -> Tensor:
     """Weigh the label that was named. After "none" every class counts in full, which makes the loss 0."""
-    weights = the_answer(labels, context)
+    weights = the_answer(labels, device)
     return torch.maximum(weights, weights[:, -1:])
 
 
-def the_candidates(labels: ConcealedLabels, context: Context) -> Tensor:
+def the_candidates(labels: ConcealedLabels, device: torch.device) -> Tensor:
     """Weigh each class by P(answer | class), given the shown set if it was recorded."""
     if labels.shown is None:
-        return the_transition(labels, context)
-    return likelihoods(context.on_device(labels.answers), context.on_device(labels.shown), labels.design)
+        return the_transition(labels, device)
+    answers, shown = (torch.as_tensor(part).to(device) for part in (labels.answers, labels.shown))
+    return likelihoods(answers, shown, labels.design)
 
 
-def the_transition(labels: ConcealedLabels, context: Context) -> Tensor:
+def the_transition(labels: ConcealedLabels, device: torch.device) -> Tensor:
     """Weigh each class by P(answer | class)."""
-    return context.on_device(labels.design.transition(as_array(labels.answers)), torch.float32)
+    return torch.as_tensor(labels.design.transition(as_array(labels.answers))).to(device, torch.float32)
 
 
 def weights_of(members: Sequence[Member[ClassWeights]], context: Context) -> Tensor:
     """Return the members' class weights, (cells, n, K+1)."""
-    return torch.stack([member.loss.options(member.labels, context) for member in members])
+    return torch.stack([member.loss.options(member.labels, context.stack.spec.device) for member in members])
 
 
 class MeanLikelihood(Objective):

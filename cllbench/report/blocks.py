@@ -35,6 +35,8 @@ class TableBlock:
     bold: frozenset[tuple[int, int]] = frozenset()
     # If given, the page hides the table behind this line until it is clicked.
     folded: str = ""
+    # Paragraphs that a terminal shows before the caption.
+    lead: tuple[str, ...] = ()
 
     def headings(self) -> list[list[str]]:
         """Return the lines of each column's heading."""
@@ -106,9 +108,8 @@ def terminal_blocks(blocks: Iterable[str | list[str] | TableBlock], width: float
 
 def terminal_text(table: TableBlock, width: int) -> str:
     """Return the caption, and then the table."""
-    return (
-        "\n".join([textwrap.fill(one_line(table.caption), width), "", *terminal_lines(table, width)]) + "\n"
-    )
+    caption = [textwrap.fill(one_line(paragraph), width) for paragraph in (*table.lead, table.caption)]
+    return "\n\n".join([*caption, "\n".join(terminal_lines(table, width))]) + "\n"
 
 
 def terminal_lines(table: TableBlock, width: float = math.inf) -> list[str]:

@@ -142,6 +142,9 @@ class PlanOptions(Reading):
     error: Annotated[Number, Field(ge=0, le=1)] = option(
         0.2, "SHARE", "The highest misclassification rate to plan for."
     )
+    cost: Annotated[Number, Field(ge=1e-9, le=1)] | None = option(
+        None, "RISK", "What concealment may add to the square risk of a linear model of the table's features."
+    )
     L: Listed[Whole] | None = option(None, "1,2", "How many labels are shown.", "1..K; 30 of them if more")
     design_effect: Annotated[Number, Field(gt=0, le=1000)] = option(
         1.0, "FACTOR", "How much weights and clusters raise the variance."

@@ -2,20 +2,26 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.stats import binom
 
+from cllbench.data.features.columns import candidate_features, fit_encoder
 from cllbench.data.tables.options import AS_WRITTEN, Reading
+from cllbench.data.tables.reader import read_table
 from cllbench.errors import InputError
 from cllbench.fields import from_flags
 from cllbench.mechanism.design import Design
 from cllbench.mechanism.intervals import bernstein_half_width, clopper_pearson
 from cllbench.mechanism.leakage import leakage
+from cllbench.messages import say, some
 from cllbench.survey.options import JudgingOptions, PlanOptions
 from cllbench.training.recipe import FitOptions
+from theory.bounds.cost import Leverages
 
 # An interval's width is itself random. The planned rows give the precision in this share of surveys.
 ASSURANCE = 0.95
@@ -58,20 +64,21 @@ def make_plan(options: PlanOptions) -> Plan:
         raise InputError(f"--precision {options.precision:g} is past the limit of {_FINEST_PRECISION:g}")
     if options.delta < 1e-12:
         raise InputError(f"--delta {options.delta:g} is past the limit of 1e-12")
-    shares, probabilities = _read_trial(options.trial, options) if options.trial else (_stated(options), None)
+    shares, probabilities, features = _read_trial(options)
     K = len(shares) - 1
     spread = sorted({round(K ** (step / (_MOST_PLANNED - 1))) for step in range(_MOST_PLANNED)})
     sizes = options.L or (spread if K > _MOST_PLANNED else range(1, K + 1))
     designs = [Design(K, L, evasive=options.evasive, careless=options.careless) for L in sizes]
     rows = [_sizes(design, shares, options) | _privacy(design, shares, probabilities) for design in designs]
-    return Plan(options, shares, pd.DataFrame(rows))
+    frame = pd.DataFrame(rows)
+    if options.cost and features is not None:
+        frame["rows_for_cost"] = _rows_for_cost(features, designs, options.cost, options.delta)
+    return Plan(options, shares, frame)
 
 
 def _stated(options: PlanOptions) -> np.ndarray:
     """Return the K+1 expected shares. Without --shares the harmless classes are equally common."""
     K, share, shares = options.K, options.share, options.shares
-    if options.label or options.sensitive or dict(Reading.of(dict(options))) != dict(AS_WRITTEN):
-        raise InputError("--label, --sensitive and the flags for reading need a trial table")
     if shares is None:
         K, share = Design(9 if K is None else K, 1).K, 0.1 if share is None else share
         return np.append(np.full(K, (1 - share) / K), share)
@@ -84,12 +91,35 @@ def _stated(options: PlanOptions) -> np.ndarray:
     return np.array(shares) / sum(shares)
 
 
-def _read_trial(data: str, options: PlanOptions) -> tuple[np.ndarray, np.ndarray]:
-    """Return a labelled table's class shares, and an observer's probabilities on rows that it did not see."""
-    if (options.K, options.share, options.shares) != (None, None, None):
+class _Trial(NamedTuple):
+    shares: np.ndarray
+    # An observer's, on rows that it did not see.
+    probabilities: np.ndarray | None = None
+    features: np.ndarray | None = None
+
+
+def _read_trial(options: PlanOptions) -> _Trial:
+    """A table with stated shares holds features alone. Any other has the classes too."""
+    reading, names_classes = Reading.of(dict(options)), options.label or options.sensitive
+    if options.trial is None:
+        if options.cost:
+            raise InputError("--cost needs a table of features, as in: cllbench plan TABLE --cost 0.01")
+        if names_classes or dict(reading) != dict(AS_WRITTEN):
+            raise InputError("--label, --sensitive and the flags for reading need a trial table")
+        return _Trial(_stated(options))
+    if (options.K, options.share, options.shares) == (None, None, None):
+        return _labelled_trial(options.trial, options)
+    if names_classes or not options.cost:
         raise InputError(
             "a trial table gives the classes and their shares: leave out --K, --share and --shares"
         )
+    shares, table = _stated(options), read_table(Path(options.trial).expanduser(), reading=reading)
+    encoder = fit_encoder(table, candidate_features(table, table.headings, reading, say), say, reading)
+    say(f"features: {some(encoder.names, 30)}")
+    return _Trial(shares, features=encoder.encode(table, say))
+
+
+def _labelled_trial(data: str, options: PlanOptions) -> _Trial:
     # Imported here, since nothing else in a plan needs torch.
     from cllbench.data.datasets.sources import open_source
     from cllbench.data.datasets.splits import Task
@@ -104,7 +134,20 @@ def _read_trial(data: str, options: PlanOptions) -> tuple[np.ndarray, np.ndarray
     parts: list[np.ndarray] = []
     while len(parts) < _MOST_SPLITS and sum(map(len, parts)) < _TEST_ROWS_WANTED:
         parts.append(observe(source, task, len(parts), resolve_device("auto")).test)
-    return source.class_shares(task), np.concatenate(parts)
+    features = source.population(task.K, task.sensitive)[0] if options.cost else None
+    return _Trial(source.class_shares(task), np.concatenate(parts), features)
+
+
+def _rows_for_cost(features: np.ndarray, designs: list[Design], cost: float, delta: float) -> list[int]:
+    """Find the answers at which the bound on the cost of concealment falls to `cost`."""
+    # A missing value is filled with its column's mean, as in a fit.
+    filled = pd.DataFrame(features).pipe(lambda frame: frame.fillna(frame.mean())).fillna(0)
+    leverages = Leverages.with_intercept(filled.to_numpy(), designs[0].K)
+
+    def bound(design: Design, n: int) -> float:
+        return leverages.cost(design, n, delta).bound
+
+    return [_fewest_rows(partial(bound, design), cost) for design in designs]
 
 
 def _trained_share() -> float:

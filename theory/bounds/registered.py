@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import TypeVar
 
-from cllbench.errors import InputError, describe, unknown
+from cllbench.errors import InputError, describe
 from cllbench.methods.fingerprint import fingerprint
 from cllbench.methods.plugins import claim_name, needs_fingerprint, source_version
-from theory.claims import CLAIMS
-from theory.names import METHODS, OTHER_METHODS
+from theory.claims import RESERVED_CLAIMS
+from theory.methods import require_measurable
 
 
 @dataclass(frozen=True)
@@ -73,11 +73,11 @@ def register_bound(name: str, *, method: str = "cl") -> Callable[[Formula], Form
 
     Args:
         name: what the report calls it.
-        method: the estimator whose error it bounds.
+        method: the estimator whose error it bounds. If that is your own, register it first.
     """
-    key = claim_name("bound", name, CLAIMS)
-    if method not in (*METHODS, *OTHER_METHODS):
-        raise unknown("method", method, (*METHODS, *OTHER_METHODS))
+    key = claim_name("bound", name, RESERVED_CLAIMS)
+    method = str(method).strip().casefold()
+    require_measurable(method)
 
     def register(formula: Formula) -> Formula:
         REGISTERED_BOUNDS[key] = RegisteredBound(key, formula, method, source_version())

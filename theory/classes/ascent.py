@@ -1,4 +1,4 @@
-"""Projected ascent on many models at once, and the stacks of norm-limited ReLU nets that it runs on.
+"""Projected ascent on many models at once, and the stacks of models that it runs on.
 
 Ascent finds feasible points, so its values never overshoot.
 """
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from cllbench.losses.plain import Margin, risk_terms
+from theory.population import Population
 
 # Each tensor has one entry for each member along axis 0.
 Parameters = list[Tensor]
@@ -76,47 +77,39 @@ def _spread(per_member: Tensor, part: Tensor) -> Tensor:
     return per_member.reshape(-1, *[1] * (part.dim() - 1))
 
 
-class Nets:
-    """Each layer's Frobenius norm, and each row of the last layer, is at most the same root of B."""
+class Networks:
+    """A class that ascent can search. Its members are held as stacked weights."""
 
-    def __init__(self, x: np.ndarray, hidden: tuple[int, ...], B: float, device: torch.device) -> None:
-        self.x = torch.as_tensor(x, dtype=torch.float32, device=device)
-        self.hidden, self.limit = hidden, B ** (1 / (len(hidden) + 1))
+    # About how many values a member computes for each row, to size a stack.
+    width: int
+    # The rows, on the weights' device; and the weights' type.
+    x: Tensor
+    dtype: torch.dtype
 
     def random(self, members: int, outputs: int, generator: np.random.Generator) -> Parameters:
-        widths = [self.x.shape[1], *self.hidden, outputs]
-        shapes = [(members, after, before) for before, after in pairwise(widths)]
-        return [self._tensor(self.limit * generator.standard_normal(shape)) for shape in shapes]
+        raise NotImplementedError
 
-    def forward(self, layers: Parameters) -> Tensor:
-        """Return the nets' outputs, (members, outputs, rows)."""
-        values = (layers[0].flatten(0, 1) @ self.x.T).unflatten(0, layers[0].shape[:2])
-        for layer in layers[1:]:
-            values = layer @ values.relu()
-        return values
+    def forward(self, members: Parameters) -> Tensor:
+        """Return the members' outputs, (members, outputs, rows)."""
+        raise NotImplementedError
 
-    def project(self, layers: Parameters) -> Parameters:
-        axes = [(1, 2)] * len(self.hidden) + [(2,)]
-        return [
-            layer * (self.limit / layer.norm(dim=axis, keepdim=True).clamp(min=self.limit))
-            for layer, axis in zip(layers, axes, strict=True)
-        ]
+    def project(self, members: Parameters) -> Parameters:
+        raise NotImplementedError
 
     def correlate(self, signs: np.ndarray, schedule: Schedule, generator: np.random.Generator) -> np.ndarray:
         """Return the greatest Σ signs·f that ascent finds for one output, for each row of `signs`."""
-        scale = np.abs(signs).max(1, keepdims=True).clip(min=np.finfo(float).tiny)
-        scaled, start = self._tensor(signs / scale)[:, None], self.random(len(signs), 1, generator)
-        found = []
-        for part in self._parts(len(signs), 1):
-            objective = correlation_with(scaled[part])
-            found.append(ascend([p[part] for p in start], self.forward, self.project, objective, schedule)[0])
-        return torch.cat(found).double().cpu().numpy() * scale[:, 0]
+        raise NotImplementedError
 
     def raise_risk(
-        self, start: Parameters, weights: np.ndarray, y: np.ndarray, margin: Margin, schedule: Schedule
+        self,
+        start: Parameters,
+        weights: np.ndarray,
+        population: Population,
+        margin: Margin,
+        schedule: Schedule,
     ) -> tuple[np.ndarray, Parameters]:
         """Ascend each member's objective, given as row weights."""
-        outputs = start[-1].shape[1]
+        y, outputs = population.y, population.K + 1
         scale = np.abs(weights).sum((1, 2)).clip(min=np.finfo(float).tiny)
         scaled = self._tensor(weights / scale[:, None, None] / outputs)
         labels = np.broadcast_arrays(y, outputs - 1, *range(weights.shape[1] - 2))
@@ -132,11 +125,46 @@ class Nets:
 
     def _parts(self, members: int, outputs: int) -> list[slice]:
         floats = FLOATS_AT_ONCE if self.x.is_cuda else _FLOATS_IN_CACHE
-        step = max(1, floats // (len(self.x) * max((*self.hidden, outputs))))
+        step = max(1, floats // (len(self.x) * max(self.width, outputs)))
         return [slice(start, start + step) for start in range(0, members, step)]
 
     def _tensor(self, values: np.ndarray) -> Tensor:
-        return torch.as_tensor(values, dtype=torch.float32, device=self.x.device)
+        return torch.as_tensor(values, dtype=self.dtype, device=self.x.device)
+
+
+class Nets(Networks):
+    """ReLU nets. One root of B limits each hidden layer's Frobenius norm, and each row of the last."""
+
+    def __init__(self, x: Tensor, hidden: tuple[int, ...], B: float) -> None:
+        self.x, self.dtype, self.width = x, x.dtype, max(hidden, default=1)
+        self.hidden, self.limit = hidden, B ** (1 / (len(hidden) + 1))
+
+    def random(self, members: int, outputs: int, generator: np.random.Generator) -> Parameters:
+        widths = [self.x.shape[1], *self.hidden, outputs]
+        shapes = [(members, after, before) for before, after in pairwise(widths)]
+        return [self._tensor(self.limit * generator.standard_normal(shape)) for shape in shapes]
+
+    def forward(self, members: Parameters) -> Tensor:
+        values = (members[0].flatten(0, 1) @ self.x.T).unflatten(0, members[0].shape[:2])
+        for layer in members[1:]:
+            values = layer @ values.relu()
+        return values
+
+    def project(self, members: Parameters) -> Parameters:
+        axes = [(1, 2)] * len(self.hidden) + [(2,)]
+        return [
+            layer * (self.limit / layer.norm(dim=axis, keepdim=True).clamp(min=self.limit))
+            for layer, axis in zip(members, axes, strict=True)
+        ]
+
+    def correlate(self, signs: np.ndarray, schedule: Schedule, generator: np.random.Generator) -> np.ndarray:
+        scale = np.abs(signs).max(1, keepdims=True).clip(min=np.finfo(float).tiny)
+        scaled, start = self._tensor(signs / scale)[:, None], self.random(len(signs), 1, generator)
+        found = []
+        for part in self._parts(len(signs), 1):
+            objective = correlation_with(scaled[part])
+            found.append(ascend([p[part] for p in start], self.forward, self.project, objective, schedule)[0])
+        return torch.cat(found).double().cpu().numpy() * scale[:, 0]
 
 
 def _weighted_risk(targets: Tensor, weights: Tensor, margin: Margin) -> ValueAndGradient:

@@ -10,7 +10,7 @@ from cllbench.losses.plain import margin_named, risk_terms
 from theory.claims import EXACT
 from theory.classes.ascent import Schedule
 from theory.classes.complexity import FunctionClass
-from theory.names import METHODS
+from theory.names import CLASSES, METHODS
 from theory.population import Population, Sampler
 
 _DEVIATION_SEARCH = Schedule(steps=15, first=2.0, last=0.2)
@@ -40,6 +40,7 @@ class Fit(NamedTuple):
 class Problem:
     error_kind = supremum_kind = EXACT
     default_repeats = 100
+    has_paired_bound = False
     # Errors under this size say more about the optimiser than about the sample.
     resolution = 0.0
     # (rows, K+1): the outputs of the function of least risk.
@@ -56,11 +57,15 @@ class Problem:
         raise NotImplementedError
 
     def fit(self, weights: np.ndarray, n: int) -> Fit:
-        """Minimise the objective with these row weights of n draws. No row's weights may sum below 0."""
+        """Minimise the objective with these row weights of n draws."""
         raise NotImplementedError
 
     def gains(self, weights: np.ndarray, n: int) -> np.ndarray:
         """Return the objective at the best function less its least, for each set of signed row weights."""
+        raise NotImplementedError
+
+    def paired_supremum(self, first: np.ndarray, second: np.ndarray, n: int) -> float:
+        """Return the paired bound's Z, for the row weights of P + N on two samples."""
         raise NotImplementedError
 
     def extremes(self, weights: np.ndarray) -> tuple[float, float]:
@@ -82,6 +87,8 @@ class Problem:
 
     def largest_error(self) -> float:
         """Return an error that no function of the class exceeds. This uses |f(x)| ≤ B·‖x‖."""
+        if self.function_class.name not in CLASSES:
+            return np.inf
         worst = float(self.phi_of(-self.B * np.sqrt(self.function_class.squared_norms)).mean())
         return worst - (self.best_risk if self.error_kind == EXACT else 0.0)
 
@@ -103,5 +110,5 @@ class Problem:
         weights, nets = sampler.sample(index).deviations(sampler.limit), self.function_class.nets
         both = np.concatenate([weights, -weights])
         start = nets.random(len(both), self.population.K + 1, sampler.generator("deviations", index))
-        found, _ = nets.raise_risk(start, both, self.population.y, self.margin, _DEVIATION_SEARCH)
+        found, _ = nets.raise_risk(start, both, self.population, self.margin, _DEVIATION_SEARCH)
         return np.abs(found).reshape(2, -1).max(0)

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from theory.bounds.theorem5 import depth_factor
-from theory.classes.ascent import HIDDEN, Nets, Schedule
+from theory.classes.ascent import HIDDEN, Nets, Networks, Schedule
+from theory.classes.descent import LinearSpace, NetworkSpace, Space, TableSpace
 from theory.population import Population, Sample, Sampler, squared_norms
 
 STEPS = 40
@@ -23,15 +24,24 @@ class FunctionClass:
 
     def __init__(self, name: str, x: np.ndarray, B: float, device: torch.device, steps: int = STEPS) -> None:
         self.name, self.x, self.B, self.device, self.steps = name, x, B, device, steps
-        self.draws = min(DRAWS, _NET_DRAWS) if name == "mlp" else DRAWS
+        self.draws = DRAWS if name in ("linear", "table") else min(DRAWS, _NET_DRAWS)
         self.squared_norms = squared_norms(x)
+        # No output is larger, since ‖x‖ ≤ 1.
+        self.output_limit = B
 
     @cached_property
-    def nets(self) -> Nets:
-        return Nets(self.x, HIDDEN if self.name == "mlp" else (), self.B, self.device)
+    def nets(self) -> Networks:
+        x = torch.as_tensor(self.x, dtype=torch.float32, device=self.device)
+        return Nets(x, HIDDEN if self.name == "mlp" else (), self.B)
+
+    def space(self, population: Population, seed: int) -> Space:
+        """Return the weights on which any loss can be minimised."""
+        if self.name == "mlp":
+            return NetworkSpace(Nets(torch.from_numpy(self.x), HIDDEN, self.B), population.K + 1, seed)
+        return (LinearSpace if self.name == "linear" else TableSpace)(population, self.B)
 
     def suprema(self, signs: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-        """Return sup_f Σ_i signs_i·f(x_i) for each row of `signs`. For `mlp` it is what ascent reached."""
+        """Return sup_f Σ_i signs_i·f(x_i) for each row of `signs`. For a net it is what ascent reached."""
         if self.name == "linear":
             return self.B * np.linalg.norm(signs @ self.x, axis=1)
         if self.name == "table":
@@ -87,7 +97,7 @@ def measure_complexity(function_class: FunctionClass, sampler: Sampler) -> Compl
     values = np.ma.masked_invalid(estimates)
     counts = np.ma.masked_less(values.count(0), 2)
     standard_error = values.std(0) / np.ma.sqrt(counts - 1)
-    upper = np.ma.masked_invalid(uppers).mean(0)
+    upper = np.ma.masked_where(np.isnan(uppers), uppers).mean(0)
     return Complexity(*(np.ma.filled(part, np.nan) for part in (values.mean(0), standard_error, upper)))
 
 

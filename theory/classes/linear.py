@@ -14,6 +14,7 @@ from theory.bounds.fast_rate import Rate, least_squares_rate
 from theory.claims import GROUPS, LOWER_ESTIMATE
 from theory.classes.ball import Quadratic, minimise_diagonal, square_loss
 from theory.classes.base import Fit, Outcome, Problem
+from theory.classes.paired import LinearPairs, logistic_curvature, square_curvature
 from theory.names import METHODS
 from theory.population import (
     DrawWeights,
@@ -28,6 +29,11 @@ from theory.population import (
 _MOST_STEPS = 1000
 _GAIN_STEPS = 5
 _FINEST_GAP = 1e-15
+
+
+def is_convex(weights: np.ndarray) -> bool:
+    """Return whether an objective is convex, as it is if no row's weights sum below 0."""
+    return bool((weights.sum(0) >= 0).all())
 
 
 class Moments:
@@ -55,6 +61,7 @@ class Moments:
 
 class LinearSquare(Problem):
     resolution = 1e-22
+    has_paired_bound = True
 
     def solve_population(self) -> np.ndarray:
         x, rows = self.population.x, self.population.rows
@@ -63,10 +70,13 @@ class LinearSquare(Problem):
         self.best = self.risk.minimiser(self.B)
         self.rate = cache(self._rate)
         self._limits: dict[float, Moments] = {}
+        self._pairs = LinearPairs(
+            self.population, self.B, self.best.w, self._gradient, square_curvature(rows)
+        )
         return x @ self.best.w
 
     def fit(self, weights: np.ndarray, n: int) -> Fit:
-        found = self._objective(weights).minimiser(self.B)
+        found = self._objective(weights).minimiser(self.B, least_squares=is_convex(weights))
         return Fit(self.risk.excess(found, self.best, self.B), 0.0, lambda: self.population.x @ found.w)
 
     def gains(self, weights: np.ndarray, n: int) -> np.ndarray:
@@ -74,6 +84,9 @@ class LinearSquare(Problem):
         return np.array(
             [q.excess(self.best, q.minimiser(self.B, least_squares=False), self.B) for q in objectives]
         )
+
+    def paired_supremum(self, first: np.ndarray, second: np.ndarray, n: int) -> float:
+        return self._pairs.supremum(first, second, self._objective(first).minimiser(self.B).w)
 
     def extremes(self, weights: np.ndarray) -> tuple[float, float]:
         return self._objective(weights).extremes(self.B)
@@ -97,11 +110,23 @@ class LinearSquare(Problem):
             np.array(errors), np.array(deviations), refit=objectives[0].excess(refit, fits[0], self.B)
         )
 
+    def cost(self, sample: Sample) -> float:
+        """Return the true-label risk of the fit of `cl` on the sample's rows, less the least there."""
+        truth = self._objective(sample.true_labels())
+        # Both objectives weigh each row alike, so they differ only in their targets.
+        targets = self.population.by_class(sample.unbiased() - sample.true_labels())
+        concealed = Quadratic(truth.A, truth.b + 2 * self.population.x.T @ targets, truth.c)
+        return truth.excess(concealed.minimiser(self.B), truth.minimiser(self.B), self.B)
+
     def largest_error(self) -> float:
         return self.risk.extremes(self.B)[1] - self.best_risk
 
     def _objective(self, weights: np.ndarray) -> Quadratic:
         return square_loss(self.population.x, self.population.by_class(weights))
+
+    def _gradient(self, weights: np.ndarray, w: np.ndarray) -> np.ndarray:
+        x = self.population.x
+        return x.T @ (2 * weights.sum(0)[:, None] * (1 + x @ w) - 4 * self.population.by_class(weights))
 
     def _rate(self, rho: float) -> Rate:
         return least_squares_rate(self.population, *self.best, rho)
@@ -110,19 +135,25 @@ class LinearSquare(Problem):
 class LinearLogistic(Problem):
     supremum_kind = LOWER_ESTIMATE
     default_repeats = 10
+    has_paired_bound = True
 
     def solve_population(self) -> np.ndarray:
         x = self.population.x
         start = np.zeros((x.shape[1], self.population.K + 1))
         self.best, gap = self.minimise(true_weights(self.population), start, _FINEST_GAP, 20 * _MOST_STEPS)
         self.resolution = 10 * max(gap, _FINEST_GAP)
+        curvature = logistic_curvature(x @ self.best, self.B * np.sqrt(self.function_class.squared_norms))
+        self._pairs = LinearPairs(self.population, self.B, self.best, self._gradient, curvature)
         return x @ self.best
 
     def fit(self, weights: np.ndarray, n: int) -> Fit:
-        # The error is of the order of 1/n, and moves with the root of the gap.
-        w, gap = self.minimise(weights, self.best, float(np.clip(1e-6 / n, _FINEST_GAP, 1e-10)))
+        w, gap = self._fitted(weights, n)
         outputs = self.population.x @ w
-        return Fit(self.error_of(outputs), gap, lambda: outputs)
+        # Only a convex objective has a duality gap.
+        return Fit(self.error_of(outputs), gap if is_convex(weights) else np.nan, lambda: outputs)
+
+    def paired_supremum(self, first: np.ndarray, second: np.ndarray, n: int) -> float:
+        return self._pairs.supremum(first, second, self._fitted(first, n)[0])
 
     def gains(self, weights: np.ndarray, n: int) -> np.ndarray:
         """Return what a descent gained, since with weights of both signs the objective is not convex."""
@@ -143,6 +174,14 @@ class LinearLogistic(Problem):
             if gap <= target:
                 break
         return best, max(least_gap, 0.0)
+
+    def _fitted(self, weights: np.ndarray, n: int) -> tuple[np.ndarray, float]:
+        # The error is of the order of 1/n, and moves with the root of the gap.
+        return self.minimise(weights, self.best, float(np.clip(1e-6 / n, _FINEST_GAP, 1e-10)))
+
+    def _gradient(self, weights: np.ndarray, w: np.ndarray) -> np.ndarray:
+        x = self.population.x
+        return x.T @ (weights.sum(0)[:, None] * expit(x @ w) - self.population.by_class(weights))
 
     def _steps(self, weights: np.ndarray, start: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
         """Yield accelerated steps in the metric of the Hessian's bound Σ̂/4, each with its duality gap.

@@ -60,7 +60,7 @@ class Mlp(Problem):
         self, start: Parameters, weights: np.ndarray, schedule: Schedule
     ) -> tuple[np.ndarray, Parameters]:
         values, layers = self.function_class.nets.raise_risk(
-            start, -weights, self.population.y, self.margin, schedule
+            start, -weights, self.population, self.margin, schedule
         )
         return -values, layers
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from theory.bounds.theorem5 import margin_constants
 from theory.classes.base import Fit, Problem
+from theory.classes.paired import table_suprema
 from theory.population import Sampler
 
 _TIE = 1e-12
@@ -23,6 +24,7 @@ class LookupTable(Problem):
         self.shares = np.stack([2 * self.insensitive, K + 1 - 2 * self.insensitive]) / (K + 1)
         corners = np.array([0.0, min(1.0, self.B), -min(1.0, self.B), self.B, -self.B])
         self.corners = list(zip(corners, self.phi_of(corners), self.phi_of(-corners), strict=True))
+        self.has_paired_bound = self.phi == "square"
         best = self.minimise(np.ones(1), np.zeros(1))
         self.best_up, self.best_down = self.phi_of(best), self.phi_of(-best)
         return best * self.signs
@@ -41,6 +43,10 @@ class LookupTable(Problem):
 
     def gains(self, weights: np.ndarray, n: int) -> np.ndarray:
         return np.maximum([-self._least(each, self.best_up, self.best_down) for each in weights], 0)
+
+    def paired_supremum(self, first: np.ndarray, second: np.ndarray, n: int) -> float:
+        first, second = (np.array(self._coefficients(weights)[1:]) for weights in (first, second))
+        return float((self.shares * table_suprema(first, second, self.B)).sum())
 
     def extremes(self, weights: np.ndarray) -> tuple[float, float]:
         return self._least(weights), -self._least(-weights)

@@ -1,31 +1,28 @@
 """The public estimates from a user's own rows: a Rademacher complexity, and the estimation error of `cl`."""
 
-import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from cllbench import limits
 from cllbench.devices import resolve_device
 from cllbench.errors import InputError, unknown
-from cllbench.mechanism.labels import ConcealedLabels, as_array, recorded_arrays
+from cllbench.mechanism.labels import ConcealedLabels, recorded_arrays
+from theory.checks import finite_array, require_norm_limit, require_whole
 from theory.claims import standard_error
-from theory.classes.ascent import FLOATS_AT_ONCE, Parameters, Schedule, ascend, correlation_with
+from theory.classes.ascent import Schedule
 from theory.classes.ball import square_loss
 from theory.classes.complexity import FunctionClass
-from theory.config import LEAST_B, MOST_B, POPULATION_RANK, REPEATS, check_population
+from theory.classes.modules import Modules
+from theory.config import POPULATION_RANK, REPEATS, check_population
 from theory.names import CLASSES
 
 _MOST_SIGNS = 100_000_000  # draws x outputs x rows
-# A guess at the activations that a module keeps for each row, to size a batch of draws.
-_FLOATS_A_ROW = 256
-_LARGEST_VALUE = 1e100  # so that no square overflows
 
 
 @dataclass(frozen=True)
@@ -87,8 +84,10 @@ def estimate_rademacher(
     if isinstance(model, nn.Module):
         if project is None or B is not None:
             raise InputError("a module's class is set by project, not by B: pass project alone")
-        modules = _Modules(model, project, rows, where)
-        suprema, upper = modules.suprema(signs_for(modules.outputs), Schedule(steps)), None
+        modules = Modules(model, project, rows, where)
+        signs, outputs = signs_for(modules.outputs), np.tile(np.arange(modules.outputs), draws)
+        suprema = modules.suprema(signs.reshape(-1, len(rows)), outputs, Schedule(steps)).reshape(draws, -1)
+        upper = None
     else:
         _check_named(model, rows, B, project)
         assert B is not None
@@ -125,54 +124,6 @@ def _named_suprema(
     return function_class.estimates(flat, copies, generator).reshape(signs.shape[:2]), float(upper)
 
 
-class _Modules:
-    """Copies of one module, as stacked weights."""
-
-    def __init__(
-        self, module: nn.Module, project: Callable[[Any], object], x: np.ndarray, device: torch.device
-    ) -> None:
-        self.module, self.project_module = copy.deepcopy(module).to(device).eval(), project
-        self.free = {name: part for name, part in self.module.named_parameters() if part.requires_grad}
-        if not self.free:
-            raise InputError("the module has no weight that requires a gradient")
-        self.start = [part.detach().clone() for part in self.free.values()]
-        self.x = torch.tensor(x, device=device, dtype=self.start[0].dtype if x.dtype.kind == "f" else None)
-        with torch.no_grad():
-            shape = tuple(self.module(self.x).shape)
-        if shape[:1] != (len(x),) or len(shape) > 2:
-            raise InputError(f"the module must return ({len(x)},) or ({len(x)}, outputs), got {shape}")
-        self.outputs = math.prod(shape[1:])
-
-    def suprema(self, signs: np.ndarray, schedule: Schedule) -> np.ndarray:
-        """Ascend one member for each draw and output, since each output has a supremum of its own."""
-        flat = torch.as_tensor(signs, dtype=self.start[0].dtype, device=self.x.device).flatten(0, 1)
-        output_of_member = torch.arange(len(flat), device=flat.device) % self.outputs
-        size = len(self.x) * max(_FLOATS_A_ROW, self.x[0].numel()) + sum(p.numel() for p in self.start)
-        step, found = max(1, FLOATS_AT_ONCE // size), []
-        for part, output in zip(flat.split(step), output_of_member.split(step), strict=True):
-            spread = nn.functional.one_hot(output, self.outputs)[..., None] * part[:, None]
-            start = [weight.expand(len(part), *weight.shape) for weight in self.start]
-            found.append(ascend(start, self._forward, self._project, correlation_with(spread), schedule)[0])
-        return torch.cat(found).double().cpu().numpy().reshape(signs.shape[:2])
-
-    def _forward(self, members: Parameters) -> Tensor:
-        def one(*weights: Tensor) -> Tensor:
-            named = dict(zip(self.free, weights, strict=True))
-            return torch.func.functional_call(self.module, named, self.x).reshape(len(self.x), -1).T
-
-        return torch.vmap(one)(*members)
-
-    @torch.no_grad()
-    def _project(self, members: Parameters) -> Parameters:
-        projected = []
-        for weights in zip(*members, strict=True):
-            for name, weight in zip(self.free, weights, strict=True):
-                self.module.get_parameter(name).copy_(weight)
-            self.project_module(self.module)
-            projected.append([self.module.get_parameter(name).clone() for name in self.free])
-        return [torch.stack(parts) for parts in zip(*projected, strict=True)]
-
-
 @dataclass(frozen=True)
 class ErrorEstimate:
     """What `estimate_error` returns.
@@ -202,16 +153,13 @@ def estimate_error(
     """
     require_whole(draws=(draws, 2), seed=(seed, 0))
     limits.require_at_most("draws", draws, REPEATS)
-    if not isinstance(B, Real) or not LEAST_B <= float(B) <= MOST_B:
-        raise InputError(f"B must be a number from {LEAST_B:g} to {MOST_B:g}, got {B!r}")
+    require_norm_limit(B)
     answers, rows = recorded_arrays(labels)[0], finite_array(x, "x")
     if rows.ndim != 2 or len(rows) != len(answers):
         raise InputError(f"x must have shape (n, d) with n = {len(answers)} labels, got {rows.shape}")
-    check_population(*rows.shape, labels.K)
+    check_population(len(rows), rows.shape[1], labels.K)
     limits.require_at_most("columns in x", rows.shape[1], POPULATION_RANK)
     rows, generator = rows.astype(float, copy=False), np.random.default_rng(seed)
-    if max(rows.max(), -rows.min()) > _LARGEST_VALUE:
-        raise InputError(f"x holds a value past the limit of {_LARGEST_VALUE:g}")
 
     by_class = labels.design.label_vectors(answers, None) / len(rows)
     objective = square_loss(rows, by_class)
@@ -220,17 +168,3 @@ def estimate_error(
         refit = square_loss(rows, by_class * 2 * generator.integers(2, size=(len(rows), 1))).minimiser(B)
         excesses[draw] = objective.excess(refit, fit, B)
     return ErrorEstimate(float(excesses.mean()), standard_error(excesses))
-
-
-def require_whole(**arguments: tuple[Any, int]) -> None:
-    """Refuse an argument that is not whole, or is too small. Each comes paired with its least value."""
-    for name, (value, least) in arguments.items():
-        if not isinstance(value, Integral) or value < least:
-            raise InputError(f"{name} must be a whole number of {least} or more, got {value!r}")
-
-
-def finite_array(values: Any, name: str) -> np.ndarray:
-    array = as_array(values)
-    if array.ndim == 0 or array.size == 0 or array.dtype.kind not in "iufb" or not np.isfinite(array).all():
-        raise InputError(f"{name} must hold finite numbers, in at least one row")
-    return array

@@ -1,4 +1,4 @@
-"""The estimators beside the paper's two: the corrected risk, label vectors with a pilot, and true labels."""
+"""The estimators beside the paper's two: the corrected risks, label vectors with a pilot, and true labels."""
 
 import math
 
@@ -6,8 +6,11 @@ import numpy as np
 from scipy.optimize import brentq, minimize
 from scipy.special import softmax
 
+from cllbench.losses.weights import UNBIASED
+from cllbench.methods.registry import method_named
 from theory.claims import EXACT
 from theory.classes.base import Fit, Problem
+from theory.methods import GUIDED, SUPERVISED, first_loss
 from theory.population import Population, Sample, Sampler
 
 # Not 0, so that a tie among the minimisers of P goes to a small N.
@@ -21,19 +24,20 @@ _PILOT_STEPS = 25
 
 def fit_other(problem: Problem, sampler: Sampler, index: int, method: str) -> Fit:
     sample, n = sampler.sample(index), sampler.n
-    if method == "cl-relu":
-        return fit_corrected(problem, sample.unbiased(), n)
-    if method == "cl-guided":
+    if method == GUIDED:
         return problem.fit(guided_weights(sampler, index), n)
-    copies = sample.answered + sample.none
-    return problem.fit(np.stack([copies / n, np.zeros(len(copies))]), n)
+    if method == SUPERVISED:
+        return problem.fit(sample.true_labels(), n)
+    weighting, correction = first_loss(method_named(method)).options
+    weights = sample.row_weights(sample.estimator("cl" if weighting is UNBIASED else "cl-released"))
+    return fit_corrected(problem, weights, n, correction.value)
 
 
-def fit_corrected(problem: Problem, weights: np.ndarray, n: int) -> Fit:
-    """Minimise P + max(0, N), which is the largest P + θ·N over θ in [0, 1].
+def fit_corrected(problem: Problem, weights: np.ndarray, n: int, factor: float = 0.0) -> Fit:
+    """Minimise P + max(N, factor·N), which is the largest P + θ·N over θ in [factor, 1].
 
     The least P + θ·N is a lower bound for every θ, and is concave in θ with slope N. So the search is for the
-    θ whose minimiser has N = 0. Where P and P + N are convex the duality gap then closes.
+    θ whose minimiser has N = 0. Where P + θ·N is convex the duality gap then closes.
     """
     tried: dict[float, tuple[Fit, float, float]] = {}
 
@@ -41,14 +45,15 @@ def fit_corrected(problem: Problem, weights: np.ndarray, n: int) -> Fit:
         if share not in tried:
             fit = problem.fit(weights * np.array([[1], [share]]), n)
             P, N = (weights * problem.losses(fit.outputs())).sum(1)
-            tried[share] = fit, P, N
+            tried[share] = fit, P + max(N, factor * N), N
         return tried[share][2]
 
-    if slope(1.0) < 0 < slope(_LEAST_SHARE):
+    least = factor or _LEAST_SHARE
+    if slope(1.0) < 0 < slope(least):
         fits = _MOST_FITS if problem.error_kind == EXACT else _MOST_ESTIMATED_FITS
-        brentq(slope, _LEAST_SHARE, 1.0, xtol=1e-14, maxiter=fits, disp=False)
-    gaps = {share: max(N, 0) - share * N for share, (_, _, N) in tried.items()}
-    share = min(tried, key=lambda share: (tried[share][1] + max(tried[share][2], 0), gaps[share]))
+        brentq(slope, least, 1.0, xtol=1e-14, maxiter=fits, disp=False)
+    gaps = {share: max(N, factor * N) - share * N for share, (_, _, N) in tried.items()}
+    share = min(tried, key=lambda share: (tried[share][1], gaps[share]))
     fit = tried[share][0]
     return fit._replace(gap=fit.gap + gaps[share])
 

@@ -1,25 +1,37 @@
-"""Everything that is measured at one grid point, down to the steps of the proof, as one stored record."""
+"""Everything that is measured at one grid point, as one stored record."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from cllbench.study.store import Record
-from theory.bounds.offset import measure_offset
+from theory.bounds.cost import Leverages
 from theory.bounds.registered import REGISTERED_BOUNDS, BoundInputs
+from theory.bounds.suprema import measure_offset, measure_paired
 from theory.bounds.theorem5 import Bounds, margin_constants
-from theory.claims import COMPLEXITIES, ESTIMATE, EXACT, GROUPS, TERMS, evidence, finite, standard_error
+from theory.claims import (
+    COMPLEXITIES,
+    ESTIMATE,
+    EXACT,
+    GROUPS,
+    TERMS,
+    evidence,
+    finite,
+    mean_evidence,
+    standard_error,
+)
 from theory.classes.base import Problem
 from theory.classes.complexity import Complexity, upper_bounds
 from theory.classes.linear import LinearSquare
 from theory.measure import identities
-from theory.measure.estimators import fit_other
-from theory.names import METHODS
-from theory.population import Sampler, group_weights, true_weights
+from theory.measure.errors import Errors
+from theory.measure.steps import measure_steps
+from theory.methods import most_rows
+from theory.names import CLASSES, METHODS
+from theory.population import Sampler, group_weights
 
-# How many samples measure the proof's steps, whose suprema vary little from one to the next.
-SAMPLES = 10
+_OF_A_RISK = ("best_risk", "largest_error", "trivial_error", "resolution")
 
 
 class Point:
@@ -32,50 +44,71 @@ class Point:
         complexity: Complexity,
         repeats: int,
         delta: float,
-        others: Sequence[str] = (),
-        registered_bounds: Sequence[str] = (),
-        tick: Callable[[], None] = lambda: None,
+        others: Mapping[str, Errors | None],
+        registered_bounds: Sequence[str],
+        tick: Callable[[], None],
     ) -> None:
+        """`others` holds the other methods' errors, and None for one whose limit on n is passed."""
         self.problem, self.sampler, self.complexity, self.delta = problem, sampler, complexity, delta
-        population = problem.population
-        self.bounds = Bounds(population.K, sampler.rho, *margin_constants(problem.phi, problem.B), delta)
+        population, function_class = problem.population, problem.function_class
+        constants = margin_constants(problem.phi, function_class.output_limit)
+        self.bounds = Bounds(population.K, sampler.rho, *constants, delta)
         self.rate = problem.rate(sampler.rho) if isinstance(problem, LinearSquare) else None
         self.trivial_error, self.registered_bounds = problem.trivial_error(), registered_bounds
-        self.methods = (*METHODS, *others)
         measured = []
         for index in range(repeats):
             sample = sampler.sample(index)
-            uppers = upper_bounds(problem.function_class, population, sample)
-            found = problem.measure(sampler, index)
-            fits = [fit_other(problem, sampler, index, method) for method in others]
-            errors, gaps = [*found.errors, *(f.error for f in fits)], [*found.gaps, *(f.gap for f in fits)]
-            measured.append((errors, found.deviations, gaps, found.refit, sample.sizes, uppers))
+            uppers = upper_bounds(function_class, population, sample)
+            measured.append((*problem.measure(sampler, index), sample.sizes, uppers))
             tick()
-        self.errors, self.deviations, self.gaps, self.refits, self.sizes, self.uppers = map(
+        errors, self.deviations, gaps, self.refits, self.sizes, self.uppers = map(
             np.array, zip(*measured, strict=True)
         )
-        if not (np.isfinite(self.errors).all() and np.isfinite(self.deviations).all()):
+        self.errors = {
+            m: Errors(errors[:, i], gaps[:, i], problem.error_kind, problem) for i, m in enumerate(METHODS)
+        }
+        self.errors |= {method: found for method, found in others.items() if found}
+        self.unmeasured = [method for method, found in others.items() if found is None]
+        if not all(
+            np.isfinite(v).all() for v in (self.deviations, *(e.values for e in self.errors.values()))
+        ):
             raise FloatingPointError("a measurement is not finite")
         # A group that no draw of signs met: its complexity has a proved bound only in the repeats.
-        self.upper = np.where(np.isnan(complexity.upper), np.nan_to_num(self.uppers).max(0), complexity.upper)
+        in_repeats = np.nan_to_num(self.uppers, posinf=np.inf).max(0)
+        self.upper = np.where(np.isnan(complexity.upper), in_repeats, complexity.upper)
         self.estimate = np.nan_to_num(complexity.estimate)
-        self.offset = measure_offset(problem, sampler, repeats, delta)
+        self.suprema = [measure_offset(problem, sampler, repeats, delta)]
+        if problem.has_paired_bound:
+            self.suprema.append(measure_paired(problem, sampler, repeats, delta))
 
     def record(self) -> Record:
-        problem = self.problem
+        problem, cl = self.problem, self.errors["cl"]
         cells, share = identities.lemma2(self.sampler, self.delta)
         checks = [{"claim": "lemma2", **evidence(cells.distance, cells.half_width)}]
         checks += self._lemma4()
-        methods = {method: self._errors(index) for index, method in enumerate(self.methods)}
-        for index, method in enumerate(METHODS):
+        methods = {
+            m: found.columns() | {"note": "; ".join(self._notes(m))} for m, found in self.errors.items()
+        }
+        for method in self.unmeasured:
+            note = f"{method} is measured up to n = {most_rows(method, problem.population.K):,}"
+            methods[method] = dict.fromkeys(_OF_A_RISK) | {"errors": [], "note": note}
+        for method in METHODS:
             risk = identities.theorem3(self.sampler, problem.best_losses, method, self.delta)
-            bounds = self._error_bounds(index)
+            bounds = self._error_bounds(self.errors[method].values)
             checks.append({"claim": "theorem3", "method": method, **evidence(risk.distance, risk.half_width)})
             checks += [{"claim": claim, "method": method, **found} for claim, found in bounds.items()]
             methods[method] |= _first_interval("risk", risk)
-        checks += self.offset.checks(self.errors[:, 0], self.gaps[:, 0], problem)
+        for draws in self.suprema:
+            checks += draws.checks(cl.values, cl.gaps, problem)
+            methods["cl"] |= draws.columns()
+        if isinstance(problem, LinearSquare):
+            cost_checks = self._cost_checks(problem)
+            checks += cost_checks
+            methods["cl"] |= {"cost_mean": cost_checks[-1]["mean"], "cost_q95": cost_checks[-1]["q95"]}
+        checks = [check for check in checks if check["claim"] not in self.registered_bounds]
         checks += filter(None, map(self._registered_check, self.registered_bounds))
-        methods["cl"] |= self.offset.columns() | {
+        methods["cl"] |= self._prediction() | {
+            "offset_kind": problem.supremum_kind,
             "refit_estimate": finite(self.refits.mean()),
             "refit_se": finite(standard_error(self.refits)),
             "proof_steps": self._proof_steps(),
@@ -85,7 +118,7 @@ class Point:
             "population_rows": problem.population.rows,
             "rank": len(problem.population.spectrum),
             "best_risk": problem.best_risk,
-            "largest_error": problem.largest_error(),
+            "largest_error": finite(problem.largest_error()),
             "trivial_error": self.trivial_error,
             "resolution": problem.resolution,
             **self._complexities(),
@@ -132,9 +165,9 @@ class Point:
                     checks.append({"claim": claim, "group": GROUPS[g], **found})
         return checks
 
-    def _error_bounds(self, index: int) -> dict[str, Record]:
+    def _error_bounds(self, errors: np.ndarray) -> dict[str, Record]:
         outputs, bounds, n = self.bounds.K + 1, self.bounds, self.sampler.n
-        gaps = np.nan_to_num(self.gaps[:, 0])
+        gaps = np.nan_to_num(self.errors["cl"].gaps)
         pairs: dict[str, list[Any]] = {
             "theorem5": [bounds.theorem5(c[:3], self.sizes) for c in (self.upper, self.estimate)],
             "theorem5_sum": [
@@ -148,32 +181,50 @@ class Point:
         if fast_rate is not None:
             # The allowance is for rounding, where the population is fitted exactly and the bound is 0.
             pairs["fast_rate"] = [fast_rate + self.problem.resolution, None]
-        errors, kind = self.errors[:, index], self.problem.error_kind
+        kind = self.problem.error_kind
         return {
             claim: evidence(errors, bound, estimated=estimated, ceiling=self.trivial_error, kind=kind)
             for claim, (bound, estimated) in pairs.items()
         }
 
+    def _cost_checks(self, problem: LinearSquare) -> list[Record]:
+        """Check both forms of the cost's bound, which each repeat computes from its own rows' features."""
+        found = []
+        for sample in map(self.sampler.sample, range(len(self.sizes))):
+            leverages = Leverages(problem.population.x, sample.answered + sample.none, problem.B)
+            bounds = leverages.cost(self.sampler.design, self.sampler.n, self.delta)
+            found.append((problem.cost(sample), bounds.mean, bounds.bound))
+        costs, means, tails = np.array(found).T
+        # The allowance is for rounding at L = K, where the cost and its bound are 0.
+        allowance, ceiling = problem.resolution, self.trivial_error
+        checks = {
+            "cost_mean_bound": mean_evidence(costs, means.mean() + allowance, 0.0, ceiling=ceiling),
+            "cost_bound": evidence(costs, tails + allowance, ceiling=ceiling),
+        }
+        return [{"claim": claim, "method": "cl", **check} for claim, check in checks.items()]
+
     def _registered_check(self, name: str) -> Record | None:
         """Check a plug-in's bound, or return None where it does not apply."""
         registered, problem, bounds = REGISTERED_BOUNDS[name], self.problem, self.bounds
-        population, values = problem.population, []
+        population, errors, values = problem.population, self.errors.get(registered.method), []
+        if errors is None:
+            return None
         for sizes, uppers in zip(self.sizes, self.uppers, strict=True):
             inputs = BoundInputs(
                 model=problem.function_class.name, B=problem.B, phi=problem.phi,
                 C_phi=bounds.largest, L_phi=bounds.lipschitz,
                 K=population.K, L=int(self.sampler.design.L), rho=bounds.rho,
                 n=self.sampler.n, n_answered=int(sizes[0]), delta=self.delta,
-                rank=len(population.spectrum), population_rows=population.rows, best_risk=problem.best_risk,
+                rank=len(population.spectrum), population_rows=population.rows,
+                best_risk=errors.problem.best_risk,
                 rademacher=float(self.estimate[2]), rademacher_upper=float(uppers[2]),
             )  # fmt: skip
             values.append(registered.evaluate(inputs))
         if all(value is None for value in values):
             return None
-        index = self.methods.index(registered.method)
         bound = [np.inf if value is None else value for value in values]
-        found = evidence(self.errors[:, index], bound, ceiling=self.trivial_error, kind=self._kind(index))
-        return {"claim": name, "method": registered.method, **found}
+        found = evidence(errors.values, bound, ceiling=errors.problem.trivial_error(), kind=errors.kind)
+        return {"claim": name, "method": registered.method, "resolution": errors.problem.resolution, **found}
 
     def _proof_steps(self) -> dict[str, float] | None:
         if self.problem.supremum_kind != EXACT or not self.sizes.all():
@@ -183,33 +234,18 @@ class Point:
             self.problem, self.sampler, self.bounds, self.deviations, self.sizes, *complexities
         )
 
-    def _kind(self, index: int) -> str:
-        """Say if an error is exact. A corrected risk that is not convex may stop far from its minimum."""
-        if self.methods[index] == "cl-relu" and self._stopped_short(index):
-            return ESTIMATE
-        return self.problem.error_kind
-
-    def _stopped_short(self, index: int) -> bool:
-        return bool(self.gaps[:, index].max() > 0.01 * self.errors[:, index].mean() > 0)
-
-    def _errors(self, index: int) -> Record:
-        errors, rate, n = self.errors[:, index], self.rate if index == 0 else None, self.sampler.n
-        costs_rows = rate and rate.scaled_error_supervised > 1e-12
+    def _prediction(self) -> Record:
+        if (rate := self.rate) is None:
+            return {}
+        costs_rows = rate.scaled_error_supervised > 1e-12
         return {
-            "error_mean": float(errors.mean()),
-            "error_se": finite(standard_error(errors)),
-            "error_q95": float(np.quantile(errors, 0.95)),
-            "error_kind": self._kind(index),
-            "errors": errors.tolist(),
-            "optimisation_gap": finite(self.gaps[:, index].max()),
-            "predicted": rate.scaled_error / n if rate else None,
-            "rows_factor": rate.scaled_error / rate.scaled_error_supervised if rate and costs_rows else None,
-            "note": "; ".join(self._notes(index)),
+            "predicted": rate.scaled_error / self.sampler.n,
+            "rows_factor": rate.scaled_error / rate.scaled_error_supervised if costs_rows else None,
         }
 
-    def _notes(self, index: int) -> list[str]:
+    def _notes(self, method: str) -> list[str]:
         """Say why a figure is empty, or is less than it seems."""
-        notes, error = [], self.errors[:, index].mean()
+        notes = []
         if empty := int((self.sizes == 0).any(1).sum()):
             groups = " or ".join(group for g, group in enumerate(GROUPS) if (self.sizes[:, g] == 0).any())
             share = f"{empty} of {len(self.sizes)} repeats"
@@ -220,16 +256,17 @@ class Point:
             notes.append(
                 "the error is an estimate, rademacher a lower estimate, the optimisation gap unknown"
             )
-        if error < self.problem.resolution:
-            notes.append(f"the error is under the solver's resolution of {self.problem.resolution:.0e}")
-        elif self._stopped_short(index):
-            notes.append("the solver stopped with a duality gap over 1% of the error")
-        if index > 0:
-            alone = "predicted, fast_rate, theorem5_repaired, offset and refit are derived for cl alone"
-            return [*notes, alone]
-        notes += self.offset.notes()
+        if self.problem.function_class.name not in CLASSES:
+            notes.append("a registered class has no proved complexity, so Theorem 5 is fed only estimates")
+        notes += self.errors[method].notes()
+        if method != "cl":
+            return [*notes, "the bounds beyond the paper's, predicted and refit are derived for cl alone"]
+        for draws in self.suprema:
+            notes += draws.notes()
+        if not self.problem.has_paired_bound:
+            notes.append("the paired bound needs linear, or table with square phi")
         if self.rate is None:
-            notes.append("predicted, fast_rate and refit_estimate need linear with square phi")
+            notes.append("predicted, fast_rate, refit_estimate and the cost need linear with square phi")
         elif self.sampler.n <= (least := self.rate.least_n(self.delta)):
             notes.append(f"fast_rate needs n over {least:,.0f}")
         return notes
@@ -240,34 +277,3 @@ def _first_interval(name: str, intervals: identities.Intervals) -> Record:
         f"{name}_estimate": float(intervals.estimate[0]),
         f"{name}_half_width": finite(intervals.half_width[0]),
     }
-
-
-def measure_steps(
-    problem: Problem,
-    sampler: Sampler,
-    bounds: Bounds,
-    deviations: np.ndarray,
-    sizes: np.ndarray,
-    estimate: np.ndarray,
-    upper: np.ndarray,
-) -> dict[str, float]:
-    """Return a level for each of `PROOF_STEPS`, from each repeat's groups and the groups' complexities."""
-    uniform, symmetrised = [], []
-    for index in range(min(len(sizes), SAMPLES)):
-        sample = sampler.sample(index)
-        uniform.append(np.abs(problem.extremes(true_weights(problem.population) - sample.unbiased())).max())
-        signs = sample.signed(sampler.generator("symmetrisation", index))
-        # Signs and their negatives are equally likely, so half the range has the mean of the supremum.
-        ranges = [np.ptp(problem.extremes(signs.row_weights(sample.group_mean(group)))) for group in GROUPS]
-        symmetrised.append(sum(ranges) / 2)
-    printed = 4 * bounds.lipschitz
-    levels = {
-        "uniform": 2 * np.mean(uniform),
-        "groups": 2 * deviations.sum(1).mean(),
-        "symmetrised": 4 * np.mean(symmetrised),
-        "contracted": printed * group_weights(sampler.rho) @ estimate,
-        "unweighted": printed * estimate.sum(),
-        "norm": printed * upper.sum(),
-        "deviation": bounds.theorem5(upper, sizes).mean(),
-    }
-    return {step: float(level) for step, level in levels.items()}

@@ -35,12 +35,17 @@ from theory.report.text_tables import MOST_ROWS, point_keys
 MOST_VALUES = 8  # of K or of L, in a heat map
 MOST_BARS = 16
 _SLACKS = {"theorem5": "Theorem 5 printed, mean", "theorem5_repaired": "Theorem 5 repaired"}
-_SLACKS |= {"offset_tail": "Offset bound, tail", "fast_rate": "Fast-rate bound"}
+_SLACKS |= {
+    "offset_tail": "Offset bound, tail",
+    "paired_tail": "Paired bound, tail",
+    "fast_rate": "Fast-rate bound",
+}
 _CLASS_STYLES = {
     "linear": ("#0072b2", "o", "-"),
     "table": ("#d55e00", "s", "--"),
     "mlp": ("#00875a", "^", "-."),
 }
+_REGISTERED_STYLE = ("#7b3fa0", "D", ":")
 _TERM_COLOURS = ("#08306b", "#2b7bba", "#9ecae1", "#f5b971", "#fde0b8", "#ffffff")
 _TERM_HATCHES = ("", "", "", "////", "....", "\\\\\\\\")
 _RISE, _FALL = "#d55e00", "#00875a"
@@ -115,10 +120,10 @@ def rademacher(measured: Measured) -> Figure:
     log_axes(top, pd.concat(curves.values())["n"])
     for rows in curves.values():
         name, upper = rows["class"].iloc[0], rows["rademacher_upper"]
-        colour, marker, line = _CLASS_STYLES[name]
+        colour, marker, line = _CLASS_STYLES.get(name, _REGISTERED_STYLE)
         dots = {"color": colour, "marker": marker, "markerfacecolor": "white", "markersize": 3.4}
         rate = slope(rows["n"], rows["rademacher"])
-        kind = "lower estimate" if name == "mlp" else "estimate"
+        kind = "estimate" if name in ("linear", "table") else "lower estimate"
         label = f"{name}, {kind}" + ("" if np.isnan(rate) else f" ({signed(rate)})")
         bound = {
             "color": colour,
@@ -126,7 +131,8 @@ def rademacher(measured: Measured) -> Figure:
             "linewidth": 0.9,
             "marker": "_" if len(rows) == 1 else "",
         }
-        top.plot(rows["n"], upper, label=f"{name}, upper bound", **bound)
+        if upper.notna().any():
+            top.plot(rows["n"], upper, label=f"{name}, upper bound", **bound)
         top.plot(rows["n"], rows["rademacher"], linestyle="", label=label, **dots)
         errors = 2 * rows["rademacher_se"] / upper
         bottom.errorbar(rows["n"], rows["rademacher"] / upper, errors, linewidth=0.7, linestyle=line, **dots)

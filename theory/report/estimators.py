@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from cllbench.report.blocks import FigureBlock, Section, TableBlock, numbered
 from cllbench.report.style import (
     column_figure,
+    figure_text,
     legend_below,
     log_axes,
     log_y_ticks,
@@ -24,13 +25,15 @@ _MOST_DESIGNS = 3
 _FAIRNESS = (
     "From answers alone, the paper's P + N is the only unbiased estimate of the risk. cl-guided gains "
     "because it also reads the shown sets: it fits label vectors whose guide model was trained on some of "
-    "the n rows. cl-relu minimises P + max(0, N), and supervised sees the true labels."
+    "the n rows. cl-relu minimises P + max(0, N), and supervised sees the true labels. A method with another "
+    "loss, such as likelihood, has its error measured in that loss, and is priced against the same loss on "
+    "true labels. So prices compare across losses, and errors do not."
 )
 
 
-def rows_with_true_labels(errors: pd.Series, supervised: pd.DataFrame) -> np.ndarray:
-    """Return the n at which supervised has each error, or NaN outside its measured sizes."""
-    curve = supervised.assign(error=resolved(supervised, "error_mean")).dropna(subset="error")
+def rows_with_true_labels(errors: pd.Series, true: pd.DataFrame, column: str = "error_mean") -> np.ndarray:
+    """Return the n at which true labels give each error, or NaN outside their measured sizes."""
+    curve = true.assign(error=resolved(true, column)).dropna(subset="error")
     if curve.empty:
         return np.full(len(errors), np.nan)
     falling = -np.log(curve["error"].cummin())
@@ -41,10 +44,10 @@ def price_sections(measured: Measured) -> list[Section]:
     settings = [s for s in measured.leading() if len(measured.of(s, "supervised"))]
     blocks: list[str | TableBlock | FigureBlock] = [_FAIRNESS]
     for index, setting in enumerate(settings):
-        rows, name = _priced(measured, setting), measured.names[setting]
+        rows, name = priced(measured.all_methods(setting)), measured.names[setting]
         caption = (
             f"{name}. Above, each estimator's mean error. Below, its price: n over the rows with which "
-            "supervised has the same error. It is read between the grid's sizes, and never beyond."
+            "true labels give the same error. It is read between the grid's sizes, and never beyond."
         )
         block = numbered("estimators", index)
         blocks += [FigureBlock(block, caption, partial(_price_figure, rows, name)), _table(rows, name, block)]
@@ -65,15 +68,16 @@ def one_sample_blocks(measured: Measured) -> list[FigureBlock]:
     return []
 
 
-def _priced(measured: Measured, setting: int) -> pd.DataFrame:
-    rows, designs = measured.all_methods(setting), []
+def priced(rows: pd.DataFrame) -> pd.DataFrame:
+    """Give one setting's rows a price. A method with a risk of its own has its own true-label fits."""
+    curves = []
     for _, design in rows.groupby(["K", "L"]):
         supervised = design[design["method"] == "supervised"]
-        if len(supervised):
-            errors = resolved(design, "error_mean")
-            prices = design["n"] / rows_with_true_labels(errors, supervised)
-            designs.append(design.assign(error=errors, price=prices))
-    return pd.concat(designs)
+        for _, curve in design.groupby("method", sort=False) if len(supervised) else ():
+            errors, has_own_risk = resolved(curve, "error_mean"), curve["true_label_error_mean"].notna().any()
+            true = (curve, "true_label_error_mean") if has_own_risk else (supervised, "error_mean")
+            curves.append(curve.assign(error=errors, price=curve["n"] / rows_with_true_labels(errors, *true)))
+    return pd.concat(curves)
 
 
 def _largest_K(rows: pd.DataFrame) -> list[tuple[tuple[int, int], pd.DataFrame]]:
@@ -87,14 +91,16 @@ def _price_figure(rows: pd.DataFrame, name: str) -> Figure:
         for axes, column in ((top, "error"), (bottom, "price")):
             log_axes(axes, rows["n"])
             for place, (method, curve) in enumerate(design.groupby("method", sort=False)):
-                axes.plot(curve["n"], curve[column], label=method, **series_style(method, place=place))
+                axes.plot(
+                    curve["n"], curve[column], label=figure_text(method), **series_style(method, place=place)
+                )
             known = rows.loc[rows["K"] == K, column].dropna()
             axes.set_ylim(*((known.min() / 1.5, known.max() * 1.5) if len(known) else (1, 10)))
             log_y_ticks(axes)
         top.set_title(f"K = {K}, L = {L}")
         bottom.set_xlabel("training rows n")
     panels[0].set_ylabel(marks.error_label(rows))
-    panels[len(designs)].set_ylabel("rows needed ÷ supervised")
+    panels[len(designs)].set_ylabel("rows ÷ rows with true labels")
     marks.add_title(figure, name)
     legend_below(figure)
     return figure
@@ -106,7 +112,7 @@ def _table(rows: pd.DataFrame, name: str, block: str) -> TableBlock:
     columns = {f"Error of\n{method}": wide["error", method] for method in methods}
     columns |= {f"Price of\n{method}": wide["price", method] for method in methods if method != "supervised"}
     cells = {label: list(map(number, values)) for label, values in columns.items()}
-    caption = f"{name}. Mean errors, and prices in rows against supervised."
+    caption = f"{name}. Mean errors, and prices in rows against true labels."
     return TableBlock(block, caption, point_keys(wide.index.to_frame()).assign(**cells), keys=3)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from cllbench.report.text import HASH_LENGTH, differs, name_parts
 from cllbench.study.store import Record, Study
-from theory.claims import CLAIMS, COMPLEXITIES, LOWER_ESTIMATE, NET_BOUNDS, TERMS
+from theory.claims import COMPLEXITIES, LOWER_ESTIMATE, NET_BOUNDS, TERMS
 from theory.names import METHODS
 
 AXES = ("data", "class", "B", "phi", "K", "L", "n")
@@ -36,7 +36,14 @@ _LATER_MEASURES = (
     *("offset_mean", "offset_se", "offset_tail", "offset_tail_se"),
     *("refit_estimate", "refit_se", "trivial_error"),
 )
-COLUMNS = (*AXES, "method", "status", *_MEASURES, *_DETAILS, *_LATER_MEASURES, "offset_kind", "encoder")
+_LAST_MEASURES = (
+    *("paired_mean", "paired_se", "paired_tail", "paired_tail_se"),
+    *("cost_mean", "cost_q95", "cost_mean_bound", "cost_bound", "true_label_error_mean"),
+)
+COLUMNS = (
+    *(*AXES, "method", "status", *_MEASURES, *_DETAILS),
+    *(*_LATER_MEASURES, "offset_kind", "encoder", *_LAST_MEASURES),
+)
 # Starts the column of a plug-in's bound.
 REGISTERED_PREFIX = "bound_"
 _CHECK_MEASURES = ("mean", "q95", "bound", "bound_estimated")
@@ -64,9 +71,12 @@ class Measured:
             record | {"setting": numbers[identity], "name": self.names[numbers[identity]]}
             for record, identity in zip(done, identities, strict=True)
         ]
+        # The methods that the commands asked for, in their order.
+        self.listed = list(dict.fromkeys(method for r in done for method in r.get("listed", METHODS)))
         # Merged folders may hold a point twice, measured with different methods or bounds.
         point = ["setting", "K", "L", "n"]
-        rows = _rows([(r, method) for r in done for method in r["methods"]], "setting", "proof_steps")
+        pairs = [(r, m) for r in done for m in dict.fromkeys([*METHODS, *r.get("listed", ()), *r["methods"]])]
+        rows = _rows(pairs, "setting", "proof_steps")
         self.rows = rows.drop_duplicates([*point, "method"], keep="last").sort_values(point, kind="stable")
         columns = dict.fromkeys((*AXES, *SETTING, "setting", "name", "resolution", *_CHECK_COLUMNS))
         checks = [{"method": "", "group": ""} | r | check for r in done for check in r["checks"]]
@@ -96,13 +106,20 @@ def repeat_rows(records: Sequence[Record]) -> pd.DataFrame:
     """Return one row for each repeat of each point and method."""
     point = (*AXES, "seed", "sensitive")
     rows = [
-        (*(record[name] for name in point), method, repeat, record["n_answered"][repeat], error)
+        (
+            *(record[name] for name in point),
+            method,
+            repeat,
+            record["n_answered"][repeat],
+            error,
+            record.get("encoder"),
+        )
         for record in records
         if "n_answered" in record
         for method in record.get("listed", METHODS)
         for repeat, error in enumerate(record["methods"][method]["errors"])
     ]
-    return pd.DataFrame(rows, columns=[*point, "method", "repeat", "n_answered", "error"])
+    return pd.DataFrame(rows, columns=[*point, "method", "repeat", "n_answered", "error", "encoder"])
 
 
 def bound_rows(records: Sequence[Record]) -> pd.DataFrame:
@@ -119,7 +136,7 @@ def registered_columns(rows: pd.DataFrame) -> list[str]:
 
 
 def check_rows(checks: pd.DataFrame) -> pd.DataFrame:
-    return checks[[*AXES, *_CHECK_COLUMNS, "verdict", "delta", "seed", "sensitive"]]
+    return checks[[*AXES, *_CHECK_COLUMNS, "verdict", "delta", "seed", "sensitive", "encoder"]]
 
 
 def rounded(frame: pd.DataFrame) -> pd.DataFrame:
@@ -134,14 +151,19 @@ def hardest_design(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[rows["L"] == rows["L"].min()]
 
 
+def registered_method(rows: pd.DataFrame) -> pd.Series:
+    """Return which rows are of a method that some plug-in's bound names."""
+    return rows["method"].isin(rows.loc[rows[registered_columns(rows)].notna().any(axis=1), "method"])
+
+
 def resolved(rows: pd.DataFrame, column: str) -> pd.Series:
     """Return a measured error, or NaN where the solver cannot tell it from 0."""
     return rows[column].where(rows[column] > rows["resolution"])
 
 
-def resolved_offset(rows: pd.DataFrame) -> pd.Series:
-    """Return the offset bound's tail form, or NaN where it may be only its allowance for the resolution."""
-    return rows["offset_tail"].where(rows["offset_tail"] > 2 * rows["resolution"])
+def resolved_tail(rows: pd.DataFrame, bound: str) -> pd.Series:
+    """Return the offset or paired bound's tail form, or NaN where it may be only rounding."""
+    return rows[f"{bound}_tail"].where(rows[f"{bound}_tail"] > 2 * rows["resolution"])
 
 
 def offset_is_lower_estimate(rows: pd.DataFrame) -> bool:
@@ -152,7 +174,9 @@ def _rows(pairs: Sequence[tuple[Record, str]], *extra: str) -> pd.DataFrame:
     bounds = dict.fromkeys(name for record, _ in pairs for name in record.get("own_bounds", ()))
     registered = [REGISTERED_PREFIX + name for name in bounds]
     rows = [_method_row(record, method) for record, method in pairs]
-    return _frame(rows, [*COLUMNS, *registered, *extra], [*_MEASURES, *_LATER_MEASURES, *registered])
+    return _frame(
+        rows, [*COLUMNS, *registered, *extra], [*_MEASURES, *_LATER_MEASURES, *_LAST_MEASURES, *registered]
+    )
 
 
 def _method_row(record: Record, method: str) -> Record:
@@ -160,7 +184,7 @@ def _method_row(record: Record, method: str) -> Record:
     for check in record.get("checks", []):
         if check.get("method") != method:
             continue
-        if (claim := check["claim"]) not in CLAIMS:
+        if (claim := check["claim"]) in record.get("own_bounds", ()):
             row[REGISTERED_PREFIX + claim] = check["bound"]
         else:
             row[claim], row[f"{claim}_estimated"] = check["bound"], check["bound_estimated"]

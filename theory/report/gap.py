@@ -31,8 +31,9 @@ from theory.report.frames import (
     hardest_design,
     offset_is_lower_estimate,
     registered_columns,
+    registered_method,
     resolved,
-    resolved_offset,
+    resolved_tail,
     slope,
 )
 
@@ -55,11 +56,22 @@ class Curve(NamedTuple):
     sloped: bool = True
 
 
+def headline_rows(measured: Measured) -> pd.DataFrame:
+    """Return the first setting's hardest design, unless more of the plug-ins' bounds apply to another."""
+    designs = [rows for _, rows in measured.rows.groupby(["setting", "K", "L"])]
+    rows = max([hardest_design(measured.all_methods(0)), *designs], key=lambda r: len(registered_columns(r)))
+    real = rows[rows["n"] <= LARGE_N]
+    return real if real["n"].nunique() > 1 and registered_columns(real) == registered_columns(rows) else rows
+
+
 def at_real_sizes(measured: Measured) -> Figure:
     """Draw a few curves, on the sizes that people have."""
-    rows = hardest_design(measured.all_methods(0))
-    real = rows[rows["n"] <= LARGE_N]
-    return _labelled(measured.names[0], real if real["n"].nunique() > 1 else rows, _few_curves)
+    rows = headline_rows(measured)
+    return _labelled(measured.names[rows["setting"].iloc[0]], rows, _few_curves)
+
+
+def headline_bound(rows: pd.DataFrame) -> str:
+    return "paired" if rows["paired_tail"].notna().any() else "offset"
 
 
 def bound_vs_gap(measured: Measured, setting: int) -> Figure:
@@ -75,10 +87,15 @@ def _labelled(name: str, rows: pd.DataFrame, curves_of: Callable[[pd.DataFrame],
     _draw(axes, curves, curves, rows)
     design = f"{name}, K = {rows['K'].iloc[0]}, L = {rows['L'].iloc[0]}"
     figure.text(0.5, 1 - _ABOVE / 2 / height, marks.title(design), ha="center", va="center")
-    axes.set(xlabel="training rows n", ylabel=marks.error_label(cl))
-    _name_the_shade(axes, rows["trivial_error"].iloc[0])
+    axes.set(
+        xlabel="training rows n",
+        ylabel=marks.error_label(rows[(rows["method"] == "cl") | registered_method(rows)]),
+    )
+    _name_the_shade(
+        axes, rows["trivial_error"].iloc[0], "" if rows["true_label_error_mean"].isna().all() else " for cl"
+    )
     if curves_of is _few_curves:
-        _mark_the_ratio(axes, cl, "error_q95", "offset_tail", 0.5, 0.3)
+        _mark_the_ratio(axes, cl, "error_q95", f"{headline_bound(cl)}_tail", 0.5, 0.3)
         _mark_the_ratio(axes, cl, "error_q95", "theorem5", 0.8, 0.5)
     else:
         _mark_the_ratio(axes, cl, "error_mean", "theorem5", 0.7, 0.42)
@@ -101,13 +118,10 @@ def bound_vs_gap_grid(measured: Measured, setting: int) -> Figure:
 
 def _few_curves(rows: pd.DataFrame) -> list[Curve]:
     cl = rows[rows["method"] == "cl"]
-    error = _error_curve(cl, "error of cl,\n95% quantile", "error_q95")
-    curves = [
-        _bound_curve(cl, "Theorem 5", "theorem5", marks.PRINTED),
-        _offset_curve(cl),
-        *_registered_curves(cl),
-        error,
-    ]
+    curves = [_bound_curve(cl, "Theorem 5", "theorem5", marks.PRINTED), _tail_curve(cl, headline_bound(cl))]
+    for method, of_method in rows[(rows["method"] == "cl") | registered_method(rows)].groupby("method"):
+        error = _error_curve(of_method, f"error of {_label(method)},\n95% quantile", "error_q95")
+        curves += [*_registered_curves(of_method, rows), error]
     return [curve._replace(sloped=False) for curve in curves if curve.values.notna().any()]
 
 
@@ -121,12 +135,16 @@ def _all_curves(rows: pd.DataFrame) -> list[Curve]:
         ("fast-rate bound", "fast_rate", marks.FAST_RATE),
         ("prediction for cl", "predicted", marks.PREDICTED),
     ]
-    curves = [*(_bound_curve(cl, *bound) for bound in bounds), _offset_curve(cl)]
+    curves = [
+        *(_bound_curve(cl, *bound) for bound in bounds),
+        _tail_curve(cl, "offset"),
+        _tail_curve(cl, "paired"),
+    ]
     for method, of_method in reversed(list(rows.groupby("method", sort=False))):
         if method in METHODS or registered_columns(of_method):
             curves += [
-                *_registered_curves(of_method),
-                _error_curve(of_method, f"error of {method}", "error_mean"),
+                *_registered_curves(of_method, rows),
+                _error_curve(of_method, f"error of {_label(method)}", "error_mean"),
             ]
     return [curve for curve in curves if curve.values.notna().any()]
 
@@ -135,21 +153,28 @@ def _bound_curve(rows: pd.DataFrame, label: str, column: str, style: dict[str, A
     return Curve(label, rows["n"], rows[column].where(rows[column] > 0), style)
 
 
-def _offset_curve(cl: pd.DataFrame) -> Curve:
-    label = "offset, lower estimate" if offset_is_lower_estimate(cl) else "offset bound"
-    return Curve(label, cl["n"], resolved_offset(cl), marks.OFFSET)
+def _tail_curve(cl: pd.DataFrame, bound: str) -> Curve:
+    is_estimate = bound == "offset" and offset_is_lower_estimate(cl)
+    label, style = "offset, lower estimate" if is_estimate else f"{bound} bound", marks.TAILS[bound]
+    return Curve(label, cl["n"], resolved_tail(cl, bound), style)
 
 
-def _registered_curves(rows: pd.DataFrame) -> list[Curve]:
+def _registered_curves(of_method: pd.DataFrame, rows: pd.DataFrame) -> list[Curve]:
+    """Return the plug-ins' bounds on one method. No two bounds in `rows` share a colour, if they are few."""
+    colours = dict(zip(registered_columns(rows), cycle(marks.REGISTERED_COLOURS)))
     return [
         _bound_curve(
-            rows,
-            figure_text(shortened(column.removeprefix(REGISTERED_PREFIX), _LONGEST_LABEL)),
+            of_method,
+            _label(column.removeprefix(REGISTERED_PREFIX)),
             column,
-            {"color": colour, "linestyle": (0, (4, 1)), "linewidth": 1.2},
+            {"color": colours[column], "linestyle": (0, (4, 1)), "linewidth": 1.2},
         )
-        for column, colour in zip(registered_columns(rows)[:MOST_REGISTERED], cycle(marks.REGISTERED_COLOURS))
+        for column in registered_columns(of_method)[:MOST_REGISTERED]
     ]
+
+
+def _label(name: object) -> str:
+    return figure_text(shortened(str(name), _LONGEST_LABEL))
 
 
 def _error_curve(rows: pd.DataFrame, label: str, column: str) -> Curve:
@@ -174,11 +199,17 @@ def _draw(axes: Axes, curves: list[Curve], every: list[Curve], rows: pd.DataFram
     log_y_ticks(axes)
 
 
-def _name_the_shade(axes: Axes, ceiling: float) -> None:
+def _name_the_shade(axes: Axes, ceiling: float, whose: str) -> None:
     if ceiling > 0 and _share_of_height(axes, ceiling) < 0.9:
         place: dict[str, Any] = {"ha": "right", "va": "top", "transform": axes.transAxes}
         axes.text(
-            0.985, 0.985, "vacuous: worse than\npredicting 0", size=6, style="italic", color="0.3", **place
+            0.985,
+            0.985,
+            f"vacuous{whose}: worse than\npredicting 0",
+            size=6,
+            style="italic",
+            color="0.3",
+            **place,
         )
 
 

@@ -14,7 +14,10 @@ PRINTED_SUM = {"color": "0.45", "linestyle": (0, (5, 2)), "linewidth": 0.9}
 PRINTED_ESTIMATED = {"color": "0.72", "linestyle": "-", "linewidth": 3.0, "zorder": 1.9}
 REPAIRED = {"color": "#7b3fa0", "linestyle": (0, (5, 1.5, 1, 1.5)), "linewidth": 1.1}
 FAST_RATE = {"color": "#00875a", "linestyle": (0, (2.5, 1.2)), "linewidth": 1.2}
-OFFSET = {"color": "#c8102e", "linestyle": "-", "linewidth": 1.3}
+TAILS = {
+    "offset": {"color": "#b8860b", "linestyle": "-", "linewidth": 1.1},
+    "paired": {"color": "#c8102e", "linestyle": "-", "linewidth": 1.3},
+}
 TRIVIAL: dict[str, Any] = {"color": "0.5", "linestyle": (0, (1, 1.5)), "linewidth": 0.8}
 REGISTERED_COLOURS = ("#e7298a", "#a6761d", "#1b7f79", "#5e4fa2")
 PREDICTED = {"color": "#56b4e9", "linestyle": "-", "linewidth": 3.2, "alpha": 0.45}

@@ -8,6 +8,7 @@ from cllbench.report.text import cut_note, size
 from cllbench.study.store import Study
 from theory.claims import Trained
 from theory.report import anatomy, estimators, gap, text_tables
+from theory.report.findings import findings
 from theory.report.frames import LARGE_N, Measured, hardest_design
 from theory.report.nets import trained_section
 from theory.report.verdicts import slack, verdict_rows
@@ -23,25 +24,28 @@ _READING = (
 def theory_sections(study: Study, trained: Trained | None) -> list[Section]:
     measured, sections = Measured(study), []
     if measured.settings:
-        table, summary = text_tables.verdict_tables(verdict_rows(measured.checks))
-        verdicts = Section(
-            "The paper's claims", [_READING, table, text_tables.identity_table(measured, 0)], summary
-        )
-        sections += [_summary(measured), _errors(measured), verdicts, _anatomy(measured)]
+        verdicts = verdict_rows(measured.checks)
+        found = findings(measured.checks, verdicts)
+        table, summary = text_tables.verdict_tables(verdicts, found)
+        claims = Section("Verdicts", [_READING, table, text_tables.identity_table(measured, 0)], summary)
+        sections += [_summary(measured, found), _errors(measured), claims, _anatomy(measured)]
         sections += estimators.price_sections(measured)
     if trained:
         sections.append(trained_section(trained))
     return sections + text_tables.absence_sections(study, "theory", "Theory points without a result")
 
 
-def _summary(measured: Measured) -> Section:
-    first = measured.settings[0]
+def _summary(measured: Measured, found: list[str]) -> Section:
+    rows = gap.headline_rows(measured)
+    cl, bound = rows[rows["method"] == "cl"], gap.headline_bound(rows)
+    how = text_tables.offset_words(cl) if bound == "offset" else "estimated from fresh pairs of samples"
     caption = (
-        f"The estimation error of cl over {first['repeats']:,} repeats, beside bounds on it at δ = "
-        f"{first['delta']:g}: the paper's Theorem 5 as printed, and the tail form of the offset Rademacher "
-        f"bound, which is {text_tables.offset_words(measured.of(0))}."
+        f"The estimation error of cl over {cl['repeats'].iloc[0]:,} repeats, beside bounds on it at δ = "
+        f"{cl['delta'].iloc[0]:g}: the paper's Theorem 5 as printed, and the tail form of the {bound} bound, "
+        f"which is {how}."
     )
-    return Section("Summary", [FigureBlock("bound_vs_gap", caption, partial(gap.at_real_sizes, measured))])
+    figure = FigureBlock("bound_vs_gap", caption, partial(gap.at_real_sizes, measured))
+    return Section("Summary", [*found, figure])
 
 
 def _errors(measured: Measured) -> Section:
@@ -70,7 +74,11 @@ def _errors(measured: Measured) -> Section:
         caption = f"The same for {which} of K and L."
         blocks.append(FigureBlock("bound_vs_gap_grid", caption, partial(gap.bound_vs_gap_grid, measured, 0)))
     blocks += [*estimators.one_sample_blocks(measured), *(table for table, _ in tables)]
-    blocks += [text_tables.exponent_table(measured, measured.leading()), *figures[1:]]
+    blocks += [
+        text_tables.exponent_table(measured, measured.leading()),
+        *text_tables.cost_tables(measured),
+        *figures[1:],
+    ]
     if cut := cut_note(len(settings), len(measured.names), "settings", "theory.csv holds all"):
         blocks.append(cut.strip())
     return Section("Bounds against the estimation error", blocks, tables[0][1])
@@ -81,8 +89,8 @@ def _gap_caption(measured: Measured, setting: int) -> str:
     explained = (
         " Mean and sum are two readings of a vector class's complexity, over its outputs. Every bound is "
         "fed the proved upper bound on the complexity, but for the grey band, which is fed estimates and "
-        "so is no bound. The offset bound is its tail form. The shade lies above the error of predicting 0. "
-        f"Slopes are fitted from n = {size(LARGE_N)} on where the grid allows."
+        "so is no bound. The offset and paired bounds are their tail forms. The shade lies above the error "
+        f"of predicting 0. Slopes are fitted from n = {size(LARGE_N)} on where the grid allows."
     )
     return (
         f"{measured.names[setting]}. Marks are mean errors over {first['repeats']:,} repeats; one that the "

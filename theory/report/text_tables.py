@@ -14,19 +14,19 @@ from theory.report.frames import (
     exponents,
     offset_is_lower_estimate,
     resolved,
-    resolved_offset,
+    resolved_tail,
 )
 
 MOST_ROWS = 80
 _MOST_IN_TERMINAL = 32
 _NOT_IN_TERMINAL = [
-    *("Its 95%\nquantile", "Predicted", "Offset,\nmean", "Fast-rate\nbound"),
+    *("95% quantile\nfor cl", "Predicted", "Offset,\nmean", "Paired,\nmean", "Fast-rate\nbound"),
     *("Printed,\nsum", "Rows needed,\n× supervised"),
 ]
 
 
-def verdict_tables(verdicts: pd.DataFrame) -> tuple[TableBlock, TableBlock]:
-    """Return the table of verdicts for the page, and a short one for the terminal."""
+def verdict_tables(verdicts: pd.DataFrame, findings: list[str]) -> tuple[TableBlock, TableBlock]:
+    """Return the table of verdicts for the page, and a short one for the terminal under the findings."""
     split = verdicts.duplicated(["claim", "class", "method"], keep=False)
     cells = pd.DataFrame(
         {
@@ -51,27 +51,32 @@ def verdict_tables(verdicts: pd.DataFrame) -> tuple[TableBlock, TableBlock]:
         "A claim fails if at some grid point it is exceeded more often than δ allows, by a binomial test "
         f"at level {LEVEL:g} for the whole row. A bound on the error is vacuous if at every point it is "
         "above the error of predicting 0, and Lemma 4 if it is above every possible value. A claim is "
-        f"undecided if estimates or too few repeats leave it open. {slack} The offset bound's mean form is "
-        "set against the mean error, by a t-test. Slopes are in log n, fitted from "
+        f"undecided if estimates or too few repeats leave it open. {slack} A bound's mean form is "
+        "set against the mean, by a t-test. Slopes are in log n, fitted from "
         f"n = {size(LARGE_N)} on where the grid allows, and are medians over the other axes."
     )
     claimed = (verdicts["claimed"] == "yes").to_numpy()
     bold = frozenset((int(row), 3) for row in verdicts.index[(verdicts["verdict"] == FAILS) & claimed])
-    short = TableBlock("verdicts", f"Verdicts. {slack}", cells[claimed].iloc[:, :5], keys=3)
+    short = TableBlock(
+        "verdicts", f"Verdicts. {slack}", cells[claimed].iloc[:, :5], keys=3, lead=tuple(findings)
+    )
     return TableBlock("verdicts", caption, cells, keys=3, bold=bold), short
 
 
 def error_tables(measured: Measured, setting: int, name: str) -> tuple[TableBlock, TableBlock]:
     """Return a setting's table of errors and bounds for the page, and a short one for the terminal."""
-    cl, released = (measured.of(setting, method).tail(MOST_ROWS) for method in ("cl", "cl-released"))
+    cl = measured.of(setting).tail(MOST_ROWS)
+    errors = measured.all_methods(setting).pivot(index=["K", "L", "n"], columns="method", values="error_mean")
+    methods = [method for method in dict.fromkeys([*measured.listed, "cl"]) if method in errors]
     columns = {
-        "Error of\ncl-released": released["error_mean"],
-        "Error of\ncl": cl["error_mean"],
-        "Its 95%\nquantile": cl["error_q95"],
+        **{f"Error of\n{method}": errors[method].tail(MOST_ROWS) for method in methods},
+        "95% quantile\nfor cl": cl["error_q95"],
         "From one\nsample": cl["refit_estimate"],
         "Predicted": cl["predicted"],
         "Offset,\nmean": cl["offset_mean"],
         "Offset,\ntail": cl["offset_tail"],
+        "Paired,\nmean": cl["paired_mean"],
+        "Paired,\ntail": cl["paired_tail"],
         "Fast-rate\nbound": cl["fast_rate"],
         "Thm 5\nrepaired": cl["theorem5_repaired"],
         "Thm 5\nprinted": cl["theorem5"],
@@ -84,14 +89,52 @@ def error_tables(measured: Measured, setting: int, name: str) -> tuple[TableBloc
     cells = point_keys(cl).assign(**figures)
     kind = "Estimates of the mean" if cl["error_kind"].iloc[0] == ESTIMATE else "The mean"
     heading = f"{measured.names[setting]}. {kind} estimation error over {cl['repeats'].iloc[0]:,} repeats."
+    heading += "".join(f" {sentence}" for sentence in _caveats(measured.all_methods(setting), methods))
     caption = (
-        f"{heading} Bounds are at δ = {cl['delta'].iloc[0]:g}, and are fed the proved upper bounds on the "
-        f"complexity. The offset bound is {offset_words(cl)}. From one sample and Predicted are estimates of "
-        "the mean error. theory.csv holds every point, and its note says why a figure is missing."
+        f"{heading} Bounds are on cl, are at δ = {cl['delta'].iloc[0]:g}, and are fed the proved upper "
+        f"bounds on the complexity. The offset bound is {offset_words(cl)}. From one sample and Predicted "
+        "are estimates of the mean error. theory.csv holds every point, and its note says why a figure is "
+        "missing."
     )
-    short = cells.drop(columns=_NOT_IN_TERMINAL, errors="ignore").tail(_MOST_IN_TERMINAL)
+    looser = ["Offset,\ntail"] if "Paired,\ntail" in cells else []
+    short = cells.drop(columns=[*_NOT_IN_TERMINAL, *looser], errors="ignore").tail(_MOST_IN_TERMINAL)
     folded = measured.names[setting] if setting else ""
     return TableBlock(name, caption, cells, keys=3, folded=folded), TableBlock(name, heading, short, keys=3)
+
+
+def _caveats(rows: pd.DataFrame, methods: list[str]) -> list[str]:
+    rows = rows[rows["method"].isin(methods)]
+    own_risks = rows.loc[rows["true_label_error_mean"].notna(), "method"].unique()
+    estimated = rows.loc[rows["error_kind"] == ESTIMATE, "method"].unique()
+    sentences = [f"In its own risk: {', '.join(own_risks)}."] if len(own_risks) else []
+    if len(estimated) and "cl" not in estimated:
+        sentences.append(f"Estimated: {', '.join(estimated)}.")
+    return sentences
+
+
+def cost_tables(measured: Measured) -> list[TableBlock]:
+    """Return a table of the cost of concealment for the first setting that has one."""
+    rows = measured.rows.dropna(subset="cost_bound")
+    if rows.empty:
+        return []
+    setting = rows["setting"].iloc[0]
+    rows = rows[rows["setting"] == setting].tail(MOST_ROWS)
+    columns = {
+        "Mean\ncost": rows["cost_mean"],
+        "Bound on\nthe mean": rows["cost_mean_bound"],
+        "95%\nquantile": rows["cost_q95"],
+        "Bound on\nthe tail": rows["cost_bound"],
+        "Slack": rows["cost_bound"] / resolved(rows, "cost_q95"),
+    }
+    cells = point_keys(rows).assign(
+        **{name: values.map(number).to_numpy() for name, values in columns.items()}
+    )
+    caption = (
+        f"{measured.names[setting]}. The cost of concealment is the true-label risk of cl's fit on a "
+        "sample's rows, less the least risk there. Its bounds read only those rows' features, the design "
+        "and B."
+    )
+    return [TableBlock("cost", caption, cells, keys=3)]
 
 
 def offset_words(rows: pd.DataFrame) -> str:
@@ -108,7 +151,8 @@ def exponent_table(measured: Measured, settings: list[int]) -> TableBlock:
             f"Error of {m['method'].iloc[0]}{estimate}": resolved(m, "error_mean") for m in (cl, released)
         }
         lower = " (lower estimate)" if offset_is_lower_estimate(cl) else ""
-        quantities[CLAIMS["offset_tail"] + lower] = resolved_offset(cl)
+        quantities[CLAIMS["offset_tail"] + lower] = resolved_tail(cl, "offset")
+        quantities[CLAIMS["paired_tail"]] = resolved_tail(cl, "paired")
         quantities |= {CLAIMS[claim]: cl[claim] for claim in ("theorem5", "theorem5_repaired", "fast_rate")}
         rows += [
             {"Setting": measured.names[setting], "Quantity": quantity}

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from theory.claims import CLAIMS, FAILS, LEVEL, overall, verdict
-from theory.names import CLASSES, METHODS, OTHER_METHODS
+from theory.names import CLASSES, METHODS
 from theory.report.frames import slope
 
 ANY_CLASS = "any"
@@ -36,10 +36,9 @@ def verdict_rows(checks: pd.DataFrame) -> pd.DataFrame:
     judged = checks.assign(verdict=point_verdicts(checks), slack=slack(checks))
     rows = [_summary(key, _distinct(row)) for key, row in _table_rows(judged)]
     claims = list(dict.fromkeys([*CLAIMS, *checks["claim"]]))
-    order = ANY_CLASS, *CLASSES, "", *METHODS, *OTHER_METHODS
-    rows.sort(
-        key=lambda row: (claims.index(row["claim"]), order.index(row["class"]), order.index(row["method"]))
-    )
+    classes = list(dict.fromkeys([ANY_CLASS, *CLASSES, *checks["class"]]))
+    methods = list(dict.fromkeys(["", *METHODS, *checks["method"]]))
+    rows.sort(key=lambda r: (claims.index(r["claim"]), classes.index(r["class"]), methods.index(r["method"])))
     return pd.DataFrame(rows, columns=COLUMNS)
 
 

@@ -68,6 +68,7 @@ def plan_blocks(plan: "Plan", assurance: float) -> Blocks:
         "The answers to train it are a rule of thumb, for a class that the features set apart. One that "
         "overlaps with the others, as depression may, can need ten times as many. The test is for a model "
         f"that errs on at most {as_given(options.error)} (--error), and is planned only for true answers.",
+        *_cost_blocks(plan),
         table("chances", "A person's chance of being in the sensitive class:", shown | chances),
         worst,
         *_guarantee_blocks(frame, K),
@@ -81,6 +82,22 @@ def plan_blocks(plan: "Plan", assurance: float) -> Blocks:
             else []
         ),
         *_forced_response_blocks(frame),
+    ]
+
+
+def _cost_blocks(plan: "Plan") -> Blocks:
+    options, shares, frame = plan
+    if options.cost is None:
+        return []
+    columns = {"labels\nshown": frame["L"], "answers\nto train it": map(count, frame["rows_for_cost"])}
+    caption = f"For a linear model of the table's features, at a cost of concealment of {options.cost:g}:"
+    return [
+        table("cost", caption, columns),
+        "The cost is how much worse the model fits its own rows' true classes than it would with those "
+        f"classes in hand. It is in units of the square risk, and adds {options.cost * len(shares) / 4:.3g} "
+        "to the Brier score. With that many answers the cost stays within it with a chance of "
+        f"{as_given(1 - options.delta)} or more, whatever the classes are, if the respondents' features are "
+        "like the table's. This is for the method cl. Other methods often need fewer answers.",
     ]
 
 

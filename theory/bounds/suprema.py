@@ -1,4 +1,7 @@
-"""The offset Rademacher bound on the error of `cl`. docs/proofs.md proves it."""
+"""The offset bound and the paired bound on the error of `cl`. docs/proofs.md proves both.
+
+Each is a random supremum Z that exceeds the error in convex order, so each has a mean form and a tail form.
+"""
 
 import math
 from dataclasses import dataclass
@@ -24,12 +27,18 @@ _WEIGHTS_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True, eq=False)
-class OffsetDraws:
+class SupremumDraws:
     """Independent draws of the supremum Z."""
 
+    # "offset" or "paired", which starts the names of its claims and columns.
+    name: str
     values: np.ndarray
     kind: str
     delta: float
+
+    def __post_init__(self) -> None:
+        if not np.isfinite(self.values).all():
+            raise FloatingPointError(f"a supremum of the {self.name} bound is not finite")
 
     def tail(self) -> tuple[float, float]:
         """Return the mean of the top share δ and its standard error, which are NaN with too few draws."""
@@ -40,8 +49,10 @@ class OffsetDraws:
         return quantile + float(beyond.mean()), standard_error(beyond)
 
     def columns(self) -> Record:
-        errors = {"offset_se": standard_error(self.values), "offset_tail_se": finite(self.tail()[1])}
-        return errors | {"offset_kind": self.kind}
+        return {
+            f"{self.name}_se": standard_error(self.values),
+            f"{self.name}_tail_se": finite(self.tail()[1]),
+        }
 
     def checks(self, errors: np.ndarray, gaps: np.ndarray, problem: "Problem") -> list[Record]:
         """Check both forms against the errors of fits that stopped within `gaps` of their minimum."""
@@ -50,19 +61,19 @@ class OffsetDraws:
         allowance = (1 + C) * gaps + problem.resolution if exact else np.zeros(1)
         terms: Record = {"ceiling": problem.trivial_error(), "kind": problem.error_kind}
         mean = float(self.values.mean() + allowance.mean())
-        found = {"offset_mean": mean_evidence(errors, mean, standard_error(self.values), **terms)}
+        found = {f"{self.name}_mean": mean_evidence(errors, mean, standard_error(self.values), **terms)}
         tail, _ = self.tail()
         if not math.isnan(tail):
-            found["offset_tail"] = evidence(errors, tail + allowance, **terms)
+            found[f"{self.name}_tail"] = evidence(errors, tail + allowance, **terms)
         # An error above a lower estimate of the bound refutes nothing.
         doubt = {} if self.kind == EXACT else {"chance": 1.0}
         return [{"claim": claim, "method": "cl", **check, **doubt} for claim, check in found.items()]
 
     def notes(self) -> list[str]:
-        notes = [] if self.kind == EXACT else ["the offset bound is a lower estimate"]
+        notes = [] if self.kind == EXACT else [f"the {self.name} bound is a lower estimate"]
         needed = _needed(self.delta)
         if len(self.values) < needed:
-            notes.append(f"offset_tail needs {needed:,} repeats at this delta")
+            notes.append(f"{self.name}_tail needs {needed:,} repeats at this delta")
         return notes
 
 
@@ -73,15 +84,27 @@ def offset_weights(sampler: Sampler, index: int) -> np.ndarray:
     return C * sample.unbiased() - (2 + C) * sample.signed(generator).row_weights(sample.estimator("cl"))
 
 
-def measure_offset(problem: "Problem", sampler: Sampler, repeats: int, delta: float) -> OffsetDraws:
-    draws = max(repeats, DRAWS, _needed(delta) if _needed(delta) <= _MOST_UNASKED else 0)
+def measure_offset(problem: "Problem", sampler: Sampler, repeats: int, delta: float) -> SupremumDraws:
+    draws = _draws(repeats, delta)
     step = max(1, _WEIGHTS_AT_ONCE // (2 * problem.population.rows))
     parts = (range(start, min(start + step, draws)) for start in range(0, draws, step))
     batches = (np.stack([offset_weights(sampler, index) for index in part]) for part in parts)
     values = np.concatenate([problem.gains(weights, sampler.n) for weights in batches])
-    if not np.isfinite(values).all():
-        raise FloatingPointError("an offset supremum is not finite")
-    return OffsetDraws(values, problem.supremum_kind, delta)
+    return SupremumDraws("offset", values, problem.supremum_kind, delta)
+
+
+def measure_paired(problem: "Problem", sampler: Sampler, repeats: int, delta: float) -> SupremumDraws:
+    values = []
+    for index in range(_draws(repeats, delta)):
+        generator = sampler.generator("paired", index)
+        first, second = (sampler.draw(sampler.n, generator).unbiased() for _ in range(2))
+        values.append(problem.paired_supremum(first, second, sampler.n))
+    # The error is never negative, so a draw below 0 may be raised to it.
+    return SupremumDraws("paired", np.maximum(values, 0), EXACT, delta)
+
+
+def _draws(repeats: int, delta: float) -> int:
+    return max(repeats, DRAWS, _needed(delta) if _needed(delta) <= _MOST_UNASKED else 0)
 
 
 def _needed(delta: float) -> int:
