@@ -108,7 +108,9 @@ def terminal_blocks(blocks: Iterable[str | list[str] | TableBlock], width: float
 
 def terminal_text(table: TableBlock, width: int) -> str:
     """Return the caption, and then the table."""
-    caption = [textwrap.fill(one_line(paragraph), width) for paragraph in (*table.lead, table.caption)]
+    caption = [
+        textwrap.fill(one_line(text), width, break_on_hyphens=False) for text in (*table.lead, table.caption)
+    ]
     return "\n\n".join([*caption, "\n".join(terminal_lines(table, width))]) + "\n"
 
 

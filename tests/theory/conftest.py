@@ -2,7 +2,7 @@ import pytest
 
 from cllbench.report import page
 from cllbench.report.style import paper_style
-from theory.bounds import offset
+from theory.bounds import suprema
 from theory.classes import complexity, mlp
 from theory.classes.ascent import Schedule
 from theory.measure import identities
@@ -11,9 +11,9 @@ from theory.measure import identities
 @pytest.fixture
 def few_draws(monkeypatch):
     """For tests that need only that the figures are stored and shown."""
-    for module, name in ((identities, "SAMPLES"), (complexity, "DRAWS"), (offset, "DRAWS")):
+    for module, name in ((identities, "SAMPLES"), (complexity, "DRAWS"), (suprema, "DRAWS")):
         monkeypatch.setattr(module, name, 4)
-    monkeypatch.setattr(offset, "TAIL_DRAWS", 0.2)
+    monkeypatch.setattr(suprema, "TAIL_DRAWS", 0.2)
     for name in ("_SEARCH", "_POLISH", "_FIT"):
         monkeypatch.setattr(mlp, name, Schedule(steps=8, first=0.3))
 

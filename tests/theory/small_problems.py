@@ -8,7 +8,7 @@ import torch
 from scipy.optimize import minimize
 
 from cllbench.data.datasets.sources import open_source
-from theory.bounds.offset import OffsetDraws
+from theory.bounds.suprema import SupremumDraws
 from theory.claims import EXACT
 from theory.measure import identities
 from theory.measure.experiment import PopulationCache
@@ -43,10 +43,10 @@ def digits_point(L, n, name="linear", B=5.0):
     repeats = 100 if (L, n) in _CLOSE_POINTS or name == "table" else 25
     point = {"class": name, "B": B, "phi": "square", "L": L, "n": n, "repeats": repeats, "delta": 0.05}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("theory.measure.point.SAMPLES", 2)
+        patch.setattr("theory.measure.steps.SAMPLES", 2)
         if (L, n) not in OFFSET_POINTS and name == "linear":
             patch.setattr(identities, "SAMPLES", 2)
-            undrawn = OffsetDraws(np.ones(2), EXACT, 0.05)
+            undrawn = SupremumDraws("offset", np.ones(2), EXACT, 0.05)
             patch.setattr("theory.measure.point.measure_offset", lambda *_: undrawn)
         return digits_setup().measure(point)
 

@@ -9,11 +9,11 @@ from small_problems import PHI, charged, check_of, loss, small_setup
 
 import cllbench
 from theory import estimate_error
-from theory.bounds import offset
-from theory.bounds.offset import OffsetDraws, measure_offset, offset_weights
+from theory.bounds import suprema
+from theory.bounds.suprema import SupremumDraws, measure_offset, offset_weights
 from theory.bounds.theorem5 import Bounds
 from theory.claims import EXACT, FAILS, LOWER_ESTIMATE, UNDECIDED, verdict
-from theory.measure import point
+from theory.measure.steps import measure_steps
 from theory.population import Sample, true_weights
 
 
@@ -66,7 +66,7 @@ def test_a_nets_supremum_is_a_lower_estimate_that_refutes_nothing():
 @pytest.mark.parametrize(("kind", "expected"), [(EXACT, FAILS), (LOWER_ESTIMATE, UNDECIDED)])
 def test_only_an_exact_supremum_can_be_refuted(kind, expected):
     problem, values = small_setup().problem("linear", 2, "square"), np.linspace(0, 0.01, 100)
-    checks = OffsetDraws(values, kind, 0.05).checks(values + 0.1, np.zeros(100), problem)
+    checks = SupremumDraws("offset", values, kind, 0.05).checks(values + 0.1, np.zeros(100), problem)
     assert [verdict(check | {"delta": 0.05}) for check in checks] == [expected] * 2
 
 
@@ -99,10 +99,13 @@ def test_over_repeated_samples_the_tail_form_is_exceeded_rarely_enough(name, phi
 
 
 def test_the_tail_mean_and_its_standard_error():
-    assert OffsetDraws(np.arange(1.0, 101), EXACT, 0.05).tail()[0] == pytest.approx(98)
-    assert OffsetDraws(np.arange(1.0, 101), EXACT, 0.055).tail()[0] == pytest.approx((490 + 95 / 2) / 5.5)
+    assert SupremumDraws("offset", np.arange(1.0, 101), EXACT, 0.05).tail()[0] == pytest.approx(98)
+    assert SupremumDraws("offset", np.arange(1.0, 101), EXACT, 0.055).tail()[0] == pytest.approx(
+        (490 + 95 / 2) / 5.5
+    )
     tails = [
-        OffsetDraws(z, EXACT, 0.05).tail() for z in np.random.default_rng(0).exponential(size=(200, 400))
+        SupremumDraws("offset", z, EXACT, 0.05).tail()
+        for z in np.random.default_rng(0).exponential(size=(200, 400))
     ]
     values, errors = np.array(tails).T
     assert values.mean() == pytest.approx(1 + math.log(20), rel=0.02)
@@ -110,7 +113,7 @@ def test_the_tail_mean_and_its_standard_error():
 
 
 def test_a_tail_too_thin_to_estimate_is_left_empty_with_a_note(monkeypatch):
-    monkeypatch.setattr(offset, "DRAWS", 3)
+    monkeypatch.setattr(suprema, "DRAWS", 3)
     setup = small_setup()
     problem = setup.problem("table", 1, "square")
     draws = measure_offset(problem, setup.sampler(1, 30), 2, 1e-6)
@@ -131,9 +134,7 @@ def test_the_proofs_suprema_against_a_search(name):
         [0 * y, (signs.answered + signs.none) / 60],
     ]
     bounds, complexity = Bounds(2, 2, 9, 6, 0.05), np.array([0.3, 0.2, 0.1])
-    levels = point.measure_steps(
-        problem, sampler, bounds, np.ones((1, 3)), sizes[None], complexity, complexity
-    )
+    levels = measure_steps(problem, sampler, bounds, np.ones((1, 3)), sizes[None], complexity, complexity)
     uniform = np.abs(searched(problem, true_weights(setup.population) - unbiased)).max()
     assert levels["uniform"] == pytest.approx(2 * uniform, rel=0.01)
     assert levels["symmetrised"] == pytest.approx(

@@ -22,7 +22,6 @@ Objective = Callable[[Tensor], Tensor]
 # A fit to n rows aims at a gap of this over n, since the error itself is of the order of 1/n.
 TOLERANCE = 1e-4
 MOST_STEPS = 1000
-_FINEST_GAP = 1e-13
 # A step must beat the highest of so many values. The descent ends after `_PATIENCE` steps with no progress.
 _MEMORY, _PATIENCE, _HALVINGS = 10, 30, 40
 _ROUNDING = 1e-14
@@ -47,8 +46,8 @@ class Space:
         raise NotImplementedError
 
     def gap(self, w: Tensor, gradient: Tensor) -> float:
-        """Measure how far `w` is from being stationary."""
-        raise NotImplementedError
+        """Return how far the tangent at `w` falls within the class, or NaN if that is not known."""
+        return math.nan
 
 
 class LinearSpace(Space):
@@ -104,9 +103,6 @@ class NetworkSpace(Space):
     def project(self, w: Tensor) -> Tensor:
         return torch.cat([layer.flatten() for layer in self.networks.project(self.layers(w))])
 
-    def gap(self, w: Tensor, gradient: Tensor) -> float:
-        return float((self.project(w - gradient) - w).norm())
-
 
 class Descent(NamedTuple):
     w: Tensor
@@ -129,10 +125,11 @@ def descend(space: Space, objective: Objective, start: Tensor, n: float = math.i
     w, (value, gradient) = start, evaluate(start)
     if not math.isfinite(value):
         raise FloatingPointError("the loss or its gradient is not finite where the fit starts")
+    tolerance = max(TOLERANCE / n, space.resolution / 100)
     recent, length, idle, seems_convex = deque([value], _MEMORY), 1.0, 0, True
-    best_w, least_value, least_gap = w, value, space.gap(w, gradient)
+    best_w, least_value, least_gap, to_beat = w, value, space.gap(w, gradient), value - tolerance
     for _ in range(MOST_STEPS):
-        if least_gap <= max(TOLERANCE / n, _FINEST_GAP) or idle == _PATIENCE:
+        if least_gap <= tolerance or idle == _PATIENCE:
             break
         rounding = _ROUNDING * (1 + abs(value))
         for _ in range(_HALVINGS):
@@ -149,12 +146,14 @@ def descend(space: Space, objective: Objective, start: Tensor, n: float = math.i
         w, value, gradient = w + step, new_value, new_gradient
         recent.append(value)
         gap = space.gap(w, gradient)
-        # A gap that holds at one point holds at any lower one, but rounding hides the last gains in value.
-        idle = 0 if value < least_value - rounding or gap < least_gap else idle + 1
+        idle = 0 if value < to_beat or gap < least_gap else idle + 1
+        to_beat = value - tolerance if value < to_beat else to_beat
+        # Rounding hides the last gains in value, which the gap still shows.
         if value < least_value - rounding or (gap < least_gap and value <= least_value + rounding):
             best_w, least_value = w, value
+        # A gap that holds at one point holds at any lower one.
         least_gap = min(least_gap, gap)
-    return Descent(best_w, least_value, max(least_gap, 0.0) if space.is_linear else math.nan, seems_convex)
+    return Descent(best_w, least_value, float(np.maximum(least_gap, 0)), seems_convex)
 
 
 class LeastRisk:

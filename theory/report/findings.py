@@ -31,11 +31,8 @@ def findings(checks: pd.DataFrame, verdicts: pd.DataFrame) -> list[str]:
     if len(vacuous):
         sentences.append(f"Never exceeded, but vacuous at every n: {_claims(vacuous, verdicts)}.")
     if len(left_open := others[others["verdict"] == UNDECIDED]):
-        classes = ", ".join(left_open["class"].unique())
-        sentences.append(
-            f"Estimates or too few repeats leave {len(left_open)} of {len(verdicts)} verdicts undecided, "
-            f"for {classes}."
-        )
+        share = f"{len(left_open)} of the {len(verdicts)} verdicts"
+        sentences.append(f"Estimates or too few repeats leave {share} undecided.")
     return [*sentences, *_on_estimates(checks), *_tightest(checks)]
 
 
