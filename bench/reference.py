@@ -131,10 +131,15 @@ COMMANDS = {
     "paper-linear": {"": "run paper-linear --select caught"},
     "theory": {"": "theory claims"},
     "theory/estimators": {
-        "": "theory --method cl,cl-released,cl-relu,cl-guided,supervised "
+        "": "theory --method cl,cl-released,cl-relu,cl-guided,supervised,forward,likelihood "
         "--n 1e2,1e3,1e4,1e5,1e6,1e7 --repeats 40"
     },
-    "bounds": {"": "bounds --data fashion-mnist --L 1,3 --n 3000,12000,all"},
+    "theory/floor": {
+        "": "theory --data gaussian --K 4 --B 1000 --method cl,cl-guided,forward,likelihood,supervised "
+        "--n 1e4,1e6 --repeats 80"
+    },
+    "theory/norms": {"": "theory --B 1,50,500 --phi square,logistic --L 1 --n 1e2,1e3,1e6 --repeats 40"},
+    "bounds": {"": "bounds --data fashion-mnist --L 1,3 --n 3000,12000,all --seeds 3"},
 }
 
 _KEPT = ("results.csv", "theory.csv", "verdicts.csv", "bounds.csv", "provenance.json", "tables/data_sets.md")

@@ -16,7 +16,8 @@ from theory.population import build_population
 
 CPU = torch.device("cpu")
 OFFSET_POINTS = [(1, 100), (1, 10**4), (3, 10**12)]
-_CLOSE_POINTS = [*OFFSET_POINTS, (1, 10**6), (3, 10**6)]
+PAIRED_POINTS = [(1, 10**3), (1, 10**4), (1, 10**6)]
+_CLOSE_POINTS = [*OFFSET_POINTS, *PAIRED_POINTS, (3, 10**6)]
 PHI = {
     "square": lambda z: (1 - z) ** 2,
     "logistic": lambda z: np.logaddexp(0, -z),
@@ -48,6 +49,11 @@ def digits_point(L, n, name="linear", B=5.0):
             patch.setattr(identities, "SAMPLES", 2)
             undrawn = SupremumDraws("offset", np.ones(2), EXACT, 0.05)
             patch.setattr("theory.measure.point.measure_offset", lambda *_: undrawn)
+        if (L, n) not in PAIRED_POINTS:
+            patch.setattr("theory.classes.linear.LinearSquare.has_paired_bound", False)
+            patch.setattr(
+                "theory.measure.point.Point._cost_checks", lambda *_: [{"claim": "", "mean": 0, "q95": 0}]
+            )
         return digits_setup().measure(point)
 
 

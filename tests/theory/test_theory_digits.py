@@ -118,3 +118,10 @@ def test_each_line_of_the_proof_lies_above_the_last_but_where_weights_are_droppe
     assert (np.diff(levels) > 0).tolist() == [step != "unweighted" for step in PROOF_STEPS]
     assert levels[-1] == pytest.approx(check_of(record, "theorem5", method="cl")["bound"])
     assert levels[-2] == pytest.approx(sum(record[term] for term in TERMS[:3]))
+
+
+@pytest.mark.parametrize(("n", "paired", "cost"), [(10**3, 3.6, 7.5), (10**4, 2.7, 4), (10**6, 2.2, 2.6)])
+def test_the_slack_of_the_paired_bound_and_of_the_cost(n, paired, cost):
+    for claim, most in (("paired_tail", paired), ("cost_bound", cost)):
+        check = check_of(digits_point(1, n), claim)
+        assert 1 < check["bound"] / check["q95"] <= most

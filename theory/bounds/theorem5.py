@@ -47,7 +47,9 @@ class Bounds:
     def lemma4_repaired(self, complexity: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         weights = self.rho - np.array([0, 0, 1])
         deviation = 3 * self.largest * self._deviation(sizes, 3)
-        return _unless_empty(weights * (2 * self.lipschitz * complexity + deviation), sizes)
+        # A term of weight 0 is 0, even where the complexity has no bound.
+        unweighted = np.where(weights > 0, 2 * self.lipschitz * complexity + deviation, 0)
+        return _unless_empty(weights * unweighted, sizes)
 
     def theorem5_terms(self, complexity: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """Return the six printed terms: three of complexity, then three of deviation."""
