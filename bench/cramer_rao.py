@@ -1,7 +1,6 @@
 """Sets each estimator's price in rows beside its Cramér–Rao floor: python -m bench.cramer_rao
 
-A floor needs a true model, so the data is `gaussian`, whose class probabilities are a softmax of linear
-outputs. The prices are those of results/theory/floor.
+A floor needs a true model, so the data is `exact-softmax`. The prices are those of results/theory/floor.
 """
 
 from itertools import combinations
@@ -11,7 +10,6 @@ from scipy.special import softmax
 
 from bench.stored import stored
 from cllbench import Design
-from cllbench.data.datasets.sources import SEPARATION, open_source
 
 
 def information(probabilities: np.ndarray, L: int, *, recorded: bool) -> np.ndarray:
@@ -70,12 +68,12 @@ FLOORS = {
 
 def table() -> str:
     rows = stored("theory/floor", "theory.csv")
-    rows, K = rows[rows["n"] == rows["n"].max()].set_index(["L", "method"]), int(rows["K"].iloc[0])
-    features = open_source("gaussian").population(K, "sensitive")[0].astype(float)
-    x, probabilities = (
-        np.column_stack([features, np.ones(len(features))]),
-        softmax(SEPARATION * features[:, : K + 1], 1),
-    )
+    rows = rows[rows["n"] == rows["n"].max()].set_index(["L", "method"])
+    # Imported here, since it registers its data sets.
+    from bench.datasets import exact_softmax
+
+    features, _ = exact_softmax()
+    x, probabilities = np.column_stack([features, np.ones(len(features))]), softmax(np.log(4) * features, 1)
     sizes = rows.index.unique("L")
     lines = [
         "| Estimator | Reads | " + " | ".join(f"Price at L = {L} | Its floor" for L in sizes) + " |",

@@ -1,5 +1,7 @@
 """A plug-in with the made-up and altered data sets of the reference results."""
 
+import itertools
+
 import numpy as np
 from sklearn.datasets import load_digits, make_friedman1
 
@@ -35,3 +37,11 @@ def duplicates() -> tuple[np.ndarray, np.ndarray]:
     options, effects = generator.integers(0, 3, (5000, 4)), 1.3 * generator.normal(size=(4, 3, 6))
     logits = effects[np.arange(4), options].sum(1)
     return options.astype(float), (logits + generator.gumbel(size=logits.shape)).argmax(1)
+
+
+@register_dataset("exact-softmax")
+def exact_softmax() -> tuple[np.ndarray, np.ndarray]:
+    """Five features from 0 to 2. Class j has 4^x_j rows at each point, so a linear softmax is true."""
+    points = np.array(list(itertools.product(range(3), repeat=5)))
+    copies = 4**points
+    return np.repeat(points, copies.sum(1), axis=0), np.repeat(np.tile(range(5), len(points)), copies.ravel())

@@ -135,8 +135,8 @@ COMMANDS = {
         "--n 1e2,1e3,1e4,1e5,1e6,1e7 --repeats 40"
     },
     "theory/floor": {
-        "": "theory --data gaussian --K 4 --B 1000 --method cl,cl-guided,forward,likelihood,supervised "
-        "--n 1e4,1e6 --repeats 80"
+        "": "theory --plugin bench/datasets.py --data exact-softmax --B 1000 --n 1e6 --repeats 200 "
+        "--method cl,cl-guided,forward,likelihood,supervised"
     },
     "theory/norms": {"": "theory --B 1,50,500 --phi square,logistic --L 1 --n 1e2,1e3,1e6 --repeats 40"},
     "bounds": {"": "bounds --data fashion-mnist --L 1,3 --n 3000,12000,all --seeds 3"},

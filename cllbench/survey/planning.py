@@ -143,6 +143,11 @@ def _rows_for_cost(features: np.ndarray, designs: list[Design], cost: float, del
     # A missing value is filled with its column's mean, as in a fit.
     filled = pd.DataFrame(features).pipe(lambda frame: frame.fillna(frame.mean())).fillna(0)
     leverages = Leverages.with_intercept(filled.to_numpy(), designs[0].K)
+    if leverages.rank >= len(features):
+        raise InputError(
+            f"--cost needs a table with more rows than features. A linear model fits these {len(features):,} "
+            "rows exactly, so they say nothing of further ones"
+        )
 
     def bound(design: Design, n: int) -> float:
         return leverages.cost(design, n, delta).bound

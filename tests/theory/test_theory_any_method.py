@@ -18,8 +18,10 @@ from cllbench.study.store import load_study
 from theory.bounds.registered import REGISTERED_BOUNDS
 from theory.classes.registered import REGISTERED_CLASSES
 from theory.measure.errors import measure_other, measure_own_risk
+from theory.measure.estimators import fit_corrected
 from theory.measure.experiment import PopulationCache
 from theory.measure.own_risk import answers_alone, with_shown_sets
+from theory.population import Sample, build_population
 from theory.report import gap
 from theory.report.frames import Measured
 
@@ -269,3 +271,32 @@ def test_the_floors_without_features_are_those_of_a_share():
     assert square_floor(x, probabilities, 1, recorded=False) == pytest.approx((2 * 0.4375 + 0.75) / 0.625)
     # The excess cross-entropy weighs each share's variance by 1/p.
     assert softmax_floor(x, probabilities, 1, recorded=False) == pytest.approx((2 * 1.75 + 1.5) / 2)
+
+
+@pytest.mark.parametrize(
+    ("method", "name", "B", "n"), [("naive", "table", 20, 20), ("area", "linear", 20, 10**8)]
+)
+def test_a_flat_or_unsolved_convex_loss_is_an_estimate(method, name, B, n):
+    setup = small_setup(rows=30)
+    found = measure_own_risk(setup.own_risk(name, B, method, ()), setup.sampler(1, n), 2, lambda: None)
+    assert found.kind == "estimate" and "did not settle" in found.notes()[1]
+
+
+@pytest.mark.parametrize(
+    ("B", "n", "kind"), [(1000, 15, "estimate"), (2, 15, "exact"), (1000, 10**4, "exact")]
+)
+def test_logistic_fits_of_a_separable_sample_are_estimates(B, n, kind):
+    setup = small_setup(rows=30)
+    assert (
+        measure_other(setup.problem("linear", B, "logistic"), setup.sampler(1, n), 2, "supervised").kind
+        == kind
+    )
+
+
+def test_a_row_whose_weights_cancel_still_counts():
+    problem = PopulationCache(build_population(np.array([[0.0], [1]]), np.array([0, 1]), 2), 0, CPU).problem(
+        "linear", 5, "square"
+    )
+    weights = Sample(np.array([1, 4]), np.array([3, 0]), 2.0).unbiased()
+    P, N = (weights * problem.losses(fit_corrected(problem, weights, 8, -1).outputs())).sum(1)
+    assert P + abs(N) == pytest.approx(0.0763, abs=1e-4)

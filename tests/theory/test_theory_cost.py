@@ -81,6 +81,8 @@ def test_only_the_span_of_the_features_matters():
     changed = np.column_stack([x * [1e-30, 1, 1e30] + [0, 1e6, 0], x[:, 0], np.zeros(50), np.full(50, 7)])
     plain, found = (concealment_cost(rows, Design(3, 1)) for rows in (x, pd.DataFrame(changed)))
     assert (found.mean, found.bound) == pytest.approx((plain.mean, plain.bound))
+    # A limit on the norm that cannot bind must not hide the small columns beside a huge one.
+    assert concealment_cost(x * [1e14, 1, 1], Design(3, 1), B=1e3).bound == pytest.approx(plain.bound)
     assert concealment_cost(x, Design(3, 3)).bound == 0
     assert concealment_cost(x, Design(3, 1), B=0.1).bound < 0.5 * plain.bound
 
@@ -153,6 +155,7 @@ def test_a_plan_gives_the_fewest_rows_at_which_the_bound_meets_the_cost(features
     [
         ("--cost 0.01", "needs a table"),
         ("{} --cost 0.01", "label"),
+        ("{} --cost 0.01 --K 3 --categorical a", "more rows than features"),
         ("{} --cost 0 --K 3", "--cost"),
         ("{} --cost 0.01 --K 3 --label town", "leave out --K"),
     ],

@@ -66,7 +66,7 @@ def test_a_nets_supremum_is_a_lower_estimate_that_refutes_nothing():
 @pytest.mark.parametrize(("kind", "expected"), [(EXACT, FAILS), (LOWER_ESTIMATE, UNDECIDED)])
 def test_only_an_exact_supremum_can_be_refuted(kind, expected):
     problem, values = small_setup().problem("linear", 2, "square"), np.linspace(0, 0.01, 100)
-    checks = SupremumDraws("offset", values, kind, 0.05).checks(values + 0.1, np.zeros(100), problem)
+    checks = SupremumDraws("offset", values, kind, 0.05).checks(values + 0.1, np.zeros(100), problem, EXACT)
     assert [verdict(check | {"delta": 0.05}) for check in checks] == [expected] * 2
 
 
@@ -117,7 +117,9 @@ def test_a_tail_too_thin_to_estimate_is_left_empty_with_a_note(monkeypatch):
     setup = small_setup()
     problem = setup.problem("table", 1, "square")
     draws = measure_offset(problem, setup.sampler(1, 30), 2, 1e-6)
-    assert [check["claim"] for check in draws.checks(np.zeros(2), np.zeros(2), problem)] == ["offset_mean"]
+    assert [check["claim"] for check in draws.checks(np.zeros(2), np.zeros(2), problem, EXACT)] == [
+        "offset_mean"
+    ]
     assert draws.notes() == ["offset_tail needs 5,000,000 repeats at this delta"]
 
 

@@ -69,32 +69,36 @@ def concealment_cost(
 class Leverages:
     """All that the bounds need of the features: the hat matrix's diagonal, with each ridge and with none."""
 
-    def __init__(self, x: np.ndarray, copies: np.ndarray, B: float | None = None) -> None:
-        """Row i of `x` stands for `copies[i]` rows."""
+    def __init__(
+        self, x: np.ndarray, copies: np.ndarray, B: float | None = None, spanning: np.ndarray | None = None
+    ) -> None:
+        """Row i of `x` stands for `copies[i]` rows. `spanning` has the same span, in columns of like size."""
         self.B, self.copies, self.rows = B, copies[copies > 0], float(copies.sum())
-        weighted = x[copies > 0] * np.sqrt(self.copies / self.rows)[:, None]
-        basis, singular, _ = np.linalg.svd(weighted, full_matrices=False)
-        kept = singular > singular[0] * max(weighted.shape) * np.finfo(float).eps
-        spectrum = singular[kept] ** 2
+        roots = np.sqrt(self.copies / self.rows)[:, None]
+        basis, singular, _ = np.linalg.svd((x if spanning is None else spanning)[copies > 0] * roots, False)
+        kept = singular > singular[0] * max(x.shape) * np.finfo(float).eps
+        basis, singular, self.rank = basis[:, kept], singular[kept], int(kept.sum())
+        if spanning is not None and B is not None:
+            rotation, singular, _ = np.linalg.svd(basis.T @ (x[copies > 0] * roots), False)
+            basis = basis @ rotation
+        spectrum = (singular**2).clip(min=np.finfo(float).tiny)
         self.ridges = np.append(0, [] if B is None else _RIDGES * spectrum[0])
         # (rank, ridges): the hat matrix's eigenvalues.
         self.shrinkage = spectrum[:, None] / (spectrum[:, None] + self.ridges)
         # (rows, ridges): the sum of its diagonal over a row's copies.
-        self.totals = basis[:, kept] ** 2 @ self.shrinkage
+        self.totals = basis**2 @ self.shrinkage
 
     @classmethod
     def with_intercept(cls, x: np.ndarray, K: int, B: float | None = None) -> "Leverages":
         check_population(len(x), x.shape[1], K)
-        x = x.astype(float)
-        if B is None:
-            # The hat matrix ignores a column's offset and scale, which could otherwise hide it in rounding.
-            x /= np.abs(x).max(0).clip(min=np.finfo(float).tiny)
-            x -= x[0].copy()
-            x /= np.abs(x).max(0).clip(min=np.finfo(float).tiny)
-        return cls(np.column_stack([x, np.ones(len(x))]), np.ones(len(x)), B)
+        # The span ignores a column's offset and scale, which could otherwise hide it in rounding.
+        tiny, ones = np.finfo(float).tiny, np.ones(len(x))
+        alike = x - x[0].astype(float)
+        alike /= np.abs(alike).max(0).clip(min=tiny)
+        return cls(np.column_stack([x, ones]), ones, B, np.column_stack([alike, ones]))
 
     def cost(self, design: Design, n: float, delta: float) -> ConcealmentCost:
-        """Bound the cost on n rows. At another n than the rows' own, each row's copies grow in proportion."""
+        """Bound the cost on n rows. At another n than their own it is an estimate, for rows like these."""
         variance, spread = _noise_moments(design)
         if variance == 0:
             return ConcealmentCost(0.0, 0.0)
@@ -127,10 +131,10 @@ def _noise_moments(design: Design) -> tuple[float, float]:
 def _chernoff(rho: float, leverages: np.ndarray, totals: np.ndarray, delta: float) -> float:
     """Bound ‖Hε‖² where a harmless row names its label with a chance of 1/ρ or more, and never another."""
     exponents, table = _log_moments(rho)
-    # Each leverage takes the greater of the table's two values around it.
+    # Each leverage takes the greater of the table's two values around it, and a margin for a peak between.
     above = np.searchsorted(_LEVERAGES, leverages)
     mass = np.bincount(above, totals, minlength=len(_LEVERAGES))
-    greater = np.maximum(table, table[:, np.maximum(np.arange(len(_LEVERAGES)) - 1, 0)])
+    greater = 1.002 * np.maximum(table, table[:, np.maximum(np.arange(len(_LEVERAGES)) - 1, 0)])
     return float(8 * ((greater @ mass - math.log(delta)) / exponents).min())
 
 

@@ -54,12 +54,12 @@ class SupremumDraws:
             f"{self.name}_tail_se": finite(self.tail()[1]),
         }
 
-    def checks(self, errors: np.ndarray, gaps: np.ndarray, problem: "Problem") -> list[Record]:
-        """Check both forms against the errors of fits that stopped within `gaps` of their minimum."""
-        exact = problem.error_kind == EXACT
-        # The resolution allows for rounding, where the error and the bound are both 0.
-        allowance = (1 + C) * gaps + problem.resolution if exact else np.zeros(1)
-        terms: Record = {"ceiling": problem.trivial_error(), "kind": problem.error_kind}
+    def checks(self, errors: np.ndarray, gaps: np.ndarray, problem: "Problem", kind: str) -> list[Record]:
+        """Check both forms against errors of that `kind`, from fits within `gaps` of their minimum."""
+        # Only the offset bound has a term for the gap. The resolution allows for rounding.
+        for_gaps = (1 + C) * gaps if self.name == "offset" else np.zeros(1)
+        allowance = for_gaps + problem.resolution if problem.error_kind == EXACT else np.zeros(1)
+        terms: Record = {"ceiling": problem.trivial_error(), "kind": kind}
         mean = float(self.values.mean() + allowance.mean())
         found = {f"{self.name}_mean": mean_evidence(errors, mean, standard_error(self.values), **terms)}
         tail, _ = self.tail()

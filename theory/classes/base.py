@@ -1,7 +1,7 @@
 """What every learning problem measures on a sample."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -25,6 +25,7 @@ class Outcome(NamedTuple):
     gaps: tuple[float, ...] = (0.0, 0.0)
     # The estimate of cl's error from this sample alone, with one draw of signs.
     refit: float = np.nan
+    doubts: tuple[float, ...] = (0.0, 0.0)
 
 
 class Fit(NamedTuple):
@@ -35,6 +36,13 @@ class Fit(NamedTuple):
     gap: float
     # Gives its (rows, K+1) outputs, which few callers need.
     outputs: Callable[[], np.ndarray]
+    # About how far the exact minimiser's error may be from this one.
+    doubt: float = 0.0
+
+
+def doubt_from(gap: Any, error: Any) -> Any:
+    """Return how far a gap can move the error, if the risk curves no more than the objective does."""
+    return 2 * np.sqrt(gap * error) + gap
 
 
 class Problem:
@@ -75,8 +83,8 @@ class Problem:
     def measure(self, sampler: Sampler, index: int) -> Outcome:
         sample = sampler.sample(index)
         fits = [self.fit(sample.row_weights(sample.estimator(method)), sampler.n) for method in METHODS]
-        errors, gaps, _ = zip(*fits, strict=True)
-        return Outcome(np.array(errors), self.deviations(sampler, index), gaps)
+        errors, gaps, _, doubts = zip(*fits, strict=True)
+        return Outcome(np.array(errors), self.deviations(sampler, index), gaps, doubts=doubts)
 
     def error_of(self, outputs: np.ndarray) -> float:
         return max(float((self.losses(outputs)[0] - self.best_losses[0]).mean()), 0.0)

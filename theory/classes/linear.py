@@ -13,7 +13,7 @@ from scipy.special import expit
 from theory.bounds.fast_rate import Rate, least_squares_rate
 from theory.claims import GROUPS, LOWER_ESTIMATE
 from theory.classes.ball import Quadratic, minimise_diagonal, square_loss
-from theory.classes.base import Fit, Outcome, Problem
+from theory.classes.base import Fit, Outcome, Problem, doubt_from
 from theory.classes.paired import LinearPairs, logistic_curvature, square_curvature
 from theory.names import METHODS
 from theory.population import (
@@ -31,9 +31,9 @@ _GAIN_STEPS = 5
 _FINEST_GAP = 1e-15
 
 
-def is_convex(weights: np.ndarray) -> bool:
-    """Return whether an objective is convex, as it is if no row's weights sum below 0."""
-    return bool((weights.sum(0) >= 0).all())
+def has_positive_mass(weights: np.ndarray) -> bool:
+    """Return whether every row that counts has weights that sum above 0, which makes an objective convex."""
+    return bool((weights.sum(0)[weights.any(0)] > 0).all())
 
 
 class Moments:
@@ -76,7 +76,7 @@ class LinearSquare(Problem):
         return x @ self.best.w
 
     def fit(self, weights: np.ndarray, n: int) -> Fit:
-        found = self._objective(weights).minimiser(self.B, least_squares=is_convex(weights))
+        found = self._objective(weights).minimiser(self.B, least_squares=has_positive_mass(weights))
         return Fit(self.risk.excess(found, self.best, self.B), 0.0, lambda: self.population.x @ found.w)
 
     def gains(self, weights: np.ndarray, n: int) -> np.ndarray:
@@ -149,8 +149,10 @@ class LinearLogistic(Problem):
     def fit(self, weights: np.ndarray, n: int) -> Fit:
         w, gap = self._fitted(weights, n)
         outputs = self.population.x @ w
-        # Only a convex objective has a duality gap.
-        return Fit(self.error_of(outputs), gap if is_convex(weights) else np.nan, lambda: outputs)
+        error = self.error_of(outputs)
+        if not has_positive_mass(weights):
+            return Fit(error, np.nan, lambda: outputs, np.inf)
+        return Fit(error, gap, lambda: outputs, doubt_from(gap * self._flatness(weights, w), error))
 
     def paired_supremum(self, first: np.ndarray, second: np.ndarray, n: int) -> float:
         return self._pairs.supremum(first, second, self._fitted(first, n)[0])
@@ -182,6 +184,17 @@ class LinearLogistic(Problem):
     def _gradient(self, weights: np.ndarray, w: np.ndarray) -> np.ndarray:
         x = self.population.x
         return x.T @ (weights.sum(0)[:, None] * expit(x @ w) - self.population.by_class(weights))
+
+    def _flatness(self, weights: np.ndarray, w: np.ndarray) -> float:
+        """Return how many times less than the risk the objective can curve at w, as on a separable sample."""
+        x, scale = self.population.x, np.sqrt(8 / self.population.spectrum)
+        multipliers = np.linalg.norm(self._gradient(weights, w), axis=0) / (2 * self.B)
+        bends = weights.sum(0)[:, None] * expit(x @ w) * expit(-x @ w) / 2
+        least = min(
+            np.linalg.eigvalsh(scale[:, None] * gram(x, bend) * scale + np.diag(multiplier * scale**2))[0]
+            for bend, multiplier in zip(bends.T, multipliers, strict=True)
+        )
+        return 1 / np.clip(least, 1e-30, 1)
 
     def _steps(self, weights: np.ndarray, start: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
         """Yield accelerated steps in the metric of the Hessian's bound Σ̂/4, each with its duality gap.

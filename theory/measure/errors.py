@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
@@ -10,11 +11,11 @@ from theory.claims import ESTIMATE, EXACT, finite, standard_error
 from theory.classes.base import Problem
 from theory.measure.estimators import fit_other
 from theory.measure.own_risk import OwnRisk
-from theory.methods import GUIDED, SUPERVISED
 from theory.population import Sampler
 
-# A fit counts as solved if its gap is under this share of the mean error.
-_SOLVED = 0.01
+# An error counts as exact only if every fit settles it to this share of the mean.
+_SETTLED = 0.05
+_UNSETTLED = "the solver did not settle it to 5%"
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,13 @@ class Errors:
     problem: Problem | OwnRisk
     remarks: Sequence[str] = ()
     more_columns: Record = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, problem: Problem, values: np.ndarray, gaps: np.ndarray, doubts: np.ndarray) -> Self:
+        """Hold the errors of fits to the one-vs-rest risk."""
+        if problem.error_kind == ESTIMATE or _is_settled(values, doubts, problem.resolution):
+            return cls(values, gaps, problem.error_kind, problem)
+        return cls(values, gaps, ESTIMATE, problem, [f"the error is an estimate, as {_UNSETTLED}"])
 
     def columns(self) -> Record:
         return {
@@ -45,41 +53,32 @@ class Errors:
                 *self.remarks,
                 f"the error is under the solver's resolution of {self.problem.resolution:.0e}",
             ]
-        if _stopped_short(self.values, self.gaps):
-            return [*self.remarks, "the solver stopped with a duality gap over 1% of the error"]
         return list(self.remarks)
 
 
 def measure_other(problem: Problem, sampler: Sampler, repeats: int, method: str) -> Errors:
     """Measure an estimator of the one-vs-rest risk."""
     fits = (fit_other(problem, sampler, index, method) for index in range(repeats))
-    values, gaps = np.array([(fit.error, fit.gap) for fit in fits]).T
-    # A corrected risk need not be convex, and then it may stop far from its minimum.
-    is_doubtful = method not in (GUIDED, SUPERVISED) and (
-        np.isnan(gaps).any() or _stopped_short(values, gaps)
-    )
-    return Errors(values, gaps, ESTIMATE if is_doubtful else problem.error_kind, problem)
+    return Errors.of(problem, *np.array([(fit.error, fit.gap, fit.doubt) for fit in fits]).T)
 
 
 def measure_own_risk(problem: OwnRisk, sampler: Sampler, repeats: int, tick: Callable[[], None]) -> Errors:
     found, best = [], problem.least.best
     for index in range(repeats):
-        fit, with_true_labels = problem.fit(sampler, index), problem.fit_to_true_labels(sampler, index)
-        found.append((problem.error_of(fit), fit.gap, fit.seems_convex, problem.error_of(with_true_labels)))
+        found.append((*problem.measure(sampler, index), problem.true_label_error(sampler, index)))
         tick()
-    values, gaps, seems_convex, true_label_errors = np.array(found).T
-    gaps = gaps + best.gap
+    values, gaps, doubts, seems_convex, true_label_errors = np.array(found).T
     if not problem.least.space.is_linear:
-        doubt = "the class is not convex"
+        cause = "the class is not known to be convex"
     elif not problem.method.is_convex:
-        doubt = "the loss is not known to be convex"
+        cause = "the loss is not known to be convex"
     elif not (best.seems_convex and seems_convex.all()):
-        doubt = "the loss is registered as convex, but fell below one of its tangents"
+        cause = "the loss is registered as convex, but fell below one of its tangents"
     else:
-        doubt = "a fit is not solved" if _stopped_short(values, gaps) else ""
+        cause = "" if _is_settled(values, doubts + best.gap, problem.resolution) else _UNSETTLED
     remarks = ["its risk is its own loss at L = K, whatever phi is"]
-    if doubt:
-        remarks.append(f"the error is an estimate, as {doubt}")
+    if cause:
+        remarks.append(f"the error is an estimate, as {cause}")
     columns = {
         "true_label_error_mean": float(true_label_errors.mean()),
         "best_risk": problem.best_risk,
@@ -87,8 +86,8 @@ def measure_own_risk(problem: OwnRisk, sampler: Sampler, repeats: int, tick: Cal
         "resolution": problem.resolution,
         "largest_error": None,
     }
-    return Errors(values, gaps, ESTIMATE if doubt else EXACT, problem, remarks, columns)
+    return Errors(values, gaps, ESTIMATE if cause else EXACT, problem, remarks, columns)
 
 
-def _stopped_short(values: np.ndarray, gaps: np.ndarray) -> bool:
-    return bool(gaps.max() > _SOLVED * values.mean() > 0)
+def _is_settled(values: np.ndarray, doubts: np.ndarray, resolution: float) -> bool:
+    return bool(doubts.max() <= max(_SETTLED * values.mean(), resolution))

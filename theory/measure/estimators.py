@@ -9,7 +9,7 @@ from scipy.special import softmax
 from cllbench.losses.weights import UNBIASED
 from cllbench.methods.registry import method_named
 from theory.claims import EXACT
-from theory.classes.base import Fit, Problem
+from theory.classes.base import Fit, Problem, doubt_from
 from theory.methods import GUIDED, SUPERVISED, first_loss
 from theory.population import Population, Sample, Sampler
 
@@ -55,7 +55,7 @@ def fit_corrected(problem: Problem, weights: np.ndarray, n: int, factor: float =
     gaps = {share: max(N, factor * N) - share * N for share, (_, _, N) in tried.items()}
     share = min(tried, key=lambda share: (tried[share][1], gaps[share]))
     fit = tried[share][0]
-    return fit._replace(gap=fit.gap + gaps[share])
+    return fit._replace(gap=fit.gap + gaps[share], doubt=fit.doubt + doubt_from(gaps[share], fit.error))
 
 
 def pilot_rows(n: int) -> int:

@@ -18,9 +18,13 @@ from cllbench.methods.one_vs_rest import Area, area_weights
 from cllbench.methods.params import Params
 from cllbench.methods.softmax import AnsweredSoftmax
 from cllbench.training.recipe import Recipe
-from theory.classes.descent import Descent, LeastRisk, Objective, Space
+from theory.classes.base import doubt_from
+from theory.classes.descent import Descent, LeastRisk, Objective, Space, descend
 from theory.methods import first_loss
 from theory.population import Population, Sample, Sampler
+
+# How many times larger the weights are from which a second fit starts.
+_FAR = 4
 
 
 class Responses(NamedTuple):
@@ -78,19 +82,27 @@ class OwnRisk:
     def trivial_error(self) -> float:
         return self.least.error_of(torch.zeros(self.population.rows, self.population.K + 1).double())
 
-    def error_of(self, fit: Descent) -> float:
-        return self.least.error_of(self.least.space.outputs(fit.w))
-
-    def fit(self, sampler: Sampler, index: int) -> Descent:
+    def measure(self, sampler: Sampler, index: int) -> tuple[float, float, float, bool]:
+        """Return a fit's error, its gap, the doubt in that error, and whether the loss seemed convex."""
         responses = answers_alone(self.population, sampler.sample(index), sampler.design)
         if self.method.needs == "shown":
             responses = with_shown_sets(responses, self.population.y, sampler.generator("shown", index))
-        return self.least.fit(self.objective(responses), sampler.n)
+        objective, space = self.objective(responses), self.least.space
+        fit = self.least.fit(objective, sampler.n)
+        error, doubt = self._error_of(fit), np.inf
+        if self.method.is_convex and space.is_linear:
+            # A loss that flattens out has a small gap far from its minimiser. A fit from outside shows that.
+            outside = descend(space, objective, space.project(_FAR * fit.w), sampler.n)
+            doubt = max(abs(self._error_of(outside) - error), doubt_from(fit.gap, error))
+        return error, fit.gap, doubt, fit.seems_convex
 
-    def fit_to_true_labels(self, sampler: Sampler, index: int) -> Descent:
+    def true_label_error(self, sampler: Sampler, index: int) -> float:
         sample = sampler.sample(index)
         responses = true_responses(self.population, sample.answered + sample.none)
-        return self.least.fit(self.objective(responses), sampler.n)
+        return self._error_of(self.least.fit(self.objective(responses), sampler.n))
+
+    def _error_of(self, fit: Descent) -> float:
+        return self.least.error_of(self.least.space.outputs(fit.w))
 
     def objective(self, responses: Responses) -> Objective:
         if self.method.is_plug_in:

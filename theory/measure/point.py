@@ -61,11 +61,11 @@ class Point:
             uppers = upper_bounds(function_class, population, sample)
             measured.append((*problem.measure(sampler, index), sample.sizes, uppers))
             tick()
-        errors, self.deviations, gaps, self.refits, self.sizes, self.uppers = map(
+        errors, self.deviations, gaps, self.refits, doubts, self.sizes, self.uppers = map(
             np.array, zip(*measured, strict=True)
         )
         self.errors = {
-            m: Errors(errors[:, i], gaps[:, i], problem.error_kind, problem) for i, m in enumerate(METHODS)
+            m: Errors.of(problem, errors[:, i], gaps[:, i], doubts[:, i]) for i, m in enumerate(METHODS)
         }
         self.errors |= {method: found for method, found in others.items() if found}
         self.unmeasured = [method for method, found in others.items() if found is None]
@@ -94,12 +94,12 @@ class Point:
             methods[method] = dict.fromkeys(_OF_A_RISK) | {"errors": [], "note": note}
         for method in METHODS:
             risk = identities.theorem3(self.sampler, problem.best_losses, method, self.delta)
-            bounds = self._error_bounds(self.errors[method].values)
+            bounds = self._error_bounds(self.errors[method])
             checks.append({"claim": "theorem3", "method": method, **evidence(risk.distance, risk.half_width)})
             checks += [{"claim": claim, "method": method, **found} for claim, found in bounds.items()]
             methods[method] |= _first_interval("risk", risk)
         for draws in self.suprema:
-            checks += draws.checks(cl.values, cl.gaps, problem)
+            checks += draws.checks(cl.values, cl.gaps, problem, cl.kind)
             methods["cl"] |= draws.columns()
         if isinstance(problem, LinearSquare):
             cost_checks = self._cost_checks(problem)
@@ -165,7 +165,7 @@ class Point:
                     checks.append({"claim": claim, "group": GROUPS[g], **found})
         return checks
 
-    def _error_bounds(self, errors: np.ndarray) -> dict[str, Record]:
+    def _error_bounds(self, errors: Errors) -> dict[str, Record]:
         outputs, bounds, n = self.bounds.K + 1, self.bounds, self.sampler.n
         gaps = np.nan_to_num(self.errors["cl"].gaps)
         pairs: dict[str, list[Any]] = {
@@ -181,9 +181,10 @@ class Point:
         if fast_rate is not None:
             # The allowance is for rounding, where the population is fitted exactly and the bound is 0.
             pairs["fast_rate"] = [fast_rate + self.problem.resolution, None]
-        kind = self.problem.error_kind
         return {
-            claim: evidence(errors, bound, estimated=estimated, ceiling=self.trivial_error, kind=kind)
+            claim: evidence(
+                errors.values, bound, estimated=estimated, ceiling=self.trivial_error, kind=errors.kind
+            )
             for claim, (bound, estimated) in pairs.items()
         }
 

@@ -95,9 +95,10 @@ def _cost_blocks(plan: "Plan") -> Blocks:
         table("cost", caption, columns),
         "The cost is how much worse the model fits its own rows' true classes than it would with those "
         f"classes in hand. It is in units of the square risk, and adds {options.cost * len(shares) / 4:.3g} "
-        "to the Brier score. With that many answers the cost stays within it with a chance of "
-        f"{as_given(1 - options.delta)} or more, whatever the classes are, if the respondents' features are "
-        "like the table's. This is for the method cl. Other methods often need fewer answers.",
+        f"to the Brier score. At that many answers, a {as_given(1 - options.delta)} bound on the cost falls "
+        "to that value, whatever the classes are. The numbers are estimates, since they take the "
+        "respondents' features to be like the table's. They are for the method cl, and other methods often "
+        "need fewer answers.",
     ]
 
 
