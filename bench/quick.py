@@ -15,7 +15,7 @@ from cllbench.cli import build_app
 from cllbench.cli import main as cllbench
 
 _STEPS = ("run", "theory")
-_BOUNDS = {"theorem5": "The paper's Theorem 5", "offset_tail": "This project's offset bound"}
+_BOUNDS = {"theorem5": "The paper's Theorem 5", "paired_tail": "This project's paired bound"}
 
 
 def command_lines(arguments: Sequence[str]) -> list[list[str]]:
@@ -51,7 +51,7 @@ def command_lines(arguments: Sequence[str]) -> list[list[str]]:
 def _for_run_alone(setting: str) -> bool:
     """The theory experiment has sizes, methods and φ of its own, and takes one sensitive class."""
     flag, _, value = setting.partition("=")
-    return flag in ("--n", "--method", "--phi") or (
+    return flag in ("--n", "--method", "--param", "--phi") or (
         flag == "--sensitive" and ("," in value or value.casefold() == "each")
     )
 

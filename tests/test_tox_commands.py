@@ -28,7 +28,7 @@ _PUBLIC = {"cllbench": cllbench.__all__, "theory": theory.__all__}
         ("--B 3 --data=a --label -x", "quick --data=a --label -x", "quick --B 3 --data=a --label -x"),
         ("--n 9 --phi=hinge --sensitive each", "quick --n 9 --phi=hinge --sensitive each", "quick"),
         ("--sensitive 3", "quick --sensitive 3", "quick --sensitive 3"),
-        ("--method nnpu,cl", "quick --method nnpu,cl", "quick"),
+        ("--method lws --param beta=1", "quick --method lws --param beta=1", "quick"),
         ("--compile my.toml", "my.toml --compile", "my.toml"),
     ],
 )  # fmt: skip
