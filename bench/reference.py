@@ -21,6 +21,13 @@ _WITHOUT_SETS = (
 )
 # These three take longer than all the others together, so they run only on the tables.
 _SLOW = dict.fromkeys(("small", "tables", "nhanes"), ",mpu,compu,esa")
+# `pico` and `fixmatch` are made for convolutional nets, and are compared in `cnn`. So is the `crdpll` that
+# augments pictures, whose mirroring ruins digits.
+_ON_THE_PANEL = (
+    "cl,cl-relu,cl-abs,cl-released,cl-released-abs,naive,answered-only,nnpu,nrpr,area,forward,likelihood,"
+    "proden,cllbench,supervised,mpu,compu,esa,scarce,cl-guided,sll,pop,lws,cavl,exp,scl-nl,crdpll"
+)
+_PICTURES = dict.fromkeys(("small", "fashion-mnist"), " --param crdpll.pixels=false")
 _OURS = "--method likelihood,cllbench --seeds 10"
 # Larger sets have fewer seeds and epochs, so that all the results take a few hours on two cores.
 _PANEL = {
@@ -92,7 +99,9 @@ def _ablation(sets: dict[str, str], removed: dict[str, str], flags: str = "") ->
 
 # By name, the commands whose results make one report.
 COMMANDS = {
-    "panel": {part: f"run {rows} --method all" for part, rows in _PANEL.items()},
+    "panel": {
+        part: f"run {rows} --method {_ON_THE_PANEL}{_PICTURES.get(part, '')}" for part, rows in _PANEL.items()
+    },
     "unrecorded": {
         part: f"run {rows} --recorded no --method {_WITHOUT_SETS}{_SLOW.get(part, '')}"
         for part, rows in _PANEL.items()
@@ -105,6 +114,10 @@ COMMANDS = {
     },
     "leaks": {name: f"run {rows} --recorded yes,no --audit {_OURS}" for name, rows in _AUDITED.items()},
     "cifar-10h": {"true": f"{_CIFAR_10H} --ignore human", "human": f"{_CIFAR_10H} --respondent-label human"},
+    "trees": {
+        part: f"run {_PANEL[part]} --model trees --recorded no --method likelihood,supervised --no-oracle"
+        for part in ("small", "tables", "nhanes")
+    },
     "rare": {"": f"run --data digits,{{data}}/segment.csv --prior 0.03 {_OURS}"},
     "scarce": {
         part: f"run {rows} --thin train --recorded yes,no --method cllbench,supervised --seeds 3 --no-oracle"
