@@ -115,8 +115,8 @@ COMMANDS = {
     "leaks": {name: f"run {rows} --recorded yes,no --audit {_OURS}" for name, rows in _AUDITED.items()},
     "cifar-10h": {"true": f"{_CIFAR_10H} --ignore human", "human": f"{_CIFAR_10H} --respondent-label human"},
     "trees": {
-        part: f"run {_PANEL[part]} --model trees --recorded no --method likelihood,supervised --no-oracle"
-        for part in ("small", "tables", "nhanes")
+        part: f"run {_PANEL[part]} --model trees --recorded yes,no --method likelihood,supervised --no-oracle"
+        for part in ("small", "nhanes")
     },
     "rare": {"": f"run --data digits,{{data}}/segment.csv --prior 0.03 {_OURS}"},
     "scarce": {
