@@ -37,7 +37,11 @@ def betting_interval(terms: np.ndarray, low: float, high: float, delta: float) -
 
 
 def _least_mean(values: np.ndarray, counts: np.ndarray, delta: float) -> float:
-    """Return a lower confidence bound on the mean of values in [0, 1]."""
+    """Return a lower confidence bound on the mean of values in [0, 1].
+
+    A mean m is too low if Π(1 + b·(x/m − 1)), averaged over stakes b, reaches 1/delta. Its expectation at the
+    true mean is 1, so Markov's inequality applies.
+    """
     n = counts.sum()
     # The best stake falls as 1/√n.
     stakes = _LARGEST_STAKE * 0.5 ** np.arange(math.ceil(math.log2(4 * math.sqrt(n))))

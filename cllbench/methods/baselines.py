@@ -1,6 +1,7 @@
-"""Baselines written on the public interface. docs/methods.md says where each departs from its source.
+"""Baselines written on the public interface.
 
-The docstring of each loss is the summary that `cllbench list` prints.
+The first line of each loss's docstring is the summary that `cllbench list` prints. The rest names the
+implementation that it was checked against, and says where it departs from that on purpose.
 
 Some rewrite the risk, since the mean of a row's label vector t, given its class, is one-hot. The others learn
 from each row's candidates, which are the classes that its answer leaves possible.
@@ -46,12 +47,20 @@ def _non_negative_risk(outputs: Tensor, batch: UserBatch, weight: float) -> Tens
 
 
 def mpu(outputs: Tensor, batch: UserBatch) -> Tensor:
-    """nnpu with a weight m on P"""
+    """nnpu with a weight m on P
+
+    After kangISU/Conf-MPU-DS-NER. Here all rows are the unlabelled sample, and the class shares come from the
+    answers. Theirs has only the loss `mae`, and m from 15 to 30.
+    """
     return _non_negative_risk(outputs, batch, batch.params["m"])
 
 
 def compu(outputs: Tensor, batch: UserBatch) -> Tensor:
-    """mpu, with rows weighed by a first model's confidence that they are harmless"""
+    """mpu, with rows weighed by a first model's confidence that they are harmless
+
+    From the same source as `mpu`. The confidence comes from `mpu` at m = 1 instead of a binary model, and the
+    last term is averaged over all rows.
+    """
     if batch.stage == 0:
         return _non_negative_risk(outputs, batch, 1)
     first, is_square = batch.previous(batch.features), batch.params["loss"] == "square"
@@ -64,7 +73,10 @@ def compu(outputs: Tensor, batch: UserBatch) -> Tensor:
 
 
 def esa(outputs: Tensor, batch: UserBatch) -> Tensor:
-    """an unbiased risk on the rows whose terms are not yet too low"""
+    """an unbiased risk on the rows whose terms are not yet too low
+
+    After WilsonMqz/ESA, with the sample and shares of `mpu`. It searches the floor that theirs fixes at −3.5.
+    """
     losses, classes = _class_losses(outputs), batch.K + 1
     as_answered, as_sensitive = losses.gather(1, batch.answers[:, None])[:, 0], losses[:, -1]
     differences = (1 - batch.state["shares"][-1]) * (as_answered - as_sensitive)
@@ -74,7 +86,11 @@ def esa(outputs: Tensor, batch: UserBatch) -> Tensor:
 
 
 def scarce(outputs: Tensor, batch: UserBatch) -> Tensor:
-    """for each class, a corrected risk from its known negatives and all rows"""
+    """for each class, a corrected risk from its known negatives and all rows
+
+    After ntucllab/libcll. It estimates the class shares instead of taking them as equal, and a row may be a
+    negative of several classes.
+    """
     assert batch.shown is not None
     negatives = torch.cat(
         [batch.shown & ~batch.candidates[:, :-1], (batch.answers < batch.K)[:, None]], dim=1
@@ -148,7 +164,10 @@ def _towards_targets(outputs: Tensor, batch: UserBatch, next_targets: Tensor) ->
 
 
 def sll(outputs: Tensor, batch: UserBatch) -> Tensor:
-    """cross-entropy on answered rows, plus its mean over the candidates of the others"""
+    """cross-entropy on answered rows, plus its mean over the candidates of the others
+
+    After WilsonMqz/SLL with `--lo ce`, which also averages three augmented views.
+    """
     losses = -(batch.candidates * outputs.log_softmax(1)).sum(1) / batch.candidates.sum(1)
     return mean_over(batch.answers < batch.K, losses) + mean_over(batch.answers == batch.K, losses)
 
@@ -174,7 +193,11 @@ def _prune(batch: UserBatch) -> None:
 
 
 def pop(outputs: Tensor, batch: UserBatch) -> Tensor:
-    """proden, pruning the candidates whose weight stays under a growing threshold"""
+    """proden, pruning the candidates whose weight stays under a growing threshold
+
+    After wwangwitsel/PLENCH, as are `lws`, `cavl` and `exp`. Here a row's weights come from its step's own
+    outputs, not from a second pass. It warms up for a fifth of the epochs.
+    """
     return _towards_targets(outputs, batch, within(batch.state["kept"][batch.indices], outputs))
 
 
@@ -191,7 +214,10 @@ def lws(outputs: Tensor, batch: UserBatch) -> Tensor:
 
 
 def cavl(outputs: Tensor, batch: UserBatch) -> Tensor:
-    """cross-entropy against the candidate with the largest class activation value"""
+    """cross-entropy against the candidate with the largest class activation value
+
+    Unlike its source, it picks only among the candidates.
+    """
     chosen = torch.where(batch.candidates, outputs * (1 - outputs).abs(), -torch.inf).argmax(1, keepdim=True)
     return _towards_targets(
         outputs, batch, (chosen == torch.arange(batch.K + 1, device=chosen.device)).float()
@@ -205,7 +231,10 @@ def exp(outputs: Tensor, batch: UserBatch) -> Tensor:
 
 
 def scl_nl(outputs: Tensor, batch: UserBatch) -> Tensor:
-    """-ln(1 - p) of each class that is ruled out"""
+    """-ln(1 - p) of each class that is ruled out
+
+    After libcll and PLENCH, which divide by the ruled-out labels instead of the rows.
+    """
     return -(~batch.candidates * (1 - outputs.softmax(1) + 1e-6).log()).sum(1).mean()
 
 

@@ -1,6 +1,8 @@
 """Baselines that train on several views of each row, written on the public interface as `baselines` are.
 
-Pictures get `cllbench.augment`, unless the parameter `pixels` is false. Other data gets noise.
+Pictures get `cllbench.augment`, unless the parameter `pixels` is false. On other data, a strong view adds the
+difference of two other rows, times the parameter `noise`. With pixels `noise` does nothing, so
+`--param noise=0.3` halves the search of `crdpll`.
 """
 
 from dataclasses import replace
@@ -44,7 +46,11 @@ def _crdpll_views(batch: UserBatch) -> Tensor:
 
 
 def crdpll(outputs: Tensor, batch: UserBatch) -> Tensor:
-    """scl-nl, plus a growing pull of a row's views towards their last joint prediction"""
+    """scl-nl, plus a growing pull of a row's views towards their last joint prediction
+
+    After wwangwitsel/PLENCH and wu-dd/PLCR. A row's targets come from its step's own outputs. It has three
+    views of a picture, and two of any other row.
+    """
     views = outputs.unflatten(0, (-1, len(batch.indices)))
     log_p, targets = views.log_softmax(2), batch.state["targets"][batch.indices]
     batch.state["targets"][batch.indices] = within(batch.candidates, log_p.mean(0))
@@ -57,7 +63,11 @@ def _both_views(batch: UserBatch) -> Tensor:
 
 
 def fixmatch(outputs: Tensor, batch: UserBatch) -> Tensor:
-    """likelihood on a weak view, whose confident candidate is the label of a strong view"""
+    """likelihood on a weak view, whose confident candidate is the label of a strong view
+
+    After kekmodel/FixMatch-pytorch. It has no separate unlabelled batch and no moving average. Every row has
+    both terms, within its candidates.
+    """
     assert batch.shown is not None
     weak, strong = outputs.chunk(2)
     confidence, chosen = within(batch.candidates, weak).max(1, keepdim=True)
@@ -94,7 +104,11 @@ def _embedded(hidden: Tensor, head: list[Tensor]) -> Tensor:
 
 
 def pico(outputs: Tensor, batch: UserBatch) -> Tensor:
-    """cross-entropy against labels from class prototypes, plus a contrastive loss among predicted classes"""
+    """cross-entropy against labels from class prototypes, plus a contrastive loss among predicted classes
+
+    After hbzju/PiCO. It warms up for a twentieth of the epochs, and its queue holds at most n rows. Its
+    momentum encoder is `batch.average`, which runs in evaluation mode and is a plain mean for 1,000 steps.
+    """
     state, is_warm = batch.state, batch.epoch >= batch.params["warm_up"] * batch.epochs
     outputs, hidden = batch.model(batch.passed, hidden=True)
     queries = _embedded(hidden, [state[name] for name in _HEAD])

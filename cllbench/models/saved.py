@@ -1,4 +1,24 @@
-"""A trained model and its file: an `.npz` archive of plain arrays and one JSON header, with no pickle."""
+"""A trained model and its file: an `.npz` archive of plain arrays and one JSON header, with no pickle.
+
+An input is `(x − centre) × multiplier`, or 0 if x is missing. `linear` and `mlp` have the arrays `weight0`,
+`bias0` and so on, with a ReLU between layers. Trees have `trees`, the bytes of LightGBM's text, and read
+unscaled inputs. Other models have `module.NAME`, TF-IDF has `tfidf.*`, and a fine-tuned encoder has
+`encoder.NAME`. The array `header` is UTF-8 JSON, with these keys:
+
+- `labels` and `sensitive` name the outputs.
+- `features` gives each column's `name`, `dates` and `categories`, in order. A number or date is one input,
+  and a category is one 0/1 input for each value. `missing` holds the values of `--missing`.
+- `pictures` and `texts` give their columns, size, and any encoder's `name` and `revision`. Their inputs
+  follow the others. A folder's `name` is its whole path. An encoder's `embedding` gives its pooling, prompt
+  and dense layers, unless it takes just the mean or the first token.
+- `tuned_weights` names the weights of a fine-tuned encoder.
+- `layers` counts the layers, or else `module` says what builds the module.
+- `tree_categories` gives the inputs of each category. Trees read them as one code, before all other inputs.
+- `threshold`, if set, is the least sensitive probability that is flagged.
+- `link` is `softmax`, of the scores over `temperature`. Format 1 has no temperature, and two more links.
+  `logistic` is sigmoids divided by their sum. `simplex` is the probability vector nearest to (f + 1)/2.
+- `about` records the training and the certificate. Prediction does not use it.
+"""
 
 import io
 import json

@@ -1,4 +1,4 @@
-"""The columns of results.csv. docs/formats.md says what each holds, and what else a record stores."""
+"""The columns of results.csv. docs/formats.md says what each holds."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

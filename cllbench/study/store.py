@@ -2,7 +2,11 @@
 
 A record is a flat JSON object with at least `key` (a hash of everything that affects it) and `status`.
 A plan says which cells a client's last command asked for, and a study joins plans with their records.
-See docs/formats.md.
+
+A `.jsonl` shard has three lines: a header with a SHA-256 of the rest, a list of records, and their training
+curves. A record of `run` has the columns of results.csv, and the norms of its layers and inputs. Of several
+records for one key, the latest successful one counts. A `.plan` file holds the last command's grid,
+`checkpoints/` the stacks in training, and `saved/` the files of `--save`.
 """
 
 import hashlib

@@ -71,8 +71,9 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
         scaling: "columns" standardises each feature, and "shared" divides all by one number. "auto" takes
             "shared" where most features span the same range, as pixels do.
         validation_fraction: the share of rows held out to choose the rate, the epoch and the temperature.
-        ignore, categorical, missing, text, encoder, encoder_prefix, image_size, fine_tune: as the flags of
-            `cllbench fit`.
+
+    The arguments from `ignore` on say how to read a data frame, texts or pictures. They are as the flags of
+    `cllbench fit`.
 
     Attributes:
         classes_: the insensitive classes in the order given, then the sensitive one.

@@ -31,7 +31,7 @@ _COUNTS_TRIED = 33
 _ROUNDING_IN_SHARES = 0.0101
 _MOST_PLANNED = 30
 # On the panel of data sets, a model mostly found the sensitive class from this value of n·π·L/K onwards.
-# docs/screening.md has the measurements.
+# docs/survey-findings.md has the measurements.
 ANSWERS_TO_LEARN = 20
 # A small trial table is split several times, since a fifth of its rows would give a rough figure.
 _TEST_ROWS_WANTED, _MOST_SPLITS = 2000, 5

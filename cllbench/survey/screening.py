@@ -91,8 +91,10 @@ def screen(
 
     Args:
         scores: (n,) numbers that are higher for likelier rows, or booleans. They must not have seen `labels`.
-        pilot, weights, delta: as in `shares`.
+        pilot: a guide model's (n, K+1) probabilities, as in `shares`.
+        weights: (n,) sampling weights.
         known_share: the sensitive share, if it is known from elsewhere. It narrows the intervals.
+        delta: the chance that an interval misses.
     """
     sample, values = checked_sample(labels, pilot, weights, delta), as_array(scores)
     if values.shape != (len(labels),) or values.dtype.kind not in "iufb" or not np.isfinite(values).all():
