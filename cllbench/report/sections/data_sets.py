@@ -12,8 +12,8 @@ from scipy.special import chdtrc
 
 from cllbench.report.blocks import ABSENT, FigureBlock, TableBlock, numbered
 from cllbench.report.sections.comparison import SIZES, Comparison, foremost_first
-from cllbench.report.sections.formatting import mean_text, seed_count, seeds_note
-from cllbench.report.sections.scores import selection_cost, winners
+from cllbench.report.sections.formatting import mean_texts, seeds_note
+from cllbench.report.sections.scores import best_cells, selection_cost
 from cllbench.report.style import PAGE_WIDTH, wrapped
 from cllbench.report.text import cut_note, percent
 from cllbench.study.columns import DESIGN
@@ -89,11 +89,7 @@ def _table(
     comparison: Comparison, points: pd.DataFrame, ranks: pd.Series, name: str, notes: str
 ) -> TableBlock:
     means, cells = comparison.means.loc[points.index], _columns(comparison, points, "score")
-    bold = frozenset(
-        (cells.index.get_loc(series), column)
-        for column, at in enumerate(map(comparison.at, points.index), 1)
-        for series in at.index[winners(comparison, at)]
-    )
+    bold = best_cells(comparison, points.index, cells.index)
     if len(ranks):
         cells["Average\nrank"] = ranks.map("{:.2f}".format).reindex(cells.index, fill_value=ABSENT)
     others = [column for column in comparison.settings if column not in ("model", *DESIGN)]
@@ -122,18 +118,14 @@ def _differences(comparison: Comparison, points: pd.DataFrame, name: str) -> lis
 
 def _columns(comparison: Comparison, points: pd.DataFrame, score: str, sign: str = "") -> pd.DataFrame:
     """Tabulate each series' name, and its mean on each data set."""
-    means = comparison.means.loc[points.index]
-    seeds, listed = seed_count(means), means.index.unique("series").sort_values()
-    columns = {"Method": pd.Series({series: comparison.row_name(series) for series in listed})}
+    texts = mean_texts(comparison, points.index, score, sign)
+    columns = {"Method": [comparison.row_name(series) for series in texts.index]}
     for point in points.index:
         # An encoder's name is long, so it gets a line of its own.
         name = comparison.name(point, [], without=("model", *DESIGN)).replace(", ", ",\n")
         sizes = comparison.name(point, _varied(points), setting=False)
-        at = comparison.at(point).to_dict("index")
-        columns[f"{name}\n{sizes}"] = pd.Series(
-            {s: mean_text(mean, score, seeds, sign) for s, mean in at.items()}
-        )
-    return pd.DataFrame(columns).fillna(ABSENT)
+        columns[f"{name}\n{sizes}"] = list(texts[point])
+    return pd.DataFrame(columns, texts.index)
 
 
 def _pairs(comparison: Comparison, scores: pd.DataFrame, ranked: list[int], name: str) -> TableBlock:

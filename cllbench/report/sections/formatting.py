@@ -28,6 +28,14 @@ def mean_text(means: Mapping[str, Any], score: str, seeds: int, sign: str = "") 
     return percent(means[score], sign) + interval + (f" ({count}/{seeds})" if count < seeds else "")
 
 
+def mean_texts(comparison: Comparison, points: pd.Index, score: str, sign: str = "") -> pd.DataFrame:
+    """Tabulate `mean_text` with a row for each series, and a column for each of `points`."""
+    means = comparison.means.loc[points]
+    seeds = seed_count(means)
+    texts = [mean_text(mean, score, seeds, sign) for mean in means.to_dict("records")]
+    return pd.Series(texts, means.index).unstack("point", fill_value=ABSENT).sort_index()[points]
+
+
 def seed_count(means: pd.DataFrame) -> int:
     """Return the most seeds that were planned for any of these means."""
     return int(means["planned"].max())

@@ -13,6 +13,7 @@ from cllbench.report.sections.formatting import (
     drawn_means,
     figure_seeds_note,
     mean_text,
+    mean_texts,
     seed_count,
     seeds_note,
     series_note,
@@ -66,14 +67,13 @@ def _error_rate_table(
 ) -> TableBlock:
     shown = points.sort_values([error, "told"], ascending=[True, False])[:_MOST_COLUMNS]
     means = comparison.means.loc[shown.index]
-    seeds, listed = seed_count(means), means.index.unique("series").sort_values()
-    columns = {"Method": [comparison.row_name(series) for series in listed]}
+    texts = mean_texts(comparison, shown.index, "accuracy")
+    columns = {"Method": [comparison.row_name(series) for series in texts.index]}
     for point, row in shown.iterrows():
         heading = f"{100 * row[error]:g}%"
         if row[list(_ERRORS)].any():
             heading += f"\n{_TOLD[row['told']]}"
-        texts = {s: mean_text(mean, "accuracy", seeds) for s, mean in comparison.at(point).iterrows()}
-        columns[heading] = [texts.get(series, ABSENT) for series in listed]
+        columns[heading] = list(texts[point])
     caption = f"Test accuracy (%) by the share of {error} answers on {where}. {seeds_note(means)}"
     return TableBlock(name, caption + cut_note(len(shown), len(points), "columns"), pd.DataFrame(columns))
 

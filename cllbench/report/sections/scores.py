@@ -7,7 +7,7 @@ import pandas as pd
 
 from cllbench.report.blocks import ABSENT, TableBlock, numbered
 from cllbench.report.sections.comparison import SIZES, Comparison
-from cllbench.report.sections.formatting import mean_text, pages, seed_count, seeds_note
+from cllbench.report.sections.formatting import mean_text, mean_texts, pages, seed_count, seeds_note
 from cllbench.report.text import cut_note, percent
 from cllbench.report.view import METRICS, grid_words
 from cllbench.study.columns import SEARCHED
@@ -80,7 +80,7 @@ def point_table(comparison: Comparison, point: int, name: str, *, folded: bool =
         + (_ORACLE if has_oracle else "")
         + ("" if pd.isna(bayes) else f" The Bayes accuracy is {percent(bayes)}.")
     )
-    bold = frozenset((row, 1) for row, wins in enumerate(winners(comparison, means)) if wins)
+    bold = frozenset((row, 1) for row, wins in enumerate(_winners(comparison, means)) if wins)
     return TableBlock(
         name, caption, pd.DataFrame(rows), bold=bold, folded=comparison.name(point) if folded else ""
     )
@@ -88,19 +88,16 @@ def point_table(comparison: Comparison, point: int, name: str, *, folded: bool =
 
 def _across(comparison: Comparison, points: pd.DataFrame, name: str, cut: str) -> TableBlock:
     means = comparison.means.loc[points.index]
-    seeds, listed = seed_count(means), means.index.unique("series").sort_values()
+    texts = mean_texts(comparison, points.index, "score")
+    bold = best_cells(comparison, points.index, texts.index)
     one_setting = points["setting"].nunique() == 1
     varied = [axis for axis in SIZES if points[axis].nunique() > 1] or SIZES
 
-    headings, columns = ["Method"], [[comparison.row_name(series) for series in listed]]
-    bold = set()
-    for column, point in enumerate(points.index, 1):
-        at = comparison.at(point)
-        texts = {series: mean_text(mean, "score", seeds) for series, mean in at.to_dict("index").items()}
+    headings, columns = ["Method"], [[comparison.row_name(series) for series in texts.index]]
+    for point in points.index:
         setting = [] if one_setting else textwrap.wrap(comparison.name(point, []), _HEADING_WIDTH)
         headings.append("\n".join(setting + [comparison.name(point, [a], setting=False) for a in varied]))
-        columns.append([texts.get(series, ABSENT) for series in listed])
-        bold |= {(listed.get_loc(series), column) for series in at.index[winners(comparison, at)]}
+        columns.append(list(texts[point]))
 
     bayes = means["bayes_accuracy"].groupby("point").mean()
     if bayes.notna().any() and comparison.metric.column == "accuracy":
@@ -112,12 +109,20 @@ def _across(comparison: Comparison, points: pd.DataFrame, name: str, cut: str) -
         f"{seeds_note(means)} {selection_cost(means)}"
     )
     caption += f" The {comparison.metric.best} mean without true labels is marked." if bold else ""
-    return TableBlock(
-        name, caption + cut, pd.DataFrame(zip(*columns, strict=True), columns=headings), bold=frozenset(bold)
+    table = pd.DataFrame(zip(*columns, strict=True), columns=headings)
+    return TableBlock(name, caption + cut, table, bold=bold)
+
+
+def best_cells(comparison: Comparison, points: pd.Index, rows: pd.Index) -> frozenset[tuple[int, int]]:
+    """Locate the winners in a table whose `rows` are series, and whose columns are names and `points`."""
+    return frozenset(
+        (rows.get_loc(series), column)
+        for column, means in enumerate(map(comparison.at, points), 1)
+        for series in means.index[_winners(comparison, means)]
     )
 
 
-def winners(comparison: Comparison, means: pd.DataFrame) -> pd.Series:
+def _winners(comparison: Comparison, means: pd.DataFrame) -> pd.Series:
     """Return which series share the best mean, where there are two or more to choose from."""
     rivals = comparison.metric.sign * means["score"].mask(comparison.series["ceiling"].reindex(means.index))
     return (rivals.max() - rivals < 1e-12) & (rivals.count() > 1)
