@@ -33,6 +33,7 @@ Against = Annotated[
 PredictionsEncoding = Annotated[
     str, Option(metavar="NAME", help="The predictions' encoding; --encoding is the sheet's.")
 ]
+Results = Annotated[Path | None, Option(metavar="FILE", help="Write the results as CSV.")]
 Figure = Annotated[Path | None, Option(metavar="FILE", help="Draw the results: .png, .pdf or .svg.")]
 _ON = Option(metavar="FORMULA", help="What to regress on: columns as A,B, or a formula such as 'A * log(B)'.")
 Efficient = Annotated[bool, Option("--efficient", help="Weight the rows so as to narrow the odds ratios.")]
@@ -61,7 +62,7 @@ def _estimate_flags(
 
 
 def _output_flags(
-    out: Annotated[Path | None, Option(metavar="FILE", help="Write the results as CSV.")] = None,
+    out: Results = None,
     vectors: Annotated[Path | None, Option(metavar="FILE", help="Write the label vectors as CSV.")] = None,
     figure: Figure = None,
 ) -> Flags:
@@ -280,7 +281,7 @@ def screen(
     predictions_encoding: PredictionsEncoding = "utf-8",
     *,
     flags: Flags,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Write the results as CSV.")] = None,
+    out: Results = None,
     curve: Annotated[Path | None, Option(metavar="FILE", help="Write the curves as CSV.")] = None,
     figure: Figure = None,
 ) -> None:

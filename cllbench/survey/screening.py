@@ -17,6 +17,7 @@ from cllbench.mechanism.intervals import FALSE_ALARM
 from cllbench.mechanism.labels import ConcealedLabels, as_array
 from cllbench.messages import counted, warn_caller
 from cllbench.survey.estimates import Estimate, Linearised, Sample, Terms, checked_sample
+from cllbench.survey.options import USUAL_RECALL
 
 _BINS = 5
 # The assured threshold is one of about twice this many, which are tried a few at a time.
@@ -79,7 +80,7 @@ def screen(
     scores: Any,
     labels: ConcealedLabels,
     *,
-    recall: float = 0.8,
+    recall: float = USUAL_RECALL,
     pilot: Any = None,
     weights: Any = None,
     known_share: float | None = None,

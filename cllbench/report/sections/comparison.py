@@ -77,6 +77,14 @@ class Comparison:
         """Return the means at one point, by series."""
         return self.means.loc[point]
 
+    def done_at(self, point: int) -> pd.DataFrame:
+        """Return the cells of one point that have a result."""
+        return self.cells[(self.cells["point"] == point) & (self.cells["status"] == "ok")]
+
+    def without_ceilings(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Leave out the rows whose `series` sees true labels."""
+        return rows[~rows["series"].map(self.series["ceiling"]).astype(bool)]
+
     def name(
         self, point: int, axes: Sequence[str] = SIZES, *, setting: bool = True, without: Sequence[str] = ()
     ) -> str:

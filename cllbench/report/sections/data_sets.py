@@ -28,7 +28,7 @@ Block = TableBlock | FigureBlock
 
 def data_set_blocks(comparison: Comparison) -> list[Block]:
     panels = _panels(comparison.described())
-    cut = cut_note(min(len(panels), _MOST_PANELS), len(panels), "such tables")
+    cut = cut_note(_MOST_PANELS, len(panels), "such tables")
     return [b for i, panel in enumerate(panels[:_MOST_PANELS]) for b in _blocks(comparison, panel, i, cut)]
 
 
@@ -154,7 +154,7 @@ def _pairs(comparison: Comparison, scores: pd.DataFrame, ranked: list[int], name
     )
     if len(scores) < needed:
         caption += f" No pair can differ at the 5% level with fewer than {needed} data sets."
-    cut = cut_note(min(len(rows), _MOST_PAIRS), len(rows), "pairs")
+    cut = cut_note(_MOST_PAIRS, len(rows), "pairs")
     return TableBlock(name, caption + cut, pd.DataFrame(rows[:_MOST_PAIRS]), keys=2)
 
 

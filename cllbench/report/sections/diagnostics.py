@@ -41,7 +41,7 @@ def curve_figures(comparison: Comparison, study: Study) -> list[FigureBlock]:
     cut = cut_note(len(points), len(comparison.settings), "settings")
     figures: list[FigureBlock] = []
     for point in points:
-        cells = comparison.cells[(comparison.cells["point"] == point) & (comparison.cells["status"] == "ok")]
+        cells = comparison.done_at(point)
         seed = cells.groupby("seed").size().idxmax()
         keys = cells[cells["seed"] == seed].set_index("series")["key"].sort_index()[:MOST_SERIES]
         stored = study.curves(list(keys))

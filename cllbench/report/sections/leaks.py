@@ -51,8 +51,7 @@ def leak_blocks(comparison: Comparison) -> list[TableBlock | FigureBlock]:
     ):
         means = drawn_means(comparison, group.index).dropna(subset="leak_advantage")
         means = means.join(group[["K", "L", "evasive", "careless", "recorded"]], on="point")
-        means = means[~means["series"].map(comparison.series["ceiling"]).astype(bool)]
-        by_series = [rows for _, rows in means.groupby("series")]
+        by_series = [rows for _, rows in comparison.without_ceilings(means).groupby("series")]
         # The best method of each data set comes before any second best.
         by_series.sort(key=lambda rows: (-len(rows), -rows["accuracy"].mean()))
         found += enumerate(by_series)

@@ -114,11 +114,11 @@ def randomised_response_blocks(comparison: Comparison) -> list[TableBlock | Figu
     for index, pairing in enumerate(pairings[:_MOST_PAIRINGS]):
         where = comparison.name(pairing.index[0], ["K", "n"], without=("careless",))
         means = drawn_means(comparison, pairing.index).join(pairing["randomised"], on="point")
-        means = means[~means["series"].map(comparison.series["ceiling"]).astype(bool)]
+        means = comparison.without_ceilings(means)
         if means.empty:
             continue
         notes = f"{figure_seeds_note(means)}{series_note(comparison)}"
-        notes += cut_note(min(len(pairings), _MOST_PAIRINGS), len(pairings), "comparisons")
+        notes += cut_note(_MOST_PAIRINGS, len(pairings), "comparisons")
         for score, name in zip(_SCORES, ("randomised_response", "randomised_response_recall"), strict=True):
             caption = f"Both designs on {where}. A mark is one L, or one rate of random answers. {notes}"
             draw = partial(_draw_randomised, comparison, means, score)

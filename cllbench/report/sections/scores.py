@@ -163,7 +163,7 @@ def _scores(comparison: Comparison, point: int, index: int, cut: str) -> TableBl
 
 
 def _search(comparison: Comparison, point: int, index: int, cut: str) -> TableBlock:
-    cells = comparison.cells[(comparison.cells["point"] == point) & (comparison.cells["status"] == "ok")]
+    cells = comparison.done_at(point)
     setting = comparison.settings.loc[comparison.points.at[point, "setting"]]
     searched = [chosen for column, chosen in SEARCHED.items() if "," in (setting[column] or "")]
     rows = []

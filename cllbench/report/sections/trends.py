@@ -242,7 +242,7 @@ def heat_maps(comparison: Comparison) -> list[FigureBlock]:
         caption = (
             f"{comparison.metric.title} over K and L on {comparison.name(grid.index[0], [])}, with {rows}. "
             f"{figure_seeds_note(means)} A blank has no result.{series_note(comparison)}"
-            + cut_note(min(len(settings), _MOST_HEAT_MAPS), len(settings), "settings")
+            + cut_note(_MOST_HEAT_MAPS, len(settings), "settings")
         )
         name = numbered(f"{comparison.metric.column}_heat_map", index)
         figures.append(FigureBlock(name, caption, partial(_draw_heat_map, comparison, means)))
