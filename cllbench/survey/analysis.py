@@ -21,19 +21,13 @@ from cllbench.messages import say, warn_caller
 from cllbench.report.survey import page
 from cllbench.report.survey.estimates import Groups, Odds, Shares
 from cllbench.report.survey.models import FLAGS_EVERYONE, Screened
-from cllbench.survey.certifying import (
-    Assessment,
-    assess,
-    matched_rows,
-    predicted_codes,
-    read_scores,
-    score_column,
-)
+from cllbench.survey.certifying import Assessment, assess
 from cllbench.survey.columns import PREDICTION
 from cllbench.survey.estimates import Sample
 from cllbench.survey.features import guide_probabilities
 from cllbench.survey.groups import find_groups
 from cllbench.survey.options import USUAL_RECALL, JudgingOptions, Rates, SurveyOptions
+from cllbench.survey.predictions import matched_rows, predicted_codes, read_scores, score_column
 from cllbench.survey.regression import Fitting, odds_ratios
 from cllbench.survey.screening import Screening, leak_in_scores, screened
 from cllbench.survey.sheets import Sheet, read_sheet
