@@ -40,11 +40,13 @@ Efficient = Annotated[bool, Option("--efficient", help="Weight the rows so as to
 Correction = Annotated[bool, Option(help="Correct the odds ratios' standard errors for few clusters.")]
 
 
-def _own_flags(kind: Any, *less: str) -> Callable[..., Flags]:
-    return flags_of(kind, *(name for name in kind.model_fields if name not in (*Reading.model_fields, *less)))
+def _flags_except(kind: Any, *names: str) -> Callable[..., Flags]:
+    """Make a group of the settings' flags, without those named and those for reading a table."""
+    left_out = (*Reading.model_fields, *names)
+    return flags_of(kind, *(name for name in kind.model_fields if name not in left_out))
 
 
-@with_flags(sheet=_own_flags(SurveyOptions, "features", "guide", "model", "seed"), table=table_flags)
+@with_flags(sheet=_flags_except(SurveyOptions, "features", "guide", "model", "seed"), table=table_flags)
 def _sheet_flags(sheet: Flags, table: Flags) -> Flags:
     return sheet | table
 
@@ -74,7 +76,7 @@ def register(app: typer.Typer) -> None:
         app.command()(command)
 
 
-@with_flags(flags=_own_flags(PlanOptions, "trial"), reading=flags_of(Reading))
+@with_flags(flags=_flags_except(PlanOptions, "trial"), reading=flags_of(Reading))
 def plan(
     trial: Annotated[
         str | None,
@@ -310,12 +312,12 @@ def _survey(sheet: Path, flags: Flags, outputs: Flags, *inputs: Path | None) -> 
     from cllbench.messages import warn
     from cllbench.survey.analysis import Survey
 
-    class Spoken(Survey):
-        def _tell(self, warning: str) -> None:
+    class CommandLineSurvey(Survey):
+        def _emit_warning(self, warning: str) -> None:
             warn(warning)
 
     check_outputs(outputs, sheet, *inputs)
-    return Spoken(sheet, **flags)
+    return CommandLineSurvey(sheet, **flags)
 
 
 def _show(blocks: list[Any]) -> None:

@@ -35,8 +35,6 @@ _MOST_NAMES = 6
 _MOST_COMMANDS = 12
 _MOST_HASHES = 40
 
-Origin = dict[str, Any]
-
 
 class ReportFolder:
     """Keeps a list of the files written, each with a hash: only such a file, unedited, is ever lost."""
@@ -140,7 +138,7 @@ def _publish(studies: Studies, out: Path, view: View) -> str:
     from cllbench.report.page import report_files
     from cllbench.report.sections.outline import run_sections
 
-    facts = origin(studies)
+    facts = _provenance(studies)
     sections = run_sections(run, chosen, view) if run else []
     if experiment:
         from theory.bounds.trained import measure_trained
@@ -152,7 +150,7 @@ def _publish(studies: Studies, out: Path, view: View) -> str:
         from theory.report.nets import bound_sections
 
         sections += bound_sections(nets)
-    sections = sorted(joined([*sections, origin_section(facts)]), key=lambda section: section.appendix)
+    sections = sorted(joined([*sections, _provenance_section(facts)]), key=lambda section: section.appendix)
     provenance = json.dumps(facts, indent=2, ensure_ascii=False) + "\n"
     folder.write({"provenance.json": provenance} | report_files(_title(studies), sections))
     folder.remove_stale()
@@ -166,7 +164,7 @@ def _title(studies: Studies) -> str:
     return f"Results on {', '.join(names[:_MOST_NAMES])}{more}"
 
 
-def origin(studies: Studies) -> Origin:
+def _provenance(studies: Studies) -> dict[str, Any]:
     """Return the config, versions and hardware of each command behind the studies, and the data's hashes."""
     commands = [
         {"command": kind, **plan.provenance, "config": plan.config}
@@ -182,7 +180,7 @@ def origin(studies: Studies) -> Origin:
     }
 
 
-def origin_section(facts: Origin) -> Section:
+def _provenance_section(facts: dict[str, Any]) -> Section:
     blocks: list[Any] = ["provenance.json holds all of this in full."]
     for number, command in enumerate(facts["commands"][:_MOST_COMMANDS], 1):
         made_with = {name: value for name, value in command.items() if name not in ("command", "config")}

@@ -199,10 +199,10 @@ class Survey:
 
     def _note(self, warning: str) -> None:
         if warning not in self._warnings:
-            self._tell(warning)
+            self._emit_warning(warning)
         self._warnings.append(warning)
 
-    def _tell(self, warning: str) -> None:
+    def _emit_warning(self, warning: str) -> None:
         warn_caller(warning)
 
     @cached_property

@@ -58,7 +58,7 @@ def assess(sample: Sample, predicted: np.ndarray, rows: np.ndarray, delta: float
         int(np.count_nonzero(weights)),
         _error(sample, predicted, rows, delta),
         bool((gains.lower > 0).all()),
-        found_and_missed.first_of_both(delta),
+        found_and_missed.fraction_of_sum(delta),
         precision,
         np.array([np.bincount(predicted, weights * t, K + 1) for t in vectors.values.T]) / weights.sum(),
     )

@@ -32,7 +32,7 @@ from cllbench.mechanism.waves import Waves
 from cllbench.messages import warn_caller
 from cllbench.survey.columns import is_response
 from cllbench.survey.estimates import checked_sample
-from cllbench.survey.features import harmless_inputs, sound_encoder
+from cllbench.survey.features import leak_free_inputs, pruned_encoder
 from cllbench.survey.responses import (
     NO_RESPONSE,
     Classes,
@@ -174,12 +174,12 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
             warn_caller(warning)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         features = features[responses.rows]
-        inputs = harmless_inputs(features, self._encoder, Waves.of(responses.labels), warn_caller)
+        inputs = leak_free_inputs(features, self._encoder, Waves.of(responses.labels), warn_caller)
         if not inputs.any():
             raise InputError("every feature gives the responses away, so there is nothing to train on")
         for warning in feature_warnings(features, self._encoder):
             warn_caller(warning)
-        encoder = sound_encoder(self._encoder, inputs) if self._encoder else None
+        encoder = pruned_encoder(self._encoder, inputs) if self._encoder else None
         items = _tuned_items(encoder or Encoder(), X, table, responses.rows) if options.fine_tune else ()
         fitted = fit_predictor(
             features.compress(inputs, axis=1), responses.labels, options, seed, encoder=encoder, items=items

@@ -130,7 +130,7 @@ class Linearised:
     def __getitem__(self, places: Any) -> "Linearised":
         return replace(self, value=self.value[places], deviations=self.deviations[:, places])
 
-    def first_of_both(self, delta: float) -> Estimate | None:
+    def fraction_of_sum(self, delta: float) -> Estimate | None:
         """Estimate a/(a + b) for two means, with Fieller's interval. It is None unless a + b is above 0."""
         (first, second), r = self.value, _RATIOS
         if first + second <= 0:

@@ -80,21 +80,21 @@ def encoded(
     table = sheet.responses
     encoder = fit_encoder(table.rows(rows), headings, note, sheet.options, device)
     features = encoder.encode(table, note, device)
-    kept = harmless_inputs(features[rows], encoder, sheet.sample.waves[rows], note)
-    return sound_encoder(encoder, kept) if kept.any() else None, features.compress(kept, axis=1)
+    kept = leak_free_inputs(features[rows], encoder, sheet.sample.waves[rows], note)
+    return pruned_encoder(encoder, kept) if kept.any() else None, features.compress(kept, axis=1)
 
 
-def sound_encoder(encoder: Encoder, kept: np.ndarray) -> Encoder:
-    """Return the encoder without the columns that `harmless_inputs` did not keep."""
-    sound = [part for part, span in _spans(encoder) if kept[span].all()]
+def pruned_encoder(encoder: Encoder, kept: np.ndarray) -> Encoder:
+    """Return the encoder without the columns that `leak_free_inputs` did not keep."""
+    parts = [part for part, span in _spans(encoder) if kept[span].all()]
     media = {
-        name: medium if (medium := getattr(encoder, name)) in sound else None
+        name: medium if (medium := getattr(encoder, name)) in parts else None
         for name in ("pictures", "texts")
     }
-    return encoder.model_copy(update={"features": tuple(f for f in sound if isinstance(f, Feature)), **media})
+    return encoder.model_copy(update={"features": tuple(f for f in parts if isinstance(f, Feature)), **media})
 
 
-def harmless_inputs(features: np.ndarray, encoder: Encoder | None, waves: Waves, note: Note) -> np.ndarray:
+def leak_free_inputs(features: np.ndarray, encoder: Encoder | None, waves: Waves, note: Note) -> np.ndarray:
     """Mark the columns of `features` that pass the tests for leaks. `note` is told of the others."""
     width = features.shape[1]
     if encoder is None:

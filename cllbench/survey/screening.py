@@ -303,7 +303,7 @@ class _Scored:
         cells = self._population.target_means(np.hstack([flagged, ~flagged]), self._rows)
         point = {"threshold": threshold, "flagged": float((self._weights @ flagged)[0].clip(0, 1))}
         for name, places in (("recall", [0, 1]), ("precision", [0, 2]), ("specificity", [3, 2])):
-            found = cells[places].first_of_both(delta) or _UNKNOWN
+            found = cells[places].fraction_of_sum(delta) or _UNKNOWN
             point |= dict(zip((name, f"{name}_lower", f"{name}_upper"), found, strict=True))
         return point
 
@@ -331,7 +331,7 @@ class _Scored:
         for members in self._bins():
             scores = self._scores[members]
             mean = np.average(scores, weights=population.sample.sampling.weights[members])
-            share = population.target_means(members[:, None], self._rows).first_of_both(delta) or _UNKNOWN
+            share = population.target_means(members[:, None], self._rows).fraction_of_sum(delta) or _UNKNOWN
             found.append((scores.min(), scores.max(), len(scores), mean, *share))
         return pd.DataFrame(found, columns=columns)
 

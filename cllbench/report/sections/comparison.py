@@ -154,8 +154,8 @@ def compare(results: pd.DataFrame, view: View | None = None) -> Comparison:
     scores = cells.groupby(["point", "series"])["score"].mean().dropna()
     points["best"] = _best(view.metric.sign * scores, series).reindex(points.index, fill_value=-1)
     best, reference = cells["point"].map(points["best"]), _reference(series, view)
-    cells["gap"] = view.metric.sign * _less_that_of(cells, best)
-    cells["difference"] = _less_that_of(cells, best if reference is None else reference)
+    cells["gap"] = view.metric.sign * _paired_differences(cells, best)
+    cells["difference"] = _paired_differences(cells, best if reference is None else reference)
 
     settings["name"] = setting_names(settings, view)
     series["name"] = series_names(series, view)
@@ -222,7 +222,7 @@ def _best(merits: pd.Series, series: pd.DataFrame) -> pd.Series:
     return ordered.drop_duplicates("point").set_index("point")["series"]
 
 
-def _less_that_of(cells: pd.DataFrame, series: pd.Series | int) -> pd.Series:
+def _paired_differences(cells: pd.DataFrame, series: pd.Series | int) -> pd.Series:
     """Return each cell's score, less that of `series` at the same point and seed."""
     theirs = cells["score"].where(cells["series"] == series)
     return cells["score"] - theirs.groupby([cells["point"], cells["seed"]]).transform("max")

@@ -82,10 +82,10 @@ def _verdict(lead: float, half: float, seeds: int) -> str:
 
 
 def _ranks(comparison: Comparison, rivals: pd.Series) -> TableBlock:
-    """Tabulate average ranks. They compare only among equal rivals, so the widest field's points count."""
-    fields = rivals.reset_index().groupby("point")["series"].agg(tuple)
-    field = max(fields.value_counts(sort=False).items(), key=lambda item: (len(item[0]), item[1]))[0]
-    table = rivals.loc[fields.index[[entry == field for entry in fields]]].unstack()
+    """Tabulate average ranks. They compare only among equal rivals, so only the largest set is ranked."""
+    sets = rivals.reset_index().groupby("point")["series"].agg(tuple)
+    largest = max(sets.value_counts(sort=False).items(), key=lambda item: (len(item[0]), item[1]))[0]
+    table = rivals.loc[sets.index[[entry == largest for entry in sets]]].unstack()
     ranks = table.rank(axis=1, ascending=False)
     ranked = ranks.mean().sort_values(kind="stable")
 
@@ -100,11 +100,11 @@ def _ranks(comparison: Comparison, rivals: pd.Series) -> TableBlock:
         f"Average rank by mean {comparison.metric.words} over {counted(len(table), 'grid point')}. "
         "1 is best, and ties share their ranks."
     )
-    if len(table) < len(fields):
+    if len(table) < len(sets):
         caption += (
-            f" Left out: {counted(len(fields) - len(table), 'point')} where not all of these have a result."
+            f" Left out: {counted(len(sets) - len(table), 'point')} where not all of these have a result."
         )
-    unranked = list(comparison.series.loc[rivals.index.unique("series").difference(field), "name"])
+    unranked = list(comparison.series.loc[rivals.index.unique("series").difference(largest), "name"])
     if unranked:
         caption += f" Not ranked, for lack of results on those points: {', '.join(unranked)}."
     return TableBlock("ranks", caption, cells.loc[ranked.index])
