@@ -182,9 +182,12 @@ def series_style(method: str, variant: int = 0, place: int = 0) -> dict[str, Any
     A method's later variants, and methods outside `_METHODS`, get a line and a marker by their `place` among
     the report's series, so that no two look alike.
     """
-    line, marker = _SPARE_LINES[place % len(_SPARE_LINES)], _SPARE_MARKERS[place % len(_SPARE_MARKERS)]
-    colour, *look = _METHODS.get(method) or (_colour_of(method),)
-    line, marker, filled = look if look and not variant else (line, marker, place % 12 < 6)
+    colour = _METHODS[method][0] if method in _METHODS else _colour_of(method)
+    if method in _METHODS and not variant:
+        line, marker, filled = _METHODS[method][1:]
+    else:
+        line, marker = _SPARE_LINES[place % len(_SPARE_LINES)], _SPARE_MARKERS[place % len(_SPARE_MARKERS)]
+        filled = place % 12 < 6
     fill = colour if filled else "white"
     return {"color": colour, "linestyle": line, "marker": marker, "markerfacecolor": fill}
 

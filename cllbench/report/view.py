@@ -96,10 +96,10 @@ class View:
             raise unknown("metric", metric, METRICS)
         shown = {}
         for text in names:
-            old, name, *_ = *map(str.strip, re.split(f"={_OUTSIDE_BRACKETS}", text, maxsplit=1)), ""
-            if not old or not name:
+            pair = [part.strip() for part in re.split(f"={_OUTSIDE_BRACKETS}", text, maxsplit=1)]
+            if len(pair) < 2 or not all(pair):
                 raise InputError(f"--name takes OLD=NEW, such as cl=Unbiased, got {text!r}")
-            shown[old.casefold()] = name
+            shown[pair[0].casefold()] = pair[1]
         listed = [name.strip().casefold() for name in re.split(f",{_OUTSIDE_BRACKETS}", methods or "")]
         chosen = () if "all" in listed else list(filter(None, listed))
         reference = reference and reference.strip().casefold()
@@ -186,10 +186,8 @@ def results_frame(study: Study, folder: Path = Path()) -> pd.DataFrame:
         values = [record.get(name) for record in study.records]
         return pd.Series(list(map(texts[name], values)) if name in texts else values, dtype=object)
 
-    columns, varied = (
-        {name: column(name) for name in RESULT_COLUMNS},
-        list(map(varied_columns, study.records)),
-    )
+    columns = {name: column(name) for name in RESULT_COLUMNS}
+    varied = list(map(varied_columns, study.records))
     for name in sorted(set().union(*varied)):
         columns[name] = pd.Series([values.get(name) for values in varied], dtype=object)
     return pd.DataFrame(columns | {"key": column("key")}, copy=False)

@@ -106,12 +106,10 @@ def joint_p_value(logs: Linearised, terms: np.ndarray, design_freedom: int | Non
         return math.nan
     scaled, statistics = logs.deviations[:, terms] / errors, logs.value[terms] / errors
     solution, _, rank, _ = np.linalg.lstsq(scaled.T @ scaled, statistics)
+    if rank < count:
+        return math.nan
     adjustment = 1 - (count - 1) / design_freedom if design_freedom else 1
-    return (
-        float(fdtrc(count, freedom, adjustment * statistics @ solution / count))
-        if rank == count
-        else math.nan
-    )
+    return float(fdtrc(count, freedom, adjustment * statistics @ solution / count))
 
 
 def log_odds_ratios(

@@ -191,10 +191,8 @@ def _of_usable_size(
     if design:
         stated = np.isin(sizes, design.sizes)
         if not (kept & stated).any():
-            L, commonest = (
-                " or ".join(map(str, design.sizes[:20])),
-                np.bincount(sizes[kept & usable]).argmax(),
-            )
+            L = " or ".join(map(str, design.sizes[:20]))
+            commonest = np.bincount(sizes[kept & usable]).argmax()
             raise InputError(f"L is {L}, but no row was shown that many labels; most were shown {commonest}")
         usable = stated if binding else usable
     if (odd := kept & ~usable).any():

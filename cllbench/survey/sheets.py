@@ -148,19 +148,10 @@ def read_sheet(source: Path | pd.DataFrame, options: SurveyOptions, note: Note) 
 
     rest = [name for name in table.headings if name != answer and name not in shown_in]
     ids = table.id_headings([name for name in rest if name not in sampled_by.values()], options.id)
-    others, checks = [name for name in rest if name not in ids], _checks(sample.waves, classes, note)
-    sheet = Sheet(
-        table,
-        options,
-        rows,
-        sample,
-        classes,
-        ids,
-        sampled_by,
-        others,
-        checks,
-        None if isinstance(source, Path) else source.index,
-    )
+    others = [name for name in rest if name not in ids]
+    checks = _checks(sample.waves, classes, note)
+    index = None if isinstance(source, Path) else source.index
+    sheet = Sheet(table, options, rows, sample, classes, ids, sampled_by, others, checks, index)
     sheet.refuse_leaks(list(sampled_by.values()))
     if cause := impossible_share(sample, classes.names):
         raise InputError(f"{cause} {_likely_causes(sheet)}")

@@ -46,9 +46,8 @@ def leak_blocks(comparison: Comparison) -> list[TableBlock | FigureBlock]:
     points = points[(points["told"] == "yes") & (points["spread"] == 0) & (points["skew"] == 1)]
     alike = [column for column in (*SETTING, "K", "n") if column not in DESIGN]
     found: list[tuple[int, pd.DataFrame]] = []
-    for _, group in points.sort_values("n", ascending=False, kind="stable").groupby(
-        alike, dropna=False, sort=False
-    ):
+    largest_first = points.sort_values("n", ascending=False, kind="stable")
+    for _, group in largest_first.groupby(alike, dropna=False, sort=False):
         means = drawn_means(comparison, group.index).dropna(subset="leak_advantage")
         means = means.join(group[["K", "L", "evasive", "careless", "recorded"]], on="point")
         by_series = [rows for _, rows in comparison.without_ceilings(means).groupby("series")]

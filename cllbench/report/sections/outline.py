@@ -192,9 +192,8 @@ def skipped_points(study: Study) -> list[tuple[str, str]]:
     points = []
     for plan in study.plans:
         for entry in plan.skipped:
-            axes = {axis: entry[axis] for axis in AXES if entry.get(axis) is not None} | non_default_axes(
-                entry
-            )
+            axes = {axis: entry[axis] for axis in AXES if entry.get(axis) is not None}
+            axes |= non_default_axes(entry)
             points.append((tuple(axes.items()), entry["reason"]))
     return [
         (", ".join(described(*pair) for pair in pairs), reason) for pairs, reason in dict.fromkeys(points)

@@ -169,13 +169,12 @@ def _search(comparison: Comparison, point: int, index: int, cut: str) -> TableBl
     rows = []
     for series, of_series in cells.groupby("series"):
         choices = pd.Series([_choice(cell, searched) for cell in of_series.to_dict("records")]).value_counts()
+        seconds = of_series["seconds"].mean()
         rows.append(
             {
                 "Method": comparison.row_name(series),
                 "Trials": f"{of_series['trials'].max():,.0f}",
-                "Seconds": ABSENT
-                if of_series["seconds"].isna().all()
-                else f"{of_series['seconds'].mean():.2f}",
+                "Seconds": ABSENT if pd.isna(seconds) else f"{seconds:.2f}",
                 "Chosen most often": choices.index[0] or ABSENT,
                 "Seeds": f"{choices.iloc[0]} of {len(of_series)}",
             }

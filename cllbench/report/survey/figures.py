@@ -11,16 +11,8 @@ import pandas as pd
 from cllbench import limits
 from cllbench.files import atomic_file
 from cllbench.report.blocks import FigureBlock
-from cllbench.report.survey.estimates import (
-    Odds,
-    Shares,
-)
-from cllbench.report.survey.words import (
-    Blocks,
-    as_given,
-    assumed,
-    level,
-)
+from cllbench.report.survey.estimates import Odds, Shares
+from cllbench.report.survey.words import Blocks, as_given, assumed, level
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -66,10 +58,8 @@ def figure_of(result: Shares | Odds) -> tuple[int, FigureBlock]:
         names = [f"{result.groups.name(group)} (n = {n:,})" for group, n in sizes]
         name, caption = "groups", "The shares in each group."
     else:
-        names, panels = (
-            [classes.sensitive, *classes.labels],
-            {"": 100 * np.roll(sheet.shares, 1, axis=1)},
-        )
+        names = [classes.sensitive, *classes.labels]
+        panels = {"": 100 * np.roll(sheet.shares, 1, axis=1)}
         name, caption = "shares", "The share of each class."
     draw = partial(_draw, names, panels, axis, _footnote(sheet, frame["n"].iloc[0]))
     return len(names), FigureBlock(name, caption, draw)

@@ -10,16 +10,7 @@ import pandas as pd
 
 from cllbench.report.blocks import ABSENT
 from cllbench.report.survey.estimates import Groups
-from cllbench.report.survey.words import (
-    Blocks,
-    as_given,
-    basis,
-    count,
-    interval,
-    level,
-    percent,
-    table,
-)
+from cllbench.report.survey.words import Blocks, as_given, basis, count, interval, level, percent, table
 
 if TYPE_CHECKING:
     from cllbench.survey.certifying import Assessment

@@ -57,6 +57,7 @@ def plan_blocks(plan: "Plan", assurance: float) -> Blocks:
             " The other classes are taken as equally common, which flatters the worst case: give --shares."
         )
     rates = options.evasive, options.careless, 0.0
+    note = "The limits and the audit are for people who answer truly. At L = K, the larger rate is a coin's."
     return [
         f'Each person is shown some of {K} harmless labels, drawn at random, and "none". They pick their own '
         "label if it is shown, and otherwise none. The sensitive class is never shown.",
@@ -73,14 +74,7 @@ def plan_blocks(plan: "Plan", assurance: float) -> Blocks:
         worst,
         *_guarantee_blocks(frame, K),
         *_audit_blocks(frame),
-        *(
-            [
-                "The limits and the audit are for people who answer truly. At L = K, the larger rate is a "
-                "coin's."
-            ]
-            if any(rates)
-            else []
-        ),
+        *([note] if any(rates) else []),
         *_forced_response_blocks(frame),
     ]
 
