@@ -1,11 +1,9 @@
-"""A model from the Hugging Face hub or a folder: finding it, and its features, which are cached."""
+"""A model from the Hugging Face hub or a folder: finding it, and computing its features."""
 
 import hashlib
 import json
-import os
-import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,6 +13,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from cllbench import compat
+from cllbench.data.features.cache import feature_cache
 from cllbench.data.features.embedding import Embedding, plain_embedding, settings_in, stated_embedding
 from cllbench.data.features.pictures import picture_hash
 from cllbench.errors import InputError, describe, missing_extra
@@ -34,8 +33,6 @@ _SIGNS: dict[Medium, tuple[str, ...]] = {
     "pictures": ("preprocessor_config.json", "processor_config.json"),
 }
 ROWS_AT_ONCE = 32
-CACHE_VARIABLE = "CLLBENCH_CACHE"
-_SECONDS_TO_WAIT = 60
 
 
 class Stored(BaseModel):
@@ -209,41 +206,3 @@ def _check_files(name: str, folder: Path) -> None:
         raise InputError(f"--encoder: {name} has no model.safetensors, and pickled weights are never loaded")
     if "model_type" not in config:
         raise InputError(f"--encoder: {name} is not a model of the transformers library")
-
-
-class FeatureCache:
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self._database = database
-
-    def get(self, content: bytes) -> np.ndarray | None:
-        found = self._database.execute("SELECT features FROM rows WHERE content = ?", [content]).fetchone()
-        return found and np.frombuffer(found[0], "<f4")
-
-    def add(self, contents: Sequence[bytes], features: np.ndarray) -> None:
-        rows = zip(contents, map(np.ndarray.tobytes, features.astype("<f4")), strict=True)
-        with self._database:
-            self._database.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?)", rows)
-
-
-@contextmanager
-def feature_cache(key: str | None) -> Iterator[FeatureCache]:
-    """Open the cache of one model and its settings, or without a `key`, one that is not kept.
-
-    Each batch is stored at once, so an interrupted run resumes.
-    """
-    folder = Path(os.environ.get(CACHE_VARIABLE) or "~/.cache/cllbench").expanduser()
-    path = folder / f"features-{key}.sqlite"
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # features give much of a text away
-    except OSError as error:
-        raise InputError(
-            f"cannot make {folder}: {error.strerror}. Set {CACHE_VARIABLE} to another folder"
-        ) from None
-    try:
-        with closing(sqlite3.connect(path if key else ":memory:", timeout=_SECONDS_TO_WAIT)) as database:
-            database.execute("CREATE TABLE IF NOT EXISTS rows (content BLOB PRIMARY KEY, features BLOB)")
-            yield FeatureCache(database)
-    except sqlite3.Error as error:
-        raise InputError(
-            f"cannot use the cache {path}: {error}. Delete it, or set {CACHE_VARIABLE} to another folder"
-        ) from None
