@@ -126,6 +126,10 @@ def training_bar(name: str) -> Iterator[Callable[[float], None]]:
             bar.stop()
 
 
+def first_few(items: Sequence[str], most: int = 8) -> str:
+    return ", ".join(items[:most]) + (", ..." if len(items) > most else "")
+
+
 def some(names: Sequence[str], most: int = 8) -> str:
     """Quote the first few names, for a message."""
-    return ", ".join(map(repr, names[:most])) + (", ..." if len(names) > most else "")
+    return first_few([repr(name) for name in names], most)

@@ -26,7 +26,7 @@ from cllbench.data.tables.reader import TABLE_SUFFIXES, read_table
 from cllbench.data.tables.table import Table
 from cllbench.data.tables.values import Names, folded, name_warnings
 from cllbench.errors import InputError, unknown
-from cllbench.messages import counted, say, some
+from cllbench.messages import counted, first_few, say, some
 
 FILE_SUFFIXES = (*TABLE_SUFFIXES, ".npz")
 LABEL_HEADINGS = ("label", "class", "target")
@@ -147,7 +147,7 @@ def labelled_table(
     if label is None:
         candidates = [heading for heading in table.headings if folded(heading) in usual]
         if len(candidates) != 1:
-            listed = ", ".join(table.headings[:20]) + (", ..." if len(table.headings) > 20 else "")
+            listed = first_few(table.headings, 20)
             raise InputError(f"{path}: name the column of classes with --label. Its columns: {listed}")
         label = candidates[0]
     column = table.require(label)

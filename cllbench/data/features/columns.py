@@ -27,7 +27,7 @@ from cllbench.data.tables.options import AS_WRITTEN, Reading, flag
 from cllbench.data.tables.table import Table
 from cllbench.data.tables.values import MANY_ROWS, NOT_A_NUMBER, counts_rows, folded, name_warnings
 from cllbench.errors import InputError
-from cllbench.messages import some
+from cllbench.messages import first_few, some
 
 ANY_DATE = re.compile(
     r"([0-9]{1,4}[/.-][0-9]{1,2}[/.-][0-9]{1,4}|[0-9]{1,2}[ -][A-Za-z]{3,9}[ -][0-9]{2,4}"
@@ -218,8 +218,7 @@ def _note_missing(table: Table, headings: Sequence[str], reading: Reading, note:
         if name and not table.find(name):
             note(f"{table.source} has no column {name!r}, which --missing names")
     if emptied := [f"{count:,} of {name!r}" for name, count in table.emptied.items() if name in headings]:
-        listed = ", ".join(emptied if len(emptied) <= 8 else [*emptied[:8], "..."])
-        note(f"{table.source}: --missing emptied cells: {listed}")
+        note(f"{table.source}: --missing emptied cells: {first_few(emptied)}")
 
 
 def _categories(table: Table, heading: str, forced: bool, note: Note) -> Feature:

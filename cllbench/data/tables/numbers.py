@@ -43,8 +43,9 @@ def plain_numbers(table: Table, heading: str) -> np.ndarray | None:
 def has_numeric_labels(table: Table, heading: str) -> bool:
     """Tell whether each of a column's codes is labelled with a number, which is then its value."""
     labels = table.value_labels.get(heading)
-    codes = filter(None, table.cells(heading).unique().to_pylist()) if labels else ()
-    return labels is not None and all(_PLAIN.fullmatch(labels.name(code) or "") for code in codes)
+    if labels is None:
+        return False
+    return all(_PLAIN.fullmatch(labels.name(code) or "") for code in table.distinct_cells(heading) if code)
 
 
 def _parsed(table: Table, heading: str) -> np.ndarray | None:
@@ -88,7 +89,7 @@ def number_warnings(table: Table, heading: str) -> list[str]:
     if has_numeric_labels(table, heading):
         return []
     if labels := table.value_labels.get(heading):
-        named = {cell: labels.label(cell) for cell in table.cells(heading).unique().to_pylist()}
+        named = {cell: labels.label(cell) for cell in table.distinct_cells(heading)}
         meanings = [f"{float(cell):g} = {label!r}" for cell, label in named.items() if label]
         if meanings:
             warnings.append(
@@ -163,7 +164,7 @@ def _table_marks(table: Table) -> set[str]:
     """Return the marks that are surely decimal somewhere in the table, or else the separator's."""
     if table not in _marks_found:
         headings = [h for h in table.headings if h not in table.unreadable and not _possible_list(table, h)]
-        _marks_found[table] = decimal_marks(c for h in headings for c in table.cells(h).unique().to_pylist())
+        _marks_found[table] = decimal_marks(c for h in headings for c in table.distinct_cells(h))
     # Spreadsheets write semicolons exactly where the comma is the decimal mark.
     return _marks_found[table] or {"," if table.separator == ";" else "."}
 

@@ -118,6 +118,9 @@ class Table:
         cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
         return pc.utf8_trim_whitespace(cells.fill_null("") if cells.null_count else cells)
 
+    def distinct_cells(self, heading: str) -> list[str]:
+        return self.cells(heading).unique().to_pylist()
+
     def names(self, heading: str) -> np.ndarray:
         """Return each row's label, group or category, and "" where it has none."""
         coded = self.cells(heading).dictionary_encode()
