@@ -11,10 +11,7 @@ from cllbench import limits
 from cllbench.data.datasets.catalogue import load_dataset, warn_of_table_flags
 from cllbench.data.datasets.dataset import Dataset, RawMatrix
 from cllbench.data.datasets.splits import Split, Task, scaled_split
-from cllbench.data.features.columns import (
-    constant_warnings,
-    row_number_warnings,
-)
+from cllbench.data.features.columns import constant_warnings, row_number_warnings
 from cllbench.data.features.encoding import Encoder
 from cllbench.data.features.media import models_for
 from cllbench.data.features.scaling import ScalingRule
@@ -115,20 +112,17 @@ class DatasetSource:
         self.name, self.classes, self.image_shape = dataset.name, dataset.classes, dataset.image_shape
         self.all_K = self.most_K = len(dataset.classes) - 1
         self._encoder = dataset.encoder
-        self._items = None
-        if fine_tune:
-            self._items = dataset.items[(self._encoder or Encoder()).tuned_medium(self.name)]
-        self.encoder_label = self._encoder and self._encoder.label
-        self.category_spans = self._encoder.category_spans if self._encoder else ()
-        self.blocks = self._encoder.blocks if self._encoder else ()
+        encoder = dataset.encoder or Encoder()
+        self._items = dataset.items[encoder.tuned_medium(self.name)] if fine_tune else None
+        self.encoder_label, self.blocks = encoder.label, encoder.blocks
+        self.category_spans = encoder.category_spans
         self._features, self._term_counts = np.ascontiguousarray(dataset.features), dataset.term_counts
         self._labels, self._notes, self._class_codes = dataset.labels, dataset.notes, dataset.class_codes
         self._respondent_labels = dataset.respondent_labels
         raw = dataset.raw or RawMatrix(self._features, image_shape=self.image_shape)
         order = raw.order()
-        self._distinct_rows = (
-            raw if isinstance(raw, RawMatrix) else RawMatrix(self._features)
-        ).distinct_rows()
+        in_memory = raw if isinstance(raw, RawMatrix) else RawMatrix(self._features)
+        self._distinct_rows = in_memory.distinct_rows()
         is_test = dataset.is_test
         self._pools = [order] if is_test is None else [order[~is_test[order]], order[is_test[order]]]
         self._counts = [np.bincount(self._labels[pool], minlength=len(self.classes)) for pool in self._pools]
@@ -140,7 +134,7 @@ class DatasetSource:
         self._features_digest = digest.hexdigest()
         digest.update(self._labels[order].astype(np.int64).data)
         self.raw_digest = content_key(digest.hexdigest(), self.classes, raw.image_shape, len(self._pools[0]))
-        media = [medium.identity for medium in self._encoder.media if medium.label] if self._encoder else []
+        media = [medium.identity for medium in encoder.media if medium.label]
         self.population_digest = content_key(self.raw_digest, media) if media else self.raw_digest
 
         # A column's kind, like its being numbers or categories, is settled for all splits at once.
@@ -346,7 +340,7 @@ def open_source(
         raise InputError(f"--respondent-label needs a table that is given by its path, which {spec} is not")
     if dataset:
         return DatasetSource(dataset, fine_tune=fine_tune)
-    # These refuse an encoder, and fine-tuning.
+    # The mixture has no texts or pictures, so these raise the usual errors for --encoder and --fine-tune.
     models_for([], reading, Gaussian.name)
     if fine_tune:
         Encoder().tuned_medium(Gaussian.name)

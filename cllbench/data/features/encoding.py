@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from itertools import accumulate, pairwise, takewhile
+from itertools import accumulate, pairwise
 from os import PathLike
 from typing import Any
 
@@ -169,8 +169,8 @@ class Encoder(Stored):
     def tunable(self, items: Sequence[Any], scaling: Scaling) -> Tunable:
         limits.require_at_most("rows to fine-tune on", len(items), limits.TUNED_ROWS)
         medium = next(medium for medium in self.media if medium.model)
-        start = sum(part.width for part in takewhile(lambda part: part is not medium, self.parts))
-        return Tunable(medium, items, slice(start, start + medium.width), scaling)
+        start, stop = self.spans[self.parts.index(medium)]
+        return Tunable(medium, items, slice(start, stop), scaling)
 
     def fine_tuned(self, weights: Mapping[str, Any]) -> "Encoder":
         """Return a copy whose pretrained model has these weights, which are arrays or tensors on the CPU."""
@@ -212,8 +212,7 @@ class Encoder(Stored):
         """Return the numbers, dates and categories, as float64."""
         headings = [table.require(feature.name) for feature in self.features]
         matrix = np.zeros((len(table), self.width - sum(self.blocks)))
-        start = 0
-        for feature, heading in zip(self.features, headings, strict=True):
+        for feature, heading, (start, _) in zip(self.features, headings, self.spans, strict=False):
             if feature.categories is None:
                 matrix[:, start] = values = (_days if feature.dates else read_numbers)(table, heading)
                 empty = np.isnan(values).all()
@@ -222,7 +221,6 @@ class Encoder(Stored):
                 matrix[np.flatnonzero(codes >= 0), start + codes[codes >= 0]] = 1
             if empty:
                 note(f"{table.source}: column {heading!r} is empty in every row")
-            start += feature.width
         return matrix
 
 
