@@ -1,4 +1,4 @@
-"""Running a public loss on the fused kernel where that is possible, with autograd and vmap none the wiser."""
+"""Running a public loss on the fused kernel where that is possible, also under autograd and vmap."""
 
 import os
 from collections.abc import Callable
@@ -64,7 +64,8 @@ def most_shares(arrays: Arrays) -> int:
 
 def in_threads(arrays: Arrays, run: Callable[[Arrays, np.ndarray], bool]) -> np.ndarray | None:
     """Return the totals (2, 1, cells) that `run` fills. Torch's threads share a large batch's rows."""
-    (cells, rows), count = arrays.answers.shape, min(most_shares(arrays), torch.get_num_threads())
+    cells, rows = arrays.answers.shape
+    count = min(most_shares(arrays), torch.get_num_threads())
     if count == 1:
         totals = np.zeros((2, 1, cells), np.float32)
         return totals if run(arrays, totals) else None
@@ -120,7 +121,8 @@ class _Fused(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
-        (outputs, *labels), gradient, ctx.gradient = ctx.saved_tensors, ctx.gradient, None
+        outputs, *labels = ctx.saved_tensors
+        gradient, ctx.gradient = ctx.gradient, None
         # A higher derivative needs a graph, and a batched backward pass needs several gradients at once.
         if torch.is_grad_enabled() or checks.is_batched_gradient(upstream):
             (gradient,) = torch.func.vjp(lambda f: ctx.loss.plain(f, *labels), outputs)[1](upstream)

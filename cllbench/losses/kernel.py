@@ -56,11 +56,10 @@ class RiskKernel(_Kernel):
         if not runs_fused(outputs):
             self._by_autograd(outputs, answers[:, None], gradient, totals)
             return
-        compiled().risk(
-            PHI_CODES[self._phi],
-            *(self._array(outputs), self._array(answers), *self._arrays, 1 / answers.shape[1], 0),
-            *(self._array(gradient), self._array(totals), NO_ROW_VALUES, *self._workspace),
-        )
+        inputs = self._array(outputs), self._array(answers), *self._arrays
+        buffers = self._array(gradient), self._array(totals), NO_ROW_VALUES, *self._workspace
+        scale, sign = 1 / answers.shape[1], 0
+        compiled().risk(PHI_CODES[self._phi], *inputs, scale, sign, *buffers)
 
     def _by_autograd(self, outputs: Tensor, answers: Tensor, gradient: Tensor, totals: Tensor) -> None:
         (by_answer, by_group, corrections), K, rows = self._tensors, self._classes - 1, answers.shape[-1]
@@ -100,7 +99,6 @@ class LikelihoodKernel(_Kernel):
             gradient.copy_(torch.autograd.grad(sums, leaf, scales.expand_as(sums))[0])
             torch.mul(sums, scales, out=totals[0])
             return
-        compiled().likelihood(
-            *(*map(self._array, (outputs, self._weights, indices)), self._no_sets, self._array(scales)),
-            *(self._array(gradient), self._array(totals), NO_ROW_VALUES, *self._workspace),
-        )
+        inputs = self._array(outputs), self._array(self._weights), self._array(indices), self._no_sets
+        buffers = self._array(gradient), self._array(totals), NO_ROW_VALUES, *self._workspace
+        compiled().likelihood(*inputs, self._array(scales), *buffers)

@@ -89,10 +89,8 @@ class _Likelihood(NamedTuple):
             arrays = arrays._replace(answers=np.tile(np.arange(rows), (cells, 1)), shown=arrays.shown[:, :0])
 
         def run(part: Arrays, totals: np.ndarray) -> bool:
-            return compiled().likelihood(
-                *(part.outputs, weights, part.answers, part.shown, scales),
-                *(part.gradient, totals, part.row_values, *compiled().workspace(classes)),
-            )
+            buffers = part.gradient, totals, part.row_values, *compiled().workspace(classes)
+            return compiled().likelihood(part.outputs, weights, part.answers, part.shown, scales, *buffers)
 
         totals = in_threads(arrays, run)
         return None if totals is None else totals[0, 0]

@@ -67,7 +67,8 @@ class _Risk(NamedTuple):
     reduction: Reduction
 
     def plain(self, outputs: Tensor, answers: Tensor, shown: None) -> Tensor:
-        K, (weights, offsets), answers = self.design.K, self.design.answer_weights(), answers.unsqueeze(-2)
+        K, answers = self.design.K, answers.unsqueeze(-2)
+        weights, offsets = self.design.answer_weights()
         # Where it can, this makes no tensor from numbers: on a GPU that would wait for the device.
         if self.design.has_equal_chances:
             u = (answers != K).to(outputs.dtype) * (weights[0] / (K + 1))
@@ -88,7 +89,8 @@ class _Risk(NamedTuple):
 
     def fused(self, arrays: Arrays, scale: float) -> np.ndarray | None:
         # A large batch is told the sign of N, which no thread could see. A wrong guess costs a second pass.
-        sign = self._likely_sign(arrays) if self.correction != UNCORRECTED and most_shares(arrays) > 1 else 0
+        needs_sign = self.correction != UNCORRECTED and most_shares(arrays) > 1
+        sign = self._likely_sign(arrays) if needs_sign else 0
         totals = in_threads(arrays, partial(self._run, scale, sign))
         if sign and totals is not None and (totals[1, 0, 0] < 0) != (sign < 0):
             totals = in_threads(arrays, partial(self._run, scale, -sign))
@@ -97,9 +99,8 @@ class _Risk(NamedTuple):
     def _likely_sign(self, arrays: Arrays) -> int:
         """Guess the sign of N from a sample of the rows that answered, and one of the rest."""
         answered, totals = arrays.answers[0] != self.design.K, np.zeros((2, 2, 1, 1), np.float32)
-        for group_totals, rows in zip(
-            totals, (np.flatnonzero(answered), np.flatnonzero(~answered)), strict=True
-        ):
+        groups = np.flatnonzero(answered), np.flatnonzero(~answered)
+        for group_totals, rows in zip(totals, groups, strict=True):
             sample = rows[:: 1 + len(rows) // _SAMPLED_ROWS]
             if len(sample):
                 outputs = arrays.outputs.mT[:, :, sample].mT
@@ -109,10 +110,9 @@ class _Risk(NamedTuple):
 
     def _run(self, scale: float, sign: int, arrays: Arrays, totals: np.ndarray) -> bool:
         fused, weights = kernel.compiled(), _weights(self.design, self.correction, len(arrays.answers))
-        return fused.risk(
-            *(PHI_CODES[self.phi], arrays.outputs, arrays.answers, *weights, scale, sign),
-            *(arrays.gradient, totals, arrays.row_values, *fused.workspace(self.design.K + 1)),
-        )
+        buffers = arrays.gradient, totals, arrays.row_values, *fused.workspace(self.design.K + 1)
+        phi = PHI_CODES[self.phi]
+        return fused.risk(phi, arrays.outputs, arrays.answers, *weights, scale, sign, *buffers)
 
 
 @lru_cache(maxsize=64)
