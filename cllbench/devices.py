@@ -79,7 +79,9 @@ def free_memory(device: torch.device) -> int:
 
 def _room_in_control_groups() -> Iterator[int]:
     """Yield the bytes left under each limit that a container or a job's queue has set on this process."""
-    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
+    if not _OWN_GROUPS.exists():
+        return
+    for line in _OWN_GROUPS.read_text().splitlines():
         _, controller, path = line.split(":", 2)
         if controller not in _MEMORY_FILES:
             continue

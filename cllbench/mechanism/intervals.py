@@ -46,11 +46,16 @@ def _least_mean(values: np.ndarray, counts: np.ndarray, delta: float) -> float:
     # The best stake falls as 1/√n.
     stakes = _LARGEST_STAKE * 0.5 ** np.arange(math.ceil(math.log2(4 * math.sqrt(n))))
     ruled_out, kept = 0.0, float(values @ counts / n)
-    for _ in range(_BISECTIONS if kept > 0 else 0):
+    if kept == 0:
+        return 0.0
+    for _ in range(_BISECTIONS):
         mean = (ruled_out + kept) / 2
         by_stake = np.log1p(stakes[:, None] * (values / mean - 1)) @ counts
         log_wealth = logsumexp(by_stake) - math.log(len(stakes))
-        ruled_out, kept = (mean, kept) if log_wealth >= -math.log(delta) else (ruled_out, mean)
+        if log_wealth >= -math.log(delta):
+            ruled_out = mean
+        else:
+            kept = mean
     return ruled_out
 
 

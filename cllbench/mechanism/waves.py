@@ -62,14 +62,14 @@ class Waves:
     @cached_property
     def pooled(self) -> ConcealedLabels:
         """All rows under one design, as if each had drawn its wave at random. Only training may take that."""
-        first, *others = designs = list(self.designs.values())
-        design = first
-        if others:
-            design = Design(first.K, self.sizes) if self.shown is None else Design.of_sheet(self.shown)
-            design = design.with_decoy(self.shown) if first.has_decoy else design
-            rates = np.array([(wave.evasive, wave.careless) for wave in designs])
-            design = design.with_errors(*rates[self.codes].mean(0))
-        return unchecked_labels(self.answers, self.shown, design)
+        first, *others = self.designs.values()
+        if not others:
+            return unchecked_labels(self.answers, self.shown, first)
+        design = Design(first.K, self.sizes) if self.shown is None else Design.of_sheet(self.shown)
+        if first.has_decoy:
+            design = design.with_decoy(self.shown)
+        rates = np.array([(wave.evasive, wave.careless) for wave in self.designs.values()])
+        return unchecked_labels(self.answers, self.shown, design.with_errors(*rates[self.codes].mean(0)))
 
     def leak_in_feature(self, values: np.ndarray, among: int) -> str | None:
         """Return what (n,) values give away within some wave, as one of `among` columns that are tested."""

@@ -92,9 +92,10 @@ def picture_groups(folder: Path) -> list[list[tuple[Path, str]]]:
     splits = [path for path in subfolders if path.name.lower() in PARTS]
     # A class may be called `train` too, but then it holds pictures and no folders.
     if not any(child.is_dir() for split in splits for child in visible(split)):
-        return list(filter(None, [_labelled_pictures(folder)]))
-    for other in set(subfolders) - set(splits):
-        raise InputError(f"{other} is neither a train, a validation nor a test folder")
+        pictures = _labelled_pictures(folder)
+        return [pictures] if pictures else []
+    if others := set(subfolders) - set(splits):
+        raise InputError(f"{others.pop()} is neither a train, a validation nor a test folder")
     groups: list[list[tuple[Path, str]]] = [[], []]
     for split in splits:
         if not (pictures := _labelled_pictures(split)):
@@ -106,11 +107,12 @@ def picture_groups(folder: Path) -> list[list[tuple[Path, str]]]:
 def _labelled_pictures(folder: Path) -> list[tuple[Path, str]]:
     pictures, others = [], []
     classes = [path for path in visible(folder) if path.is_dir()]
-    for path, name in ((p, c.name) for c in classes for p in files_under(c, {folder.resolve()})):
-        if path.suffix.lower() in PICTURE_SUFFIXES:
-            pictures.append((path, name))
-        else:
-            others.append(path)
+    for class_folder in classes:
+        for path in files_under(class_folder, {folder.resolve()}):
+            if path.suffix.lower() in PICTURE_SUFFIXES:
+                pictures.append((path, class_folder.name))
+            else:
+                others.append(path)
     others += [path for path in visible(folder) if path.suffix.lower() in PICTURE_SUFFIXES and path.is_file()]
     if pictures and others:
         say(f"left out {len(others)} files that are not pictures in a class's folder, such as {others[0]}")

@@ -164,7 +164,9 @@ def choose_encoder(
         raise InputError(f"--text: column {stray[0]!r} of {table.source} cannot be a feature")
     headings = [name for name in headings if name not in ignored]
     features, left_out, pictures = [], [], []
-    for heading in (name for name in headings if name not in texts):
+    for heading in headings:
+        if heading in texts:
+            continue
         kind = Kind.CATEGORIES if heading in forced else column_kind(table, heading, alone=len(headings) == 1)
         if kind is Kind.PICTURES and (reading.image_size or reading.encoder):
             pictures.append(heading)

@@ -35,7 +35,8 @@ def csv_text(frame: pd.DataFrame) -> str:
         # A missing value has the code -1, which finds the last entry.
         cells = np.array([*map(_cell, values.tolist()), ""], dtype=object)
         columns[place] = cells[codes]
-        texts.update(cells if column.dtype.kind not in "iuf" else ())
+        if column.dtype.kind not in "iuf":
+            texts.update(cells)
     # Spreadsheets in many locales split an unquoted cell at these too, and its rest may be a formula.
     quoting = csv.QUOTE_ALL if re.search(r"[;\t\r]", "".join(texts)) else csv.QUOTE_MINIMAL
     written = pd.DataFrame(columns, dtype=object)
