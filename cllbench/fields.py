@@ -116,9 +116,8 @@ def validated(
         cause = first["msg"].removeprefix("Value error, ")
         if first["type"] != "value_error":
             given = first["input"]
-            cause = (
-                f"{cause.lower()}, got {type(given).__name__ if getattr(given, 'ndim', 0) else repr(given)}"
-            )
+            got = type(given).__name__ if getattr(given, "ndim", 0) else repr(given)
+            cause = f"{cause.lower()}, got {got}"
         if first["loc"]:
             key = str(first["loc"][0])
             origin, spelled = origins and origins.get(key), key.replace("_", "-")

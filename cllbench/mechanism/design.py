@@ -144,9 +144,7 @@ class Design:
         parts = [f"K={self.K}", f"L={L}"]
         if self._chances:
             chances = np.array2string(self.chances, 999, 3, separator=", ", threshold=12)
-            parts.append(
-                f"chances={chances} as counted" if self.has_counted_chances else f"chances={chances}"
-            )
+            parts.append(f"chances={chances}" + (" as counted" if self.has_counted_chances else ""))
         rates = {"evasive": self.evasive, "careless": self.careless}
         parts += [f"{name}={rate:g}" for name, rate in rates.items() if rate]
         return f"Design({', '.join(parts)})"
@@ -292,9 +290,8 @@ class Design:
         named, guessed = np.append(self._named_rates(), 0), self._guess_rates()
         after_none = (1 - guessed.sum() - named).clip(min=0)
         truthful = (answers[:, None] == np.arange(self.K + 1)) * named
-        return np.where(
-            (answers == self.K)[:, None], after_none, truthful + np.append(guessed, 0)[answers, None]
-        )
+        after_label = truthful + np.append(guessed, 0)[answers, None]
+        return np.where((answers == self.K)[:, None], after_none, after_label)
 
     def _named_rates(self) -> np.ndarray:
         """Return how often a row of each of the K classes names it in earnest."""

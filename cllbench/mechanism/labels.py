@@ -271,10 +271,9 @@ def _like(original: Any, array: np.ndarray) -> Any:
 def as_array(values: Any) -> np.ndarray:
     if not _is_tensor(values):
         return np.asarray(values)
-    # NumPy has no bfloat16.
-    return (
-        (values.float() if values.dtype == sys.modules["torch"].bfloat16 else values).detach().cpu().numpy()
-    )
+    if values.dtype == sys.modules["torch"].bfloat16:  # NumPy has no such type.
+        values = values.float()
+    return values.detach().cpu().numpy()
 
 
 def _is_tensor(values: object) -> bool:

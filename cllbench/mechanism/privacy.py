@@ -64,10 +64,8 @@ def careless_rate_for(design: "Design", posterior: float, design_posterior: floa
     """Return the careless rate whose worst posterior is `posterior`, given the design's own, at L = K."""
     possible, ruled_out = design.likelihood_weights(0.0, design.K)
     # Posterior odds are the prior's times the ratio of the two weights, which is 1 + (K+1)(1 − β)/β.
-    above, below = (
-        possible * posterior * (1 - design_posterior),
-        ruled_out * design_posterior * (1 - posterior),
-    )
+    above = possible * posterior * (1 - design_posterior)
+    below = ruled_out * design_posterior * (1 - posterior)
     return (design.K + 1) * below / (design.K * below + above)
 
 

@@ -7,16 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from cllbench.data.features.encoding import Encoder
 from cllbench.data.features.pictures import pixels
 
 _HASHED_ROWS = 4096
 _BYTES_AT_ONCE = 1 << 26
-if TYPE_CHECKING:
-    from cllbench.data.features.encoding import Encoder
 
 
 class RawMatrix:
@@ -88,7 +87,7 @@ class Dataset:
     # (rows,) bool, where the data has a test split of its own.
     is_test: np.ndarray | None = None
     # How a table's columns, or the pictures, became the features.
-    encoder: "Encoder | None" = None
+    encoder: Encoder | None = None
     # The rows before they were encoded or resized, if they were.
     raw: Raw | None = None
     # Of texts for TF-IDF. Their features depend on the training rows, so each split adds its own.

@@ -82,7 +82,8 @@ def from_tables(
 ) -> Dataset:
     """Read the files of one part, or of a training and a test part. The first decides the columns."""
     labelled = [[labelled_table(path, label, usual, reading) for path in paths] for paths in parts]
-    tables, (first, label_column) = [table for part in labelled for table, _ in part], labelled[0][0]
+    tables = [table for part in labelled for table, _ in part]
+    first, label_column = labelled[0][0]
     names = [np.concatenate([table.names(column) for table, column in part]) for part in labelled]
     labels, classes, is_test = labelled_parts(names, first.source)
 
@@ -95,7 +96,8 @@ def from_tables(
     encoder = choose_encoder(first, headings, notes.append, reading, device)
     limits.require_at_most(f"values in {first.source}", len(labels) * encoder.width, limits.VALUES)
     plain = narrowed(np.concatenate([encoder.plain(table, notes.append) for table in tables]))
-    blocks, hashes, counts, items = [plain], [], None, dict[str, Sequence[Any]]()
+    blocks, hashes, counts = [plain], [], None
+    items: dict[str, Sequence[Any]] = {}
     if pictures := encoder.pictures:
         paths = items["pictures"] = [path for table in tables for path in pictures.of(table)]
         hashes.append([picture_hash(path) if path else text_hash("") for path in paths])

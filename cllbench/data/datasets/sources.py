@@ -222,12 +222,9 @@ class DatasetSource:
         pools = [pool[y[pool] >= 0] for pool in self._pools]
         if task.thin == "train" and len(pools) == 1:
             pools = _with_test_pool(pools[0], y == task.K, np.random.default_rng([stream, 2]))
-        rows = np.concatenate(
-            [
-                _shuffled(pool, y, posed, np.random.default_rng([stream, index]))
-                for index, (pool, posed) in enumerate(zip(pools, (task, task.as_tested), strict=False))
-            ]
-        )
+        rows = _shuffled(pools[0], y, task, np.random.default_rng([stream, 0]))
+        if len(pools) > 1:
+            rows = np.append(rows, _shuffled(pools[1], y, task.as_tested, np.random.default_rng([stream, 1])))
         training, validation, test = np.split(rows, np.cumsum(self._part_sizes(task, n))[:2])
         chosen = training[:n], validation, test
         features, encoder = self.unscaled(chosen)

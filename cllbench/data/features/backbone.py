@@ -125,7 +125,9 @@ class PictureBackbone(Backbone):
             patches = (pixels.shape[2] // side) * (pixels.shape[3] // side)
             options["noise"] = torch.arange(float(patches), device=pixels.device).expand(len(pixels), -1)
         states = self.model(pixel_values=pixels, **options).last_hidden_state
-        return states.mean((2, 3)) if states.ndim == 4 else states[:, 0] if self._first else states.mean(1)
+        if states.ndim == 4:
+            return states.mean((2, 3))
+        return states[:, 0] if self._first else states.mean(1)
 
 
 @contextmanager
@@ -147,10 +149,9 @@ def running(
         backbone = load_backbone(model, medium, side)
         tensors = tensors_of(backbone)
         tuned = {name: torch.tensor(array) for name, array in (model.tuned_weights or {}).items()}
-        if strays := [
-            k for k, weight in tuned.items() if k not in tensors or tensors[k].shape != weight.shape
-        ]:
-            raise InputError(f"the fine-tuned weight {strays[0]} does not fit the encoder {model.label}")
+        for name, weight in tuned.items():
+            if name not in tensors or tensors[name].shape != weight.shape:
+                raise InputError(f"the fine-tuned weight {name} does not fit the encoder {model.label}")
         tensors = {name: tensor.to(device) for name, tensor in (tensors | tuned).items()}
         yield encode
 

@@ -258,11 +258,11 @@ def _days(table: Table, heading: str) -> np.ndarray:
     """Return the days since 1970. Only the year-first spelling is read, as 01/02/2024 is two dates."""
     cells = table.text(heading)
     dates = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
-    bad = (
-        (dates.isna() | ~cells.str.fullmatch(ISO_DATE.pattern)) & ~cells.str.lower().isin(NOT_A_NUMBER)
-    ).to_numpy(bool)
+    is_date = dates.notna() & cells.str.fullmatch(ISO_DATE.pattern)
+    bad = (~is_date & ~cells.str.lower().isin(NOT_A_NUMBER)).to_numpy(bool)
     if bad.any():
-        cell = cells.iloc[row := int(bad.argmax())][:80]
+        row = int(bad.argmax())
+        cell = cells.iloc[row][:80]
         raise InputError(
             f"{table.where(row)}: column {heading!r} holds {cell!r}, which is not a date such as 2024-12-31. "
             f"Read it as empty with {flag('missing', cell)}"

@@ -90,9 +90,8 @@ def distort(images: Tensor, generator: torch.Generator | None = None, *, tone: f
     gamma, brightness, saturation = (tone * uniform(3, 1, 1, 1)).unbind(1)
     coloured = warped.lerp(warped.mean(1, keepdim=True), _SATURATION * saturation)
     # The floor keeps the logarithm finite, and off a CPU's slow path.
-    toned = (coloured.clamp(min=1e-6).log() * (_LOG_GAMMA * gamma).exp()).exp() * (
-        1 + _BRIGHTNESS * brightness
-    )
+    curved = (coloured.clamp(min=1e-6).log() * (_LOG_GAMMA * gamma).exp()).exp()
+    toned = curved * (1 + _BRIGHTNESS * brightness)
 
     middle_down, middle_across = uniform(2, 1, 1, 1).unbind(1)
     down, across = (torch.linspace(-1, 1, side, device=device) for side in (height, width))

@@ -169,10 +169,8 @@ def models_for(media: Sequence[Medium], reading: Reading, source: str) -> dict[M
 
 def _pretrained_features(medium: Texts | Pictures, items: Sequence[Any], device: str) -> np.ndarray:
     assert medium.model is not None
-    matrix, inputs = (
-        np.full((len(items), medium.width), np.nan, np.float32),
-        list(map(medium.for_model, items)),
-    )
+    matrix = np.full((len(items), medium.width), np.nan, np.float32)
+    inputs = [medium.for_model(item) for item in items]
     if rows := [row for row, item in enumerate(inputs) if item is not None]:
         matrix[rows] = medium.model.features(medium.kind, [inputs[row] for row in rows], medium.side, device)
     return matrix

@@ -104,6 +104,5 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as image:
             yield image
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(
-            f"cannot read the picture {path}: {getattr(error, 'strerror', 0) or error}"
-        ) from None
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"cannot read the picture {path}: {cause}") from None

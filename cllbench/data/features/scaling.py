@@ -62,7 +62,8 @@ class ScalingRule:
         if self.channels:
             planes = np.split(features, self.channels, axis=1)
             fitted = [ScalingRule().fit(plane.reshape(-1, 1)) for plane in planes]
-            centres, multipliers = np.array([(scaling.centre, scaling.multiplier) for scaling in fitted]).T[0]
+            centres = np.concatenate([scaling.centre for scaling in fitted])
+            multipliers = np.concatenate([scaling.multiplier for scaling in fitted])
             return Scaling(centres.repeat(planes[0].shape[1]), multipliers.repeat(planes[0].shape[1]))
         present = ~np.isnan(features)
         counts = np.maximum(present.sum(0), 1)
