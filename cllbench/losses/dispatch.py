@@ -14,7 +14,7 @@ from cllbench.losses import checks, kernel
 from cllbench.losses.checks import Reduction, check_values
 
 # Fewer outputs than this are not worth waking another thread for.
-_VALUES_A_THREAD = 1 << 19
+_VALUES_PER_THREAD = 1 << 19
 
 
 class Arrays(NamedTuple):
@@ -56,16 +56,16 @@ def reduced(terms: Tensor, reduction: Reduction) -> Tensor:
     return terms.mean((-2, -1)) if reduction == "mean" else terms.sum((-2, -1))
 
 
-def most_shares(arrays: Arrays) -> int:
+def useful_threads(arrays: Arrays) -> int:
     """Return how many threads the rows could keep busy. Under vmap, which has many cells, it is one."""
     _, cells, classes, rows = arrays.outputs.shape
-    return max(1, min(classes * rows // _VALUES_A_THREAD, rows)) if cells == 1 else 1
+    return max(1, min(classes * rows // _VALUES_PER_THREAD, rows)) if cells == 1 else 1
 
 
 def in_threads(arrays: Arrays, run: Callable[[Arrays, np.ndarray], bool]) -> np.ndarray | None:
     """Return the totals (2, 1, cells) that `run` fills. Torch's threads share a large batch's rows."""
     cells, rows = arrays.answers.shape
-    count = min(most_shares(arrays), torch.get_num_threads())
+    count = min(useful_threads(arrays), torch.get_num_threads())
     if count == 1:
         totals = np.zeros((2, 1, cells), np.float32)
         return totals if run(arrays, totals) else None

@@ -11,7 +11,7 @@ from torch import Tensor
 from cllbench.errors import InputError, unknown
 from cllbench.losses import kernel, plain
 from cllbench.losses.checks import Reduction, checked_inputs
-from cllbench.losses.dispatch import Arrays, evaluate, in_threads, most_shares, reduced
+from cllbench.losses.dispatch import Arrays, evaluate, in_threads, reduced, useful_threads
 from cllbench.losses.plain import MARGINS, PHI_CODES, margin_named
 from cllbench.losses.weights import ABS, RELU, UNBIASED, UNCORRECTED, Correction, RiskWeights
 from cllbench.mechanism.design import Design, stated_design
@@ -89,7 +89,7 @@ class _Risk(NamedTuple):
 
     def fused(self, arrays: Arrays, scale: float) -> np.ndarray | None:
         # A large batch is told the sign of N, which no thread could see. A wrong guess costs a second pass.
-        needs_sign = self.correction != UNCORRECTED and most_shares(arrays) > 1
+        needs_sign = self.correction != UNCORRECTED and useful_threads(arrays) > 1
         sign = self._likely_sign(arrays) if needs_sign else 0
         totals = in_threads(arrays, partial(self._run, scale, sign))
         if sign and totals is not None and (totals[1, 0, 0] < 0) != (sign < 0):

@@ -75,7 +75,7 @@ class Design:
         object.__setattr__(self, "evasive", checked_rate("evasive", evasive))
         object.__setattr__(self, "careless", checked_rate("careless", careless))
         object.__setattr__(self, "_size_counts", counts)
-        object.__setattr__(self, "_chances", None if chances is None else _unequal(chances, K, counts))
+        object.__setattr__(self, "_chances", _checked_chances(chances, K, counts))
         object.__setattr__(self, "_counted_guesses", None)
 
     @classmethod
@@ -294,15 +294,15 @@ class Design:
         return np.where((answers == self.K)[:, None], after_none, after_label)
 
     def _named_rates(self) -> np.ndarray:
-        """Return how often a row of each of the K classes names it in earnest."""
-        return self._earnest * self.chances
+        """Return how often a row of each of the K classes names it truthfully."""
+        return self._truthful_rate * self.chances
 
     def _guess_rates(self) -> np.ndarray:
         """Return how often any row names each of the K labels by a careless pick."""
         return self.careless * self.chances * self._guess_chances()
 
     @property
-    def _earnest(self) -> float:
+    def _truthful_rate(self) -> float:
         return (1 - self.evasive) * (1 - self.careless)
 
     def _guess_chances(self) -> tuple[float, ...]:
@@ -314,13 +314,14 @@ class Design:
 
     def answer_weights(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """Return the terms of the answer's label vector: t_j = weights[j]·1{answer = j} − offsets[j]."""
-        weights = tuple(inverse / self._earnest for inverse in self._inverse_chances())
-        return weights, tuple(self.careless * chance / self._earnest for chance in self._guess_chances())
+        weights = tuple(inverse / self._truthful_rate for inverse in self._inverse_chances())
+        offsets = tuple(self.careless * chance / self._truthful_rate for chance in self._guess_chances())
+        return weights, offsets
 
     @property
     def largest_weight(self) -> float:
         """How far one answer can move a harmless entry of a label vector."""
-        return max(self._inverse_chances()) / self._earnest
+        return max(self._inverse_chances()) / self._truthful_rate
 
     def _inverse_chances(self) -> tuple[float, ...]:
         return (self.rho,) * self.K if self._chances is None else tuple(1 / c for c in self._chances)
@@ -345,7 +346,7 @@ class Design:
         if shown is None:
             as_sensitive -= sum(offsets)
         elif self.careless:
-            guess = self.careless / self.options(shown.sum(1)) / self._earnest
+            guess = self.careless / self.options(shown.sum(1)) / self._truthful_rate
             as_sensitive -= guess * np.einsum("ij,j->i", shown, inverse)
         return np.where(predicted == self.K, as_sensitive[:, None], as_harmless)
 
@@ -357,7 +358,7 @@ class Design:
         if shown is None:
             weights, offsets = map(np.array, self.answer_weights())
             return named * weights[labels] - offsets[labels]
-        observed = (named - self.careless / self.options(shown.sum(1, keepdims=True))) / self._earnest
+        observed = (named - self.careless / self.options(shown.sum(1, keepdims=True))) / self._truthful_rate
         was_shown = np.take_along_axis(shown, labels, axis=1)
         return was_shown * np.array(self._inverse_chances())[labels] * (observed - pilot)
 
@@ -369,8 +370,8 @@ class Design:
             ends = [*as_sensitive, (1 - weights + offsets).min(), 1 + offsets.max()]
             return float(min(ends)), float(max(ends))
         inverse, sizes = np.sort(self._inverse_chances())[::-1], np.array(self.sizes)
-        guess = self.careless / self.options(sizes) / self._earnest
-        named = 1 / self._earnest - guess
+        guess = self.careless / self.options(sizes) / self._truthful_rate
+        named = 1 / self._truthful_rate - guess
         as_harmless = inverse[0] * np.array([1 - named, 1 + guess])
         # Least after "none" to the rarest labels; greatest where the rarest is named among the commonest.
         commonest = np.append(0, inverse[::-1].cumsum())[sizes - 1]
@@ -452,17 +453,19 @@ def _size_counts(L: Any, K: int) -> tuple[tuple[int, int], ...]:
     return tuple(sorted((int(size), count // divisor) for size, count in counts.items()))
 
 
-def _unequal(chances: Any, K: int, size_counts: tuple[tuple[int, int], ...]) -> tuple[float, ...] | None:
-    """Check `chances` and rid them of rounding. Return None if they are all equal."""
+def _checked_chances(chances: Any, K: int, counts: tuple[tuple[int, int], ...]) -> tuple[float, ...] | None:
+    """Check `chances` and rid them of rounding. Return None if they are all equal, as they are by default."""
+    if chances is None:
+        return None
     values = np.array(chances.tolist() if hasattr(chances, "tolist") else chances, dtype=object)
     if values.shape != (K,) or not all(isinstance(value, Real) for value in values):
         raise InputError(f"chances must be K = {K} numbers, one for each label")
-    values, (L, _) = values.astype(float), size_counts[0]
+    values, (L, _) = values.astype(float), counts[0]
     valid = (values > 0) & (values <= 1 + _SUM_TOLERANCE)
     if not valid.all():
         label = int(valid.argmin())
         raise InputError(f"chances must lie in (0, 1], but label {label} has a chance of {values[label]:g}")
-    if len(size_counts) > 1:
+    if len(counts) > 1:
         raise InputError("chances need sets of one size, so L cannot be a list of several")
     if abs(values.sum() - L) > _SUM_TOLERANCE * L:
         raise InputError(f"chances must sum to L = {L}, but they sum to {values.sum():.7g}")

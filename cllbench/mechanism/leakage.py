@@ -18,7 +18,7 @@ EXPOSED_ABOVE = 0.9
 ODDS_QUANTILE = 0.95
 # The most rows x shown sets to enumerate, and the most rows x sets x labels to draw.
 _MOST_ENUMERATED, _MOST_DRAWN = 4_000_000, 20_000_000
-_MOST_DRAWS_A_ROW = 20_000
+_MOST_DRAWS_PER_ROW = 20_000
 _SUM_TOLERANCE = 1e-3
 _ROUNDING = 1e-9
 
@@ -141,7 +141,7 @@ def _sets(design: Design, size: int, among_harmless: np.ndarray) -> tuple[np.nda
         np.put_along_axis(sets, np.array(list(combinations(range(K), size))), 1, axis=1)
         chances = np.full(count, 1 / count) if design.has_equal_chances else design.chances
         return chances[None], among_harmless @ sets.T, among_harmless @ (1 - sets).T
-    draws = min(_MOST_DRAWS_A_ROW, max(1, _MOST_DRAWN // (n * K)))
+    draws = min(_MOST_DRAWS_PER_ROW, max(1, _MOST_DRAWN // (n * K)))
     of_size = Design(K, size) if design.has_equal_chances else design
     drawn = of_size.draw_shown(n * draws, seed=0).reshape(n, draws, K)
     inside, outside = (np.einsum("isj,ij->is", part, among_harmless) for part in (drawn, ~drawn))

@@ -199,7 +199,7 @@ def _assembled(header: _Header, archive: zipfile.ZipFile) -> TrainedModel:
         if ((terms < 0) | (terms >= BUCKETS)).any():
             raise ValueError("its array 'tfidf.terms' does not fit the rest")
         idf, components = array("tfidf.idf", len(terms)), array("tfidf.components", len(terms), TFIDF_WIDTH)
-        encoder = encoder.reducing(Tfidf(terms, idf, components))
+        encoder = encoder.with_tfidf(Tfidf(terms, idf, components))
     if encoder and header.tuned_weights:
         encoder = encoder.fine_tuned(
             {k: read_member(archive, f"encoder.{k}.npy") for k in header.tuned_weights}

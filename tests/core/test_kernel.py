@@ -53,7 +53,7 @@ def test_every_layout_and_every_partial_tile(phi, correction, layout):
 def test_rows_shared_among_threads_whatever_sign_of_n_is_guessed(phi, correction, guess, monkeypatch):
     if guess:
         monkeypatch.setattr("cllbench.losses.risk._Risk._likely_sign", lambda self, arrays: guess)
-    monkeypatch.setattr("cllbench.losses.dispatch._VALUES_A_THREAD", 100)
+    monkeypatch.setattr("cllbench.losses.dispatch._VALUES_PER_THREAD", 100)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     for negative in (False, True):
         outputs, labels = example(101, 9, 2, dtype=torch.float32, negative=negative)

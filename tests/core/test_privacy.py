@@ -96,7 +96,7 @@ def test_sets_whose_law_is_unknown_are_refused():
 
 def test_drawn_sets_agree_with_enumerated_ones(monkeypatch):
     exact = asdict(leakage(Design(K, [2, 3]), ETA))
-    monkeypatch.setattr("cllbench.mechanism.leakage._MOST_DRAWS_A_ROW", 2000)
+    monkeypatch.setattr("cllbench.mechanism.leakage._MOST_DRAWS_PER_ROW", 2000)
     monkeypatch.setattr("cllbench.mechanism.leakage._MOST_ENUMERATED", 0)
     drawn = asdict(leakage(Design(K, [2, 3]), ETA))
     assert drawn != exact

@@ -154,7 +154,7 @@ def stating(root, pooling, dense=None, **prompts):
 
 def features_of(folder, prefix=None):
     """Of a short text, which is padded beside a long one."""
-    model = Pretrained.named(str(folder)).reading("texts", prefix)
+    model = Pretrained.named(str(folder)).for_medium("texts", prefix)
     return torch.tensor(model.features("texts", ["card lost", "my loan rate today please"], None, "cpu")[0])
 
 
@@ -221,7 +221,7 @@ def test_a_masked_autoencoder_sees_every_patch(encoders, folder):
         "mae"
     )
     shutil.copy(encoders[0] / "sights" / "preprocessor_config.json", "mae")
-    model, corners = Pretrained.named("mae").reading("pictures", None), [picture.copy() for _ in range(4)]
+    model, corners = Pretrained.named("mae").for_medium("pictures", None), [picture.copy() for _ in range(4)]
     for changed, corner in zip(corners, ((0, 0), (0, 7), (7, 0), (7, 7)), strict=True):
         changed[:, *corner] = 255
     first = model.features("pictures", [picture, *corners], None, "cpu")

@@ -119,8 +119,8 @@ def from_tables(
     )
     if reported:
         # Test rows are scored on their true labels, so a file of them need not have the column.
-        theirs = np.concatenate([_respondent_labels(table, reported, classes) for table, _ in labelled[0]])
-        dataset = replace(dataset, respondent_labels=np.append(theirs, labels[len(theirs) :]))
+        stated = np.concatenate([_respondent_labels(table, reported, classes) for table, _ in labelled[0]])
+        dataset = replace(dataset, respondent_labels=np.append(stated, labels[len(stated) :]))
     return replace(dataset, class_codes=class_codes(first, label_column), items=items)
 
 

@@ -78,8 +78,8 @@ class Gaussian:
         sizes = _ROWS | {"training": n, "validation": task.validation_rows(n, _ROWS["validation"])}
         tasks = task, task, task.as_tested
         parts = [
-            self._draw(posed, sizes[part], derived_seed(stream, part))
-            for posed, part in zip(tasks, Split._fields, strict=True)
+            self._draw(part_task, sizes[part], derived_seed(stream, part))
+            for part_task, part in zip(tasks, Split._fields, strict=True)
         ]
         rule = ScalingRule(as_read=as_read)
         return scaled_split([(x, y, np.arange(len(y))) for x, y in parts], rule, K=task.K, seed=stream)
@@ -244,8 +244,8 @@ class DatasetSource:
         if self._respondent_labels is None:
             return split
         # Whoever takes themselves for a class that is left out finds no label, as a sensitive row does.
-        theirs = np.where(codes < 0, task.K, codes)[self._respondent_labels]
-        answering = [replace(part, respondent_y=theirs[part.rows]) for part in split[:2]]
+        respondent_y = np.where(codes < 0, task.K, codes)[self._respondent_labels]
+        answering = [replace(part, respondent_y=respondent_y[part.rows]) for part in split[:2]]
         return split._replace(training=answering[0], validation=answering[1])
 
     def population(self, K: int, sensitive: str) -> tuple[np.ndarray, np.ndarray]:
@@ -262,7 +262,7 @@ class DatasetSource:
         features = [
             np.hstack([self._features[rows], reduction.apply(self._term_counts[rows])]) for rows in parts
         ]
-        return features, self._encoder.reducing(reduction)
+        return features, self._encoder.with_tfidf(reduction)
 
     def bayes_accuracy(self, task: Task) -> float | None:
         return None

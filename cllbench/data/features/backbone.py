@@ -53,11 +53,11 @@ class TextBackbone(Backbone):
             getattr(self.model.config, "max_position_embeddings", _MOST_TOKENS),
             self._tokenizer.model_max_length,
         )
-        self._unpooled = 0
+        self._skipped_tokens = 0
         if embedding.prompt and not embedding.pools_prompt:
             prompt = self.prepare([""])[0][0].tolist()
             # A closing token follows the text, so it is no part of the prompt.
-            self._unpooled = len(prompt) - (prompt[-1] in self._tokenizer.all_special_ids)
+            self._skipped_tokens = len(prompt) - (prompt[-1] in self._tokenizer.all_special_ids)
 
     def prepare(self, items: Sequence[str]) -> tuple[Tensor, ...]:
         texts = [self._embedding.prompt + text for text in items]
@@ -69,7 +69,7 @@ class TextBackbone(Backbone):
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
         states = self.model(input_ids=ids, attention_mask=mask).last_hidden_state
-        counted = (mask * (torch.arange(ids.shape[1], device=ids.device) >= self._unpooled))[..., None]
+        counted = (mask * (torch.arange(ids.shape[1], device=ids.device) >= self._skipped_tokens))[..., None]
         pooled = torch.cat([_pooled(mode, states, counted) for mode in self._embedding.pooling], dim=1)
         return nn.functional.normalize(self.dense(pooled), dim=1)
 
@@ -102,7 +102,7 @@ class PictureBackbone(Backbone):
         super().__init__()
         self.model, self._side = getattr(model, "vision_model", model), side
         self._processor: Any = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", **_SAFE)
-        self._first = any(
+        self._has_class_token = any(
             name.endswith(("cls_token", "class_embedding")) for name, _ in self.model.named_parameters()
         )
         stretches = side and "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
@@ -127,7 +127,7 @@ class PictureBackbone(Backbone):
         states = self.model(pixel_values=pixels, **options).last_hidden_state
         if states.ndim == 4:
             return states.mean((2, 3))
-        return states[:, 0] if self._first else states.mean(1)
+        return states[:, 0] if self._has_class_token else states.mean(1)
 
 
 @contextmanager
@@ -137,7 +137,7 @@ def running(
     """Give a function from a batch to its features. The device holds only a copy of the weights."""
 
     def encode(batch: Sequence[Any]) -> np.ndarray:
-        with _reported(f"the encoder {model.label} failed on these {medium}"), torch.no_grad():
+        with _as_input_errors(f"the encoder {model.label} failed on these {medium}"), torch.no_grad():
             inputs = tuple(tensor.to(device) for tensor in backbone.prepare(batch))
             features = torch.func.functional_call(backbone.eval(), tensors, inputs).cpu().numpy()
         if not np.isfinite(features).all():
@@ -159,7 +159,7 @@ def running(
 def load_backbone(model: Pretrained, medium: Medium, side: int | None) -> Backbone:
     """Return the model with its pretrained weights, on the CPU. All callers share it."""
     folder = model.verified_folder()
-    with _reported(f"cannot load the encoder {model.label}"), torch.random.fork_rng(devices=[]):
+    with _as_input_errors(f"cannot load the encoder {model.label}"), torch.random.fork_rng(devices=[]):
         return _loaded(folder, model.label, medium, side, model.embedding)
 
 
@@ -193,7 +193,7 @@ def _loaded(
 
 
 @contextmanager
-def _reported(what: str) -> Iterator[None]:
+def _as_input_errors(what: str) -> Iterator[None]:
     """Turn whatever the library raises into one line, and silence its logging."""
     logging: Any = transformers.utils.logging
     with ExitStack() as undo:

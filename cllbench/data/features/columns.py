@@ -142,7 +142,7 @@ def fit_encoder(
     table = table.without(reading.missing)
     encoder = choose_encoder(table, headings, note, reading, device)
     if encoder.texts and not encoder.texts.model:
-        return encoder.reducing(Tfidf.fit(term_counts(encoder.texts.of(table))))
+        return encoder.with_tfidf(Tfidf.fit(term_counts(encoder.texts.of(table))))
     return encoder
 
 

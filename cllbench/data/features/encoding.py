@@ -27,7 +27,7 @@ from cllbench.messages import some
 
 Note = Callable[[str], None]
 _CHANNELS = (1, 3, 4)
-_TRUTH_TWINS = {"true": "1", "false": "0", "1": "true", "0": "false"}
+_TRUTH_SYNONYMS = {"true": "1", "false": "0", "1": "true", "0": "false"}
 ISO_DATE = re.compile(r"[0-9]{4}-[01][0-9]-[0-3][0-9]([ T][0-9]{2}:[0-9]{2}[0-9:.]*(Z|[+-][0-9:]+)?)?")
 
 
@@ -139,7 +139,7 @@ class Encoder(Stored):
             lines.append(f"read as text ({self.texts.label}): {some(self.texts.columns)}")
         return lines
 
-    def reducing(self, reduction: Tfidf) -> "Encoder":
+    def with_tfidf(self, reduction: Tfidf) -> "Encoder":
         """Return a copy with the TF-IDF that was fitted on its training rows."""
         assert self.texts is not None
         return self.model_copy(update={"texts": self.texts.model_copy(update={"reduction": reduction})})
@@ -246,7 +246,7 @@ def _category_codes(
     known, codes = Names(categories), np.full(len(cells), -1)
     for place, (name, cell) in enumerate(zip(names, cells, strict=True)):
         # The table may hold a code where the model saw its label, or 1 where it saw True.
-        readings = filter(None, (name, cell, _TRUTH_TWINS.get(typed_key(cell))))
+        readings = filter(None, (name, cell, _TRUTH_SYNONYMS.get(typed_key(cell))))
         codes[place] = next((code for code in map(known.find, readings) if code is not None), -1)
     if new := [name for name, code in zip(names, codes, strict=True) if name and code < 0]:
         what = "new or rare values" if "" in categories else "new values"

@@ -159,7 +159,7 @@ def models_for(media: Sequence[Medium], reading: Reading, source: str) -> dict[M
             f"--encoder is for texts and pictures, but {source} has no pictures and no --text column"
         )
     named = Pretrained.named(reading.encoder)
-    taken = {m: named.reading(m, reading.encoder_prefix) for m in media if named.takes(m)}
+    taken = {m: named.for_medium(m, reading.encoder_prefix) for m in media if named.takes(m)}
     if not taken:
         raise InputError(
             f"--encoder: {reading.encoder} does not take {' or '.join(media)}, which {source} holds"

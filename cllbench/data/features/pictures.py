@@ -36,7 +36,7 @@ def read_headers(paths: Sequence[Path]) -> Headers:
     for path in paths:
         with _opened(path) as image:
             colour |= Image.getmodebase(image.mode) != "L"
-            if not alpha and image.has_transparency_data and not _is_deep(image):
+            if not alpha and image.has_transparency_data and not _has_high_bit_depth(image):
                 alpha = bool(np.asarray(image.convert("RGBA"))[..., 3].min() < 255)
             # A camera's JPEG may hold a preview as a further frame.
             is_jpeg = image.format in ("JPEG", "MPO")
@@ -61,7 +61,7 @@ def pixels(picture: Picture, channels: int, side: int | None = None) -> np.ndarr
         if side:
             image.draft(None, (2 * side, 2 * side))  # a JPEG is then decoded at a fraction of its size
         upright = ImageOps.exif_transpose(image)
-        if _is_deep(upright):  # converting would cut 16-bit values off at 255
+        if _has_high_bit_depth(upright):  # converting would cut 16-bit values off at 255
             grey = np.asarray(upright, np.float32) / np.float32(1 if upright.mode == "F" else 257)
             values = _resized(Image.fromarray(grey), side)[None].repeat(channels, 0)
             if channels % 2 == 0:
@@ -90,7 +90,7 @@ def picture_hash(picture: Picture) -> bytes:
     return file_hash(picture)
 
 
-def _is_deep(image: Image.Image) -> bool:
+def _has_high_bit_depth(image: Image.Image) -> bool:
     return image.mode.startswith(("I", "F"))
 
 

@@ -28,7 +28,7 @@ VERSION = 1
 # No code and no pickle is ever fetched.
 _FILES = ("*.json", "vocab.txt", "merges.txt", "*.model", "model.safetensors", "model-*.safetensors")
 _DENSE_WEIGHTS = "*Dense*/model.safetensors"
-_SIGNS: dict[Medium, tuple[str, ...]] = {
+_PREPROCESSOR_FILES: dict[Medium, tuple[str, ...]] = {
     "texts": ("tokenizer_config.json", "tokenizer.json", "vocab.txt", "vocab.json"),
     "pictures": ("preprocessor_config.json", "processor_config.json"),
 }
@@ -69,7 +69,7 @@ class Pretrained(Stored):
         _check_files(name, found.folder())
         return found
 
-    def reading(self, medium: Medium, prefix: str | None) -> "Pretrained":
+    def for_medium(self, medium: Medium, prefix: str | None) -> "Pretrained":
         """Return a copy that reads texts or pictures as its files ask. `prefix` replaces their prompt."""
         folder = self.folder()
         if medium == "pictures":
@@ -118,7 +118,7 @@ class Pretrained(Stored):
         return Path(self.name) if self._is_local else _downloaded(self.name, self.revision)
 
     def takes(self, medium: Medium) -> bool:
-        return any((self.folder() / name).is_file() for name in _SIGNS[medium])
+        return any((self.folder() / name).is_file() for name in _PREPROCESSOR_FILES[medium])
 
     def width(self, medium: Medium, side: int | None, device: str) -> int:
         probe = "a" if medium == "texts" else np.zeros((3, 32, 32))
@@ -154,8 +154,8 @@ class Pretrained(Stored):
             raise missing_extra(f"the encoder {self.label}", "encoders")
         folder = self.folder()
         if self._is_local and (not folder.is_dir() or _folder_hash(folder, self.embedding) != self.revision):
-            fate = "has changed since this model was trained" if folder.is_dir() else "is gone"
-            raise InputError(f"the encoder in {folder} {fate}: name a true copy with --encoder")
+            fault = "has changed since this model was trained" if folder.is_dir() else "is gone"
+            raise InputError(f"the encoder in {folder} {fault}: name a true copy with --encoder")
         _check_files(self.name, folder)
         return folder
 

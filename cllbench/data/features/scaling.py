@@ -80,8 +80,8 @@ class ScalingRule:
         if self.blocks:
             ends = len(unit) - sum(self.blocks) + np.cumsum([0, *self.blocks])
             others = np.flatnonzero(varies[: ends[0]])
-            theirs = max(np.sum(variance[others] / unit[others] ** 2), _LEAST_BLOCK_VARIANCE)
-            total = min(*self.blocks, theirs if len(others) else np.inf)
+            others_variance = max(np.sum(variance[others] / unit[others] ** 2), _LEAST_BLOCK_VARIANCE)
+            total = min(*self.blocks, others_variance if len(others) else np.inf)
             for block in map(slice, ends, ends[1:]):
                 unit[block] = np.sqrt(variance[block].sum() / total)
         multiplier = np.divide(1, unit, out=np.zeros_like(unit), where=varies)

@@ -26,10 +26,11 @@ class Tfidf(NamedTuple):
         from threadpoolctl import threadpool_limits
 
         rows = counts.shape[0]
-        spread = np.bincount(counts.indices, minlength=BUCKETS)
+        document_counts = np.bincount(counts.indices, minlength=BUCKETS)
         # A piece of one text alone says nothing about another, and could identify its writer.
-        terms = np.sort(np.argsort(-spread, kind="stable")[: min(_MOST_TERMS, np.sum(spread > 1))])
-        idf = (np.log((1 + rows) / (1 + spread[terms])) + 1).astype(np.float32)
+        kept = min(_MOST_TERMS, np.sum(document_counts > 1))
+        terms = np.sort(np.argsort(-document_counts, kind="stable")[:kept])
+        idf = (np.log((1 + rows) / (1 + document_counts[terms])) + 1).astype(np.float32)
         fitted = cls(terms, idf, np.zeros((len(terms), TFIDF_WIDTH), np.float32))
         if rank := min(TFIDF_WIDTH, rows, len(terms)):
             with threadpool_limits(1):  # the number of threads affects rounding

@@ -115,7 +115,7 @@ def _read_text(path: Path, expected: set[str], encoding: str) -> Table:
             raise UnicodeError
         separator, first_line, above = _layout(path, sample, expected)
         _say_skipped(path, above)
-        if separator == "\t" and _has_a_row_a_line(_from_line(file, first_line)):
+        if separator == "\t" and _has_one_row_per_line(_from_line(file, first_line)):
             records = _lines_as_records(_from_line(file, first_line), first_line)
         else:
             records = _records(path, _from_line(file, first_line), separator, first_line)
@@ -136,7 +136,7 @@ def _layout(path: Path, sample: list[str], expected: set[str]) -> tuple[str, int
     # A separator that never occurs reads one column, as any other such does.
     absent = [mark for mark in _SEPARATORS if not any(mark in line for line in sample)]
     for separator in (mark for mark in _SEPARATORS if mark not in absent[1:]):
-        if separator == "\t" and _has_a_row_a_line(sample):
+        if separator == "\t" and _has_one_row_per_line(sample):
             records = list(_lines_as_records(sample, 1))
         else:
             records = list(_records(path, sample, separator, strict=False))
@@ -175,7 +175,7 @@ def _records(
             raise InputError(f"{path}, line {line}: {cause} ({error})") from None
 
 
-def _has_a_row_a_line(lines: Iterable[str]) -> bool:
+def _has_one_row_per_line(lines: Iterable[str]) -> bool:
     """Tell whether every line is as wide as the first, so that no quotation mark hides a tab or a line break.
 
     Many programs write tab-separated text without quoting, and a text may then start with a quotation mark.
