@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -94,10 +95,8 @@ class _Boosting:
         codes = list(range(len(architecture.categories)))
         rows = library.Dataset(inputs(member.features), categorical_feature=codes, params=settings)
         self._booster = library.Booster(settings, rows)
-        self._weights, self._shown_share = (
-            design.likelihoods(*recorded_arrays(member.labels)),
-            design.shown_share,
-        )
+        self._weights = design.likelihoods(*recorded_arrays(member.labels))
+        self._shown_share = design.shown_share
         held = {"validation_error": validation} | ({"monitored_error": monitor} if monitor else {})
         self._held = {name: (inputs(rows.features), rows.labels) for name, rows in held.items()}
         self._scores = {
@@ -127,8 +126,8 @@ class _Boosting:
 
     def _grow(self) -> None:
         start = self._booster.current_iteration()
-        for _ in range(_ROUNDS_AN_EPOCH):
-            self._booster.update(fobj=self._objective)
+        for count in range(1, _ROUNDS_AN_EPOCH + 1):
+            self._booster.update(fobj=partial(self._objective, record=count == _ROUNDS_AN_EPOCH))
         for name, (rows, labels) in self._held.items():
             # A round in which no tree can split adds nothing.
             if self._booster.current_iteration() > start:
@@ -138,7 +137,9 @@ class _Boosting:
             outputs = torch.from_numpy(self._scores["validation_error"].T).float().contiguous()
             self._latest["validation_loss"] = float(self._temperatures(outputs[None, None])[0])
 
-    def _objective(self, scores: np.ndarray, _: object) -> tuple[np.ndarray, np.ndarray]:
-        likelihoods = (softmax(scores, axis=1) * self._weights).sum(1)
-        self._latest["objective"] = float(-np.log(likelihoods.clip(min=np.finfo(float).tiny)).mean())
+    def _objective(self, scores: np.ndarray, _: object, *, record: bool) -> tuple[np.ndarray, np.ndarray]:
+        """LightGBM needs only the derivatives, so the value is computed just once an epoch, for the curve."""
+        if record:
+            likelihoods = (softmax(scores, axis=1) * self._weights).sum(1)
+            self._latest["objective"] = float(-np.log(likelihoods.clip(min=np.finfo(float).tiny)).mean())
         return gradient_and_curvature(scores, self._weights, self._shown_share)
