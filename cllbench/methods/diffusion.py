@@ -23,7 +23,7 @@ from cllbench.methods.neighbours import (
     unit_spread,
 )
 from cllbench.methods.objective import Batch, Context, Member
-from cllbench.methods.softmax import MeanLikelihood, cross_entropy_into, softmax_into, the_candidates
+from cllbench.methods.softmax import MeanLikelihood, answer_likelihoods, cross_entropy_into, softmax_into
 
 # Keeps every candidate possible, and every product clear of denormal numbers.
 _FLOOR = 1e-8
@@ -96,7 +96,9 @@ class Diffusion(MeanLikelihood):
     def __init__(self, members: Sequence[Member[None]], context: Context) -> None:
         rates, self.rows = context.stack.spec.rates, context.rows
         self.options = DiffusionOptions(**cast(dict[str, Any], members[0].params))
-        self.likelihoods = torch.stack([the_candidates(m.labels, context.stack.spec.device) for m in members])
+        self.likelihoods = torch.stack(
+            [answer_likelihoods(m.labels, context.stack.spec.device) for m in members]
+        )
         weights, n = self.likelihoods.repeat(rates, 1, 1, 1), len(self.rows)
         super().__init__(members, context, weights)
         self.has_answers_alone = members[0].labels.shown is None

@@ -15,11 +15,11 @@ from cllbench.methods.softmax import (
     CROSS_ENTROPY,
     AnsweredSoftmax,
     Proden,
-    a_named_label,
+    answer_likelihoods,
+    marginal_likelihoods,
+    one_hot_answers,
+    one_hot_unless_none,
     softmax,
-    the_answer,
-    the_candidates,
-    the_transition,
 )
 
 _PAPER = "Li et al. 2024"
@@ -29,7 +29,7 @@ SUPERVISED = Method(
     "supervised",
     "the ceiling: trains and selects on true labels",
     "baseline",
-    softmax(the_answer) | one_vs_rest(EVERY_ROW),
+    softmax(one_hot_answers) | one_vs_rest(EVERY_ROW),
     needs="true labels",
 )
 
@@ -43,14 +43,14 @@ _BUILT_IN = [
         "naive",
         "reads none as the sensitive class",
         "baseline",
-        softmax(the_answer) | one_vs_rest(EVERY_ROW),
+        softmax(one_hot_answers) | one_vs_rest(EVERY_ROW),
         is_convex=True,
     ),
     Method(
         "answered-only",
         "drops the rows that say none",
         "baseline",
-        softmax(a_named_label, AnsweredSoftmax) | one_vs_rest(ANSWERED_ROWS),
+        softmax(one_hot_unless_none, AnsweredSoftmax) | one_vs_rest(ANSWERED_ROWS),
         is_convex=True,
     ),
     Method(
@@ -72,12 +72,12 @@ _BUILT_IN = [
         {"hinge": Loss(Area, None)},
         is_convex=True,
     ),
-    Method("forward", "the likelihood of the answer", "Patrini et al. 2017", softmax(the_transition)),
+    Method("forward", "the likelihood of the answer", "Patrini et al. 2017", softmax(marginal_likelihoods)),
     Method(
         "likelihood",
         "the likelihood of the answer, given the shown set",
         "Feng et al. 2020",
-        softmax(the_candidates),
+        softmax(answer_likelihoods),
         needs="shown",
         manages_without_shown=True,
     ),
@@ -85,7 +85,7 @@ _BUILT_IN = [
         "proden",
         "learns each row's weights on its candidates",
         "Lv et al. 2020",
-        softmax(the_candidates, Proden),
+        softmax(answer_likelihoods, Proden),
         needs="shown",
         manages_without_shown=True,
     ),

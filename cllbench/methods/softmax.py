@@ -19,27 +19,27 @@ _LOWEST_EXPONENT = -60.0
 ClassWeights = Callable[[ConcealedLabels, torch.device], Tensor]
 
 
-def the_answer(labels: ConcealedLabels, device: torch.device) -> Tensor:
+def one_hot_answers(labels: ConcealedLabels, device: torch.device) -> Tensor:
     return torch.as_tensor(as_array(labels.answers)[:, None] == np.arange(labels.K + 1)).to(
         device, torch.float32
     )
 
 
-def a_named_label(labels: ConcealedLabels, device: torch.device) -> Tensor:
+def one_hot_unless_none(labels: ConcealedLabels, device: torch.device) -> Tensor:
     """Weigh the label that was named. After "none" every class counts in full, which makes the loss 0."""
-    weights = the_answer(labels, device)
+    weights = one_hot_answers(labels, device)
     return torch.maximum(weights, weights[:, -1:])
 
 
-def the_candidates(labels: ConcealedLabels, device: torch.device) -> Tensor:
+def answer_likelihoods(labels: ConcealedLabels, device: torch.device) -> Tensor:
     """Weigh each class by P(answer | class), given the shown set if it was recorded."""
     if labels.shown is None:
-        return the_transition(labels, device)
+        return marginal_likelihoods(labels, device)
     answers, shown = (torch.as_tensor(part).to(device) for part in (labels.answers, labels.shown))
     return likelihoods(answers, shown, labels.design)
 
 
-def the_transition(labels: ConcealedLabels, device: torch.device) -> Tensor:
+def marginal_likelihoods(labels: ConcealedLabels, device: torch.device) -> Tensor:
     """Weigh each class by P(answer | class)."""
     return torch.as_tensor(labels.design.transition(as_array(labels.answers))).to(device, torch.float32)
 

@@ -102,7 +102,7 @@ class _Boosting:
         self._scores = {
             name: np.zeros((len(rows.labels), architecture.outputs)) for name, rows in held.items()
         }
-        self._temperatures = TemperatureSearch([validation.labels], 1, torch.device("cpu"), steps=8)
+        self._temperatures = TemperatureSearch([validation.labels], 1, torch.device("cpu"))
         self._criterion = "validation_loss" if recipe.select == "likelihood" else "validation_error"
         self._curves: dict[str, list[float]] = defaultdict(list)
         self._latest: dict[str, float] = {}

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from cllbench.losses.kernel import LikelihoodKernel
-from cllbench.losses.likelihood import likelihoods
 from cllbench.mechanism.labels import ConcealedLabels, recorded_arrays
+from cllbench.methods.softmax import answer_likelihoods
 from cllbench.models.stack import CellRows, Stack
 
 _LARGEST_COST = 1 << 28
@@ -109,16 +109,14 @@ class TemperatureSearch:
     """Bisects on the derivative in the temperature's logarithm, for every trial of a stack at once."""
 
     def __init__(
-        self, labels: Sequence[ConcealedLabels], rates: int, device: torch.device, steps: int
+        self, labels: Sequence[ConcealedLabels], rates: int, device: torch.device, steps: int = 8
     ) -> None:
-        """`labels` has one entry a cell. Each step costs one pass of the loss, and halves the range."""
-        weights = torch.stack(list(map(_answer_likelihoods, labels))).to(device)
+        """`labels` has one entry a cell. A step costs one pass of the loss, and eight come within 5%."""
+        weights = torch.stack([answer_likelihoods(cell, torch.device("cpu")) for cell in labels]).to(device)
         cells, n, classes = weights.shape
         self._kernel, self._steps = LikelihoodKernel(weights.expand(rates, -1, -1, -1)), steps
-        self._rows, self._scales = (
-            torch.arange(n, device=device).expand(cells, n),
-            weights.new_full((cells,), 1 / n),
-        )
+        self._rows = torch.arange(n, device=device).expand(cells, n)
+        self._scales = weights.new_full((cells,), 1 / n)
         self._scaled, self._gradient = (weights.new_empty(rates, cells, classes, n) for _ in range(2))
         self._totals = weights.new_zeros(2, rates, cells)
 
@@ -132,20 +130,10 @@ class TemperatureSearch:
             torch.div(outputs, temperature[..., None, None], out=self._scaled)
             self._kernel(self._scaled, self._rows, self._scales, self._gradient, self._totals)
             is_better = self._totals[0] < least
-            least, best = (
-                torch.where(is_better, self._totals[0], least),
-                torch.where(is_better, temperature, best),
-            )
+            least = torch.where(is_better, self._totals[0], least)
+            best = torch.where(is_better, temperature, best)
             exponent += self._gradient.mul_(self._scaled).sum(3).sum(2).sign() * (_OCTAVES / 2**step)
         return least, best
-
-
-def _answer_likelihoods(labels: ConcealedLabels) -> Tensor:
-    """Return the (n, K+1) P(answer | class), given the shown set if it is known."""
-    answers, shown = recorded_arrays(labels)
-    if shown is None:
-        return torch.from_numpy(labels.design.transition(answers)).float()
-    return likelihoods(torch.tensor(answers), torch.tensor(shown), labels.design)
 
 
 def best_temperatures(outputs: Tensor, labels: Sequence[ConcealedLabels]) -> list[float]:

@@ -29,8 +29,6 @@ from cllbench.training.selection import Evaluator, HeldOut, TemperatureSearch, T
 _PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
 # Often enough that a moment cannot decay from negligible to denormal in between.
 _STEPS_BETWEEN_DROPS = 128
-# Enough to find each epoch's best temperature to within 5%.
-_TEMPERATURE_STEPS = 8
 
 
 def stack_spec(recipe: Recipe, cells: int, device: torch.device) -> StackSpec:
@@ -75,7 +73,7 @@ class Training:
             labels = [cell.labels for cell in validation]
             self.criterion = "validation_loss"
             self.validation_outputs = features.new_empty(*trials, architecture.outputs, len(labels[0]))
-            self.temperatures = TemperatureSearch(labels, trials[0], self.device, _TEMPERATURE_STEPS)
+            self.temperatures = TemperatureSearch(labels, trials[0], self.device)
         self.steps_per_epoch = math.ceil(len(features) / recipe.batch_size)
         self.steps_done = 0
 
