@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
 from typing import Any
 
 from cllbench.data.datasets.sources import Source
@@ -12,12 +11,13 @@ from cllbench.data.datasets.splits import Task
 from cllbench.grid.rows import TrainingSetup, architecture_of, task_of
 from cllbench.grid.sizing import Capacity, Workload, chunk_rows, most_trials, stack_bytes
 from cllbench.identity import content_key
-from cllbench.methods.params import combinations, params_text
+from cllbench.methods.params import params_text
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import Architecture, model_named
 from cllbench.study.columns import FINE_TUNING, RECIPE
 from cllbench.study.store import Record
 from cllbench.training.recipe import Recipe
+from cllbench.training.search import Choices, search_choices
 
 # With fewer jobs than this for each worker, some would idle unless the stacks are cut to fit.
 _JOBS_A_WORKER = 4
@@ -56,15 +56,10 @@ class Job:
         return len(self.cells) * self.trainings * len(self.recipe.rates) * self.recipe.epochs * cell["n"]
 
     @property
-    def choices(self) -> list[Record]:
+    def choices(self) -> list[Choices]:
         """Each combination of what is searched beside the rate. The stack is trained once for each."""
         cell = self.cells[0]
-        return [
-            {"width": width, "weight_decay": decay, "params": params}
-            for width, decay, params in product(
-                cell["widths"] or [None], cell["weight_decays"], combinations(cell["param_grid"] or {})
-            )
-        ]
+        return search_choices(cell["widths"] or [None], cell["weight_decays"], cell["param_grid"] or {})
 
     @property
     def trainings(self) -> int:

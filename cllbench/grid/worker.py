@@ -23,7 +23,7 @@ from cllbench.study.columns import AXES, DESIGN, RECIPE, varied_columns
 from cllbench.study.store import Record
 from cllbench.training.callbacks import EpochReport, Scores
 from cllbench.training.checkpoint import Checkpoint
-from cllbench.training.search import Pass, search
+from cllbench.training.search import SearchStep, search
 from cllbench.training.selection import Trial
 
 # Is told each amount of `Job.work` as it is done and, if the job is watched, each epoch's scores.
@@ -91,7 +91,7 @@ class Worker:
     def _trials(
         self, job: Job, part: Job, splits: Mapping[int, LoadedSplit], progress: Progress
     ) -> list[list[Trial]]:
-        def train(step: Pass) -> list[list[Trial]]:
+        def train(step: SearchStep) -> list[list[Trial]]:
             epoch_work = len(part.cells) * len(step.recipe.rates) * part.cells[0]["n"]
             return train_setups(
                 splits,
@@ -141,7 +141,9 @@ class Worker:
         return Checkpoint(self.checkpoints / name, [cell["key"] for cell in job.cells])
 
 
-def _report_epoch(job: Job, step: Pass, progress: Progress, epoch: int, scores: list[list[Scores]]) -> None:
+def _report_epoch(
+    job: Job, step: SearchStep, progress: Progress, epoch: int, scores: list[list[Scores]]
+) -> None:
     by_setup = dict(zip(job.setups, scores, strict=True))
     for cell in job.cells:
         settings = {name: cell[name] for name in ("key", *AXES, *DESIGN, *RECIPE)} | varied_columns(cell)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import count, product
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from cllbench.identity import derived_seed
 from cllbench.losses.plain import MARGINS
 from cllbench.mechanism.labels import ConcealedLabels, recorded_arrays
 from cllbench.methods.objective import Method
-from cllbench.methods.params import Params, combinations
+from cllbench.methods.params import Params
 from cllbench.methods.plugins import CALLBACKS
 from cllbench.methods.registry import method_named
 from cllbench.models.predictor import Predictor
@@ -27,7 +27,7 @@ from cllbench.models.trees import lightgbm
 from cllbench.models.tuned import head_and_encoder, with_places
 from cllbench.training.callbacks import Callbacks, EpochReport, Scores
 from cllbench.training.recipe import FitOptions, Recipe
-from cllbench.training.search import Pass, calibrate, search
+from cllbench.training.search import SearchStep, calibrate, search, search_choices
 from cllbench.training.selection import HeldOut, Trial, best_trial
 from cllbench.training.trainer import train_stack
 
@@ -147,16 +147,13 @@ def _fit_model(
     recipe = Recipe(
         options.epochs, rates, options.batch_size, options.weight_decay, fine_tune=options.fine_tune
     )
-    choices = [
-        {"width": width, "weight_decay": options.weight_decay, "params": params}
-        for width, params in product(widths, combinations(method.params))
-    ]
+    choices = search_choices(widths, [options.weight_decay], method.params)
     # Modules train one at a time, as in a benchmark on a CPU.
     rates_at_once = len(rates) if model.is_dense and not tunable else 1
     inputs = scaled(rows, training)
     held = [HeldOut(scaled(features[validation], validation), labels[validation])]
-    passes = len(choices) * len(rates) // rates_at_once
-    ticks, epochs = count(1), passes * method.stages * options.epochs
+    steps = len(choices) * len(rates) // rates_at_once
+    ticks, epochs = count(1), steps * method.stages * options.epochs
     callbacks = Callbacks(CALLBACKS.values())
     settings = dict(options) | {
         "model": name,
@@ -166,7 +163,7 @@ def _fit_model(
         "n": len(training),
     }
 
-    def train(step: Pass) -> list[list[Trial]]:
+    def train(step: SearchStep) -> list[list[Trial]]:
         def tell(epoch: int, scores: list[list[Scores]]) -> None:
             for trial, found in zip(step.trial_settings, scores[0], strict=True):
                 callbacks.tell(EpochReport(settings | {"seed": seed} | trial, epoch, found))

@@ -14,7 +14,7 @@ from cllbench.mechanism.labels import unchecked_labels
 from cllbench.methods.registry import SUPERVISED
 from cllbench.models.registry import Architecture
 from cllbench.training.recipe import DEFAULT_WIDTH, Recipe
-from cllbench.training.search import Pass, calibrate, search
+from cllbench.training.search import SearchStep, calibrate, search, search_choices
 from cllbench.training.selection import HeldOut, Trial, best_trial
 from cllbench.training.trainer import train_stack
 
@@ -39,9 +39,9 @@ def observe(source: Source, task: Task, seed: int, device: torch.device) -> Obse
     training, validation = (_with_true_labels(part, device) for part in split[:2])
     architecture = Architecture("mlp", (training.features.shape[1],), task.K + 1, DEFAULT_WIDTH)
     recipe = Recipe(epochs=min(Recipe.epochs, max(_FEWEST_EPOCHS, _ROWS_SEEN // n)))
-    choices = [{"width": DEFAULT_WIDTH, "weight_decay": recipe.weight_decay, "params": {}}]
+    choices = search_choices([DEFAULT_WIDTH], [recipe.weight_decay], {})
 
-    def train(step: Pass) -> list[list[Trial]]:
+    def train(step: SearchStep) -> list[list[Trial]]:
         member = SUPERVISED.member(training.features, training.labels, seed=seed)
         return train_stack(step.architecture, [member], [validation], step.recipe)
 

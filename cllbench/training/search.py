@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cllbench.methods.params import Params
+from cllbench.methods.params import ParamGrid, Params, combinations
 from cllbench.models.registry import Architecture, build_stack, model_named
 from cllbench.models.stack import CellRows, Stack
 from cllbench.models.trees import Trees
@@ -21,7 +21,7 @@ from cllbench.training.trainer import stack_spec
 Choices = Mapping[str, Any]  # one value each of width, weight_decay and params
 
 
-class Pass(NamedTuple):
+class SearchStep(NamedTuple):
     """One stack of a search: every cell, at one combination of choices and some of the rates."""
 
     architecture: Architecture
@@ -38,28 +38,36 @@ class Pass(NamedTuple):
         return [{"lr": rate, **chosen, "params": dict(self.params)} for rate in self.recipe.rates]
 
 
+def search_choices(widths: Sequence[int | None], decays: Sequence[float], grid: ParamGrid) -> list[Choices]:
+    """Return each combination of what is searched beside the rate."""
+    return [
+        {"width": width, "weight_decay": decay, "params": params}
+        for width, decay, params in product(widths, decays, combinations(grid))
+    ]
+
+
 def search(
     architecture: Architecture,
     recipe: Recipe,
     choices: Sequence[Choices],
     rates_at_once: int,
-    train: Callable[[Pass], list[list[Trial]]],
+    train: Callable[[SearchStep], list[list[Trial]]],
 ) -> list[list[Trial]]:
     """Train every cell at each of the choices and rates, and return each cell's trials.
 
-    `train` returns a pass's trials, by cell. Only a cell's best trial keeps its weights.
+    `train` returns a step's trials, by cell. Only a cell's best trial keeps its weights.
     """
     trials: dict[int, list[Trial]] = {}
-    passes = list(product(enumerate(choices), range(0, len(recipe.rates), rates_at_once)))
-    for number, ((index, chosen), start) in enumerate(passes, 1):
+    steps = list(product(enumerate(choices), range(0, len(recipe.rates), rates_at_once)))
+    for number, ((index, chosen), start) in enumerate(steps, 1):
         rates = recipe.rates[start : start + rates_at_once]
-        step = Pass(
+        step = SearchStep(
             replace(architecture, width=chosen["width"]),
             replace(recipe, rates=rates, weight_decay=chosen["weight_decay"]),
             chosen["params"],
             index,
             start,
-            number == len(passes),
+            number == len(steps),
         )
         for cell, trained in enumerate(train(step)):
             so_far = trials.get(cell, []) + [replace(trial, choices=dict(chosen)) for trial in trained]
