@@ -21,7 +21,7 @@ from cllbench.mechanism.design import Design
 from cllbench.mechanism.privacy import careless_rate_at
 from cllbench.methods.custom import prepared_state
 from cllbench.methods.objective import Method
-from cllbench.methods.params import ParamGrid, Params, combinations, searched_grids
+from cllbench.methods.params import ParamGrid, Params, combination_count, combinations, searched_grids
 from cllbench.methods.registry import METHODS, method_named
 from cllbench.models.registry import BOOSTED_LEAVES, BOOSTED_RATES, NOT_FOR_TREES, model_named
 from cllbench.models.trees import lightgbm
@@ -61,7 +61,8 @@ def check_grid(config: RunConfig, sensitive_classes: int | None = None) -> list[
     points = math.prod(len(set(axis)) for axis in axes) * (sensitive_classes or len(config.data))
     sizes = math.prod(len(set(getattr(config, axis))) for axis in ("prior", "K", "n", "model"))
     points += len(config.epsilons) * sizes * (sensitive_classes or len(config.data))
-    rows = sum(_count(variations.params[name]) for name, _ in set(variants)) * _count(variations.settings)
+    rows = sum(combination_count(variations.params[name]) for name, _ in set(variants))
+    rows *= combination_count(variations.settings)
     limits.require_at_most("cells", points * rows * config.seeds, limits.CELLS)
     return [varied for varied, _ in variations.configs(config)]
 
@@ -97,14 +98,10 @@ def plan_cells(config: RunConfig, sources: Sequence[Source], auditor: Auditor | 
     return planner
 
 
-def _count(grid: ParamGrid) -> int:
-    return math.prod(map(len, grid.values()))
-
-
 def _search(method: Method, searched: ParamGrid, varied: Params, point: Record) -> tuple[Record, Record]:
     """Return what a method's search adds to a cell's key, and to its columns."""
     grid = {**searched, **{name: [value] for name, value in varied.items()}}
-    trials = _count(grid) * math.prod(len(point[column] or [None]) for column in SEARCHED)
+    trials = combination_count(grid) * math.prod(len(point[column] or [None]) for column in SEARCHED)
     limits.require_at_most(f"trials of {method.name}", trials, limits.TRIALS)
     needs = "answers" if method.needs == "shown" and point["recorded"] == "no" else method.needs
     overrides = {name: values for name, values in grid.items() if values != method.params[name]}

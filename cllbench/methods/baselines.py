@@ -152,6 +152,10 @@ def within(allowed: Tensor, scores: Tensor) -> Tensor:
     return torch.where(allowed, scores.detach(), -torch.inf).softmax(1)
 
 
+def one_hot(chosen: Tensor, count: int) -> Tensor:
+    return (chosen[:, None] == torch.arange(count, device=chosen.device)).float()
+
+
 def uniform_targets(features: Tensor, labels: ConcealedLabels, batch: UserBatch) -> dict[str, Tensor]:
     return {"targets": batch.candidates / batch.candidates.sum(1, keepdim=True)}
 
@@ -218,10 +222,8 @@ def cavl(outputs: Tensor, batch: UserBatch) -> Tensor:
 
     Unlike its source, it picks only among the candidates.
     """
-    chosen = torch.where(batch.candidates, outputs * (1 - outputs).abs(), -torch.inf).argmax(1, keepdim=True)
-    return _towards_targets(
-        outputs, batch, (chosen == torch.arange(batch.K + 1, device=chosen.device)).float()
-    )
+    chosen = torch.where(batch.candidates, outputs * (1 - outputs).abs(), -torch.inf).argmax(1)
+    return _towards_targets(outputs, batch, one_hot(chosen, batch.K + 1))
 
 
 def exp(outputs: Tensor, batch: UserBatch) -> Tensor:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, normalize
 
 from cllbench import ConcealedLabels, augment, likelihood_loss
-from cllbench.methods.baselines import scl_nl, uniform_targets, within
+from cllbench.methods.baselines import one_hot, scl_nl, uniform_targets, within
 from cllbench.methods.custom import defined_method
 from cllbench.methods.interface import UserBatch
 
@@ -138,19 +138,15 @@ def pico(outputs: Tensor, batch: UserBatch) -> Tensor:
     return cross_entropy + batch.params["weight"] * contrast
 
 
-def _one_hot(chosen: Tensor, count: int) -> Tensor:
-    return (chosen[:, None] == torch.arange(count, device=chosen.device)).float()
-
-
 def _move_targets(batch: UserBatch, nearest: Tensor) -> None:
     progress, targets = batch.epoch / batch.epochs, batch.state["targets"]
     decay = _FIRST_TARGET_DECAY + progress * (_LAST_TARGET_DECAY - _FIRST_TARGET_DECAY)
-    targets[batch.indices] = targets[batch.indices].lerp(_one_hot(nearest, batch.K + 1), 1 - decay)
+    targets[batch.indices] = targets[batch.indices].lerp(one_hot(nearest, batch.K + 1), 1 - decay)
 
 
 def _moved_prototypes(prototypes: Tensor, queries: Tensor, predicted: Tensor) -> Tensor:
     """Move each row's class towards it, as if one row after another: later rows of a class weigh more."""
-    members = _one_hot(predicted, len(prototypes))
+    members = one_hot(predicted, len(prototypes))
     counts = members.sum(0)
     weights = members * (1 - _PROTOTYPE_DECAY) * _PROTOTYPE_DECAY ** (counts - members.cumsum(0))
     return normalize(_PROTOTYPE_DECAY ** counts[:, None] * prototypes + weights.T @ queries, dim=1)

@@ -4,7 +4,6 @@ They run on many trials at once by vmap, or else on each in turn.
 """
 
 import inspect
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import groupby, islice
@@ -23,7 +22,7 @@ from cllbench.mechanism.design import Design
 from cllbench.mechanism.labels import ConcealedLabels, unchecked_labels
 from cllbench.methods.interface import ModelCopies, TrialGroup, UserBatch, UserFunctions, UserLoss, is_trained
 from cllbench.methods.objective import Batch, Context, Loss, Member, Method, Objective
-from cllbench.methods.params import ParamGrid, checked_grid
+from cllbench.methods.params import ParamGrid, checked_grid, combination_count
 
 # From a slot's first argument and its batch, to a tensor and any values to pass on.
 _Function = Callable[[Tensor, UserBatch], tuple[Tensor, Any]]
@@ -354,7 +353,7 @@ def defined_method(
         raise InputError(f"average={functions.average!r} must be a decay, or the name of one of params")
     if functions.evaluate_average and functions.average is None:
         raise InputError("evaluate_average needs a decay: add average=0.99, say")
-    limits.require_at_most("combinations of params", math.prod(map(len, grid.values())), limits.TRIALS)
+    limits.require_at_most("combinations of params", combination_count(grid), limits.TRIALS)
     losses = {USER_LOSS: Loss(Custom, functions)}
     return Method(
         name,

@@ -95,6 +95,10 @@ def combinations(grid: ParamGrid) -> list[Params]:
     return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
 
 
+def combination_count(grid: ParamGrid) -> int:
+    return math.prod(map(len, grid.values()))
+
+
 def params_text(params: Params | ParamGrid | None) -> str | None:
     """Write parameters as results.csv has them."""
     return json.dumps(params, ensure_ascii=False) if params else None
