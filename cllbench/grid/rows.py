@@ -107,23 +107,16 @@ def train_setups(
 
     The test rows are at most monitored.
     """
-    truth, members = Concealment.none(architecture.outputs - 1), []
-    for method, phi, how, seed in setups:
-        rows, labels = splits[seed], splits[seed].training_labels(how)
-        members.append(
-            METHODS[method].member(
-                rows.training, labels, phi, seed, params, rows.split.training.black_and_white
-            )
-        )
-    test = (HeldOut(splits[seed].test, splits[seed].test_labels(truth)) for *_, seed in setups)
-    return train_stack(
-        replace(architecture, tunable=splits[setups[0].seed].tunable),
-        members,
-        [splits[seed].held_out(how, recipe.select) for *_, how, seed in setups],
-        recipe,
-        monitor=list(test) if recipe.oracle else None,
-        **options,
-    )
+    members, validation, test = [], [], []
+    for method, phi, concealment, seed in setups:
+        rows = splits[seed]
+        labels, black_and_white = rows.training_labels(concealment), rows.split.training.black_and_white
+        members.append(METHODS[method].member(rows.training, labels, phi, seed, params, black_and_white))
+        validation.append(rows.held_out(concealment, recipe.select))
+        if recipe.oracle:
+            test.append(HeldOut(rows.test, rows.test_labels(Concealment.none(architecture.outputs - 1))))
+    architecture = replace(architecture, tunable=splits[setups[0].seed].tunable)
+    return train_stack(architecture, members, validation, recipe, monitor=test or None, **options)
 
 
 def _labels(part: Part, concealment: Concealment) -> ConcealedLabels:

@@ -239,16 +239,24 @@ class Custom(Objective):
             tensors.append(
                 self._shown.flatten(0, 1).index_select(0, lines.flatten()).unflatten(0, lines.shape)
             )
-        d, sizes = self._context.rows.features.shape[2], [len(group.slots) for group in self._groups]
+        features = batch.inputs[..., : self._context.rows.features.shape[2]]
+        sizes = [len(group.slots) for group in self._groups]
 
         def call(design: Design, state: dict[str, Tensor], entries: Sequence[Tensor], passed: Any) -> tuple:
             first, trial, indices, answers, *shown = entries
             given = UserBatch(
-                *(answers, shown[0] if shown else None, indices, design),
-                *(batch.epoch, self._context.recipe.epochs, batch.stage, dict(self._members[0].params)),
-                *(dict(state), passed[0] if passed else None),
-                lambda: batch.inputs[..., :d].index_select(0, trial[None] % len(batch.inputs))[0],
-                partial(self._models.apply, trial, batch.stage, True),
+                answers=answers,
+                shown=shown[0] if shown else None,
+                indices=indices,
+                design=design,
+                epoch=batch.epoch,
+                epochs=self._context.recipe.epochs,
+                stage=batch.stage,
+                params=dict(self._members[0].params),
+                state=dict(state),
+                passed=passed[0] if passed else None,
+                _copy_features=lambda: features.index_select(0, trial[None] % len(features))[0],
+                _apply=partial(self._models.apply, trial, batch.stage, True),
                 **self._stored_rows(trial, indices),
             )
             return *function(first, given), _replaced(given, state), given._logged

@@ -88,13 +88,17 @@ MODELS: dict[str, Model] = {
     "cnn": Model(
         "two convolutions and a hidden layer, for images",
         convolutional.cnn,
-        ("width",),
-        4,
+        options=("width",),
+        smallest_image=4,
         bears_high_rates=True,
         version="2",
     ),
     "resnet": Model(
-        "a CIFAR-style residual network of --depth 6k+2", convolutional.resnet, ("depth",), 8, True
+        "a CIFAR-style residual network of --depth 6k+2",
+        convolutional.resnet,
+        options=("depth",),
+        smallest_image=8,
+        augments=True,
     ),
     "trees": Model("boosted trees, for tables; needs the extra trees", is_boosted=True),
 }

@@ -186,10 +186,18 @@ def _fit_model(
     weights, tuned = head_and_encoder(best.weights)
     encoder = encoder.fine_tuned(tuned) if encoder and tuned else encoder
     predictor = Predictor.of_weights(architecture, weights, seed, scaling, temperature)
-    sizes = len(training), len(validation)
-    chosen = best.rate, best.epoch, best.choices["params"]
-    logs = np.log(likelihoods.clip(min=np.finfo(float).tiny))
-    return Fitted(predictor, name, method.name, logs, *chosen, *sizes, encoder)
+    return Fitted(
+        predictor,
+        model=name,
+        method=method.name,
+        log_likelihoods=np.log(likelihoods.clip(min=np.finfo(float).tiny)),
+        lr=best.rate,
+        epoch=best.epoch,
+        params=best.choices["params"],
+        training_rows=len(training),
+        validation_rows=len(validation),
+        encoder=encoder,
+    )
 
 
 def cross_fitted(
