@@ -1,32 +1,28 @@
-"""Planning a grid, and computing what its folder lacks, or estimating how long that would take."""
+"""Planning a grid, and computing what its folder lacks, or listing that in a dry run."""
 
 import time
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from itertools import pairwise, product
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import torch
 
 from cllbench import compat
 from cllbench.data.datasets.sources import Source, open_source
-from cllbench.data.datasets.splits import Part, Split
 from cllbench.data.tables.writer import csv_text
-from cllbench.devices import computing_on, hardware_name, resolve_device
+from cllbench.devices import hardware_name, resolve_device
 from cllbench.errors import InputError, describe
 from cllbench.grid.audit import Auditor
 from cllbench.grid.cells import check_grid, plan_cells
 from cllbench.grid.config import RunConfig
 from cllbench.grid.executors import Executor, check_executor, open_executor
 from cllbench.grid.jobs import Job, make_jobs
-from cllbench.grid.rows import LoadedSplit, train_setups
 from cllbench.grid.sizing import capacity_of
+from cllbench.grid.timing import estimated_seconds
 from cllbench.messages import counted, one_line, progress_bar, say, say_reasons, show, warn
-from cllbench.methods.custom import NotBatchableError
 from cllbench.methods.plugins import CALLBACKS, PluginFile, load_plugins, stamp_definitions_in_memory
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import MODELS, warn_of_idle_options
@@ -35,9 +31,6 @@ from cllbench.study.planning import Planner
 from cllbench.study.store import Keys, Store
 from cllbench.training.callbacks import Callbacks, EpochReport, check_tensorboard, tensorboard_callback
 from cllbench.training.checkpoint import saved_cells
-
-_TIMED_BATCHES, _TIMED_EPOCHS = 4, 4
-_SAMPLES_A_KIND = 3
 
 
 @dataclass(frozen=True)
@@ -204,55 +197,9 @@ def estimate_grid(grid: Grid, store: Store) -> None:
     )
     say(f"{len(cells):,} cells: {len(cells) - len(missing):,} stored, {len(missing):,} to do")
     try:
-        seconds = _estimated_seconds(jobs, grid, device)
+        seconds = estimated_seconds(jobs, grid.sources, device)
     except Exception as error:
         say(f"no time estimate: a short trial failed with {describe(error)}")
     else:
         duration = timedelta(seconds=round(seconds))
         say(f"estimated training time: {duration} in one process on {hardware_name(device)}")
-
-
-def _estimated_seconds(jobs: Sequence[Job], grid: Grid, device: torch.device) -> float:
-    """Time a few jobs of each kind, and scale by the kind's work."""
-    kinds = defaultdict(list)
-    for job in jobs:
-        cell = job.cells[0]
-        method = METHODS[cell["method"]]
-        kind = cell["data_hash"], cell["model"], cell["fine_tune"], method.exclusive and method.name
-        kinds[kind].append(job)
-    total = 0.0
-    for alike in kinds.values():
-        alike.sort(key=lambda job: job.work)
-        count = min(len(alike), _SAMPLES_A_KIND)
-        sample = [alike[(2 * index + 1) * len(alike) // (2 * count)] for index in range(count)]
-        seconds = sum(_job_seconds(job, grid, device) for job in sample)
-        total += seconds * sum(job.work for job in alike) / sum(job.work for job in sample)
-    return total
-
-
-def _job_seconds(job: Job, grid: Grid, device: torch.device) -> float:
-    (data_hash, task, n), splits = job.rows, {}
-    share = min(1.0, _TIMED_BATCHES * job.recipe.batch_size / n)
-    for seed in {setup.seed for setup in job.setups}:
-        parts: list[Part] = []
-        for part in grid.sources[data_hash].split(task, max(1, round(n * share)), seed):
-            rows = len(part.y) if not parts else max(1, round(len(part.y) * share))
-            parts.append(part.first(rows))
-        splits[seed] = LoadedSplit(Split(*parts), device, fine_tune=job.recipe.fine_tune)
-    ticks = []
-
-    def tick(_: int) -> None:
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
-        ticks.append(time.perf_counter())
-
-    recipe = replace(job.recipe, epochs=_TIMED_EPOCHS, rates=job.recipe.rates[: job.rates_at_once])
-    try:
-        with computing_on(device, deterministic=False, one_thread=job.is_small):
-            train_setups(
-                splits, job.setups, job.architecture, recipe, params=job.choices[0]["params"], on_epoch=tick
-            )
-    except NotBatchableError:
-        return len(job.setups) * _job_seconds(job.only(job.setups[:1]).in_turn(), grid, device)
-    epoch = min(after - before for before, after in pairwise(ticks)) / share
-    return epoch * job.trainings * job.recipe.epochs * len(job.recipe.rates) / job.rates_at_once

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from cllbench.grid.config import RunConfig
-from cllbench.grid.experiment import CommandOutput, Receipt
+from cllbench.grid.receipt import CommandOutput, Receipt
 from tests.grid.running import SMALL, words
 
 SAID = CommandOutput(["nothing to do"], "a summary")
