@@ -32,7 +32,7 @@ from cllbench.training.callbacks import EpochReport
 from cllbench.version import VERSION
 
 _CONNECT_SECONDS = 5
-_JOBS_A_WORKER = 2
+_JOBS_PER_WORKER = 2
 # A queue such as SLURM starts its workers one by one, so stacks are cut for at least this many.
 _EXPECTED_WORKERS = 8
 _POLL_SECONDS = 1
@@ -149,7 +149,7 @@ class Cluster:
                 say("no worker remains; waiting for one to join. Ctrl-C stops, and finished work is kept")
             if self._may_grow and not alone:
                 halve_until(waiting, workers - len(running))
-            while waiting and len(running) < (1 if alone else _JOBS_A_WORKER * max(1, workers)):
+            while waiting and len(running) < (1 if alone else _JOBS_PER_WORKER * max(1, workers)):
                 job = waiting.popleft()
                 future = self._client.submit(_run_job, self._name, job, pure=False, priority=len(waiting))
                 running[future] = job

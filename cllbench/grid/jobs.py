@@ -20,7 +20,7 @@ from cllbench.training.recipe import Recipe
 from cllbench.training.search import Choices, search_choices
 
 # With fewer jobs than this for each worker, some would idle unless the stacks are cut to fit.
-_JOBS_A_WORKER = 4
+_JOBS_PER_WORKER = 4
 _SHAPE = ("data_hash", "sensitive", "prior", "K", "n", "model", *RECIPE)
 
 
@@ -118,7 +118,7 @@ def make_jobs(
 
     def kind(cell: Record) -> tuple[tuple, int | None, object]:
         shape, method = _shape_of(cell), METHODS[cell["method"]]
-        seed = None if _stacks_widely(workloads[shape], capacity) else cell["seed"]
+        seed = None if _stacks_seeds(workloads[shape], capacity) else cell["seed"]
         # Such a method has one set of parameters a stack, and may train in another way without shown sets.
         variant = method.name, cell["recorded"], params_text(cell["param_grid"])
         return shape, seed, method.exclusive and variant
@@ -136,10 +136,10 @@ def make_jobs(
         kinds[kind(cell)].append(cell)
     groups = [_cell_group(alike, workloads[key[0]], capacity) for key, alike in kinds.items()]
 
-    are_few = sum(group.fewest_stacks for group in groups) < _JOBS_A_WORKER * capacity.workers
+    are_few = sum(group.fewest_stacks for group in groups) < _JOBS_PER_WORKER * capacity.workers
     for group in groups:
         setups, count = list(group.setups), group.fewest_stacks
-        if are_few and _stacks_widely(group.workload, capacity):
+        if are_few and _stacks_seeds(group.workload, capacity):
             count = min(len(setups), count + -count % capacity.workers)
         for index in range(count):
             part = _side_by_side(setups[index * len(setups) // count : (index + 1) * len(setups) // count])
@@ -147,7 +147,7 @@ def make_jobs(
     return jobs
 
 
-def _stacks_widely(workload: Workload, capacity: Capacity) -> bool:
+def _stacks_seeds(workload: Workload, capacity: Capacity) -> bool:
     """Return whether seeds share a stack. On a CPU a large model gains nothing by it."""
     return workload.is_dense and (capacity.is_gpu or workload.is_small)
 
@@ -174,13 +174,13 @@ def _cell_group(cells: Sequence[Record], workload: Workload, capacity: Capacity)
     runs_python = is_plug_in or model_named(cells[0]["model"]).is_plug_in or recipe.fine_tune
     recipe = replace(
         recipe,
-        vmap=is_plug_in and not recipe.fine_tune and (capacity.is_gpu or _stacks_widely(workload, capacity)),
+        vmap=is_plug_in and not recipe.fine_tune and (capacity.is_gpu or _stacks_seeds(workload, capacity)),
         graphs=recipe.graphs and capacity.is_gpu and not runs_python,
         memory=capacity.memory,
     )
-    trials_a_seed = min(Counter(setup.seed for setup in setups).values()) * len(recipe.rates)
+    trials_per_seed = min(Counter(setup.seed for setup in setups).values()) * len(recipe.rates)
     workload = replace(workload, recipe=recipe)
-    return _CellGroup(setups, workload, most_trials(workload, capacity, trials_a_seed))
+    return _CellGroup(setups, workload, most_trials(workload, capacity, trials_per_seed))
 
 
 def _side_by_side(setups: Sequence[TrainingSetup]) -> list[TrainingSetup]:

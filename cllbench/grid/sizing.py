@@ -99,7 +99,7 @@ def capacity_of(device: torch.device, max_memory: int | None, sharers: int = 1) 
     return Capacity(memory, is_gpu)
 
 
-def most_trials(workload: Workload, capacity: Capacity, trials_a_seed: int = _MOST_TRIALS) -> int:
+def most_trials(workload: Workload, capacity: Capacity, trials_per_seed: int = _MOST_TRIALS) -> int:
     footprint = workload.footprint
     if footprint is None or workload.recipe.fine_tune:
         return 1
@@ -107,8 +107,8 @@ def most_trials(workload: Workload, capacity: Capacity, trials_a_seed: int = _MO
     fitting = (capacity.memory - seed) // trial
     if fitting < 1:
         _warn_once(workload.architecture.model)
-    if fitting > trials_a_seed:
-        fitting = capacity.memory // (seed + trials_a_seed * trial) * trials_a_seed
+    if fitting > trials_per_seed:
+        fitting = capacity.memory // (seed + trials_per_seed * trial) * trials_per_seed
     if not capacity.is_gpu:
         # A user's loss pays more for each step, which a larger stack spreads over more trials.
         budget = _CPU_STEP_BYTES * (2 if workload.recipe.vmap else 1)

@@ -17,7 +17,7 @@ from cllbench.methods.custom import NotBatchableError
 from cllbench.methods.registry import METHODS
 
 _TIMED_BATCHES, _TIMED_EPOCHS = 4, 4
-_SAMPLES_A_KIND = 3
+_SAMPLES_PER_KIND = 3
 
 
 def estimated_seconds(jobs: Sequence[Job], sources: Mapping[str, Source], device: torch.device) -> float:
@@ -31,7 +31,7 @@ def estimated_seconds(jobs: Sequence[Job], sources: Mapping[str, Source], device
     total = 0.0
     for alike in kinds.values():
         alike.sort(key=lambda job: job.work)
-        count = min(len(alike), _SAMPLES_A_KIND)
+        count = min(len(alike), _SAMPLES_PER_KIND)
         sample = [alike[(2 * index + 1) * len(alike) // (2 * count)] for index in range(count)]
         seconds = sum(_job_seconds(job, sources, device) for job in sample)
         total += seconds * sum(job.work for job in alike) / sum(job.work for job in sample)

@@ -106,7 +106,7 @@ class Diffusion(MeanLikelihood):
         self.shares = context.on_device([shrunk_shares(member.labels) for member in members], torch.float32)
         pace = self.options.pace if self.has_answers_alone else 1
         self.rounds = self.options.rounds * pace
-        self.epochs_a_round = max(1, round(self.options.warm_up / pace * context.recipe.epochs))
+        self.epochs_per_round = max(1, round(self.options.warm_up / pace * context.recipe.epochs))
         hidden_shares = [[[1 - member.labels.design.shown_share]] for member in members]
         # A fine-tuned encoder reads each row itself, so noise in the features would not reach the model.
         noise = 0 if context.stack.is_tuned else self.options.noise
@@ -143,7 +143,7 @@ class Diffusion(MeanLikelihood):
         return targets
 
     def begin_epoch(self, epoch: int, stage: int = 0) -> None:
-        rounds, epochs_since = divmod(epoch, self.epochs_a_round)
+        rounds, epochs_since = divmod(epoch, self.epochs_per_round)
         if 1 <= rounds <= self.rounds and not epochs_since:
             self._diffuse(self.rows.outputs(), rounds)
             self.state["noise"].copy_(self.noise)

@@ -27,13 +27,14 @@ class OneVsRest(Objective):
         weights = RiskWeights.of([(member.labels.design, *member.loss.options) for member in members])
         self.kernel = RiskKernel(weights, phi, self.answers.device, compile=context.recipe.compile)
         has_N = [member.loss.options.weighting.subtracts for member in members]
-        self.logged = None if all(has_N) else context.on_device([[[1] * len(has_N)], [has_N]], torch.float32)
+        # It zeroes N in the totals of the cells whose risk has no such term.
+        self.mask = None if all(has_N) else context.on_device([[[1] * len(has_N)], [has_N]], torch.float32)
 
     def step(self, outputs: Tensor, batch: Batch, gradient: Tensor, totals: Tensor) -> None:
         answers = self.scratch.get("answers", batch.indices.shape, torch.int64)
         self.kernel(outputs, torch.gather(self.answers, 1, batch.indices, out=answers), gradient, totals)
-        if self.logged is not None:
-            totals.mul_(self.logged)
+        if self.mask is not None:
+            totals.mul_(self.mask)
 
 
 _OBJECTIVES = {phi: partial(OneVsRest, phi=phi) for phi in MARGINS}

@@ -113,7 +113,7 @@ class _DensePass(Pass):
         outputs = stack.scratch.get("outputs", shape)
         self.outputs = outputs.unflatten(0, (spec.rates, spec.cells))
 
-        calls, inputs = self._forward, self._lowered(self._forward, "inputs", inputs)
+        calls, inputs = self._forward, self._cast(self._forward, "inputs", inputs)
         if spec.dtype != torch.float32:
             calls += [partial(weights[name][..., : w.shape[-1]].copy_, w) for name, w in stack.layers.items()]
         later, hidden_shape = _later_layers(weights), (*weights["first"].shape[:2], rows)
@@ -128,7 +128,7 @@ class _DensePass(Pass):
 
         calls, into, gradient = self._backward, stack.layer_gradients, stack.scratch.get("gradient", shape)
         self.gradient = gradient.view_as(self.outputs)
-        upstream = self._lowered(calls, "gradient", gradient)
+        upstream = self._cast(calls, "gradient", gradient)
         relu_gradient = torch.ops.aten.threshold_backward
         for index, (weight, bias) in reversed(list(enumerate(later))):
             calls += [partial(torch.sum, gradient, -1, keepdim=True, dtype=torch.float32, out=into[bias])]
@@ -147,7 +147,7 @@ class _DensePass(Pass):
         for call in self._backward:
             call()
 
-    def _lowered(self, calls: list[Call], name: str, tensor: Tensor) -> Tensor:
+    def _cast(self, calls: list[Call], name: str, tensor: Tensor) -> Tensor:
         if tensor.dtype == self._stack.spec.dtype:
             return tensor
         copy = self._stack.scratch.get(name, tensor.shape, self._stack.spec.dtype)

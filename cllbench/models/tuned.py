@@ -80,7 +80,7 @@ class TunedStack(ModuleStack):
         So the gradient accumulates over the pieces, and is still that of the whole batch's loss. Averaging
         the pieces' losses would change methods such as `cl-relu`.
         """
-        training, pieces, kept, a_piece = self.module.training, [], 0, 0.0
+        training, pieces, kept, piece_bytes = self.module.training, [], 0, 0.0
         # Texts come shortest first, so the last one sets the size of the largest piece.
         most_values = ROWS_AT_ONCE * self._backbone.prepare(items[-1:])[0].numel()
 
@@ -95,11 +95,11 @@ class TunedStack(ModuleStack):
         for start in range(0, len(items), ROWS_AT_ONCE):
             inputs = [t.to(self.spec.device) for t in self._backbone.prepare(items[start:][:ROWS_AT_ONCE])]
             # There must be room for this piece, and for one that is computed again.
-            if torch.is_grad_enabled() and kept + 2 * a_piece > self._activation_bytes:
+            if torch.is_grad_enabled() and kept + 2 * piece_bytes > self._activation_bytes:
                 pieces.append(checkpoint(encode, weights, *inputs, use_reentrant=False))
             else:
                 before = kept
                 with torch.autograd.graph.saved_tensors_hooks(count, torch.as_tensor):
                     pieces.append(encode(weights, *inputs))
-                a_piece = (kept - before) * most_values / inputs[0].numel()
+                piece_bytes = (kept - before) * most_values / inputs[0].numel()
         return torch.cat(pieces).float()

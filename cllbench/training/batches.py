@@ -18,7 +18,7 @@ from cllbench.methods.objective import Context
 from cllbench.training.recipe import Recipe
 
 # As in the authors' code.
-_EPOCHS_A_HALVING = 10
+_EPOCHS_PER_HALVING = 10
 # The share of the steps over which the rates rise when an encoder is fine-tuned.
 _WARM_UP = 0.1
 
@@ -49,7 +49,7 @@ def _rate_factors(epoch: int, steps: int, recipe: Recipe) -> np.ndarray:
     if recipe.schedule == "cosine":
         factors = (1 + np.cos(np.pi * (done / total))) / 2
     else:
-        factors = np.full(steps, 0.5 ** (epoch // _EPOCHS_A_HALVING) if recipe.schedule == "step" else 1.0)
+        factors = np.full(steps, 0.5 ** (epoch // _EPOCHS_PER_HALVING) if recipe.schedule == "step" else 1.0)
     return factors * np.minimum(1, (done + 1) / (_WARM_UP * total)) if recipe.fine_tune else factors
 
 

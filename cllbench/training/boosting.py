@@ -17,7 +17,7 @@ from cllbench.training.callbacks import Scores, epoch_scores
 from cllbench.training.recipe import Recipe
 from cllbench.training.selection import HeldOut, TemperatureSearch, Trial
 
-_ROUNDS_AN_EPOCH = 10
+_ROUNDS_PER_EPOCH = 10
 # Training stops after this many epochs that do not beat the best.
 _PATIENCE = 5
 _SETTINGS = {
@@ -126,8 +126,8 @@ class _Boosting:
 
     def _grow(self) -> None:
         start = self._booster.current_iteration()
-        for count in range(1, _ROUNDS_AN_EPOCH + 1):
-            self._booster.update(fobj=partial(self._objective, record=count == _ROUNDS_AN_EPOCH))
+        for count in range(1, _ROUNDS_PER_EPOCH + 1):
+            self._booster.update(fobj=partial(self._objective, record=count == _ROUNDS_PER_EPOCH))
         for name, (rows, labels) in self._held.items():
             # A round in which no tree can split adds nothing.
             if self._booster.current_iteration() > start:

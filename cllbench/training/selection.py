@@ -62,7 +62,7 @@ class Evaluator:
 
     def __init__(self, stack: Stack, cells: Sequence[HeldOut]) -> None:
         distinct = {id(cell.labels): cell.labels for cell in cells}
-        tables = {key: _whole_costs(labels) for key, labels in distinct.items()}
+        tables = {key: _fixed_point_costs(labels) for key, labels in distinct.items()}
         costs, scales = zip(*(tables[id(cell.labels)] for cell in cells), strict=True)
         self._rows, self._scratch = CellRows(stack, [cell.features for cell in cells]), stack.scratch
         device, classes = stack.spec.device, len(costs[0])
@@ -92,7 +92,7 @@ class Evaluator:
         return total / self._scale
 
 
-def _whole_costs(labels: ConcealedLabels) -> tuple[np.ndarray, float]:
+def _fixed_point_costs(labels: ConcealedLabels) -> tuple[np.ndarray, float]:
     """Return the (K+1, n) error terms of each prediction, and what turns a sum of them into an error rate.
 
     They are in fixed point, so that equal errors tie exactly in whatever order they are summed.

@@ -83,7 +83,7 @@ class Training:
             name: features.new_zeros(recipe.epochs, *trials, dtype=torch.float64)
             for name in ("objective", "N", self.criterion, *self.evaluators)
         }
-        self.best_error = features.new_full(trials, math.inf, dtype=torch.float64)
+        self.best_criterion = features.new_full(trials, math.inf, dtype=torch.float64)
         self.best_epoch = features.new_ones(trials, dtype=torch.int64)
         self.best = _copied(self.model)
         # By the inputs' shape: a pass, and each objective's part of its tensors.
@@ -189,7 +189,7 @@ class Training:
         for tensors in (self.context.logs, *(optimiser.state for optimiser in self.optimisers.values())):
             for tensor in tensors.values():
                 tensor.zero_()
-        self.best_error.fill_(math.inf)
+        self.best_criterion.fill_(math.inf)
 
     def _batches_by_size(self) -> list[tuple[Batches, StepGraph | None]]:
         (full, rest), found = divmod(len(self.rows), self.recipe.batch_size), []
@@ -246,8 +246,8 @@ class Training:
         if self.validation_outputs is not None and self.lead.early_handicap:
             share_left, rows = 1 - (epoch + 1) / self.recipe.epochs, self.validation_outputs.shape[-1]
             error = error + self.lead.early_handicap * share_left / rows
-        improved = error <= self.best_error
-        torch.where(improved, error, self.best_error, out=self.best_error)
+        improved = error <= self.best_criterion
+        torch.where(improved, error, self.best_criterion, out=self.best_criterion)
         self.best_epoch.masked_fill_(improved, epoch + 1)
         for name, tensor in self.model.items():
             torch.where(improved[..., None], tensor, self.best[name], out=self.best[name])
@@ -267,7 +267,7 @@ class Training:
             **{name: optimiser.state for name, optimiser in self.optimisers.items()},
             LOGGED.removesuffix("."): self.context.logs,
             "curve": self.curves,
-            "tally": {"sums": self.sums, "best_error": self.best_error, "best_epoch": self.best_epoch},
+            "tally": {"sums": self.sums, "best_error": self.best_criterion, "best_epoch": self.best_epoch},
             **{f"objective{index}": objective.state for index, (objective, _) in enumerate(self.objectives)},
         }
         return {
