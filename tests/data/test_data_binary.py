@@ -105,6 +105,12 @@ def test_npz_with_a_split(tmp_path):
     assert_is_the_sample(load_dataset(str(tmp_path / "a.npz")))
 
 
+def test_a_spare_array_whose_name_holds_train_or_test_is_no_split(tmp_path):
+    np.savez(tmp_path / "a.npz", x=IMAGES, y=LABELS, constraints=[1], test_score=[2])
+    data = load_dataset(str(tmp_path / "a.npz"))
+    assert len(data.labels) == len(LABELS) and data.is_test is None
+
+
 @pytest.mark.parametrize("dtype", ["U", "S"])
 def test_npz_with_channels_last_and_words(tmp_path, dtype):
     np.savez(tmp_path / "a.npz", x=COLOUR, y=np.array(["None", "NA"] * 3, dtype))

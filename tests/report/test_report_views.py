@@ -114,6 +114,11 @@ def test_methods_names_a_reference_and_a_metric_where_less_is_better(study):
     }
 
 
+def test_two_data_sets_of_one_name_keep_their_columns(study):
+    plain, named = (tables(study, names=names)["data_sets"].cells for names in ([], ["a=Set", "b=Set"]))
+    assert (named.to_numpy() == plain.to_numpy()).all()
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

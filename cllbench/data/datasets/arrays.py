@@ -112,7 +112,7 @@ def read_npz(path: Path) -> Dataset:
 
 
 def _parts(members: dict[str, str]) -> list[str]:
-    if not any("train" in key or "test" in key for key in members):
+    if not any(members.keys() & _spellings(keys, part) for keys in _KEYS for part in ("train", "test")):
         return [""]
     held = (part for part in PARTS if part.startswith("val") and members.keys() & _spellings(_KEYS[0], part))
     return ["train", *held, "test"]

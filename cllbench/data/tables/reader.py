@@ -26,7 +26,7 @@ from cllbench.data.tables.writer import unguarded
 from cllbench.errors import InputError
 from cllbench.messages import counted, say
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq", ".xlsx", ".sav", ".dta")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq", ".xlsx", ".xlsm", ".sav", ".dta")
 
 # In order of preference: a comma is the likeliest to be part of a cell.
 _SEPARATORS = "\t;,|"

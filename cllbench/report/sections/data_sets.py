@@ -119,13 +119,16 @@ def _differences(comparison: Comparison, points: pd.DataFrame, name: str) -> lis
 def _columns(comparison: Comparison, points: pd.DataFrame, score: str, sign: str = "") -> pd.DataFrame:
     """Tabulate each series' name, and its mean on each data set."""
     texts = mean_texts(comparison, points.index, score, sign)
-    columns = {"Method": [comparison.row_name(series) for series in texts.index]}
+    headings = []
     for point in points.index:
         # An encoder's name is long, so it gets a line of its own.
         name = comparison.name(point, [], without=("model", *DESIGN)).replace(", ", ",\n")
         sizes = comparison.name(point, _varied(points), setting=False)
-        columns[f"{name}\n{sizes}"] = list(texts[point])
-    return pd.DataFrame(columns, texts.index)
+        headings.append(f"{name}\n{sizes}")
+    # Two data sets may be given one name, so the headings are not keys.
+    table = texts.set_axis(headings, axis=1)
+    table.insert(0, "Method", [comparison.row_name(series) for series in texts.index])
+    return table
 
 
 def _pairs(comparison: Comparison, scores: pd.DataFrame, ranked: list[int], name: str) -> TableBlock:
