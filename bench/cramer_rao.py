@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import softmax
 
 from bench.stored import stored
+from bench.timing import table
 from cllbench import Design
 
 
@@ -66,7 +67,7 @@ FLOORS = {
 }
 
 
-def table() -> str:
+def prices_and_floors() -> str:
     rows = stored("theory/floor", "theory.csv")
     rows = rows[rows["n"] == rows["n"].max()].set_index(["L", "method"])
     # Imported here, since it registers its data sets.
@@ -75,10 +76,7 @@ def table() -> str:
     features, _ = exact_softmax()
     x, probabilities = np.column_stack([features, np.ones(len(features))]), softmax(np.log(4) * features, 1)
     sizes = rows.index.unique("L")
-    lines = [
-        "| Estimator | Reads | " + " | ".join(f"Price at L = {L} | Its floor" for L in sizes) + " |",
-        "|---|---|" + "--:|--:|" * len(sizes),
-    ]
+    lines = []
     for method, (floor, recorded) in FLOORS.items():
         cells = [f"`{method}`", "shown sets too" if recorded else "answers alone"]
         for L in sizes:
@@ -92,9 +90,10 @@ def table() -> str:
                 f"{row['error_mean'] / true:.1f}",
                 f"{floor(x, probabilities, L, recorded=recorded):.1f}",
             ]
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
+        lines.append(cells)
+    headings = [heading for L in sizes for heading in (f"Price at L = {L}", "Its floor")]
+    return table(["Estimator", "Reads", *headings], lines)
 
 
 if __name__ == "__main__":
-    print(table())
+    print(prices_and_floors())

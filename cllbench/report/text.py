@@ -1,7 +1,7 @@
 """What every report puts into words alike: numbers, the names of settings, and what is absent or cut."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -47,6 +47,10 @@ def power_of_ten(value: float) -> str:
     """Format the power of ten that is nearest to `value`, as 10⁻², 1, 10 or 10³."""
     exponent = round(math.log10(value))
     return {0: "1", 1: "10"}.get(exponent, f"10{str(exponent).translate(_RAISED)}")
+
+
+def joined(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def differs(rows: pd.DataFrame, column: str, alike: list[str]) -> pd.Series:

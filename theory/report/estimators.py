@@ -99,8 +99,8 @@ def _price_figure(rows: pd.DataFrame, name: str) -> Figure:
             log_y_ticks(axes)
         top.set_title(f"K = {K}, L = {L}")
         bottom.set_xlabel("training rows n")
-    panels[0].set_ylabel(marks.error_label(rows))
-    panels[len(designs)].set_ylabel("rows ÷ rows with true labels")
+    panels[0].set_ylabel(marks.error_label(rows).replace(" (", "\n("))
+    panels[len(designs)].set_ylabel("rows ÷ rows\nwith true labels")
     marks.add_title(figure, name)
     legend_below(figure)
     return figure

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from cllbench.report.text import number
+from cllbench.report.text import joined, number
 from theory.claims import CLAIMS, ESTIMATE, FAILS, HOLDS, UNDECIDED, VACUOUS
 from theory.report.verdicts import ANY_CLASS, point_verdicts, slack
 
@@ -54,7 +54,7 @@ def _claims(rows: pd.DataFrame, verdicts: pd.DataFrame) -> str:
 def _failures(failed: pd.DataFrame) -> str:
     parts = []
     for (claim, method), rows in failed.groupby(["claim", "method"], sort=False):
-        classes = " and ".join(name for name in rows["class"].unique() if name != ANY_CLASS)
+        classes = joined([name for name in rows["class"].unique() if name != ANY_CLASS])
         parts.append(
             _name(str(claim)) + (f" for {method}" if method else "") + (f" on {classes}" if classes else "")
         )

@@ -31,7 +31,7 @@ def verdict_tables(verdicts: pd.DataFrame, findings: list[str]) -> tuple[TableBl
     cells = pd.DataFrame(
         {
             "Claim": verdicts["claim"].map(lambda claim: CLAIMS.get(claim, claim)),
-            "Class": verdicts["class"].where(~split, verdicts["class"] + ", " + verdicts["phi"]),
+            "Class": verdicts["class"].where(~split, verdicts["class"] + ", " + verdicts["kind"]),
             "Estimator": verdicts["method"].replace("", ABSENT),
             "Verdict": verdicts["verdict"] + verdicts["claimed"].map({"yes": "", "no": " (not claimed)"}),
             "Least\nslack": verdicts["slack_least"].map(number),

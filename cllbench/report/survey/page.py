@@ -33,11 +33,11 @@ from cllbench.report.survey.words import (
     count,
     factor,
     interval,
-    joined,
     level,
     percent,
     table,
 )
+from cllbench.report.text import joined
 from cllbench.version import VERSION
 
 if TYPE_CHECKING:

@@ -83,7 +83,10 @@ def _cost_blocks(plan: "Plan") -> Blocks:
     options, shares, frame = plan
     if options.cost is None:
         return []
-    columns = {"labels\nshown": frame["L"], "answers\nto train it": map(count, frame["rows_for_cost"])}
+    columns = {
+        "labels\nshown": frame["L"],
+        "answers to keep\nwithin that cost": map(count, frame["rows_for_cost"]),
+    }
     caption = f"For a linear model of the table's features, at a cost of concealment of {options.cost:g}:"
     return [
         table("cost", caption, columns),
@@ -92,7 +95,7 @@ def _cost_blocks(plan: "Plan") -> Blocks:
         f"to the Brier score. At that many answers, a {as_given(1 - options.delta)} bound on the cost falls "
         "to that value, whatever the classes are. The numbers are estimates, since they take the "
         "respondents' features to be like the table's. They are for the method cl, and other methods often "
-        "need fewer answers.",
+        "need fewer answers. They leave out the answers that the model would need even with true classes.",
     ]
 
 

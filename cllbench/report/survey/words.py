@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from cllbench.report.blocks import ABSENT, TableBlock
+from cllbench.report.text import joined
 
 if TYPE_CHECKING:
     from cllbench.survey.sheets import Sheet
@@ -31,10 +32,6 @@ def basis(sheet: "Sheet", used: int | None = None, rows: str = "responses") -> s
     parts = [f'{role} "{heading}"' for role, heading in sheet.sampled_by.items()]
     parts += [] if sheet.sample.guide is None else ["a guide model"]
     return f"{used:,} {rows}{f', with {joined(parts)}' if parts else ''}{assuming(sheet.options.rates[0])}"
-
-
-def joined(parts: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
 
 
 def stated_rates(rates: Sequence[float]) -> str:
