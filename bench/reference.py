@@ -152,6 +152,7 @@ COMMANDS = {
         "main": f"{_CNN} --method likelihood,cllbench,supervised --seeds 3",
         "rivals": f"{_CNN} --method cl-released,crdpll,fixmatch,pico --param noise=0.3 --lr 0.01 --seeds 1",
     },
+    "unrecorded/cnn": {"": f"{_CNN} --recorded no --method cl-relu,cl-released,cllbench --seeds 3"},
     "fine-tuning": {
         "": "run --data {data}/banking77 --label category --text text --L 8 --vary fine_tune=false,true "
         "--encoder sentence-transformers/all-MiniLM-L6-v2 --method likelihood,cllbench,supervised "
