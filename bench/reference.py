@@ -132,7 +132,7 @@ COMMANDS = {
     "leaks": {name: f"run {rows} --recorded yes,no --audit {_OURS}" for name, rows in _AUDITED.items()},
     # Only the audit counts here, so the method is the quickest.
     "audit": {
-        name: f"run {rows} --recorded yes,no --audit --epsilon none --method naive --epochs 1 --seeds 2"
+        name: f"run {rows} --recorded yes,no --audit --epsilon none --method naive --epochs 1 --seeds 5"
         for name, rows in _IN_THE_README.items()
     },
     "cifar-10h": {"true": f"{_CIFAR_10H} --ignore human", "human": f"{_CIFAR_10H} --respondent-label human"},
