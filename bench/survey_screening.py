@@ -44,6 +44,8 @@ def judged(found, scores: np.ndarray, sensitive: np.ndarray, auc: float) -> dict
         "calibration": np.mean(bins),
         "assured reaches": assured[sensitive].mean() >= RECALL,
         "too few": any("too few" in warning for warning in found.warnings),
+        "estimate flags over half": flagged.mean() > 0.5,
+        "its recall is under 70%": truths["recall"] < 0.7,
         "median flagged": flagged.mean(),
         "median flagged, assured": assured.mean(),
         "median AUC": found.auc,

@@ -53,7 +53,7 @@ def _headings(sizes: tuple[int, ...] = _SIZES) -> list[str]:
 
 def slacks() -> str:
     rows = hardest(points())
-    bounds = _ON_THE_ERROR | {"cost_bound": "Cost bound, over the cost"}
+    bounds = _ON_THE_ERROR | {"cost_bound": "Cost bound"}
     return table(["Slack", *_headings()], [[name, *_slacks(rows, bound)] for bound, name in bounds.items()])
 
 

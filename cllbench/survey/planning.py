@@ -152,7 +152,8 @@ def _rows_for_cost(features: np.ndarray, designs: list[Design], cost: float, del
     def bound(design: Design, n: int) -> float:
         return leverages.cost(design, n, delta).bound
 
-    return [_fewest_rows(partial(bound, design), cost) for design in designs]
+    # Where nothing is concealed, the bound is 0 at any n.
+    return [_fewest_rows(partial(bound, design), cost) if bound(design, 1) else 0 for design in designs]
 
 
 def _trained_share() -> float:

@@ -31,7 +31,7 @@ def matched_rows(sheet: Sheet, predictions: Any, column: str | None, encoding: s
     if isinstance(predictions, str | PathLike):
         return _matched(sheet, _read_predictions(Path(predictions), column or PREDICTION, encoding))
     index = getattr(predictions, "index", None)
-    if np.ndim(predictions) == 1:
+    if is_list := np.ndim(predictions) == 1:
         predictions = pd.DataFrame(
             {column: predictions if isinstance(predictions, pd.Series) else list(predictions)}
         )
@@ -49,7 +49,7 @@ def matched_rows(sheet: Sheet, predictions: Any, column: str | None, encoding: s
             "the predictions have the sheet's index in another order. Reindex them, or give an array to "
             "match them in order"
         )
-    return _matched(sheet, table)
+    return _matched(sheet, table, is_list=is_list)
 
 
 def _read_predictions(path: Path, column: str, encoding: str) -> Table:
@@ -60,12 +60,13 @@ def _read_predictions(path: Path, column: str, encoding: str) -> Table:
         raise InputError(str(error).replace("--encoding", "--predictions-encoding")) from None
 
 
-def _matched(sheet: Sheet, predictions: Table) -> Table:
+def _matched(sheet: Sheet, predictions: Table, *, is_list: bool = False) -> Table:
     """Find each response's row of `predictions`: by the ids that both tables have, else by position."""
     ids = {name: theirs for name in sheet.ids if (theirs := predictions.find(name)) is not None}
     if not ids:
         _check_same_order(sheet.table, predictions)
-        say("the tables share no id column, so their rows are matched in order")
+        if not is_list:
+            say("the tables share no id column, so their rows are matched in order")
         return predictions.rows(sheet.rows)
     if (row := predictions.first_repeat(list(ids.values()))) is not None:
         raise InputError(f"{predictions.where(row)} repeats an id, so the rows cannot be matched")

@@ -38,8 +38,8 @@ class Screening:
     Attributes:
         auc, auc_lower, auc_upper: the chance that a sensitive row outscores another, and its interval.
         average_precision: from `curve`. It is too high where the rows are few.
-        threshold: the highest that is estimated to reach the wanted recall.
-        assured_threshold: the highest that reaches it with a chance of 1 − delta.
+        threshold: where the recall is estimated to fall to the wanted one.
+        assured_threshold: the highest that reaches that recall with a chance of 1 − delta.
         curve: a row for each distinct score, from the highest: `threshold`, `flagged`, `recall`, `precision`
             and `false_positive_rate`. It is smoothed, so that none of them turns back.
         points: at each of the two thresholds, the share flagged and the recall, precision and specificity,
@@ -274,13 +274,24 @@ class _Scored:
         return bool(np.isin(self._scores, (0, 1)).all())
 
     def _threshold(self, recall: float) -> float:
-        """Go up from the lowest score while the recall stays above the wanted one."""
+        """Find the score at which the recall falls to the wanted one.
+
+        Noise can make it cross that level many times. The smoothed curve then chooses between the crossings.
+        It does not choose alone, since it overstates the recall of a score that is not monotone.
+        """
         found = self._sensitive[::-1].cumsum()[::-1]
-        passes = np.logical_and.accumulate(found > recall * found[0])
-        return float(self._levels[max(0, passes.sum() - 1)])
+        passes = found > recall * found[0]
+        if not passes[0]:
+            return float(self._levels[0])
+        first, last = np.logical_and.accumulate(passes).sum() - 1, np.flatnonzero(passes)[-1]
+        smoothed = (self._curve["recall"] > recall).sum() - 1
+        return float(self._levels[np.clip(smoothed, first, last)])
 
     def _assured(self, recall: float, delta: float) -> float:
-        """Do that with a one-sided margin. Stopping at the first failure needs no correction."""
+        """Go up from the lowest score while the recall stays above the wanted one by a one-sided margin.
+
+        Stopping at the first failure needs no correction for many tests.
+        """
         scores, candidates = np.sort(self._scores[self._rows]), self._levels
         if len(candidates) > 2 * _CANDIDATES:
             flagged = np.r_[
@@ -362,8 +373,8 @@ class _Scored:
     def _too_few(self, lower: float, upper: float, delta: float) -> str:
         n, population = int(self._rows.sum()), self._population
         said = (
-            f"too few rows to judge a score: with {counted(n, 'row')}, the AUC's interval runs from "
-            f"{lower:.2f} to {upper:.2f}"
+            f"too few rows to judge a score or to trust a threshold: with {counted(n, 'row')}, the AUC's "
+            f"interval runs from {lower:.2f} to {upper:.2f}"
         )
         if not (error := population.sample.mean(population.targets, self._rows).standard_error[0]):
             return said

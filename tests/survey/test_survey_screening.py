@@ -117,6 +117,14 @@ def test_the_aucs_standard_error_is_the_jackknifes(known, cut):
     assert found.auc_upper - found.auc == pytest.approx(1.961 * error, rel=0.05 if known else 0.005)
 
 
+def test_an_early_dip_in_the_recall_does_not_hold_the_threshold_down():
+    # Of harmless rows, one in three says none. By chance, eight of those have the lowest scores.
+    answers = np.r_[[3] * 8, [0] * 16, np.tile([0, 0, 3], 270), [3] * 30]
+    found = screen(np.arange(864), ConcealedLabels(answers, K=3, L=2))
+    # The 30 highest are the sensitive ones, and 24 of them must be flagged.
+    assert found.threshold == pytest.approx(864 - 24, abs=1)
+
+
 def test_the_assured_threshold_reaches_its_recall_and_a_known_share_narrows():
     scores, y = population(100_000)
     random, sensitive, results = np.random.default_rng(0), scores[y == 3], []
@@ -225,7 +233,8 @@ def test_fit_stores_a_threshold_by_which_predict_flags(command):
         [],
     )
     for flags in ("--recall 0.8", "--recall 0.8 --assured"):
-        assert command.ok(f"{fit} {flags}").out.startswith(f"AUC for {SENSITIVE}")
+        printed = command.ok(f"{fit} {flags}").out
+        assert printed.index(f"AUC for {SENSITIVE}") < printed.index("Misclassification")
         command.ok("predict model.npz new.csv")
         found, model = pd.read_csv("predictions.csv"), load_model("model.npz")
         assert found.flagged.tolist() == (model.predict_proba(new)[:, -1] >= model.threshold).tolist()

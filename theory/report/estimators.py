@@ -112,7 +112,10 @@ def _table(rows: pd.DataFrame, name: str, block: str) -> TableBlock:
     columns = {f"Error of\n{method}": wide["error", method] for method in methods}
     columns |= {f"Price of\n{method}": wide["price", method] for method in methods if method != "supervised"}
     cells = {label: list(map(number, values)) for label, values in columns.items()}
-    caption = f"{name}. Mean errors, and prices in rows against true labels."
+    caption = (
+        f"{name}. Mean errors, and prices in rows against true labels. A price is missing where true labels "
+        "reach that error outside the grid's sizes, so add a smaller n."
+    )
     return TableBlock(block, caption, point_keys(wide.index.to_frame()).assign(**cells), keys=3)
 
 

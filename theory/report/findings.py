@@ -3,11 +3,12 @@
 import pandas as pd
 
 from cllbench.report.text import joined, number
-from theory.claims import CLAIMS, ESTIMATE, FAILS, HOLDS, UNDECIDED, VACUOUS
+from theory.claims import CLAIMS, ESTIMATE, EXACT, FAILS, HOLDS, UNDECIDED, VACUOUS
 from theory.report.verdicts import ANY_CLASS, point_verdicts, slack
 
 # These bound the error's 95% quantile, as a plug-in's bound does.
 _TAIL_BOUNDS = ("theorem5", "theorem5_sum", "theorem5_repaired", "fast_rate", "offset_tail", "paired_tail")
+_ENOUGH_REPEATS = 20
 # Claims whose forms all have one verdict go by one name.
 _FAMILIES = {
     "lemma4": "Lemma 4",
@@ -20,12 +21,15 @@ _FAMILIES = {
 
 def findings(checks: pd.DataFrame, verdicts: pd.DataFrame) -> list[str]:
     """`verdicts` has a row for each claim, class and estimator."""
-    verdicts = verdicts[verdicts["claimed"] == "yes"]
+    is_built_in = verdicts["claim"].isin(CLAIMS)
+    on_plug_ins = [*_on_plug_ins(verdicts[~is_built_in]), *_on_estimates(checks)]
+    verdicts = verdicts[is_built_in & (verdicts["claimed"] == "yes")]
     failed, others = (verdicts[(verdicts["verdict"] == FAILS) == keep] for keep in (True, False))
     held = others[others["verdict"] == HOLDS]
     decided = verdicts.loc[verdicts["verdict"].isin([FAILS, HOLDS]), "claim"]
     vacuous = others[(others["verdict"] == VACUOUS) & ~others["claim"].isin(decided)]
-    sentences = [f"Fails: {_failures(failed)}." if len(failed) else "No claim fails."]
+    none_fails = "No built-in claim fails." if on_plug_ins else "No claim fails."
+    sentences = [f"Fails: {_failures(failed)}." if len(failed) else none_fails]
     if len(held):
         sentences.append(f"Holds{' otherwise' if len(failed) else ''}: {_claims(held, verdicts)}.")
     if len(vacuous):
@@ -33,7 +37,24 @@ def findings(checks: pd.DataFrame, verdicts: pd.DataFrame) -> list[str]:
     if len(left_open := others[others["verdict"] == UNDECIDED]):
         share = f"{len(left_open)} of the {len(verdicts)} verdicts"
         sentences.append(f"Estimates or too few repeats leave {share} undecided.")
-    return [*sentences, *_on_estimates(checks), *_tightest(checks)]
+    return [*on_plug_ins, *sentences, *_on_few_repeats(checks), *_tightest(checks)]
+
+
+def _on_plug_ins(verdicts: pd.DataFrame) -> list[str]:
+    sentences = []
+    for (claim, method), rows in verdicts.groupby(["claim", "method"], sort=False):
+        found = [
+            f"{verdict} on {joined(list(same['class'].unique()))}"
+            for verdict, same in rows.groupby("verdict", sort=False)
+        ]
+        sentences.append(f"Your bound {claim}, for {method}: {'; '.join(found)}.")
+    return sentences
+
+
+def _on_few_repeats(checks: pd.DataFrame) -> list[str]:
+    if (repeats := checks["repeats"].max()) >= _ENOUGH_REPEATS:
+        return []
+    return [f"With --repeats {repeats}, a false bound can easily pass. Give {_ENOUGH_REPEATS} or more."]
 
 
 def _name(claim: str) -> str:
@@ -45,8 +66,8 @@ def _claims(rows: pd.DataFrame, verdicts: pd.DataFrame) -> str:
     names = []
     for claim in rows["claim"].unique():
         family = claim.partition("_")[0]
-        forms = {name for name in verdicts["claim"] if name in CLAIMS and name.partition("_")[0] == family}
-        is_whole = claim in CLAIMS and family in _FAMILIES and forms <= set(rows["claim"])
+        forms = {name for name in verdicts["claim"] if name.partition("_")[0] == family}
+        is_whole = family in _FAMILIES and forms <= set(rows["claim"])
         names.append(_FAMILIES[family] if is_whole else _name(claim))
     return ", ".join(dict.fromkeys(names))
 
@@ -79,7 +100,8 @@ def _tightest(checks: pd.DataFrame) -> list[str]:
     judged = checks.assign(slack=slack(checks), verdict=point_verdicts(checks))
     refuted = judged.loc[(judged["verdict"] == FAILS) & (judged["method"] == "cl"), "claim"]
     sound = judged["verdict"].isin([HOLDS, VACUOUS]) & ~judged["claim"].isin(refuted)
-    rows = judged[is_tail & sound & (judged["method"] == "cl")].dropna(subset="slack")
+    is_exact_for_cl = (judged["method"] == "cl") & (judged["kind"] == EXACT)
+    rows = judged[is_tail & sound & is_exact_for_cl].dropna(subset="slack")
     if rows.empty:
         return []
     best = rows.loc[rows.groupby(["setting", "K", "L", "n"])["slack"].idxmin()]

@@ -19,7 +19,7 @@ TAILS = {
     "paired": {"color": "#c8102e", "linestyle": "-", "linewidth": 1.3},
 }
 TRIVIAL: dict[str, Any] = {"color": "0.5", "linestyle": (0, (1, 1.5)), "linewidth": 0.8}
-REGISTERED_COLOURS = ("#e7298a", "#a6761d", "#1b7f79", "#5e4fa2")
+REGISTERED_COLOURS = ("#e7298a", "#1b7f79", "#5e4fa2", "#a6761d")
 PREDICTED = {"color": "#56b4e9", "linestyle": "-", "linewidth": 3.2, "alpha": 0.45}
 
 _TITLE_WIDTH = 56

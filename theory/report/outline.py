@@ -9,7 +9,7 @@ from cllbench.study.store import Study
 from theory.claims import Trained
 from theory.report import anatomy, estimators, gap, text_tables
 from theory.report.findings import findings
-from theory.report.frames import LARGE_N, Measured, hardest_design
+from theory.report.frames import LARGE_N, Measured, hardest_design, registered_columns
 from theory.report.nets import trained_section
 from theory.report.verdicts import slack, verdict_rows
 
@@ -44,6 +44,8 @@ def _summary(measured: Measured, found: list[str]) -> Section:
         f"{cl['delta'].iloc[0]:g}: the paper's Theorem 5 as printed, and the tail form of the {bound} bound, "
         f"which is {how}."
     )
+    if registered_columns(rows):
+        caption += " Each plug-in's bound is dashed, and its own estimator's error is drawn too."
     figure = FigureBlock("bound_vs_gap", caption, partial(gap.at_real_sizes, measured))
     return Section("Summary", [*found, figure])
 

@@ -108,7 +108,7 @@ def _caveats(rows: pd.DataFrame, methods: list[str]) -> list[str]:
     estimated = rows.loc[rows["error_kind"] == ESTIMATE, "method"].unique()
     sentences = [f"In its own risk: {', '.join(own_risks)}."] if len(own_risks) else []
     if len(estimated) and "cl" not in estimated:
-        sentences.append(f"Estimated: {', '.join(estimated)}.")
+        sentences.append(f"Estimated: {', '.join(estimated)}. The note in theory.csv says why.")
     return sentences
 
 

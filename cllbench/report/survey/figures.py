@@ -176,5 +176,7 @@ def _draw_screening(found: "Screening", footnote: str) -> "Figure":
         axes.errorbar(score, share, [share - lower, upper - share], fmt="o", capsize=2, color="black")
         axes.axline((0, 0), slope=1, linestyle=":", color="0.5")
         axes.set(xlabel="mean score", ylabel="sensitive share", xlim=(0, None), ylim=(0, None))
-    figure.supxlabel(wrapped(f"{footnote} The curves' dotted lines are a useless score's.", 120))
+    figure.supxlabel(
+        wrapped(f"{footnote} A useless score would follow the dotted lines of the two curves.", 120)
+    )
     return figure

@@ -69,15 +69,16 @@ def screening_blocks(sheet: "Sheet", found: "Screening", rows: str = "responses"
         )
     score = _score_format(found)
     blocks: Blocks = [
-        lead,
         *(f"Warning: {warning}." for warning in found.warnings),
+        lead,
         table(
             "thresholds", f"Thresholds, for a wanted recall of {recall}:", _point_columns(found.points, score)
         ),
         f"Whoever scores at least the threshold is flagged. Recall is the share of {sensitive} that is "
         f"flagged, and precision the share of the flagged who are {sensitive}. Specificity is the share of "
         "the others who are not flagged. The estimated threshold may fall short of its recall in half of "
-        f"surveys. The assured one reaches it in about {level(sheet)} of them, or more.",
+        f"surveys. The assured one reaches it in about {level(sheet)} of them, or more. The table's "
+        "intervals are stricter than that, so the assured one's can reach below the wanted recall.",
     ]
     if len(bins := found.calibration):
         columns = {
@@ -160,9 +161,7 @@ def training_blocks(training: "Training") -> Blocks:
         stored.append(f"Warning: {FLAGS_EVERYONE}.")
     if training.screening.warnings or model.threshold == 0:
         share = training.screening.n / sheet.used.sum()
-        stored.append(
-            f"Only the held-out rows count here, and they are {share:.0%} of the responses (--holdout)."
-        )
+        stored.append(f"Only the held-out rows count here, and they are {share:.0%} of the responses.")
     return [
         *screening_blocks(sheet, training.screening, "held-out rows"),
         *stored,

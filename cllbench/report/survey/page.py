@@ -79,7 +79,7 @@ def write(
         "The design, and what it protects": _design_blocks(sheet),
         "Who responded": _response_blocks(sheet),
         "Checks": _check_blocks(sheet, bool(shares.groups.rows or odds), warnings),
-        "Methods": [_methods(shares, odds)],
+        "Methods": [_methods(shares, odds, screened=model is not None)],
     }
     sections = [Section(title, list(map(_for_page, blocks))) for title, blocks in parts.items() if blocks]
     frames = shares.frame(), differences, odds.frame() if odds else pd.DataFrame()
@@ -115,11 +115,13 @@ def _headline(shares: Shares) -> Blocks:
 
 def _model_blocks(model: "Training | Screened") -> Blocks:
     if not isinstance(model, Screened):
-        lead, *rest = training_blocks(model)
+        blocks = training_blocks(model)
     else:
         groups = {name: part for name, part in model.screening.groups.items() if part.n >= FEWEST_IN_A_GROUP}
-        lead, *rest = screened_blocks(model._replace(screening=replace(model.screening, groups=groups)))
-    return [lead, figures.screening_figure(model.sheet, model.screening), *rest]
+        blocks = screened_blocks(model._replace(screening=replace(model.screening, groups=groups)))
+    # The figure follows the warnings and the AUC.
+    lead = len(model.screening.warnings) + 1
+    return [*blocks[:lead], figures.screening_figure(model.sheet, model.screening), *blocks[lead:]]
 
 
 def _design_blocks(sheet: "Sheet") -> Blocks:
@@ -221,7 +223,7 @@ def _check_blocks(sheet: "Sheet", uses_columns: bool, warnings: Sequence[str]) -
     ]
 
 
-def _methods(shares: Shares, odds: Odds | None) -> str:
+def _methods(shares: Shares, odds: Odds | None, *, screened: bool) -> str:
     sheet = shares.sheet
     sample, (strata, clusters) = sheet.sample, sheet.sample.sampling.counts()
     parts = {
@@ -258,6 +260,11 @@ def _methods(shares: Shares, odds: Odds | None) -> str:
         said.append("Differences between groups have t intervals, with no correction for their number.")
     if odds:
         said.append(_regression_methods(odds))
+    if screened:
+        said.append(
+            "We judged the screening score on the same weighted answers. Its AUC has a linearised interval, "
+            "and its recall, precision and specificity have Fieller's."
+        )
     return " ".join([*said, f"We used cllbench {VERSION}."])
 
 

@@ -67,8 +67,10 @@ def plan_blocks(plan: "Plan", assurance: float) -> Blocks:
         " ".join(needs),
         table("model", "If you also want a model that finds the sensitive class:", shown | for_a_model),
         "The answers to train it are a rule of thumb, for a class that the features set apart. One that "
-        "overlaps with the others, as depression may, can need ten times as many. The test is for a model "
-        f"that errs on at most {as_given(options.error)} (--error), and is planned only for true answers.",
+        "overlaps with the others, as depression may, can need ten times as many. The answers to test it "
+        f"are further ones, and give its error rate to within {points}. That is for a model that errs on at "
+        f"most {as_given(options.error)} (--error), and for true answers. A threshold for a wanted recall "
+        "can need far more, if the sensitive class is rare.",
         *_cost_blocks(plan),
         table("chances", "A person's chance of being in the sensitive class:", shown | chances),
         worst,
