@@ -116,6 +116,10 @@ class View:
         for name in (*self.methods, *filter(None, [self.reference])):
             if name not in map(str.casefold, methods):
                 raise InputError(f"{unknown('method', name, methods)}{hint}")
+        if self.reference not in set(rows.str.casefold()):
+            is_varied = results.filter(regex=f"^{VARIED}").notna().any(axis=1)
+            if len(meant := rows[is_varied & (results["method"] == self.reference)].unique()) > 1:
+                raise InputError(f"--reference must name one row, such as {meant[0]!r} or {meant[1]!r}")
         known = [*methods, *results["data"].unique()]
         if unmatched := self.names.keys() - set(map(str.casefold, known)):
             raise InputError(f"--name: {unknown('method or data set', min(unmatched), known)}")

@@ -52,11 +52,12 @@ def test_flip_and_shift_equals_slicing():
     assert list(map(which_view, IMAGES, moved)) == [4, 2, 16]
 
 
-def test_the_weak_policy_draws_every_flip_and_shift():
+@pytest.mark.parametrize(("mirror", "kinds"), [(True, 18), (False, 9)])
+def test_the_weak_policy_draws_every_flip_and_shift(mirror, kinds):
     views = cllbench.augment(
-        IMAGES[:1].expand(300, -1, -1, -1), "weak", generator=torch.Generator().manual_seed(0)
+        IMAGES[:1].expand(300, -1, -1, -1), "weak", mirror=mirror, generator=torch.Generator().manual_seed(0)
     )
-    assert {which_view(IMAGES[0], view) for view in views} == set(range(18))
+    assert {which_view(IMAGES[0], view) for view in views} == set(range(kinds))
 
 
 @pytest.mark.parametrize("policy", ["weak", "strong"])

@@ -37,13 +37,16 @@ class PixelScale(NamedTuple):
         return torch.lerp(self.black, self.white, images.to(self.black.dtype)).flatten(-3)
 
 
-def augment(images: Tensor, policy: str = "weak", *, generator: torch.Generator | None = None) -> Tensor:
+def augment(
+    images: Tensor, policy: str = "weak", *, mirror: bool = True, generator: torch.Generator | None = None
+) -> Tensor:
     """Return a random view of each image, on the images' device.
 
     Args:
         images: (rows, channels, height, width), from 0 to 1, such as `batch.images`.
         policy: "weak" mirrors half of the images, and shifts each by up to a sixteenth of its side. "strong"
             then also warps them, changes their tone, and covers a patch with grey.
+        mirror: False for digits and letters, which a mirror changes.
         generator: on the images' device. The default is torch's global one, which the trainer seeds.
     """
     if policy not in _POLICIES:
@@ -51,7 +54,10 @@ def augment(images: Tensor, policy: str = "weak", *, generator: torch.Generator 
     if not isinstance(images, Tensor) or images.ndim != 4 or not images.is_floating_point():
         got = f"{images.dtype} {tuple(images.shape)}" if isinstance(images, Tensor) else type(images).__name__
         raise InputError(f"augment takes a float tensor of shape (rows, channels, height, width), got {got}")
-    moved = flip_and_shift(images, draw_moves(len(images), images.shape[1:], generator, images.device))
+    moves = draw_moves(len(images), images.shape[1:], generator, images.device)
+    if not mirror:
+        moves[:, 2] = 0
+    moved = flip_and_shift(images, moves)
     return moved if policy == "weak" else distort(moved, generator)
 
 

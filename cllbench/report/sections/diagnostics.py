@@ -49,8 +49,8 @@ def curve_figures(comparison: Comparison, study: Study) -> list[FigureBlock]:
         if curves:
             caption = (
                 f"Training on {comparison.name(point)}, seed {seed}, in each method's selected "
-                "trial. Objectives differ between methods, so compare their shapes, not their heights. Test "
-                f"accuracy is only watched: it chooses nothing.{series_note(comparison)}{cut}"
+                "trial. Objectives differ between methods, so compare their shapes, not their heights. No "
+                f"choice uses the test rows.{series_note(comparison)}{cut}"
             )
             name = numbered("training_curves", len(figures))
             figures.append(FigureBlock(name, caption, partial(_draw_curves, comparison, point, curves)))

@@ -84,10 +84,13 @@ def pages(points: pd.DataFrame, most: int, axes: list[str]) -> list[pd.DataFrame
 
 def style_of(comparison: Comparison, series: int) -> dict[str, Any]:
     """Return a series' keywords for `Axes.plot`, the label among them."""
-    row, variant = comparison.series.loc[series, ["row", "variant"]]
+    method, row, variant = comparison.series.loc[series, ["method", "row", "variant"]]
     style = series_style(row, variant, series) | {"label": wrapped(comparison.row_name(series), 48)}
     if series == comparison.reference:
-        style |= {"label": f"{style['label']} (reference)", "linewidth": 2.2, "markersize": 6, "zorder": 3}
+        style |= {"linewidth": 2.2, "markersize": 6, "zorder": 3}
+        # A name that was chosen for a paper stays as it is.
+        if not {method, row.casefold()} & comparison.view.names.keys():
+            style["label"] += " (reference)"
     return style
 
 
