@@ -39,7 +39,6 @@ _ON_THE_PANEL = (
     "cl,cl-relu,cl-abs,cl-released,cl-released-abs,naive,answered-only,nnpu,nrpr,area,forward,likelihood,"
     "proden,cllbench,supervised,mpu,compu,esa,scarce,cl-guided,sll,pop,lws,cavl,exp,scl-nl,crdpll"
 )
-_PICTURES = dict.fromkeys(("small", "fashion-mnist"), " --param crdpll.pixels=false")
 _OURS = "--method likelihood,cllbench --seeds 10"
 # Larger sets have fewer seeds and epochs, so that all the results take a few hours on two cores.
 _PANEL = {
@@ -117,7 +116,8 @@ def _ablation(sets: dict[str, str], removed: dict[str, str], flags: str = "") ->
 # By name, the commands whose results make one report.
 COMMANDS = {
     "panel": {
-        part: f"run {rows} --method {_ON_THE_PANEL}{_PICTURES.get(part, '')}" for part, rows in _PANEL.items()
+        part: f"run {rows} --method {_ON_THE_PANEL} --param crdpll.pixels=false"
+        for part, rows in _PANEL.items()
     },
     "unrecorded": {
         part: f"run {rows} --recorded no --method {_WITHOUT_SETS}{_SLOW.get(part, '')}"
