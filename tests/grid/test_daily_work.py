@@ -93,7 +93,7 @@ def test_a_varied_parameter_has_the_rows_and_keys_of_separate_runs(run, capsys):
     ]
     assert "mine (weight=0.5)" in capsys.readouterr().out
     assert main(["report", "out", "--reference", "mine"]) == 2
-    assert "must name one row, such as 'mine (weight=0)'" in capsys.readouterr().err
+    assert "must name one row, such as 'mine (weight=0.0)'" in capsys.readouterr().err
     assert run(param="weight=0.5", out="alone", **flags) == 0
     assert rows("alone")[0] | {"vary_weight": "0.5"} == varied[1]
     assert set(stored_keys("alone")) < set(stored_keys())
