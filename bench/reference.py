@@ -1,26 +1,14 @@
-"""Makes the reference results: python -m bench.reference DATA [NAME[:PART] ...]
+"""Makes the reference results: python -m bench.reference DATA [NAME ...]
 
 DATA is the folder of files that docs/findings.md lists. Each command's whole report goes to
 results/local/reference/NAME/PART, where it can resume. What is worth keeping is copied to results/NAME.
-
-Where each part has data sets of its own, as in `panel:tables`, one part can be run again by itself.
 """
 
-import json
 import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
-
-import pandas as pd
-
-from cllbench.report.blocks import Section
-from cllbench.report.page import report_files
-from cllbench.report.sections.comparison import compare
-from cllbench.report.sections.data_sets import data_set_blocks
-from cllbench.report.sections.ranking import ranking_blocks
-from cllbench.study.columns import RESULT_COLUMNS
 
 RESULTS = Path(__file__).parents[1] / "results"
 
@@ -34,7 +22,7 @@ _WITHOUT_SETS = (
 # These three take longer than all the others together, so they run only on the tables.
 _SLOW = dict.fromkeys(("small", "tables", "nhanes"), ",mpu,compu,esa")
 # `pico` and `fixmatch` are made for convolutional nets, and are compared in `cnn`. So is the `crdpll` that
-# augments pictures, whose mirroring ruins digits.
+# augments pictures, whose mirroring ruins digits. Its parameter is the same on every set, to rank it as one.
 _ON_THE_PANEL = (
     "cl,cl-relu,cl-abs,cl-released,cl-released-abs,naive,answered-only,nnpu,nrpr,area,forward,likelihood,"
     "proden,cllbench,supervised,mpu,compu,esa,scarce,cl-guided,sll,pop,lws,cavl,exp,scl-nl,crdpll"
@@ -178,7 +166,6 @@ COMMANDS = {
     "bounds": {"": "bounds --data fashion-mnist --L 1,3 --n 3000,12000,all --seeds 3"},
 }
 
-_BY_DATA_SET = ("panel", "unrecorded", "caught", "trees")
 _KEPT = ("results.csv", "theory.csv", "verdicts.csv", "bounds.csv", "provenance.json", "tables/data_sets.md")
 _KEPT_FIGURES = {
     "panel": ("critical_difference",),
@@ -217,48 +204,10 @@ def keep(name: str) -> None:
         shutil.copyfile(folder_of(name) / file, RESULTS / name / file)
 
 
-def replace_part(name: str, part: str) -> None:
-    """Put one part's rows and provenance in place of the stored ones."""
-    kept, fresh = RESULTS / name, folder_of(name, part)
-    # As text, so that the other rows stay as they are.
-    old, new = (pd.read_csv(f / "results.csv", dtype=str, keep_default_na=False) for f in (kept, fresh))
-    order = {data: place for place, data in enumerate(old["data"].unique())}
-    rows = pd.concat([new, old[~old["data"].isin(new["data"])]])
-    rows.sort_values("data", key=lambda data: data.map(order), kind="stable").to_csv(
-        kept / "results.csv", index=False
-    )
-    before, now = (json.loads((folder / "provenance.json").read_text("utf-8")) for folder in (kept, fresh))
-    (command,), hashes = now["commands"], {data["name"]: data for data in now["data"]}
-    before["commands"] = [
-        command if c["config"]["data"] == command["config"]["data"] else c for c in before["commands"]
-    ]
-    before["data"] = [hashes.get(data["name"], data) for data in before["data"]]
-    (kept / "provenance.json").write_text(json.dumps(before, indent=2, ensure_ascii=False) + "\n", "utf-8")
-    redraw(name)
-
-
-def redraw(name: str) -> None:
-    """Make the kept tables and figures that compare methods again, from the stored results.csv alone."""
-    rows = pd.read_csv(RESULTS / name / "results.csv", dtype={"sensitive": str}).reindex(
-        columns=RESULT_COLUMNS
-    )
-    # An earlier release has no such column, and always recorded the shown sets.
-    rows = rows.fillna({"recorded": "yes"}).astype(object)
-    comparison = compare(rows.where(rows.notna(), None).assign(key=rows.index))
-    blocks = [*data_set_blocks(comparison), *ranking_blocks(comparison)]
-    for file, content in report_files("", [Section("", list(blocks))]).items():
-        if (path := RESULTS / name / file).exists():
-            path.write_bytes(content.encode() if isinstance(content, str) else content)
-
-
 if __name__ == "__main__":
-    parts = [f"{name}:{part}" for name in _BY_DATA_SET for part in COMMANDS[name]]
-    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= {*COMMANDS, *parts}:
-        sys.exit(f"{__doc__}\nThe names are {', '.join([*COMMANDS, *parts])}.")
-    for name, _, part in (word.partition(":") for word in sys.argv[2:] or COMMANDS):
-        for each in [part] if part else COMMANDS[name]:
-            run(name, each, sys.argv[1])
-        if part:
-            replace_part(name, part)
-        else:
-            keep(name)
+    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(COMMANDS):
+        sys.exit(f"{__doc__}\nThe names are {', '.join(COMMANDS)}.")
+    for name in sys.argv[2:] or COMMANDS:
+        for part in COMMANDS[name]:
+            run(name, part, sys.argv[1])
+        keep(name)
