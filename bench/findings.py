@@ -9,8 +9,9 @@ import pandas as pd
 
 from bench import privacy_tables as privacy
 from bench import reference_tables as tables
+from bench import theory_tables as theory
 from bench.reference_tables import HELD_OUT, PANEL, ablated, on_grids, on_panel, our_lead
-from bench.stored import interval, scores, stored
+from bench.stored import interval, is_clear, scores, stored
 from cllbench.report.sections.comparison import is_covered
 
 
@@ -31,23 +32,16 @@ def _behind(name: str) -> str:
 def readme() -> Iterator[str]:
     yield tables.headline()
     shares, _ = tables.gaps_closed("unrecorded")
-    yield f"closes {shares.min():.0f} to {shares.max():.0f}% of it, and {shares.mean():.0f}% on average"
+    yield f"closes {shares.mean():.0f}% of the gap"
     yield f"With the shown sets it closes {tables.gaps_closed()[0].mean():.0f}%"
-    yield _rise_on_nhanes()
     recall = _careless("sensitive_recall")["cllbench"].groupby(["careless", "told"]).mean()
-    yield (
-        f"from {recall[0, 'yes']:.0f}% to {recall[0.05, 'no']:.0f}%, "
-        f"or to {recall[0.05, 'yes']:.0f}% if it is told the rate"
-    )
-    linear = stored("theory", "theory.csv").query(
-        "`class` == 'linear' and phi == 'square' and K == 9 and method == 'cl'"
-    )
-    million = linear.query("n == 1e6 and L == 1").squeeze()
-    yield f"is {round(million['theorem5'] / million['error_q95'], -2):,.0f} times the error's 95% quantile"
-    slack = linear["offset_tail"] / linear["error_q95"]
-    yield f"is {slack.min():.0f} to {slack.max():.0f} times that quantile at every size"
-    net = stored("bounds", "bounds.csv").query("model == 'mlp' and bound == 'pac-bayes-learned' and L == 1")
-    net = net.loc[net["n"].idxmax()]
+    yield f"from {recall[0, 'yes']:.0f}% to {recall[0.05, 'no']:.0f}%"
+    yield f"Told the rate, it finds {recall[0.05, 'yes']:.0f}%"
+    linear = theory.hardest(theory.points())
+    yield f"is {round(theory.slack(linear, 'theorem5')[10**6], -3):,.0f} times the error's 95% quantile"
+    paired = theory.slack(linear, "paired_tail")
+    yield f"is {paired[10**6]:.1f} times that quantile, and {paired[1000]:.1f} times at a thousand rows"
+    net = theory.largest_nets().loc["pac-bayes-learned", "mlp"]
     yield f"error by {net['value']:.2f}, where its test error is {net['test_error']:.2f}"
 
 
@@ -57,7 +51,6 @@ def _answers_alone() -> Iterator[str]:
     for sets, words in ((PANEL, "of the gap"), (tuned, "on those used"), (HELD_OUT, "on those held out")):
         shares, half = tables.gaps_closed("unrecorded", sets)
         yield f"{shares.mean():.0f} ± {half:.0f}% {words}"
-    yield tables.rivals_without_sets()
     yield _behind("unrecorded")
 
 
@@ -78,12 +71,12 @@ def _panel() -> Iterator[str]:
     yield tables.panel()
     shares, half = tables.gaps_closed()
     yield f"closes {shares.mean():.0f} ± {half:.0f}% of the gap"
-    yield tables.rivals()
     yield _behind("panel")
 
 
 def _deep_models() -> Iterator[str]:
     yield tables.convolutional()
+    yield f"leads `cl-released` by {our_lead(scores('unrecorded/cnn', []), 'cl-released')}"
     cnn = scores("cnn", [])
     share, half = tables.gap_closed(cnn, "likelihood")
     yield f"leads `likelihood` by {our_lead(cnn)}"
@@ -99,15 +92,16 @@ def _grids() -> Iterator[str]:
 
 
 def _respondents() -> Iterator[str]:
-    yield tables.errors()
-    yield privacy.mistakes()
-    accuracy = _careless("accuracy")["cllbench"]
-    yield f"changes by {interval(accuracy[0.05, 'yes'] - accuracy[0, 'yes'])}"
+    changes = [change.mean() for change in privacy.mistakes("accuracy")]
+    yield f"cost {-sum(changes) / len(changes):.1f} points of accuracy on average"
+    yield f"and {-min(changes):.1f} at most"
+    losses = [is_clear(-change) for change in privacy.mistakes("sensitive_recall")]
+    yield f"falls clearly in {sum(losses)} of {len(losses)} cases"
     for kind in ("evasive", "careless"):
         cells = stored(kind).query(f"{kind} > 0")
         covered = is_covered(cells)
         told, untold = (covered[cells["told"] == answer] for answer in ("yes", "no"))
-        yield f"{kind} answers in {told.sum()} of {len(told)} cells when told, and in {untold.sum()} when not"
+        yield f"| {kind} | {told.sum()} of {len(told)} | {untold.sum()} of {len(untold)} |"
 
     digits, merged = (
         scores(name, ["L", "careless"])["cllbench"] for name in ("randomised", "randomised-merged")
@@ -127,7 +121,7 @@ def _selection() -> Iterator[str]:
     yield f"{interval(gain['vowel'])} on vowel"
     yield f"{interval(gain['banking77'])} on Banking77"
     linear = 100 * stored("paper-linear").groupby("data")[["oracle", "accuracy"]].mean()
-    yield " | ".join("{:.1f} / {:.1f}".format(*linear.loc[data]) for data in ("mnist", "fashion-mnist"))
+    yield " | ".join(f"{value:.1f}" for value in linear.loc[["mnist", "fashion-mnist"]].to_numpy().ravel())
 
 
 def findings() -> Iterator[str]:
@@ -136,18 +130,10 @@ def findings() -> Iterator[str]:
 
 
 def method() -> Iterator[str]:
-    yield tables.ablation()
-    yield tables.ablation_without_sets()
-    parts, letter = (
-        ablated(name="unrecorded/ablation").loc["letter"],
-        on_panel(name="unrecorded").loc["letter"],
-    )
-    for part in ("faster pace", "noise"):
-        yield f"{interval(parts[part] - letter['cllbench'])} without the {part}"
     f1 = ablated("sensitive_f1", "unrecorded/ablation")
     yield f"{interval(f1.loc['vowel', 'balance'] - f1.loc['vowel', 'cllbench'])} on vowel"
     auc = scores("leaks", ["data", "recorded", "L", "careless"], "sensitive_auc").loc["nhanes", "no", 1, 0]
-    yield f"less that of `likelihood` is {our_lead(auc)} after 40 epochs"
+    yield f"in AUC is {our_lead(auc)} after 40 epochs"
     f1 = on_grids("sensitive_f1")
     yield f"{our_lead(f1.loc['digits', 9, 1, 125])} on digits at n = 125"
     for L in (1, 3):
@@ -168,7 +154,12 @@ def method() -> Iterator[str]:
     yield f"{our_lead(ablated().loc['duplicates'])} on `duplicates`"
 
 
-PAGES = {"README.md": readme, "docs/findings.md": findings, "docs/cllbench-method.md": method}
+PAGES = {
+    "README.md": readme,
+    "docs/findings.md": findings,
+    "docs/cllbench-method.md": method,
+    "docs/theory-findings.md": theory.statements,
+}
 
 if __name__ == "__main__":
     for page, statements in PAGES.items():

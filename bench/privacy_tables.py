@@ -1,4 +1,4 @@
-"""The manual's tables on what each mechanism leaks, and on real people's mistakes, as Markdown."""
+"""The manual's figures on what each mechanism leaks, and on real people's mistakes."""
 
 from functools import cache
 
@@ -40,19 +40,19 @@ def _at_leak(data: str, method: str, score: str, mechanism: str, measure: str, l
 
 
 def at_equal_leak(method: str) -> str:
-    """Each mechanism's scores at the leak of shown sets with L = 1. Bold is clearly ahead of both others."""
+    """Each mechanism's accuracy at the leak of shown sets with L = 1. Bold is clearly the best."""
     rows = []
     for data, name in AUDITED.items():
         for measure in _MEASURES:
             level, cells = leak(data, SHOWN, measure)[1], []
-            for score in _SCORES:
-                found = [_at_leak(data, method, score, mechanism, measure, level) for mechanism in MECHANISMS]
-                for ours in found:
-                    wins = all(is_clear(ours - other) for other in found if other is not ours)
-                    cells.append(f"**{ours.mean():.1f}**" if wins else f"{ours.mean():.1f}")
+            found = [
+                _at_leak(data, method, "accuracy", mechanism, measure, level) for mechanism in MECHANISMS
+            ]
+            for ours in found:
+                wins = all(is_clear(ours - other) for other in found if other is not ours)
+                cells.append(f"**{ours.mean():.1f}**" if wins else f"{ours.mean():.1f}")
             rows.append([name, measure, *cells])
-    accuracy, auc = ([f"{score}: {ALONE}", SHOWN, RANDOMISED] for score in ("Accuracy", "AUC"))
-    return table(["Data", "Equal in", *accuracy, *auc], rows)
+    return table(["Data", "Equal in", *map(str.capitalize, MECHANISMS)], rows)
 
 
 def alone_less_shown(data: str, method: str) -> str:
@@ -79,7 +79,7 @@ def randomised_duels(method: str) -> str:
             counts = [sum(is_clear(sign * lead) for lead in leads[s]) for s in _SCORES for sign in (1, -1)]
             rows.append([mechanism, measure, *counts])
     designs = f"Against {len(leads['accuracy'])} designs of"
-    return table([designs, "Equal in", "Accuracy: ahead", "behind", "AUC: ahead", "behind"], rows)
+    return table([designs, "Equal in", "Ahead in accuracy", "Behind", "Ahead in AUC", "Behind"], rows)
 
 
 def _with_and_without_mistakes(score: str, sensitive: str, recorded: str, method: str) -> list[pd.Series]:
@@ -90,18 +90,8 @@ def _with_and_without_mistakes(score: str, sensitive: str, recorded: str, method
     return [100 * cells[rows].set_index("seed")[score] for rows in (is_human, ~is_human)]
 
 
-def mistakes() -> str:
-    """What people's errors change in accuracy and in the sensitive class's recall."""
-    rows = []
-    alone = [("no", name) for name in ("cllbench", "cl-released", "cl-relu", "cl", "proden", "likelihood")]
-    for recorded, method in (*alone, *(("yes", name) for name in ("cllbench", "proden", "likelihood"))):
-        cells = []
-        for sensitive in ("cat", "ship"):
-            (human, true), (found, findable) = (
-                _with_and_without_mistakes(score, sensitive, recorded, method)
-                for score in ("accuracy", "sensitive_recall")
-            )
-            cells += [interval(human - true), f"{findable.mean():.0f}", interval(found - findable)]
-        rows.append([f"`{method}`", SHOWN if recorded == "yes" else ALONE, *cells])
-    cat, ship = ([f"{name}: change in accuracy", "recall", "change in recall"] for name in ("Cat", "Ship"))
-    return table(["Method", "From", *cat, *ship], rows)
+def mistakes(score: str) -> list[pd.Series]:
+    """What people's errors change in a score at each seed, for each sensitive class, mechanism and method."""
+    cells = stored("cifar-10h").query("method != 'supervised'")
+    cases = cells[["sensitive", "recorded", "method"]].drop_duplicates().to_numpy()
+    return [human - true for human, true in (_with_and_without_mistakes(score, *case) for case in cases)]

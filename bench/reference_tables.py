@@ -6,11 +6,12 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from bench.reference import REMOVED, REMOVED_WITHOUT_SETS
+from bench.reference import REMOVED_WITHOUT_SETS
 from bench.stored import interval, is_clear, scores, signed, stored
 from bench.timing import table
 from cllbench.report.sections.comparison import SIZES, t_half_width
 from cllbench.report.sections.price import rows_needed
+from cllbench.report.text import number
 
 PAPER = ["cl", "cl-relu", "cl-abs", "cl-released", "cl-released-abs"]
 # As the results name them, and as the manual does.
@@ -82,14 +83,33 @@ def clear_losses(name: str) -> list[bool]:
     ]
 
 
+def _headline_row(data: str, model: str, alone: pd.DataFrame, shown: pd.DataFrame, ours: str) -> list[str]:
+    # One seed's estimate of the leak can be thousands of times another's.
+    rises = stored("audit").query("data == @data").groupby("recorded")["leak_odds"].median()
+    papers = alone.reindex(columns=PAPER).mean().max()
+    return [
+        PANEL[data] + " †" * (data in HELD_OUT),
+        f"`{model}`",
+        "–" if pd.isna(papers) else f"{papers:.1f}",
+        f"{alone[ours].mean():.1f}",
+        f"{rises['no']:.2f}",
+        f"{shown[ours].mean():.1f}",
+        number(float(f"{rises['yes']:.2g}")),
+        f"{shown['supervised'].mean():.1f}",
+    ]
+
+
 def headline() -> str:
-    rows = []
-    for data in ("digits", "letter", "fashion-mnist", "banking77"):
-        alone, shown = on_panel(name="unrecorded").loc[data], on_panel().loc[data]
-        columns = alone[_papers_best(alone)], alone["cllbench"], shown["cllbench"], alone["supervised"]
-        rows.append([PANEL[data], *(f"{column.mean():.1f}" for column in columns)])
-    heading = ["Answers alone: the paper's best variant", "`cllbench`", "Shown sets too: `cllbench`"]
-    return table(["Data", *heading, "With true labels"], rows)
+    rows = [
+        _headline_row(data, "mlp", on_panel(name="unrecorded").loc[data], on_panel().loc[data], "cllbench")
+        for data in ("digits", "letter", "penbased", "banking77", "fashion-mnist")
+    ]
+    nets = scores("unrecorded/cnn", []), scores("cnn", [])
+    rows.append(_headline_row("fashion-mnist", "cnn", *nets, "cllbench"))
+    trees = scores("trees", ["data", "recorded"]).loc["segment"]
+    rows.append(_headline_row("segment", "trees", trees.loc["no"], trees.loc["yes"], "likelihood"))
+    alone = ["Answers alone: the paper's best", "Answers alone: ours", "Leak"]
+    return table(["Data", "Model", *alone, "With shown sets: ours", "Leak", "True labels"], rows)
 
 
 def _in_order_of_tuning() -> dict[str, str]:
@@ -103,48 +123,20 @@ def answers_alone() -> str:
         found = on_panel(name="unrecorded").loc[data]
         best, share = _papers_best(found), _gap_text(found)
         means = (f"{found[method].mean():.1f}" for method in ("cllbench", "supervised"))
-        rows.append([name, f"{found[best].mean():.1f} `{best}`", *means, our_lead(found, best), share])
-    return table(["Data", "Paper's best", "`cllbench`", "`supervised`", "Our lead", "Gap closed"], rows)
-
-
-def rivals_without_sets() -> str:
-    """The lead over the best other method on each set, and in F1 over the paper's `cl-relu`."""
-    rows = []
-    for data, name in _in_order_of_tuning().items():
-        accuracy, f1 = (on_panel(score, "unrecorded").loc[data] for score in ("accuracy", "sensitive_f1"))
-        leads = [f"{our_lead(found, _best_rival(found))} `{_best_rival(found)}`" for found in (accuracy, f1)]
-        rows.append([name, leads[0], f"{f1['cllbench'].mean():.0f}", leads[1], our_lead(f1, "cl-relu")])
-    return table(["Data", "Lead in accuracy", "F1 of `cllbench`", "Lead in F1", "over `cl-relu`"], rows)
-
-
-def _best_rival(found: pd.DataFrame) -> str:
-    return str(found.drop(columns=["cllbench", "supervised"]).mean().idxmax())
+        rows.append([name, f"`{best}`", f"{found[best].mean():.1f}", *means, our_lead(found, best), share])
+    return table(
+        ["Data", "Paper's best", "Its accuracy", "`cllbench`", "`supervised`", "Our lead", "Gap closed"], rows
+    )
 
 
 def panel() -> str:
     rows = []
     for data, name in PANEL.items():
         found = on_panel().loc[data]
-        best, share = _papers_best(found), _gap_text(found)
-        means = (f"{found[method].mean():.1f}" for method in _BESIDE_THE_PAPER)
-        leads = (our_lead(found, method) for method in (best, "likelihood"))
-        rows.append([name, f"{found[best].mean():.1f} `{best}`", *means, *leads, share])
+        means = (f"{found[method].mean():.1f}" for method in (_papers_best(found), *_BESIDE_THE_PAPER))
+        rows.append([name, *means, our_lead(found), _gap_text(found)])
     methods = ["Paper's best", *(f"`{method}`" for method in _BESIDE_THE_PAPER)]
-    return table(["Data", *methods, "Our lead: over the paper's", "over `likelihood`", "Gap closed"], rows)
-
-
-def rivals() -> str:
-    """The lead over the best other method on each set, in accuracy and in the sensitive class's F1."""
-    rows = []
-    for data, name in PANEL.items():
-        accuracy, f1 = on_panel().loc[data], on_panel("sensitive_f1").loc[data]
-        leads = []
-        for found in (accuracy, f1):
-            best = _best_rival(found)
-            repeated = found is accuracy and best == "likelihood"
-            leads.append("" if repeated else f"{our_lead(found, best)} `{best}`")
-        rows.append([name, leads[0], *(f"{f1[m].mean():.0f}" for m in ("cllbench", "supervised")), leads[1]])
-    return table(["Data", "Lead in accuracy", "F1 of `cllbench`", "of `supervised`", "Lead in F1"], rows)
+    return table(["Data", *methods, "Our lead over `likelihood`", "Gap closed"], rows)
 
 
 def duels() -> str:
@@ -157,50 +149,23 @@ def duels() -> str:
             leads = (found[first] - found[second]).groupby(["data", *SIZES])
             counts += [sum(is_clear(sign * lead) for _, lead in leads) for sign in (1, -1)]
         rows.append([f"`{first}` against `{second}`", *counts])
-    return table([f"Of {len(leads)} points", "Accuracy: ahead", "behind", "F1: ahead", "behind"], rows)
+    return table([f"Of {len(leads)} points", "Ahead in accuracy", "Behind", "Ahead in F1", "Behind"], rows)
 
 
 def prices() -> str:
-    """The rows needed at L = 1 over those at the largest L: for training alone, and with validation."""
+    """The training rows needed at L = 1 over those at the largest L."""
     rows, methods = [], ("cl", "cl-relu", "likelihood", "cllbench")
     for name in ("digits", "letter"):
-        found = stored(name).query("K == K.max()")
-        means = found.groupby(["method", "L", "n"])[["accuracy", "n_validation"]].mean().reset_index("n")
-        cells = []
+        found, cells = stored(name).query("K == K.max()"), []
+        means = found.groupby(["method", "L", "n"])["accuracy"].mean()
         for method in methods:
             curves = [means.loc[method, L] for L in (1, found["L"].max())]
-            target, factors = curves[0]["accuracy"].iloc[-1], []
-            for weight in (0, 1):
-                (most, _), (least, relation) = (
-                    rows_needed(
-                        (c["n"] + weight * c["n_validation"]).to_numpy(), c["accuracy"].to_numpy(), target
-                    )
-                    for c in curves
-                )
-                factors.append(f"{'≥ ' * (relation == '≤')}{most / least:.1f}")
-            cells.append("{} ({})".format(*factors))
-        rows.append([f"{name}, K = {found['K'].max()}", found["L"].max(), *cells])
-    return table(["Data", "Against L =", *(f"`{method}`" for method in methods)], rows)
-
-
-def errors() -> str:
-    """The change in accuracy, and the sensitive recall that is left: not told the error's rate, and told."""
-    rows, rates = [], [(kind, rate) for kind in ("evasive", "careless") for rate in (0.05, 0.1)]
-    for method in ("cllbench", "likelihood", "proden", "nrpr", "cl-relu", "cl"):
-        cells = []
-        for kind, rate in rates:
-            accuracy, recall = (
-                scores(kind, [kind, "told"], score)[method].groupby([kind, "told"]).mean()
-                for score in ("accuracy", "sensitive_recall")
+            (most, _), (least, relation) = (
+                rows_needed(curve.index.to_numpy(), curve.to_numpy(), curves[0].iloc[-1]) for curve in curves
             )
-            cells.append(
-                ", ".join(
-                    f"{signed(accuracy[rate, told] - accuracy[0, 'yes'], 0)} / {recall[rate, told]:.0f}"
-                    for told in ("no", "yes")
-                )
-            )
-        rows.append([f"`{method}`", f"{recall[0, 'yes']:.0f}", *cells])
-    return table(["Method", "Recall without errors", *(f"{rate:.0%} {kind}" for kind, rate in rates)], rows)
+            cells.append(f"{'≥ ' * (relation == '≤')}{most / least:.1f}")
+        rows.append([name, found["K"].max(), found["L"].max(), *cells])
+    return table(["Data", "K", "Larger L", *(f"`{method}`" for method in methods)], rows)
 
 
 def selection() -> str:
@@ -208,7 +173,7 @@ def selection() -> str:
     methods = ["cl", "cl-relu", "cl-released", "forward", "proden", "likelihood", "cllbench"]
     gains = {
         "`likelihood` over `caught`: accuracy": on_panel() - on_panel(name="caught"),
-        "F1": on_panel("sensitive_f1") - on_panel("sensitive_f1", "caught"),
+        "`likelihood` over `caught`: F1": on_panel("sensitive_f1") - on_panel("sensitive_f1", "caught"),
         "Test labels over `likelihood`: accuracy": on_panel("oracle") - on_panel(),
     }
     rows = [[name, *map(signed, gain[methods].groupby("data").mean().mean())] for name, gain in gains.items()]
@@ -224,33 +189,16 @@ def ablated(column: str = "accuracy", name: str = "ablation") -> pd.DataFrame:
     return 100 * named.pivot(index=["data", "seed"], columns="method", values=column)
 
 
-def ablation() -> str:
-    return _ablation(ablated(), REMOVED, ["digits", "letter", "friedman", "skewed-digits", "duplicates"])
-
-
-def ablation_without_sets() -> str:
-    found = ablated(name="unrecorded/ablation")
-    return _ablation(found, REMOVED_WITHOUT_SETS, ["digits", "vowel", "friedman", "skewed-digits"])
-
-
-def _ablation(found: pd.DataFrame, removed: dict[str, str], sets: list[str]) -> str:
-    rows = [
-        [part, f"`{flag}`", *(interval(found.loc[data, part] - found.loc[data, "cllbench"]) for data in sets)]
-        for part, flag in removed.items()
-    ]
-    return table(["Without the", "`--param`", *sets], rows)
-
-
 def convolutional() -> str:
-    cells = stored("cnn")
-    means = 100 * cells.groupby("method")[["accuracy", "sensitive_f1"]].mean().sort_values("accuracy")
-    first = 100 * cells.query("seed == 0").set_index("method")["accuracy"]
-    seeds = cells["method"].value_counts()
-    rows = [
-        (f"`{method}`", seeds[method], f"{accuracy:.1f}", f"{first[method]:.1f}", f"{f1:.0f}")
-        for method, accuracy, f1 in means.itertuples()
-    ]
-    return table(("Method", "Seeds", "Accuracy", "At seed 0", "Sensitive F1"), rows)
+    rows = []
+    for name, setting in (("unrecorded/cnn", "answers alone"), ("cnn", "shown sets")):
+        cells = stored(name)
+        means = 100 * cells.groupby("method")[["accuracy", "sensitive_f1"]].mean().sort_values("accuracy")
+        seeds = cells["method"].value_counts()
+        for method, accuracy, f1 in means.itertuples():
+            seen = "true labels" if method == "supervised" else setting
+            rows.append((seen, f"`{method}`", seeds[method], f"{accuracy:.1f}", f"{f1:.0f}"))
+    return table(("From", "Method", "Seeds", "Accuracy", "Sensitive F1"), rows)
 
 
 def fine_tuning() -> str:

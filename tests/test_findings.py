@@ -57,4 +57,4 @@ def test_every_command_has_stored_results_and_they_stay_small():
 
 
 def test_the_rule_for_rare_classes_has_the_stored_table():
-    assert by_answers() in (ROOT / "docs/screening.md").read_text("utf-8")
+    assert by_answers() in (ROOT / "docs/survey-findings.md").read_text("utf-8")
