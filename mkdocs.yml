@@ -5,7 +5,8 @@ strict: true
 # Pages then lie side by side, as in docs/, so that one relative link serves the site and a clone.
 use_directory_urls: false
 hooks: [docs/site/hooks.py]
-exclude_docs: site/
+exclude_docs: site/*.py
+extra_css: [site/manual.css]
 validation: {anchors: warn, omitted_files: warn, unrecognized_links: warn}
 
 theme:
@@ -31,7 +32,8 @@ plugins:
       handlers:
         python:
           options:
-            docstring_options: {warn_missing_types: false}
+            docstring_options: {returns_multiple_items: false, warn_missing_types: false}
+            extensions: [docs/site/defaults.py]
             filters: ["!^_", "!^extra_repr$"]
             members_order: source
             merge_init_into_class: true

@@ -77,7 +77,7 @@ class ConcealedLabelClassifier(ClassifierMixin, BaseEstimator):
 
     Attributes:
         classes_: the insensitive classes in the order given, then the sensitive one.
-        model_, method_, lr_, epoch_, params_: what was trained and chosen.
+        model_: the trained model. `method_`, `lr_`, `epoch_` and `params_` say what was chosen for it.
     """
 
     # With metadata routing on, `shown` reaches each fold without a call to `set_fit_request`.

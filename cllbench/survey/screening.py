@@ -36,7 +36,7 @@ class Screening:
     Every figure is an estimate, and every interval approximate.
 
     Attributes:
-        auc, auc_lower, auc_upper: the chance that a sensitive row outscores another, and its interval.
+        auc: the chance that a sensitive row outscores another. Its interval is `auc_lower` to `auc_upper`.
         average_precision: from `curve`. It is too high where the rows are few.
         threshold: where the recall is estimated to fall to the wanted one.
         assured_threshold: the highest that reaches that recall with a chance of 1 − delta.
