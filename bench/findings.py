@@ -136,8 +136,7 @@ def method() -> Iterator[str]:
     yield f"in AUC is {our_lead(auc)} after 40 epochs"
     f1 = on_grids("sensitive_f1")
     yield f"{our_lead(f1.loc['digits', 9, 1, 125])} on digits at n = 125"
-    for L in (1, 3):
-        yield f"{our_lead(f1.loc['letter', 25, L, 1000])} at L = {L}"
+    yield f"in F1 is {our_lead(f1.loc['letter', 25, 1, 1000])} there"
     recall, precision = (
         on_grids(f"sensitive_{score}").loc["letter", 25, 1, 1000].mean() for score in ("recall", "precision")
     )
