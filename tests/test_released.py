@@ -80,17 +80,34 @@ def test_a_cnn_of_format_2_predicts_what_it_did():
     )
 
 
-def test_a_store_of_format_3_opens_whole_and_keeps_its_keys(capsys):
-    commands = RUN, "theory --K 2 --L 1 --n 100 --repeats 3 --out", "bounds --K 2 --n 60 --model linear --out"
-    for command in commands:
+def assert_as_released(name, *but):
+    old, new = (pd.read_csv(folder / name, dtype=str) for folder in (RELEASED / "store-3", Path("store-3")))
+    columns = old.columns.drop(list(but))
+    pd.testing.assert_frame_equal(new[columns], old[columns])
+
+
+def test_a_store_of_format_3_opens_whole():
+    names = "results.csv", "theory.csv", "bounds.csv"
+    for name in names:
+        Path("store-3", name).unlink()
+    assert main(["report", "store-3"]) == 0
+    for name in names:
+        assert_as_released(name)
+
+
+def test_a_store_of_format_3_keeps_its_keys(capsys):
+    for command in (RUN, "bounds --K 2 --n 60 --model linear --out"):
         assert main([*command.split(), "store-3"]) == 0
     said = capsys.readouterr().err
-    assert "nothing to do" in said and said.count("1 of 1 grid points are already stored") == 2
-    for name in ("results.csv", "theory.csv", "bounds.csv"):
-        old, new = (
-            pd.read_csv(folder / name, dtype=str) for folder in (RELEASED / "store-3", Path("store-3"))
-        )
-        pd.testing.assert_frame_equal(new[old.columns], old)
+    assert "nothing to do" in said and "1 of 1 grid points are already stored" in said
+    assert_as_released("results.csv")
+    assert_as_released("bounds.csv")
+
+
+def test_a_theory_point_without_the_paired_bound_is_measured_afresh_with_the_same_figures():
+    assert main(["theory", "--K", "2", "--L", "1", "--n", "100", "--repeats", "3", "--out", "store-3"]) == 0
+    assert_as_released("theory.csv", "note")
+    assert pd.read_csv("store-3/theory.csv").query("method == 'cl'")["paired_mean"].notna().all()
 
 
 def test_checkpoints_of_format_2_are_resumed(monkeypatch):

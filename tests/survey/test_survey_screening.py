@@ -120,7 +120,8 @@ def test_the_aucs_standard_error_is_the_jackknifes(known, cut):
 def test_an_early_dip_in_the_recall_does_not_hold_the_threshold_down():
     # Of harmless rows, one in three says none. By chance, eight of those have the lowest scores.
     answers = np.r_[[3] * 8, [0] * 16, np.tile([0, 0, 3], 270), [3] * 30]
-    found = screen(np.arange(864), ConcealedLabels(answers, K=3, L=2))
+    with pytest.warns(UserWarning, match="too few rows"):
+        found = screen(np.arange(864), ConcealedLabels(answers, K=3, L=2))
     # The 30 highest are the sensitive ones, and 24 of them must be flagged.
     assert found.threshold == pytest.approx(864 - 24, abs=1)
 
