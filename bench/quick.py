@@ -61,8 +61,8 @@ def findings(line: Sequence[str]) -> list[str]:
     from cllbench.grid.config import RunConfig
     from cllbench.report.sections.comparison import compare
     from cllbench.report.view import results_frame
+    from cllbench.study.results import load_studies
     from cllbench.study.settings import load_settings
-    from cllbench.study.store import load_studies
 
     group: Any = typer.main.get_command(build_app())
     flags = group.commands["run"].make_context("run", list(line[1:])).params

@@ -15,7 +15,8 @@ import numpy as np
 from cllbench import ConcealedLabels, conceal, plan
 from cllbench.mechanism.certificate import error_certificate
 from cllbench.mechanism.waves import Waves
-from cllbench.survey.estimates import Estimate, Sample
+from cllbench.survey.estimates import Sample
+from cllbench.survey.intervals import Estimate
 
 DELTA = 0.05
 PRECISION = 0.05

@@ -20,9 +20,10 @@ from sklearn.linear_model import LogisticRegression
 from cllbench import conceal
 from cllbench.data.datasets.catalogue import load_dataset
 from cllbench.mechanism.waves import Waves
-from cllbench.survey.estimates import Sample, Sampling
+from cllbench.survey.estimates import Sample
 from cllbench.survey.regression import Fitting, log_odds_ratios
-from cllbench.training.fitting import cross_fitted
+from cllbench.survey.sampling import Sampling
+from cllbench.training.guide import cross_fitted
 
 DELTA = 0.05
 

@@ -18,9 +18,10 @@ from cllbench import Design
 from cllbench.errors import InputError
 from cllbench.mechanism.waves import Waves
 from cllbench.survey.certifying import assess
-from cllbench.survey.estimates import Sample, Sampling, impossible_share
+from cllbench.survey.estimates import Sample, impossible_share
 from cllbench.survey.options import Rates
 from cllbench.survey.regression import Fitting, joint_p_value, log_odds_ratios
+from cllbench.survey.sampling import Sampling
 
 DELTA, STRATA, ERROR = 0.05, 15, 0.1
 INTERCEPT, SLOPE, GROUP_EFFECT = -2.2, 0.5, 0.7

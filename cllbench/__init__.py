@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from cllbench.mechanism.leakage import leakage
     from cllbench.methods.plugins import register_callback, register_method, register_model
     from cllbench.models.saved import load_model
-    from cllbench.survey.analysis import Survey
     from cllbench.survey.classifier import ConcealedLabelClassifier, sensitive_auc
     from cllbench.survey.estimates import shares
+    from cllbench.survey.interface import Survey
     from cllbench.survey.planning import plan
     from cllbench.survey.screening import screen
 
@@ -58,7 +58,7 @@ _HOMES = {
     "ConcealedRisk": "losses.nn",
     "Design": "mechanism.design",
     "LikelihoodLoss": "losses.nn",
-    "Survey": "survey.analysis",
+    "Survey": "survey.interface",
     "augment": "data.features.images",
     "certify": "mechanism.certificate",
     "conceal": "mechanism.labels",

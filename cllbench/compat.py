@@ -25,7 +25,6 @@ _MOVED = {
     "cllbench.labels": "cllbench.mechanism.labels",
     "cllbench.nn": "cllbench.losses.nn",
     "cllbench.plugins": "cllbench.methods.plugins",
-    "cllbench.survey.classes": "cllbench.survey.responses",
     "cllbench.survey.predictor": "cllbench.models.predictor",
     "cllbench.survey.shares": "cllbench.survey.estimates",
     "cllbench.trained": "cllbench.models.saved",

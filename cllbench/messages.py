@@ -130,6 +130,6 @@ def first_few(items: Sequence[str], most: int = 8) -> str:
     return ", ".join(items[:most]) + (", ..." if len(items) > most else "")
 
 
-def some(names: Sequence[str], most: int = 8) -> str:
+def quoted(names: Sequence[str], most: int = 8) -> str:
     """Quote the first few names, for a message."""
     return first_few([repr(name) for name in names], most)

@@ -14,10 +14,11 @@ from cllbench.data.datasets.sources import open_source
 from cllbench.data.datasets.splits import Task
 from cllbench.errors import InputError
 from cllbench.methods import neighbours as search
-from cllbench.methods.diffusion import DiffusionOptions, diffuse, shrunk_shares
+from cllbench.methods.diffusion import DiffusionOptions, diffuse
 from cllbench.methods.neighbours import Graph
 from cllbench.methods.objective import Batch
 from cllbench.methods.registry import METHODS
+from cllbench.methods.shares import shrunk_shares
 from cllbench.models.registry import MODELS, Architecture
 from cllbench.training.batches import plan_epoch
 from cllbench.training.recipe import Recipe

@@ -124,7 +124,7 @@ def overall(verdicts: list[str]) -> str:
     return next(found for found in (FAILS, UNDECIDED, HOLDS, VACUOUS) if found in verdicts)
 
 
-class Trained(NamedTuple):
+class TrainedNets(NamedTuple):
     """Theorem 5 on the models of a `run` study."""
 
     # There is a row for each one-vs-rest model of the paper's design that has a finite bound and a gap.

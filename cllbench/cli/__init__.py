@@ -6,16 +6,12 @@ import shlex
 import signal
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import typer
 
 from cllbench.cli import studies, survey
 from cllbench.errors import InputError
-
-_AXES = (
-    *("--data", "--K", "--L", "--n", "--method", "--model", "--phi", "--lr", "--class", "--B", "--prior"),
-    *("--evasive", "--careless", "--told", "--spread", "--skew", "--width", "--weight-decay", "--save"),
-)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -47,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if status == 130:
         again = shlex.join(["cllbench", *words])
         return _fail(f"stopped. Finished work is kept; to go on, run the same command again: {again}", 130)
-    _warn_of_repeats(words)
+    _warn_of_repeats(command, words)
     return int(status or 0)
 
 
@@ -61,10 +57,12 @@ def _collect_less() -> None:
     atexit.register(gc.freeze)
 
 
-def _warn_of_repeats(words: Sequence[str]) -> None:
+def _warn_of_repeats(app: Any, words: Sequence[str]) -> None:
+    """Of a flag that takes a list, only the last counts, though a user may expect them to add up."""
     flags = [word.partition("=")[0] for word in words if word.startswith("--")]
-    for flag in _AXES:
-        if flags.count(flag) > 1:
+    for option in app.commands[words[0]].params if words and words[0] in app.commands else ():
+        flag, takes_list = option.opts[0], option.metavar == "LIST" or "," in (option.metavar or "")
+        if takes_list and not option.multiple and flags.count(flag) > 1:
             _say(f"warning: only the last {flag} counted; give several values as a list with commas")
 
 

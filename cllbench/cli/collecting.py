@@ -35,7 +35,7 @@ def assign(
 ) -> None:
     """Survey: draw each respondent's shown labels, as a sheet to fill in."""
     from cllbench.survey import collecting
-    from cllbench.survey.responses import stated_classes
+    from cllbench.survey.classes import stated_classes
 
     stated = stated_classes(None if classes is None else listed(classes), K, sensitive)
     if stated is None:

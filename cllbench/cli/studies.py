@@ -47,7 +47,7 @@ def _run_study(kind: Any, section: str, config: str | None, flags: Flags) -> int
     """Complete the grid, and write the report."""
     from cllbench.report.publishing import output_folder, publish
     from cllbench.study.settings import load_settings
-    from theory.measure.experiment import finished_experiment
+    from theory.measure.completion import finished_experiment
 
     settings = load_settings(kind, section, config, flags)
     if settings.plugin:
@@ -78,7 +78,7 @@ def report(
     ] = None,
     name: Annotated[
         list[str] | None,
-        Option(metavar="OLD=NEW", help="A method's, row's or data set's name to show. Repeat it for more."),
+        Option(metavar="OLD=NEW", help="Rename a method, row, model or data set. Repeat it for more."),
     ] = None,
     every_run: Annotated[bool, Option("--all", help="Every stored cell, not just the last run's.")] = False,
     sd: Annotated[
@@ -104,12 +104,13 @@ def status(folder: Annotated[Path, Argument(metavar="DIR", help="An output folde
     from collections import Counter
 
     from cllbench.messages import one_line, show
-    from cllbench.study.store import MISSING, load_studies
+    from cllbench.study.results import load_studies
+    from cllbench.study.store import MISSING
 
-    for client, study in load_studies([folder]).items():
+    for command, study in load_studies([folder]).items():
         done, failed, missing = study.counts()
         skipped = sum(len(plan.skipped) for plan in study.plans)
-        show(f"{client}: {done} done, {failed} failed, {missing} missing, {skipped} skipped\n")
+        show(f"{command}: {done} done, {failed} failed, {missing} missing, {skipped} skipped\n")
         reasons = Counter(r["status"] for r in study.records if r["status"] not in ("ok", MISSING))
         for reason, count in reasons.most_common(_MOST_REASONS):
             show(f"  {count} x {one_line(reason)}\n")

@@ -1,4 +1,4 @@
-"""The commands that plan a survey and analyse it. Those that read a sheet are views of `Survey`."""
+"""The commands that plan a survey and analyse it."""
 
 import math
 import sys
@@ -14,11 +14,12 @@ from cllbench.cli.flags import Flags, Out, Plugins, flags_of, media_flags, table
 from cllbench.data.tables.options import Reading
 from cllbench.errors import InputError
 from cllbench.fields import from_flags
+from cllbench.limits import FEWEST_IN_A_GROUP
 from cllbench.survey.options import USUAL_RECALL, JudgingOptions, PlanOptions, SurveyOptions
 from cllbench.training.recipe import FitOptions
 
 if TYPE_CHECKING:
-    from cllbench.survey.analysis import Survey
+    from cllbench.survey.analysis import Analysis
 
 _ONLY_IF_UNSEEN = "It holds only if these rows played no part in training or choosing the model."
 
@@ -112,11 +113,11 @@ def shares(
 
     if differences and not by:
         raise InputError("--differences compares groups, so name their column with --by")
-    survey = _survey(sheet, flags, outputs | {"--differences": differences})
-    groups = survey._groups(by, against)
+    analysis = _analysis(sheet, flags, outputs | {"--differences": differences})
+    groups = analysis.groups(by, against)
     if outputs["--figure"]:
-        figures.check_rows(len(groups.rows) or survey._sheet.classes.K + 1)
-    found, gaps = survey._shares(groups, survey._tried_rates), survey._differences(groups)
+        figures.check_rows(len(groups.rows) or analysis.sheet.classes.K + 1)
+    found, gaps = analysis.shares(groups, analysis.tried_rates), analysis.differences(groups)
     _show(
         [
             *estimates.share_blocks(found.sheet),
@@ -125,7 +126,7 @@ def shares(
         ]
     )
     _write(differences, lambda: gaps)
-    _write_results(survey, found, groups.columns, outputs)
+    _write_results(analysis, found, groups.columns, outputs)
 
 
 @with_flags(flags=_estimate_flags, outputs=_output_flags)
@@ -142,11 +143,11 @@ def regress(
     from cllbench.report.survey import estimates, figures
     from cllbench.survey.regression import Fitting
 
-    survey = _survey(sheet, flags, outputs)
-    covariates = survey._covariates(on)
+    analysis = _analysis(sheet, flags, outputs)
+    covariates = analysis.covariates(on)
     if outputs["--figure"]:
         figures.check_rows(len(covariates.terms))
-    odds = survey._odds(covariates, Fitting(efficient, correction), survey._tried_rates)
+    odds = analysis.odds(covariates, Fitting(efficient, correction), analysis.tried_rates)
     _show(
         [
             *estimates.odds_blocks(odds),
@@ -154,7 +155,7 @@ def regress(
             *estimates.untrue_remarks(odds.sheet),
         ]
     )
-    _write_results(survey, odds, covariates.columns, outputs)
+    _write_results(analysis, odds, covariates.columns, outputs)
 
 
 @with_flags(flags=_estimate_flags)
@@ -166,8 +167,12 @@ def analyse(
     efficient: Efficient = False,
     correction: Correction = True,
     out: Annotated[Path, Option(metavar="DIR", help="Where to write report.html.")] = Path("survey-report"),
+    title: Annotated[str | None, Option(metavar="TEXT", help="The page's title.")] = None,
     recall: Annotated[
-        float | None, Option(help="Also train a model, and report its threshold for this recall.")
+        float | None, Option(help="Report the threshold for this recall, of --scores or else of a new model.")
+    ] = None,
+    scores: Annotated[
+        Path | None, Option(metavar="FILE", help="Judge the sensitive class's p_ column, as `screen` does.")
     ] = None,
     *,
     flags: Flags,
@@ -175,16 +180,20 @@ def analyse(
     """Survey: one page for a client, with shares, groups, odds ratios, checks and methods."""
     from cllbench.messages import say
     from cllbench.report.survey.estimates import share_blocks
+    from cllbench.survey.regression import Fitting
 
-    survey = _survey(sheet, flags, {})
-    if recall is not None:
+    analysis = _analysis(sheet, flags, {})
+    if scores:
+        groups = analysis.groups(by, against, FEWEST_IN_A_GROUP)
+        analysis.screen(scores, USUAL_RECALL if recall is None else recall, None, groups, None, "utf-8")
+    elif recall is not None:
         # A slip in a column's name should not wait for the training.
-        survey._groups(by, against)
+        analysis.groups(by, against)
         if on is not None:
-            survey._covariates(on)
-        survey._fit(None, None, {"recall": recall})
-    page = survey.report(out, by, on, against=against, efficient=efficient, correction=correction)
-    _show(share_blocks(survey._guided))
+            analysis.covariates(on)
+        analysis.fit(None, None, {"recall": recall})
+    page = analysis.report(out, by, on, against, Fitting(efficient, correction), title)
+    _show(share_blocks(analysis.guided))
     say(f"report: {page}")
 
 
@@ -213,8 +222,8 @@ def fit(
 
     _require_one_rate(flags)
     check_outputs({"--out": out, "--confusion": confusion}, sheet, model="--out")
-    survey = _survey(sheet, flags | media | learning, {})
-    trained = survey._fit(out, confusion, training | judging | {"plugin": plugin})
+    analysis = _analysis(sheet, flags | media | learning, {})
+    trained = analysis.fit(out, confusion, training | judging | {"plugin": plugin})
     _show([*training_blocks(trained), *share_blocks(trained.sheet)])
 
 
@@ -234,7 +243,7 @@ def predict(
     reading: Flags,
 ) -> None:
     """Survey: write a saved model's classes and probabilities for new rows."""
-    from cllbench.survey.modelling import predict_table
+    from cllbench.survey.predicting import predict_table
 
     if plugin:
         from cllbench.methods.plugins import load_plugins
@@ -259,10 +268,10 @@ def certify(
     from cllbench.report.survey.models import assessment_blocks
 
     _require_one_rate(flags)
-    survey = _survey(sheet, flags, {"--confusion": confusion}, predictions)
-    found = survey._assess(predictions, column, predictions_encoding)
-    _show([*assessment_blocks(survey._sheet, found, "rows"), _ONLY_IF_UNSEEN])
-    _write(confusion, lambda: found.confusion_frame(survey._sheet.classes))
+    analysis = _analysis(sheet, flags, {"--confusion": confusion}, predictions)
+    found = analysis.assess(predictions, column, predictions_encoding)
+    _show([*assessment_blocks(analysis.sheet, found, "rows"), _ONLY_IF_UNSEEN])
+    _write(confusion, lambda: found.confusion_frame(analysis.sheet.classes))
 
 
 @with_flags(flags=_estimate_flags)
@@ -292,8 +301,10 @@ def screen(
     from cllbench.report.survey.models import screened_blocks
 
     _require_one_rate(flags)
-    survey = _survey(sheet, flags, {"--out": out, "--curve": curve, "--figure": figure}, predictions)
-    found = survey._screen(predictions, recall, known_share, survey._groups(by), column, predictions_encoding)
+    analysis = _analysis(sheet, flags, {"--out": out, "--curve": curve, "--figure": figure}, predictions)
+    found = analysis.screen(
+        predictions, recall, known_share, analysis.groups(by), column, predictions_encoding
+    )
     _show([*screened_blocks(found), _ONLY_IF_UNSEEN])
     _write(out, lambda: found.screening.table)
     _write(curve, lambda: found.screening.curve)
@@ -307,22 +318,18 @@ def _require_one_rate(flags: Flags) -> None:
         )
 
 
-def _survey(sheet: Path, flags: Flags, outputs: Flags, *inputs: Path | None) -> "Survey":
+def _analysis(sheet: Path, flags: Flags, outputs: Flags, *inputs: Path | None) -> "Analysis":
     from cllbench.data.tables.writer import check_outputs
     from cllbench.messages import warn
-    from cllbench.survey.analysis import Survey
-
-    class CommandLineSurvey(Survey):
-        def _emit_warning(self, warning: str) -> None:
-            warn(warning)
+    from cllbench.survey.analysis import Analysis
 
     check_outputs(outputs, sheet, *inputs)
-    return CommandLineSurvey(sheet, **flags)
+    return Analysis(sheet, flags, warn)
 
 
 def _show(blocks: list[Any]) -> None:
     from cllbench.messages import line_width, show
-    from cllbench.report.blocks import terminal_blocks
+    from cllbench.report.terminal import terminal_blocks
 
     # A file or a pipe gets each paragraph and each table whole.
     show(terminal_blocks(blocks, line_width() if sys.stdout.isatty() else math.inf))
@@ -337,11 +344,11 @@ def _write(path: Path | None, frame: Callable[[], Any]) -> None:
         say(f"wrote {path}")
 
 
-def _write_results(survey: "Survey", result: Any, columns: list[str], outputs: Flags) -> None:
+def _write_results(analysis: "Analysis", result: Any, columns: list[str], outputs: Flags) -> None:
     from cllbench.report.survey.figures import figure_of
 
     _write(outputs["--out"], result.frame)
-    _write(outputs["--vectors"], lambda: survey.vectors(columns))
+    _write(outputs["--vectors"], lambda: analysis.vectors(columns))
     _draw(outputs["--figure"], figure_of(result)[1])
 
 

@@ -18,7 +18,7 @@ from cllbench.mechanism.leakage import leakage
 from cllbench.mechanism.privacy import careless_rate_at
 from cllbench.messages import counted, progress_bar, say
 from cllbench.study.store import Record
-from cllbench.training.observer import Observed, observe
+from cllbench.training.observer import ObserverProbabilities, observe
 
 
 class Auditor:
@@ -48,7 +48,7 @@ class Auditor:
                 concealment = Concealment.of_cell(cell)._replace(told=True)
                 cell.update(self._columns(cell["data_hash"], task_of(cell), cell["seed"], concealment))
 
-    def _observe(self, digest: str, task: Task, seed: int) -> Observed:
+    def _observe(self, digest: str, task: Task, seed: int) -> ObserverProbabilities:
         return observe(self._sources[digest], task, seed, self._device)
 
     def _leak_columns(self, digest: str, task: Task, seed: int, concealment: Concealment) -> Record:

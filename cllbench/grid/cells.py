@@ -304,7 +304,7 @@ def _recipe(config: RunConfig, source: Source, point: Record) -> Record:
         "encoder_lr_factor": config.encoder_lr_factor if config.fine_tune else None,
     }
     if model.is_boosted:
-        recipe |= dict.fromkeys(("batch_size", "optimizer", "schedule", "precision"))
+        recipe |= dict.fromkeys(name for name in NOT_FOR_TREES if name in recipe)
         recipe["weight_decays"] = [0.0]
         recipe |= {"rates": sorted(set(config.lr or BOOSTED_RATES)), "widths": list(BOOSTED_LEAVES)}
     # Stores of format 3 and earlier scaled and augmented these cells' images in another way.

@@ -33,7 +33,7 @@ def run(config: str | os.PathLike[str] | None = None, **flags: Any) -> "pd.DataF
 def load(folder: str | os.PathLike[str], *, all: bool = False) -> "pd.DataFrame":
     """Return the results of the last `run` into `folder` or, with `all`, of every one."""
     from cllbench.report.view import results_frame
-    from cllbench.study.store import load_studies
+    from cllbench.study.results import load_studies
 
     path = Path(folder).expanduser()
     study = load_studies([path], all).get("run")
@@ -62,7 +62,8 @@ def execute(settings: RunConfig, dry_run: bool = False, *, may_spawn: bool = Tru
 
     report = None if dry_run else start_reporter(folder, ahead=may_spawn)
 
-    from cllbench.grid.runner import estimate_grid, plan_grid, run_grid
+    from cllbench.grid.runner import plan_grid, run_grid
+    from cllbench.grid.timing import estimate_grid
     from cllbench.study.store import Store
 
     with recording() as messages:

@@ -1,32 +1,26 @@
-"""Planning a grid, and computing what its folder lacks, or listing that in a dry run."""
+"""Planning a grid, and computing what its folder lacks."""
 
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import timedelta
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from cllbench import compat
 from cllbench.data.datasets.sources import Source, open_source
-from cllbench.data.tables.writer import csv_text
-from cllbench.devices import hardware_name, resolve_device
-from cllbench.errors import InputError, describe
+from cllbench.devices import resolve_device
+from cllbench.errors import InputError
 from cllbench.grid.audit import Auditor
 from cllbench.grid.cells import check_grid, plan_cells
 from cllbench.grid.config import RunConfig
 from cllbench.grid.executors import Executor, check_executor, open_executor
 from cllbench.grid.jobs import Job, make_jobs
-from cllbench.grid.sizing import capacity_of
-from cllbench.grid.timing import estimated_seconds
-from cllbench.messages import counted, one_line, progress_bar, say, say_reasons, show, warn
+from cllbench.messages import counted, progress_bar, say, say_reasons, warn
 from cllbench.methods.plugins import CALLBACKS, PluginFile, load_plugins, stamp_definitions_in_memory
 from cllbench.methods.registry import METHODS
 from cllbench.models.registry import MODELS, warn_of_idle_options
-from cllbench.study.columns import AXES, DESIGN, VARIABLE, non_default_axes, varied_columns
+from cllbench.study.columns import VARIABLE
 from cllbench.study.planning import Planner
 from cllbench.study.store import Keys, Store
 from cllbench.training.callbacks import Callbacks, EpochReport, check_tensorboard, tensorboard_callback
@@ -178,28 +172,3 @@ def _begun(store: Store, done: set[str]) -> list[tuple[str, ...]]:
         else:
             stacks.append(keys)
     return stacks
-
-
-def estimate_grid(grid: Grid, store: Store) -> None:
-    done, cells = grid.keys(store).finished, grid.planner.cells
-    unusual = {axis for cell in cells for axis in non_default_axes(cell)}
-    # Scripts that read this table by position know no column `recorded`.
-    design = [axis for axis in DESIGN if unusual and (axis != "recorded" or axis in unusual)]
-    table = pd.DataFrame(cells, columns=[*AXES, *design])
-    table["status"] = ["stored" if cell["key"] in done else "to do" for cell in cells]
-    table = table.join(pd.DataFrame(map(varied_columns, cells), dtype=object))
-    show("".join(one_line(line) + "\n" for line in csv_text(table).splitlines()))
-
-    device = resolve_device("auto" if grid.config.scheduler else grid.config.device)
-    missing = grid.planner.missing(done)
-    jobs = make_jobs(
-        missing, grid.sources, capacity_of(device, grid.config.max_memory), oracle=grid.config.oracle
-    )
-    say(f"{len(cells):,} cells: {len(cells) - len(missing):,} stored, {len(missing):,} to do")
-    try:
-        seconds = estimated_seconds(jobs, grid.sources, device)
-    except Exception as error:
-        say(f"no time estimate: a short trial failed with {describe(error)}")
-    else:
-        duration = timedelta(seconds=round(seconds))
-        say(f"estimated training time: {duration} in one process on {hardware_name(device)}")

@@ -1,7 +1,6 @@
 """The misclassification rate of any model, from concealed labels alone."""
 
 import math
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +11,7 @@ from cllbench.limits import require_fraction
 from cllbench.mechanism.intervals import bernstein_half_width, betting_interval, clopper_pearson
 from cllbench.mechanism.labels import ConcealedLabels, class_codes, error_terms, recorded_arrays
 from cllbench.mechanism.leaks import LeakTests
+from cllbench.messages import warn_caller
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def certify(predictions: Any, labels: ConcealedLabels, *, delta: float = 0.05) -
     if n == 0:
         raise InputError("there are no rows to certify on")
     if warning := leak_in_predictions(predicted, labels):
-        warnings.warn(warning, UserWarning, stacklevel=2)
+        warn_caller(warning)
     return error_certificate(predicted, labels, delta)
 
 

@@ -1,14 +1,11 @@
-"""The concealing mechanism. Whatever depends on how sets are drawn or how people answer is worked out here.
+"""The concealing mechanism: how sets are drawn, how people answer, and the chance of each answer.
 
 docs/designs.md has the formulas. This module does without torch, so that a report need not load it.
 """
 
 import copy
-import math
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
@@ -16,19 +13,11 @@ import numpy as np
 from cllbench import limits
 from cllbench.errors import InputError
 from cllbench.limits import checked_rate
-from cllbench.mechanism import privacy
+from cllbench.mechanism import privacy, unbiased
 from cllbench.mechanism.intervals import binomial_outlier
+from cllbench.mechanism.sizes import ROUNDING, MeanSize, checked_chances, checked_size_counts, is_whole
 
 _KEYS_AT_ONCE = 1 << 22
-# Chances that were held in float32 sum to L only this closely.
-_SUM_TOLERANCE = 1e-6
-_ROUNDING = 1e-12
-
-
-class MeanSize(float):
-    """The L of sets of unequal size. It remembers the sizes, so that `L=labels.L` states them again."""
-
-    counts: tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -67,15 +56,15 @@ class Design:
         evasive: float = 0.0,
         careless: float = 0.0,
     ) -> None:
-        if not _is_whole(K) or K < 1:
+        if not is_whole(K) or K < 1:
             raise InputError(f"K must be a whole number of 1 or more, got {K!r}")
         limits.require_at_most("classes", K + 1, limits.CLASSES)
-        counts = _size_counts(L, K)
+        counts = checked_size_counts(L, K)
         object.__setattr__(self, "K", int(K))
         object.__setattr__(self, "evasive", checked_rate("evasive", evasive))
         object.__setattr__(self, "careless", checked_rate("careless", careless))
         object.__setattr__(self, "_size_counts", counts)
-        object.__setattr__(self, "_chances", _checked_chances(chances, K, counts))
+        object.__setattr__(self, "_chances", checked_chances(chances, K, counts))
         object.__setattr__(self, "_counted_guesses", None)
 
     @classmethod
@@ -92,7 +81,7 @@ class Design:
                 raise InputError(f"a skew needs {need}")
             rising = np.linspace(1, skew, K)
             chances = rising * (L / rising.sum())
-            if chances.max() > 1 + _ROUNDING:
+            if chances.max() > 1 + ROUNDING:
                 raise InputError(f"a skew of {skew:g} at K = {K} and L = {L} needs a chance above 1")
         rates = {"evasive": cell["evasive"], "careless": cell["careless"]}
         return cls(K, range(L - spread, L + spread + 1), chances=chances, **rates)
@@ -176,6 +165,10 @@ class Design:
     @property
     def chances(self) -> np.ndarray:
         return np.array(self._chances or [self.shown_share] * self.K)
+
+    def inverse_chances(self) -> tuple[float, ...]:
+        """Return them as plain numbers, which torch.compile can trace."""
+        return (self.rho,) * self.K if self._chances is None else tuple(1 / c for c in self._chances)
 
     @property
     def has_equal_chances(self) -> bool:
@@ -287,110 +280,34 @@ class Design:
 
     def transition(self, answers: np.ndarray) -> np.ndarray:
         """Return P(answer | class) as (n, K+1), for when the shown set is not known."""
-        named, guessed = np.append(self._named_rates(), 0), self._guess_rates()
+        named, guessed = np.append(self.named_rates(), 0), self.guess_rates()
         after_none = (1 - guessed.sum() - named).clip(min=0)
         truthful = (answers[:, None] == np.arange(self.K + 1)) * named
         after_label = truthful + np.append(guessed, 0)[answers, None]
         return np.where((answers == self.K)[:, None], after_none, after_label)
 
-    def _named_rates(self) -> np.ndarray:
+    def named_rates(self) -> np.ndarray:
         """Return how often a row of each of the K classes names it truthfully."""
-        return self._truthful_rate * self.chances
+        return self.truthful_rate * self.chances
 
-    def _guess_rates(self) -> np.ndarray:
+    def guess_rates(self) -> np.ndarray:
         """Return how often any row names each of the K labels by a careless pick."""
-        return self.careless * self.chances * self._guess_chances()
+        return self.careless * self.chances * self.guess_chances()
 
     @property
-    def _truthful_rate(self) -> float:
+    def truthful_rate(self) -> float:
         return (1 - self.evasive) * (1 - self.careless)
 
-    def _guess_chances(self) -> tuple[float, ...]:
+    def guess_chances(self) -> tuple[float, ...]:
         """Return each label's chance of being a careless row's pick, given that it is shown."""
         picks = sum(count * size / self.options(size) for size, count in self._size_counts)
         return self._counted_guesses or (picks / sum(s * count for s, count in self._size_counts),) * self.K
-
-    # Unbiased estimates.
-
-    def answer_weights(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        """Return the terms of the answer's label vector: t_j = weights[j]·1{answer = j} − offsets[j]."""
-        weights = tuple(inverse / self._truthful_rate for inverse in self._inverse_chances())
-        offsets = tuple(self.careless * chance / self._truthful_rate for chance in self._guess_chances())
-        return weights, offsets
-
-    @property
-    def largest_weight(self) -> float:
-        """How far one answer can move a harmless entry of a label vector."""
-        return max(self._inverse_chances()) / self._truthful_rate
-
-    def _inverse_chances(self) -> tuple[float, ...]:
-        return (self.rho,) * self.K if self._chances is None else tuple(1 / c for c in self._chances)
-
-    def label_vectors(self, answers: np.ndarray, shown: np.ndarray | None, pilot: Any = None) -> np.ndarray:
-        """Return (n, K+1) vectors whose mean, given the class, is one-hot. A pilot needs the shown sets."""
-        guess = 0.0 if pilot is None else pilot[:, : self.K]
-        harmless = guess + self._corrections(np.arange(self.K)[None], answers, shown, guess)
-        return np.column_stack([harmless, 1 - harmless.sum(1)])
-
-    def error_terms(self, predicted: np.ndarray, answers: np.ndarray, shown: np.ndarray | None) -> np.ndarray:
-        """Return unbiased estimates of 1{the prediction is wrong}, for (n, m) or (1, m) predictions.
-
-        Each is 1 less the prediction's entry of a label vector whose pilot, if there are shown sets, is the
-        prediction itself. Only that entry is worked out.
-        """
-        pilot, inverse = float(shown is not None), np.array(self._inverse_chances())
-        as_harmless = 1 - pilot - self._corrections(np.minimum(predicted, self.K - 1), answers, shown, pilot)
-        # The sum of the harmless entries, on which such a pilot is 0.
-        weights, offsets = self.answer_weights()
-        as_sensitive = np.append(weights, 0)[answers]
-        if shown is None:
-            as_sensitive -= sum(offsets)
-        elif self.careless:
-            guess = self.careless / self.options(shown.sum(1)) / self._truthful_rate
-            as_sensitive -= guess * np.einsum("ij,j->i", shown, inverse)
-        return np.where(predicted == self.K, as_sensitive[:, None], as_harmless)
-
-    def _corrections(
-        self, labels: np.ndarray, answers: np.ndarray, shown: np.ndarray | None, pilot: Any
-    ) -> np.ndarray:
-        """Return what each row's response adds to the pilot, in the given harmless entries of its vector."""
-        named = answers[:, None] == labels
-        if shown is None:
-            weights, offsets = map(np.array, self.answer_weights())
-            return named * weights[labels] - offsets[labels]
-        observed = (named - self.careless / self.options(shown.sum(1, keepdims=True))) / self._truthful_rate
-        was_shown = np.take_along_axis(shown, labels, axis=1)
-        return was_shown * np.array(self._inverse_chances())[labels] * (observed - pilot)
-
-    def error_range(self, *, with_shown: bool) -> tuple[float, float]:
-        """Return an interval that holds every possible error term."""
-        weights, offsets = map(np.array, self.answer_weights())
-        if not with_shown:
-            as_sensitive = np.array([0, weights.max()]) - offsets.sum()
-            ends = [*as_sensitive, (1 - weights + offsets).min(), 1 + offsets.max()]
-            return float(min(ends)), float(max(ends))
-        inverse, sizes = np.sort(self._inverse_chances())[::-1], np.array(self.sizes)
-        guess = self.careless / self.options(sizes) / self._truthful_rate
-        named = 1 / self._truthful_rate - guess
-        as_harmless = inverse[0] * np.array([1 - named, 1 + guess])
-        # Least after "none" to the rarest labels; greatest where the rarest is named among the commonest.
-        commonest = np.append(0, inverse[::-1].cumsum())[sizes - 1]
-        as_sensitive = [-guess * inverse.cumsum()[sizes - 1], inverse[0] * named - guess * commonest]
-        return float(min(0, np.min([as_harmless, as_sensitive]))), float(np.max([as_harmless, as_sensitive]))
-
-    def largest_error_variance(self, error: float) -> float:
-        """Bound an error term's variance up to the rate `error`, for uniform, truthful answers alone.
-
-        It is reached by a model that errs only by predicting the sensitive class.
-        """
-        worst = min(error, 0.5)
-        return self.rho - 1 + worst * (1 - worst)
 
     # What a sheet should look like.
 
     def answer_rate(self, sensitive_share: float) -> float:
         """Return the share of rows that name a label. With unequal chances, it is the most that it can be."""
-        return float((1 - sensitive_share) * self._named_rates().max() + self._guess_rates().sum())
+        return float((1 - sensitive_share) * self.named_rates().max() + self.guess_rates().sum())
 
     def answer_ceiling(self) -> float:
         """Return the highest rate at which any class names a label, even if no member is evasive."""
@@ -401,14 +318,22 @@ class Design:
         pairs = sum(count * size * (size - 1) for size, count in self._size_counts)
         return pairs / sum(count for _, count in self._size_counts) / (self.K * (self.K - 1))
 
+    @property
+    def largest_weight(self) -> float:
+        """How far one answer can move a harmless entry of a label vector."""
+        return max(self.answer_weights()[0])
+
+    # Unbiased estimates.
+
+    answer_weights = unbiased.answer_weights
+    label_vectors = unbiased.label_vectors
+    error_terms = unbiased.error_terms
+    error_range = unbiased.error_range
+    largest_error_variance = unbiased.largest_error_variance
+
     # What an answer reveals.
 
-    def sensitive_given_none(self, sensitive_share: float) -> float:
-        """Return P(cl | none). With unequal chances it takes the harmless classes as equally common."""
-        from_sensitive = 1 - self._guess_rates().sum()
-        none = from_sensitive - (1 - sensitive_share) * self._named_rates().mean()
-        return float(min(1, sensitive_share * from_sensitive / none)) if none > _ROUNDING else 0.0
-
+    sensitive_given_none = privacy.sensitive_given_none
     sensitive_posteriors = privacy.sensitive_posteriors
     worst_posterior = privacy.worst_posterior
     odds_limit = privacy.odds_limit
@@ -430,53 +355,3 @@ def stated_design(K: Any, L: Any, design: object) -> Design:
     if L is not None and Design(design.K, L).L != design.L:
         raise InputError(f"L is {L} here, but the design is {design}")
     return design
-
-
-def _is_whole(value: object) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
-
-
-def _size_counts(L: Any, K: int) -> tuple[tuple[int, int], ...]:
-    if type(L) is int and 1 <= L <= K:
-        return ((L, 1),)
-    if isinstance(L, MeanSize):
-        counts = dict(L.counts)
-    else:
-        sizes = L.tolist() if hasattr(L, "tolist") else L
-        is_list = isinstance(sizes, Iterable) and not isinstance(sizes, str | Mapping)
-        sizes = list(sizes) if is_list else [sizes]
-        counts = Counter(sizes) if all(map(_is_whole, sizes)) else {}
-    if not counts or min(counts) < 1 or max(counts) > K:
-        got = repr(next((size for size in counts if not 1 <= size <= K), L))[:60]
-        raise InputError(f"L must be a whole number in 1..K = 1..{K}, or a list of such sizes, got {got}")
-    divisor = math.gcd(*counts.values())
-    return tuple(sorted((int(size), count // divisor) for size, count in counts.items()))
-
-
-def _checked_chances(chances: Any, K: int, counts: tuple[tuple[int, int], ...]) -> tuple[float, ...] | None:
-    """Check `chances` and rid them of rounding. Return None if they are all equal, as they are by default."""
-    if chances is None:
-        return None
-    values = np.array(chances.tolist() if hasattr(chances, "tolist") else chances, dtype=object)
-    if values.shape != (K,) or not all(isinstance(value, Real) for value in values):
-        raise InputError(f"chances must be K = {K} numbers, one for each label")
-    values, (L, _) = values.astype(float), counts[0]
-    valid = (values > 0) & (values <= 1 + _SUM_TOLERANCE)
-    if not valid.all():
-        label = int(valid.argmin())
-        raise InputError(f"chances must lie in (0, 1], but label {label} has a chance of {values[label]:g}")
-    if len(counts) > 1:
-        raise InputError("chances need sets of one size, so L cannot be a list of several")
-    if abs(values.sum() - L) > _SUM_TOLERANCE * L:
-        raise InputError(f"chances must sum to L = {L}, but they sum to {values.sum():.7g}")
-    if np.ptp(values) <= _ROUNDING or L == K:
-        return None
-    # A chance of 1 must stay 1, or a set could come out one label short.
-    excess = values.sum() - L
-    if excess > _ROUNDING:
-        values = values.clip(max=1)
-        values[values < 1] *= 1 - (values.sum() - L) / values[values < 1].sum()
-    elif excess < -_ROUNDING:
-        values = values.clip(max=1)
-        values += (1 - values) * (L - values.sum()) / (K - values.sum())
-    return tuple(values.clip(max=1).tolist())

@@ -12,6 +12,14 @@ if TYPE_CHECKING:
     from cllbench.mechanism.design import Design
 
 _ROUNDING = 1e-15
+_LEAST_CHANCE = 1e-12
+
+
+def sensitive_given_none(design: "Design", sensitive_share: float) -> float:
+    """Return P(cl | none). With unequal chances it takes the harmless classes as equally common."""
+    from_sensitive = 1 - design.guess_rates().sum()
+    none = from_sensitive - (1 - sensitive_share) * design.named_rates().mean()
+    return float(min(1, sensitive_share * from_sensitive / none)) if none > _LEAST_CHANCE else 0.0
 
 
 def sensitive_posteriors(

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from cllbench import ConcealedLabels, label_vectors, likelihood_loss
-from cllbench.methods.custom import defined_method
+from cllbench.methods.definition import defined_method
 from cllbench.methods.interface import UserBatch
 
 _POP_WINDOW, _POP_HIGHEST_THRESHOLD, _POP_FEW_CHANGES = 5, 0.4, 1e-4

@@ -13,7 +13,7 @@ from torch.nn.functional import linear, normalize
 
 from cllbench import ConcealedLabels, augment, likelihood_loss
 from cllbench.methods.baselines import one_hot, scl_nl, uniform_targets, within
-from cllbench.methods.custom import defined_method
+from cllbench.methods.definition import defined_method
 from cllbench.methods.interface import UserBatch
 
 # As in the authors' code of PiCO.

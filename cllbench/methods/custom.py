@@ -1,28 +1,25 @@
-"""A method on the public interface: its definition, and the objective that runs its functions.
+"""The objective that runs the functions of a method on the public interface.
 
 They run on many trials at once by vmap, or else on each in turn.
 """
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import groupby, islice
-from numbers import Integral
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cllbench import limits
 from cllbench.data.features.images import PixelScale
 from cllbench.devices import forked_generators, full_float32, is_out_of_memory, seed_generators
-from cllbench.errors import InputError, describe
+from cllbench.errors import describe
 from cllbench.mechanism.design import Design
 from cllbench.mechanism.labels import ConcealedLabels, unchecked_labels
-from cllbench.methods.interface import ModelCopies, TrialGroup, UserBatch, UserFunctions, UserLoss, is_trained
-from cllbench.methods.objective import Batch, Context, Loss, Member, Method, Objective
-from cllbench.methods.params import ParamGrid, checked_grid, combination_count
+from cllbench.methods.interface import UserBatch, UserFunctions
+from cllbench.methods.objective import Batch, Context, Member, Objective
+from cllbench.methods.trial_state import ModelCopies, TrialGroup, is_trained
 
 # From a slot's first argument and its batch, to a tensor and any values to pass on.
 _Function = Callable[[Tensor, UserBatch], tuple[Tensor, Any]]
@@ -31,8 +28,6 @@ _CAUSES = {
     "called random operation": "it draws random numbers",
     "setup_context": "it draws from torch.distributions, or uses an autograd.Function that vmap cannot batch",
 }
-# The `phi` column shows this for such a method, and it is part of the cells' keys.
-USER_LOSS = "own"
 
 
 class NotBatchableError(Exception):
@@ -333,46 +328,3 @@ def _replaced(given: UserBatch, state: Mapping[str, Tensor]) -> dict[str, Tensor
     if given.state.keys() != state.keys():
         raise KeyError("batch.state may hold only the names that prepare returned")
     return {name: tensor for name, tensor in given.state.items() if tensor is not state[name]}
-
-
-def summary_of(function: object) -> str:
-    return (inspect.getdoc(function) or "from a plug-in").partition("\n")[0]
-
-
-def defined_method(
-    name: str,
-    loss: UserLoss,
-    *,
-    citation: str = "",
-    needs: Literal["answers", "shown"] = "answers",
-    params: ParamGrid | None = None,
-    stages: int = 1,
-    convex: bool = False,
-    **others: Any,
-) -> Method:
-    """Check a definition and make it a `Method`. `others` are the rest of `UserFunctions`."""
-    functions, grid = UserFunctions(loss, **others), checked_grid({} if params is None else params)
-    if not isinstance(stages, Integral) or not 1 <= stages <= limits.STAGES:
-        raise InputError(f"stages must be a whole number from 1 to {limits.STAGES}, got {stages!r}")
-    for parameter in grid:
-        if set(parameter) & set(".,="):
-            raise InputError(f"--param could not name {parameter!r}: leave out any point, comma or =")
-    if isinstance(functions.average, str) and functions.average not in grid:
-        raise InputError(f"average={functions.average!r} must be a decay, or the name of one of params")
-    if functions.evaluate_average and functions.average is None:
-        raise InputError("evaluate_average needs a decay: add average=0.99, say")
-    limits.require_at_most("combinations of params", combination_count(grid), limits.TRIALS)
-    losses = {USER_LOSS: Loss(Custom, functions)}
-    return Method(
-        name,
-        summary_of(loss),
-        citation,
-        losses,
-        needs,
-        exclusive=True,
-        is_plug_in=True,
-        params=grid,
-        stages=stages,
-        makes_inputs=functions.inputs is not None,
-        is_convex=convex,
-    )

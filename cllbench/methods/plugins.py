@@ -14,7 +14,7 @@ from torch import Tensor
 from cllbench import limits
 from cllbench.errors import InputError, cause_of, unknown
 from cllbench.identity import content_key
-from cllbench.methods.custom import USER_LOSS, defined_method, summary_of
+from cllbench.methods.definition import USER_LOSS, defined_method, summary_of
 from cllbench.methods.fingerprint import fingerprint
 from cllbench.methods.interface import UserBatch, UserLoss
 from cllbench.methods.registry import METHODS

@@ -22,7 +22,6 @@ unscaled inputs. Other models have `module.NAME`, TF-IDF has `tfidf.*`, and a fi
 
 import io
 import json
-import warnings
 import zipfile
 from dataclasses import dataclass, replace
 from os import PathLike, fspath
@@ -38,6 +37,7 @@ from cllbench.data.features.scaling import Scaling
 from cllbench.data.features.tfidf import BUCKETS, TFIDF_WIDTH, Tfidf
 from cllbench.errors import InputError
 from cllbench.files import ARCHIVE_ERRORS, read_member
+from cllbench.messages import warn_caller
 from cllbench.models.predictor import Layer, Link, Predictor, StoredModule
 from cllbench.models.trees import Trees
 
@@ -78,7 +78,7 @@ class TrainedModel:
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the model's (n, K+1) outputs."""
-        features = self._encoder.encode_values(X, warnings.warn) if self._encoder else None
+        features = self._encoder.encode_values(X, warn_caller) if self._encoder else None
         if features is None:
             features = feature_array("X", X)
             features = features.reshape(len(features), -1)

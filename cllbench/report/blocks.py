@@ -1,14 +1,11 @@
 """What a report is made of. All text is plain: each renderer escapes it for its own format."""
 
-import math
 import re
-import textwrap
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import pandas as pd
-from rich.cells import cell_len
 
 from cllbench.messages import one_line
 
@@ -18,7 +15,6 @@ if TYPE_CHECKING:
 PAGE = "report.html"
 ABSENT = "–"
 _FIGURE = re.compile(r"[≤≥<>+−-]? ?\d[\d\W]*(e[+−-]?\d+|of \d+|to [+−<>]?[\d∞])?[\d\W]*")
-_GAP = "  "
 
 
 @dataclass(frozen=True)
@@ -60,19 +56,22 @@ class FigureBlock:
     draw: Callable[[], "Figure"]
 
 
+Block = TableBlock | FigureBlock
+
+
 @dataclass(frozen=True)
 class Section:
     """A heading and what stands under it; a string is a paragraph."""
 
     title: str
-    blocks: list[str | TableBlock | FigureBlock] = field(default_factory=list)
+    blocks: list[str | Block] = field(default_factory=list)
     # Shown in the terminal too.
     summary: TableBlock | None = None
     # For look-up, and so placed after every other section.
     appendix: bool = False
 
 
-def joined(sections: Iterable[Section]) -> list[Section]:
+def merged(sections: Iterable[Section]) -> list[Section]:
     """A section's blocks go to the end of an earlier section with the same title."""
     found: dict[str, Section] = {}
     for section in sections:
@@ -88,58 +87,3 @@ def shortened(text: str, most: int = 300) -> str:
 def numbered(name: str, index: int) -> str:
     """Return `name`, `name_2`, `name_3` and so on."""
     return f"{name}_{index + 1}" if index else name
-
-
-def terminal_blocks(blocks: Iterable[str | list[str] | TableBlock], width: float = math.inf) -> str:
-    """Lay out paragraphs, lists of lines and tables, with an empty line between them."""
-
-    def wrapped(text: str) -> list[str]:
-        return [one_line(text)] if math.isinf(width) else textwrap.wrap(one_line(text), int(width))
-
-    def lines(block: str | list[str] | TableBlock) -> list[str]:
-        if isinstance(block, TableBlock):
-            return wrapped(block.caption) + terminal_lines(block, width)
-        return (
-            wrapped(block) if isinstance(block, str) else [part for line in block for part in wrapped(line)]
-        )
-
-    return "\n\n".join("\n".join(lines(block)) for block in blocks) + "\n"
-
-
-def terminal_text(table: TableBlock, width: int) -> str:
-    """Return the caption, and then the table."""
-    caption = [
-        textwrap.fill(one_line(text), width, break_on_hyphens=False) for text in (*table.lead, table.caption)
-    ]
-    return "\n\n".join([*caption, "\n".join(terminal_lines(table, width))]) + "\n"
-
-
-def terminal_lines(table: TableBlock, width: float = math.inf) -> list[str]:
-    """Lay a table out in as many blocks of columns as `width` needs. A star stands for bold."""
-    headings, rows = table.headings(), table.rows()
-    depth = max(map(len, headings))
-    columns = []
-    for j, numeric in enumerate(table.numeric()):
-        cells = [("*" if (i, j) in table.bold else "") + row[j] for i, row in enumerate(rows)]
-        columns.append(_column([""] * (depth - len(headings[j])) + headings[j], cells, numeric))
-
-    keys = columns[: table.keys]
-    blocks = [list(keys)]
-    for column in columns[table.keys :]:
-        if len(blocks[-1]) > len(keys) and cell_len(_GAP.join(c[0] for c in [*blocks[-1], column])) > width:
-            blocks.append(list(keys))
-        blocks[-1].append(column)
-    lines = []
-    for block in blocks:
-        lines += ["", *(_GAP.join(line).rstrip() for line in zip(*block, strict=True))]
-    return lines[1:]
-
-
-def _column(heading: list[str], cells: list[str], right: bool) -> list[str]:
-    width = max(map(cell_len, heading + cells))
-
-    def padded(text: str) -> str:
-        space = " " * (width - cell_len(text))
-        return space + text if right else text + space
-
-    return [*map(padded, heading), "-" * width, *map(padded, cells)]

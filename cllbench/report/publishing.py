@@ -1,28 +1,22 @@
-"""Assembling the report on some folders' studies and their provenance, and writing it with no file lost."""
+"""Assembling the report on some folders' studies."""
 
 import gc
-import hashlib
 import json
-import re
-import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from cllbench.data.tables.writer import csv_text
 from cllbench.errors import InputError
-from cllbench.files import write_atomically
-from cllbench.messages import line_width, say, show, warn
-from cllbench.report.blocks import PAGE, Section, TableBlock, joined, shortened, terminal_text
+from cllbench.messages import line_width, say, show
+from cllbench.report.blocks import PAGE, merged
+from cllbench.report.folder import ReportFolder
+from cllbench.report.provenance import provenance_of, provenance_section
+from cllbench.report.terminal import terminal_text
 from cllbench.report.view import View, results_frame
-from cllbench.study.store import Studies, load_studies
+from cllbench.study.results import Studies, load_studies
 
-_MANIFEST_FORMAT = 1
-_PROVENANCE_FORMAT = 1
-_MANIFEST = ".report-files.json"
-_NAME = re.compile(r"((figures|tables)/)?\w[\w.-]*")
 _TABLES = (
     "results.csv",
     "theory.csv",
@@ -32,61 +26,6 @@ _TABLES = (
     "bounds.csv",
 )
 _MOST_NAMES = 6
-_MOST_COMMANDS = 12
-_MOST_HASHES = 40
-
-
-class ReportFolder:
-    """Keeps a list of the files written, each with a hash: only such a file, unedited, is ever lost."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._earlier = self._listed()
-        self._written: dict[str, str] = {}
-
-    def write(self, files: dict[str, str | bytes]) -> None:
-        contents = {
-            name: c.encode(errors="replace") if isinstance(c, str) else c for name, c in files.items()
-        }
-        self._written |= {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
-        # Listed before they exist, so that a command killed here leaves no file unlisted.
-        self._list(self._earlier | set(self._written.items()))
-        for name, content in contents.items():
-            if not self._holds(name, self._written[name]):
-                self._keep_if_foreign(name)
-                write_atomically(self.path / name, content)
-
-    def remove_stale(self) -> None:
-        for name, digest in self._earlier:
-            if name not in self._written and self._holds(name, digest):
-                (self.path / name).unlink(missing_ok=True)
-        self._list(set(self._written.items()))
-
-    def _keep_if_foreign(self, name: str) -> None:
-        digests = (digest for listed, digest in self._earlier if listed == name)
-        if (self.path / name).is_file() and not any(self._holds(name, digest) for digest in digests):
-            kept = self.path / "replaced" / f"{time.time_ns()}-{Path(name).name}"
-            kept.parent.mkdir(exist_ok=True)
-            (self.path / name).rename(kept)
-            warn(f"{self.path / name} was edited, or not written by a report; moved to {kept}")
-
-    def _holds(self, name: str, digest: str) -> bool:
-        if not (self.path / name).is_file():
-            return False
-        with (self.path / name).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest() == digest
-
-    def _list(self, files: set[tuple[str, str]]) -> None:
-        write_atomically(
-            self.path / _MANIFEST, json.dumps({"format": _MANIFEST_FORMAT, "files": sorted(files)})
-        )
-
-    def _listed(self) -> set[tuple[str, str]]:
-        try:
-            files = json.loads((self.path / _MANIFEST).read_bytes())["files"]
-            return {(name, str(digest)) for name, digest in files if _NAME.fullmatch(name)}
-        except (OSError, ValueError, KeyError, TypeError):
-            return set()
 
 
 def output_folder(out: str, data: Sequence[str]) -> Path:
@@ -138,7 +77,7 @@ def _publish(studies: Studies, out: Path, view: View) -> str:
     from cllbench.report.page import report_files
     from cllbench.report.sections.outline import run_sections
 
-    facts = _provenance(studies)
+    facts = provenance_of(studies)
     sections = run_sections(run, chosen, view) if run else []
     if experiment:
         from theory.bounds.trained import measure_trained
@@ -150,7 +89,7 @@ def _publish(studies: Studies, out: Path, view: View) -> str:
         from theory.report.nets import bound_sections
 
         sections += bound_sections(nets)
-    sections = sorted(joined([*sections, _provenance_section(facts)]), key=lambda section: section.appendix)
+    sections = sorted(merged([*sections, provenance_section(facts)]), key=lambda section: section.appendix)
     provenance = json.dumps(facts, indent=2, ensure_ascii=False) + "\n"
     folder.write({"provenance.json": provenance} | report_files(_title(studies), sections))
     folder.remove_stale()
@@ -162,45 +101,3 @@ def _title(studies: Studies) -> str:
     names = list({str(record.get("data")): None for study in studies.values() for record in study.records})
     more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
     return f"Results on {', '.join(names[:_MOST_NAMES])}{more}"
-
-
-def _provenance(studies: Studies) -> dict[str, Any]:
-    """Return the config, versions and hardware of each command behind the studies, and the data's hashes."""
-    commands = [
-        {"command": kind, **plan.provenance, "config": plan.config}
-        for kind, study in studies.items()
-        for plan in study.plans
-    ]
-    pairs = {(r.get("data"), r.get("data_hash")) for study in studies.values() for r in study.records}
-    hashes = sorted((name, digest) for name, digest in pairs if digest)
-    return {
-        "format": _PROVENANCE_FORMAT,
-        "commands": commands,
-        "data": [{"name": n, "hash": h} for n, h in hashes],
-    }
-
-
-def _provenance_section(facts: dict[str, Any]) -> Section:
-    blocks: list[Any] = ["provenance.json holds all of this in full."]
-    for number, command in enumerate(facts["commands"][:_MOST_COMMANDS], 1):
-        made_with = {name: value for name, value in command.items() if name not in ("command", "config")}
-        entries = [*made_with.items(), *command["config"].items()]
-        rows = [(name, _text(value)) for name, value in entries if value not in (None, [], ())]
-        heading = ", ".join(str(made_with[k]) for k in ("date", "hardware") if k in made_with)
-        blocks.append(
-            TableBlock(
-                f"provenance_{number}",
-                f"The versions, device and settings of cllbench {command['command']}.",
-                pd.DataFrame(rows, columns=["Item", "Value"]),
-                folded=f"cllbench {command['command']}: {heading}",
-            )
-        )
-    if facts["data"]:
-        hashes = pd.DataFrame(facts["data"][:_MOST_HASHES]).set_axis(["Data", "Hash of its content"], axis=1)
-        blocks.append(TableBlock("data_hashes", "The data that was used.", hashes))
-    return Section("Provenance", blocks, appendix=True)
-
-
-def _text(value: Any) -> str:
-    items = value if isinstance(value, list) else [value]
-    return shortened(", ".join(item if isinstance(item, str) else json.dumps(item) for item in items))

@@ -22,7 +22,7 @@ from cllbench.study.columns import (
     values_text,
     varied_columns,
 )
-from cllbench.study.store import Study
+from cllbench.study.results import Study
 
 # A row's name may hold commas and equals signs, but only within its brackets.
 _OUTSIDE_BRACKETS = r"(?![^(]*\))"
@@ -76,7 +76,7 @@ class View:
     methods: Sequence[str] = ()  # none stands for all
     metric: Metric = METRICS["accuracy"]
     reference: str | None = None
-    names: Mapping[str, str] = field(default_factory=dict)  # by the stored name of a method, row or data set
+    names: Mapping[str, str] = field(default_factory=dict)  # by the stored name
     every_run: bool = False
     # Whether ± is the standard deviation over seeds, in place of half the 95% interval.
     shows_sd: bool = False
@@ -105,6 +105,10 @@ class View:
         reference = reference and reference.strip().casefold()
         return cls(chosen or (), METRICS[column], reference, shown, every_run, shows_sd)
 
+    @property
+    def bars_note(self) -> str:
+        return f"Bars are {'standard deviations' if self.shows_sd else '95% t intervals'}."
+
     def shown_name(self, name: str) -> str:
         return self.names.get(name.casefold(), name)
 
@@ -120,9 +124,9 @@ class View:
             is_varied = results.filter(regex=f"^{VARIED}").notna().any(axis=1)
             if len(meant := rows[is_varied & (results["method"] == self.reference)].unique()) > 1:
                 raise InputError(f"--reference must name one row, such as {meant[0]!r} or {meant[1]!r}")
-        known = [*methods, *results["data"].unique()]
+        known = [*methods, *results["data"].unique(), *results["model"].unique()]
         if unmatched := self.names.keys() - set(map(str.casefold, known)):
-            raise InputError(f"--name: {unknown('method or data set', min(unmatched), known)}")
+            raise InputError(f"--name: {unknown('method, model or data set', min(unmatched), known)}")
         if self.methods:
             places = {name: place for place, name in enumerate((self.reference, *self.methods))}
             order = rows.str.casefold().map(places).fillna(results["method"].map(places))
@@ -143,6 +147,12 @@ def varied_settings(results: pd.DataFrame) -> list[str]:
         return any(name not in json.loads(grid or "{}") for grid in grids)
 
     return [name for name in VARIABLE if VARIED + name in results and is_setting(name)]
+
+
+def varied_numbers(results: pd.DataFrame) -> pd.DataFrame:
+    """Return each cell's value of whatever `--vary` varied, by its name. Any but a number is NaN."""
+    varied = results.filter(regex=f"^{VARIED}").rename(columns=lambda name: name.removeprefix(VARIED))
+    return varied.map(lambda value: value if type(value) in (int, float) else None).astype(float)
 
 
 def changes(results: pd.DataFrame) -> pd.Series:

@@ -1,7 +1,7 @@
 """The result store: DIR/store, a folder of shards that are each written once, whole.
 
 A record is a flat JSON object with at least `key` (a hash of everything that affects it) and `status`.
-A plan says which cells a client's last command asked for, and a study joins plans with their records.
+A plan says which cells a command last asked for.
 
 A `.jsonl` shard has three lines: a header with a SHA-256 of the rest, a list of records, and their training
 curves. A record of `run` has the columns of results.csv, and the norms of its layers and inputs. Of several
@@ -16,7 +16,7 @@ import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
@@ -33,10 +33,10 @@ _LONGEST_HEADER = 4096
 
 Record = dict[str, Any]
 # The commands that keep records here. Each has shards and a plan of its own.
-Client = Literal["run", "theory", "bounds"]
-CLIENTS: tuple[Client, ...] = get_args(Client)
+Command = Literal["run", "theory", "bounds"]
+COMMANDS: tuple[Command, ...] = get_args(Command)
 # The folder may hold a user's files too, which are never read or moved.
-_STORE_FILE_NAME = re.compile(rf"({'|'.join(CLIENTS)})(-\d+-\w+\.jsonl|\.plan)")
+_STORE_FILE_NAME = re.compile(rf"({'|'.join(COMMANDS)})(-\d+-\w+\.jsonl|\.plan)")
 _CHECKPOINT_NAME = re.compile(r"[0-9a-f]{32}-[0-9a-f]{8}(-vmap)?-[a-z]+\.npz")
 MISSING = "missing"
 
@@ -63,14 +63,14 @@ class _DamagedError(Exception):
 
 
 class Store:
-    """The records of one client in an output folder."""
+    """The records of one command in an output folder."""
 
-    def __init__(self, folder: Path, client: Client) -> None:
-        self.folder, self.client = folder, client
+    def __init__(self, folder: Path, command: Command) -> None:
+        self.folder, self.command = folder, command
         self.root = folder / "store"
         self.checkpoints = self.root / "checkpoints"
         self._saved = self.root / "saved"
-        self._plan_path = self.root / f"{client}.plan"
+        self._plan_path = self.root / f"{command}.plan"
         self._shard_of: dict[str, Path] = {}
         self._writing = False
 
@@ -106,7 +106,7 @@ class Store:
                 write_atomically(self._saved / f"{record['key']}.{kind}.npz", content)
         curves = {record["key"]: record["curves"] for record in records if "curves" in record}
         flat = [{name: value for name, value in record.items() if name != "curves"} for record in records]
-        self._write(self.root / f"{self.client}-{time.time_ns()}-{flat[0]['key'][:8]}.jsonl", flat, curves)
+        self._write(self.root / f"{self.command}-{time.time_ns()}-{flat[0]['key'][:8]}.jsonl", flat, curves)
 
     def records(self, cells: Mapping[str, Record] | None = None) -> dict[str, Record]:
         """Return each key's latest record with status `ok`, or else its latest.
@@ -119,7 +119,7 @@ class Store:
                 if cells is not None:
                     if record["key"] not in cells:
                         continue
-                    record = _as_planned(record, cells[record["key"]])
+                    record = as_planned(record, cells[record["key"]])
                 if record["status"] == "ok" or found.get(record["key"], {}).get("status") != "ok":
                     found[record["key"]], self._shard_of[record["key"]] = record, path
         return found
@@ -185,7 +185,7 @@ class Store:
         return sorted(path for path in paths if _STORE_FILE_NAME.fullmatch(path.name) and path.is_file())
 
     def _shards(self) -> list[Path]:
-        return [path for path in self._files() if path.name.startswith(f"{self.client}-")]
+        return [path for path in self._files() if path.name.startswith(f"{self.command}-")]
 
     def _refuse_newer(self) -> None:
         for path in self._files():
@@ -213,13 +213,13 @@ class Store:
             self.set_aside(path, str(error))
             return None
         content = json.loads(next(islice(io.BytesIO(body), line, None)))
-        if header["format"] < FORMAT and (self.client, line) == ("run", 0):
+        if header["format"] < FORMAT and (self.command, line) == ("run", 0):
             cells = content["cells"] if path == self._plan_path else content
             cells[:] = [compat.run_cell(cell, header["format"]) for cell in cells]
         return content
 
     def _holds(self, path: Path) -> str:
-        return f"cllbench {self.client} {'plan' if path == self._plan_path else 'records'}"
+        return f"cllbench {self.command} {'plan' if path == self._plan_path else 'records'}"
 
     @staticmethod
     def _header(path: Path, line: bytes) -> dict[str, Any]:
@@ -236,67 +236,10 @@ class Store:
         return dict(header)
 
 
-@dataclass(frozen=True)
-class Study:
-    # One for each cell. A cell without a stored record has only its plan's columns, and status MISSING.
-    records: list[Record]
-    # Without their cells, which `records` holds.
-    plans: list[Plan]
-    stores: list[Store]
-
-    def curves(self, keys: Sequence[str]) -> dict[str, dict[str, list[float]]]:
-        return {key: curves for store in self.stores for key, curves in store.curves(keys).items()}
-
-    def counts(self) -> tuple[int, int, int]:
-        """Return how many cells are done, failed and missing."""
-        statuses = [record["status"] for record in self.records]
-        done, missing = statuses.count("ok"), statuses.count(MISSING)
-        return done, len(statuses) - done - missing, missing
-
-
-Studies = dict[Client, Study]
-
-
-def _as_planned(record: Record, cell: Record) -> Record:
+def as_planned(record: Record, cell: Record) -> Record:
     """Give a record its cell's columns. It keeps the parameters that its method had when it was trained."""
     searched = record.get("param_grid")
     record |= cell
     if searched:
         record["param_grid"] = searched
     return record
-
-
-def load_study(folders: Sequence[Path], client: Client, everything: bool = False) -> Study | None:
-    """Load the folders' cells of one client, each once, or return None if no folder holds any.
-
-    With `everything`, the cells that earlier commands stored come too.
-    """
-    stores = [Store(folder, client) for folder in folders]
-    plans = {store: plan for store in stores if (plan := store.plan())}
-    # The plan has the last word on names: the same content may have been stored under another file name.
-    cells = {cell["key"]: cell for plan in plans.values() for cell in plan.cells}
-    stored: dict[str, Record] = {}
-    for store in plans:
-        saved = store.saved()
-        for key, record in store.records(None if everything else cells).items():
-            if stored.get(key, {}).get("status") != "ok":
-                stored[key] = _as_planned(record, cells.get(key, {})) if everything else record
-            stored[key].update(saved.get(key, {}))
-    records = [stored.get(key) or cell | {"status": MISSING} for key, cell in cells.items()]
-    records += [record for key, record in stored.items() if key not in cells]
-    headers = [replace(plan, cells=[]) for plan in plans.values()]
-    return Study(records, headers, list(plans)) if plans else None
-
-
-def load_studies(folders: Sequence[Path], every_run: bool = False) -> Studies:
-    """Load each client's study. Every folder must hold one."""
-    for folder in folders:
-        if not folder.is_dir():
-            raise InputError(f"{folder} is not a folder" if folder.exists() else f"no such folder: {folder}")
-    loaded = {client: load_study(folders, client, every_run and client == "run") for client in CLIENTS}
-    studies = {client: study for client, study in loaded.items() if study}
-    found = {store.folder for study in studies.values() for store in study.stores}
-    for folder in folders:
-        if folder not in found:
-            raise InputError(f"{folder} holds no results: give the --out of cllbench run, theory or bounds")
-    return studies

@@ -8,8 +8,9 @@ import pandas as pd
 from cllbench.errors import InputError
 from cllbench.mechanism.certificate import error_certificate
 from cllbench.mechanism.labels import ConcealedLabels, error_terms, label_vectors
-from cllbench.survey.estimates import Estimate, Sample
-from cllbench.survey.responses import Classes
+from cllbench.survey.classes import Classes
+from cllbench.survey.estimates import Sample
+from cllbench.survey.intervals import Estimate
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,18 +30,12 @@ from cllbench.mechanism.design import Design, stated_design
 from cllbench.mechanism.labels import ConcealedLabels, as_array, class_codes, error_terms
 from cllbench.mechanism.waves import Waves
 from cllbench.messages import warn_caller
+from cllbench.survey.assumptions import tested_assumptions
+from cllbench.survey.classes import Classes
 from cllbench.survey.columns import is_response
 from cllbench.survey.estimates import checked_sample
 from cllbench.survey.features import leak_free_inputs, pruned_encoder
-from cllbench.survey.responses import (
-    NO_RESPONSE,
-    Classes,
-    Responses,
-    answer_codes,
-    shown_matrix,
-    tested_assumptions,
-    usable_responses,
-)
+from cllbench.survey.responses import NO_RESPONSE, Responses, answer_codes, shown_matrix, usable_responses
 from cllbench.survey.screening import auc_estimate
 from cllbench.training.fitting import fit_predictor
 from cllbench.training.recipe import FitOptions

@@ -22,10 +22,10 @@ from cllbench.data.tables.writer import check_outputs, write_table
 from cllbench.errors import InputError
 from cllbench.mechanism.design import Design
 from cllbench.mechanism.labels import simulate
-from cllbench.messages import say, some, warn
-from cllbench.survey.columns import is_response, response_columns
+from cllbench.messages import quoted, say, warn
+from cllbench.survey.classes import NONE, Classes
+from cllbench.survey.columns import ANSWER, SHOWN, is_response
 from cllbench.survey.disguise import disguised
-from cllbench.survey.responses import Classes
 
 _MOST_SHEET_CELLS = 100_000_000
 
@@ -67,7 +67,7 @@ def assign(
     write_table(out, pd.concat([frame, response_columns(shown, None, classes)], axis=1))
     _warn_if_all_are_shown(design)
     say(f"wrote {out}: {len(frame):,} respondents, each shown L = {L} of K = {classes.K} labels.")
-    say(f"Shown: {some(classes.labels, 30)}. The sensitive class is never shown.")
+    say(f"Shown: {quoted(classes.labels, 30)}. The sensitive class is never shown.")
     say("Fill in `answer` with one of the row's shown labels or `none`; leave it empty for no response.")
 
 
@@ -148,3 +148,13 @@ def _sheet_columns(table: Table, headings: list[str], reading: Reading) -> tuple
 def _warn_if_all_are_shown(design: Design) -> None:
     if design.L == design.K and not (design.evasive or design.careless):
         warn("at L = K nothing is concealed: without a coin, `none` means the sensitive class")
+
+
+def response_columns(shown: np.ndarray | None, answers: np.ndarray | None, classes: Classes) -> pd.DataFrame:
+    """Return `shown_1` to `shown_L`, then `answer`, which is empty where there are no answers yet."""
+    names = np.array([*classes.labels, NONE], dtype=object)
+    columns: dict[str, object] = {}
+    if shown is not None:
+        codes = np.nonzero(shown)[1].reshape(len(shown), -1)
+        columns = {f"{SHOWN}_{place + 1}": names[column] for place, column in enumerate(codes.T)}
+    return pd.DataFrame({**columns, ANSWER: "" if answers is None else names[answers]})

@@ -13,8 +13,8 @@ from cllbench.data.features.encoding import Note
 from cllbench.data.tables.table import NO_LABELS, Table, ValueLabels, as_text
 from cllbench.data.tables.values import Names, folded, is_missing_answer, typed_key
 from cllbench.errors import InputError
+from cllbench.survey.classes import NONE, Classes, answer_key
 from cllbench.survey.options import SurveyOptions
-from cllbench.survey.responses import NONE, Classes, key
 
 ANSWER, SHOWN, PREDICTION = "answer", "shown", "prediction"
 
@@ -42,7 +42,7 @@ def shown_headings(table: Table, answer: str, stem: str | None) -> list[str]:
     return []
 
 
-class Written(NamedTuple):
+class WrittenResponses(NamedTuple):
     answers: pd.Series  # "none", a name, or "" for no response
     shown: list[list[str]]  # each row's names, without "none", the decoy or gaps
     decoys: np.ndarray | None  # who picked the decoy; their answer is "none"
@@ -50,7 +50,7 @@ class Written(NamedTuple):
 
 def written_responses(
     table: Table, shown_headings: list[str], classes: Classes | None, options: SurveyOptions, note: Note
-) -> Written:
+) -> WrittenResponses:
     reader = _CellReader(table, table.require(options.answer), classes, options)
     cells, sets = reader.responses(shown_headings)
     if options.relabel:
@@ -59,7 +59,7 @@ def written_responses(
     if options.decoy is not None:
         cells, sets, decoys = _without_decoy(cells, sets, options.decoy, table, note)
     keys = _keys(cells, sets)
-    none = {key(options.none), NONE}
+    none = {answer_key(options.none), NONE}
     stated = {keys[name] for name in keys if classes and classes.code(name) not in (None, classes.K)}
     absent = (
         {keys[name] for name in keys if name in reader.missing or is_missing_answer(name)} - none - stated
@@ -70,36 +70,36 @@ def written_responses(
     # A platform lists "none" among the options. A label of that name would be in only some of the sets.
     if all(names & none for names in offered if names - absent):
         absent_or_none = absent | none
-    elif key(options.none) != NONE and any(key(options.none) in names for names in offered):
+    elif answer_key(options.none) != NONE and any(answer_key(options.none) in names for names in offered):
         raise InputError(f"--none {options.none!r} is shown to only some rows, as a label is")
     else:
         absent_or_none = absent
     plain = {name: "" if keys[name] in absent else NONE if keys[name] in none else name for name in keys}
     shown = [[name for name in names if keys[name] not in absent_or_none] for names in sets]
-    return Written(pd.Series([plain[cell] for cell in cells], dtype=object), shown, decoys)
+    return WrittenResponses(pd.Series([plain[cell] for cell in cells], dtype=object), shown, decoys)
 
 
 def _keys(cells: list[str], sets: list[list[str]]) -> dict[str, str]:
     """Map each spelling among the answers and the shown labels to its key."""
-    return {name: key(name) for name in {*cells, *(name for names in sets for name in names)}}
+    return {name: answer_key(name) for name in {*cells, *(name for names in sets for name in names)}}
 
 
 def _relabelled(
     cells: list[str], sets: list[list[str]], relabel: dict[str, str], table: Table, note: Note
 ) -> tuple[list[str], list[list[str]]]:
     keys = _keys(cells, sets)
-    new_by_key = {key(old): new for old, new in relabel.items()}
+    new_by_key = {answer_key(old): new for old, new in relabel.items()}
     for old, new in relabel.items():
-        if key(old) not in keys.values():
+        if answer_key(old) not in keys.values():
             note(f"--relabel names {old!r}, which is neither an answer nor a shown label")
-        if key(new_by_key.get(key(new), new)) != key(new):
+        if answer_key(new_by_key.get(answer_key(new), new)) != answer_key(new):
             raise InputError(f"--relabel changes {old!r} to {new!r}, and that again: give its last name")
     renamed = {name: new_by_key.get(keys[name], name) for name in keys}
     # Someone of one class would have said "none" to the other, so two classes cannot be merged afterwards.
     for names, row in {tuple(names): row for row, names in reversed(list(enumerate(sets)))}.items():
         firsts: dict[str, str] = {}
-        for name in (name for name in names if key(renamed[name]) != NONE):
-            if keys[first := firsts.setdefault(key(renamed[name]), name)] != keys[name]:
+        for name in (name for name in names if answer_key(renamed[name]) != NONE):
+            if keys[first := firsts.setdefault(answer_key(renamed[name]), name)] != keys[name]:
                 raise InputError(
                     f"{table.where(row)}: {first!r} and {name!r} were shown together, so they are two "
                     "labels. --relabel merges only spellings of one"
@@ -111,7 +111,7 @@ def _without_decoy(
     cells: list[str], sets: list[list[str]], decoy: str, table: Table, note: Note
 ) -> tuple[list[str], list[list[str]], np.ndarray]:
     """The shown labels may list the decoy for everyone, or for nobody."""
-    spelt = {name for name, its_key in _keys(cells, sets).items() if its_key == key(decoy)}
+    spelt = {name for name, its_key in _keys(cells, sets).items() if its_key == answer_key(decoy)}
     if not spelt:
         note(f"no answer or shown label is the decoy {decoy!r}. If it is spelt rightly, nobody picked it")
     listed = {row: not spelt.isdisjoint(names) for row, names in enumerate(sets) if names and cells[row]}
@@ -142,8 +142,8 @@ class _CellReader:
             texts = _choice_names(table, shown_headings, self._answer_cells().tolist())
             name = self._namer(self._answer, ValueLabels(texts))
             sets = _displayed_choices(emptied, shown_headings)
-            nones = {code for code, text in texts.items() if key(text) == NONE} - {*texts.values()}
-            answers = [NONE if key(answer) in nones else answer for answer in answers]
+            nones = {code for code, text in texts.items() if answer_key(text) == NONE} - {*texts.values()}
+            answers = [NONE if answer_key(answer) in nones else answer for answer in answers]
             return answers, [list(map(name, codes)) for codes in sets]
         if _is_list(shown_headings, self._answer):
             known = self._classes.labels if self._classes else set(answers)
@@ -161,7 +161,9 @@ class _CellReader:
         name, cells = self._namer(self._answer), self._answer_cells()
         # A file may declare "none" missing, as it is not one of the labels.
         declared = as_text(self._table.declared_missing.get(self._answer, pd.Series()))
-        nones = declared[[key(name(code)) in (NONE, key(self._options.none)) for code in declared]]
+        nones = declared[
+            [answer_key(name(code)) in (NONE, answer_key(self._options.none)) for code in declared]
+        ]
         cells.update(nones)
         return list(map(name, cells.tolist()))
 
@@ -175,7 +177,7 @@ class _CellReader:
         @cache
         def name(cell: str) -> str:
             label = labels.label(cell) or cell
-            if key(label) == NONE:
+            if answer_key(label) == NONE:
                 return label
             if cell in none:
                 return options.none
@@ -283,18 +285,10 @@ def _choice_names(table: Table, headings: Sequence[str], answers: Sequence[str])
             f"{table.source}: {headings[0]!r} to {headings[-1]!r} do not say which choice each stands for. "
             "Export the file with numeric values, or with its row of question texts"
         )
-    return texts if as_texts >= as_codes else {c: text for c, text in texts.items() if key(text) == NONE}
+    return (
+        texts if as_texts >= as_codes else {c: text for c, text in texts.items() if answer_key(text) == NONE}
+    )
 
 
 def _choice_code(heading: str) -> str:
     return typed_key(heading.rpartition("_")[2])
-
-
-def response_columns(shown: np.ndarray | None, answers: np.ndarray | None, classes: Classes) -> pd.DataFrame:
-    """Return `shown_1` to `shown_L`, then `answer`, which is empty where there are no answers yet."""
-    names = np.array([*classes.labels, NONE], dtype=object)
-    columns: dict[str, object] = {}
-    if shown is not None:
-        codes = np.nonzero(shown)[1].reshape(len(shown), -1)
-        columns = {f"{SHOWN}_{place + 1}": names[column] for place, column in enumerate(codes.T)}
-    return pd.DataFrame({**columns, ANSWER: "" if answers is None else names[answers]})

@@ -20,7 +20,7 @@ from cllbench.data.tables.numbers import plain_numbers
 from cllbench.data.tables.table import Table
 from cllbench.data.tables.values import MANY_ROWS, counts_rows
 from cllbench.mechanism.intervals import FALSE_ALARM
-from cllbench.messages import say, some, warn
+from cllbench.messages import quoted, say, warn
 
 # The rank correlations with the rows' places, over the table and within classes, that follow its order.
 _FOLLOWS_OVERALL, _FOLLOWS_WITHIN = 0.9, 0.5
@@ -74,7 +74,7 @@ def _say_what_was_kept(ids: list[str], shuffled: bool) -> None:
     if shuffled:
         say("the order of the rows gave the classes away, so they are shuffled")
     if ids:
-        kept.append(f"the ids in {some(ids)}")
+        kept.append(f"the ids in {quoted(ids)}")
     if kept:
         say(
             f"kept {' and '.join(kept)}. Not every pattern can be found: --shuffle shuffles and gives new ids"

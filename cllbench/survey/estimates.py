@@ -1,16 +1,12 @@
 """Means of label vectors under a sampling design, with their intervals. A share is one."""
 
-import copy
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
-from scipy.special import stdtr, stdtrit
 
 from cllbench.errors import InputError
 from cllbench.limits import require_fraction
@@ -19,14 +15,16 @@ from cllbench.mechanism.intervals import FALSE_ALARM, betting_interval, clopper_
 from cllbench.mechanism.labels import ConcealedLabels, as_array, checked_pilot, label_vectors, with_errors
 from cllbench.mechanism.waves import Waves
 from cllbench.messages import warn_caller
+from cllbench.survey.assumptions import uneven_sets
+from cllbench.survey.classes import Classes
+from cllbench.survey.intervals import Estimate, Linearised, Terms
 from cllbench.survey.options import Rates
-from cllbench.survey.responses import Classes, uneven_sets
+from cllbench.survey.sampling import Sampling, summing_matrix
 
 # The variance of a decoy's rate counts this many picks more than were seen. Then a 95% interval reaches as
 # far as Wilson's does from a count of 0.
 _UNSEEN_PICKS = 4
 _NUDGE = 1e-6
-_RATIOS = np.linspace(0, 1, 2001)
 
 
 def shares(
@@ -70,144 +68,6 @@ def checked_sample(labels: ConcealedLabels, pilot: Any, weights: Any, delta: flo
         advice = "Check K, L and the rates of untrue answers, and that no answer of none was left out"
         warn_caller(f"{cause} {advice}")
     return sample if pilot is None else replace(sample, guide=checked_pilot(pilot, labels))
-
-
-class Estimate(NamedTuple):
-    """A number and its interval, or arrays of them."""
-
-    value: Any
-    lower: Any
-    upper: Any
-
-    def clipped(self) -> "Estimate":
-        return Estimate(*(np.clip(part, 0, 1) for part in self))
-
-
-class Terms(NamedTuple):
-    """Each row's terms of some unbiased means and, with a decoy, their derivatives in the careless rate."""
-
-    values: np.ndarray
-    slopes: np.ndarray | None = None
-
-    def map(self, linear: Callable[[np.ndarray], np.ndarray]) -> "Terms":
-        return Terms(linear(self.values), None if self.slopes is None else linear(self.slopes))
-
-
-@dataclass(frozen=True, eq=False)
-class Linearised:
-    """Some (m,) estimates, as Taylor linearisation sees them."""
-
-    value: np.ndarray
-    deviations: np.ndarray  # a matrix D whose DᵀD is their covariance
-    freedom: Any  # one number of degrees of freedom, or one for each
-    jump: Any = 0.0  # how far one response can move them
-
-    @property
-    def standard_error(self) -> np.ndarray:
-        return np.linalg.norm(self.deviations, axis=0)
-
-    def least_half_width(self, delta: float) -> float:
-        """A standard error misses a response that no row gave, yet ln(2/delta) of them may be usual."""
-        return self.jump * math.log(2 / delta)
-
-    def interval(self, delta: float, combine: Callable[[Any, float], Any] = np.maximum) -> Estimate:
-        """Return Student's interval. `combine` joins its half-width with the least one."""
-        quantile = stdtrit(np.maximum(self.freedom, 1), 1 - delta / 2)
-        half = np.where(self.freedom > 0, quantile * self.standard_error, math.inf)
-        half = combine(half, self.least_half_width(delta))
-        return Estimate(self.value, self.value - half, self.value + half)
-
-    def p_value(self) -> np.ndarray:
-        """Test that each is 0. The p-value is below delta just where the interval leaves 0 out."""
-        size = np.abs(self.value)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            by_error = 2 * stdtr(
-                np.where(self.freedom > 0, self.freedom, math.nan), -size / self.standard_error
-            )
-            by_jump = np.minimum(2 * np.exp(-size / self.jump), 1)
-        return np.where(size == 0, 1.0, np.maximum(by_error, by_jump))
-
-    def __getitem__(self, places: Any) -> "Linearised":
-        return replace(self, value=self.value[places], deviations=self.deviations[:, places])
-
-    def fraction_of_sum(self, delta: float) -> Estimate | None:
-        """Estimate a/(a + b) for two means, with Fieller's interval. It is None unless a + b is above 0."""
-        (first, second), r = self.value, _RATIOS
-        if first + second <= 0:
-            return None
-        # The interval holds each r at which (1 − r)·a − r·b could be 0.
-        mixes = np.array([1 - r, -r])
-        # The triangular factor has the same covariance as the deviations, in two rows.
-        deviations = np.linalg.qr(self.deviations, mode="r") @ mixes
-        mixed = Linearised(self.value @ mixes, deviations, self.freedom, self.jump * np.maximum(r, 1 - r))
-        _, lower, upper = mixed.interval(delta)
-        estimate, possible = float(np.clip(first / (first + second), 0, 1)), (lower <= 0) & (upper >= 0)
-        # An estimate far outside [0, 1] rules out every r, which says that the approximation has failed.
-        kept = r[possible] if possible.any() else r
-        return Estimate(estimate, min(estimate, kept.min()), max(estimate, kept.max()))
-
-
-class Sampling:
-    """Weights, strata and clusters. Clusters count as drawn with replacement within their strata.
-
-    A subgroup is the whole sample with a weight of 0 on the other rows, since its size is itself random.
-    So are those who responded: after their n entries, the strata and clusters may list those who did not.
-    """
-
-    def __init__(self, n: int, weights: Any = None, strata: Any = None, clusters: Any = None) -> None:
-        self.is_simple = weights is None and strata is None and clusters is None
-        self.has_clusters = clusters is not None
-        self.weights = np.ones(n) if weights is None else weights / weights.max()
-        drawn = next((len(column) for column in (strata, clusters) if column is not None), n)
-        row_strata = np.zeros(drawn, np.int64) if strata is None else pd.factorize(strata)[0]
-        # Clusters may be numbered afresh in each stratum.
-        pairs = np.arange(drawn) if clusters is None else row_strata * drawn + pd.factorize(clusters)[0]
-        _, first, row_clusters = np.unique(pairs, return_index=True, return_inverse=True)
-        self._clusters, self._strata = row_clusters[:n], row_strata[first]
-        self._sizes = np.bincount(self._strata)
-        self._by_cluster, self._by_stratum = _summing(self._clusters, len(first)), _summing(self._strata)
-
-    def reweighted(self, factors: np.ndarray) -> "Sampling":
-        changed = copy.copy(self)
-        changed.is_simple, changed.weights = False, self.weights * factors
-        return changed
-
-    def counts(self) -> tuple[int, int]:
-        """Return the numbers of strata and of clusters."""
-        return len(self._sizes), len(self._strata)
-
-    def cluster_rows(self) -> list[np.ndarray]:
-        return np.split(self._by_cluster.indices, self._by_cluster.indptr[1:-1])
-
-    def lone_row(self) -> int | None:
-        """Return a row whose stratum has just one cluster, and so no variance to measure."""
-        lone = self._sizes[self._strata[self._clusters]] == 1
-        return int(lone.argmax()) if lone.any() else None
-
-    def deviations(self, influences: np.ndarray) -> np.ndarray:
-        """Return the matrix D whose DᵀD is the covariance of the sums of (n, m) linearised terms."""
-        totals, sizes = self._by_cluster @ influences, self._sizes[:, None]
-        centred = totals - (self._by_stratum @ totals / sizes)[self._strata]
-        return centred * np.sqrt(sizes / np.maximum(sizes - 1, 1))[self._strata]
-
-    def freedom(self, rows: Any) -> int:
-        """Return the degrees of freedom of a mask's rows: the clusters less the strata that hold weight."""
-        used = np.flatnonzero(np.bincount(self._clusters, self.weights * rows))
-        return len(used) - len(np.unique(self._strata[used]))
-
-    def clusters_of(self, rows: np.ndarray) -> int:
-        return int(np.count_nonzero(np.bincount(self._clusters, self.weights * rows)))
-
-    def effective_clusters(self, variances: np.ndarray) -> np.ndarray:
-        """Count, as Satterthwaite does, the clusters that share each column of the rows' (n, m) variances."""
-        totals = self._by_cluster @ variances
-        return totals.sum(0) ** 2 / (totals**2).sum(0)
-
-
-def _summing(groups: np.ndarray, count: int | None = None) -> csr_array:
-    """Return the matrix that sums rows by their group."""
-    n = len(groups)
-    return csr_array((np.ones(n), (groups, np.arange(n))), shape=(count or groups.max() + 1, n))
 
 
 @dataclass(frozen=True, eq=False)
@@ -288,7 +148,7 @@ class Sample:
         deviations = self.sampling.deviations(influences)
         if slopes is None:
             return deviations
-        by_wave = _summing(self.waves.codes, len(self.designs)) @ slopes
+        by_wave = summing_matrix(self.waves.codes, len(self.designs)) @ slopes
         return np.pad(deviations, ((0, len(self.designs)), (0, 0))) + self._careless.deviations @ by_wave
 
     def mean(self, terms: Terms, rows: Any = True) -> Linearised:

@@ -11,7 +11,7 @@ from cllbench.data.tables.options import Reading
 from cllbench.data.tables.table import Table
 from cllbench.errors import InputError
 from cllbench.mechanism.waves import Waves
-from cllbench.messages import say, some, training_bar
+from cllbench.messages import quoted, say, training_bar
 from cllbench.survey.columns import is_response
 from cllbench.survey.sheets import Sheet
 
@@ -25,10 +25,10 @@ def feature_headings(sheet: Sheet) -> list[str]:
     if options.features:
         headings = sheet.headings("--features", options.features)
         if unfit := [name for name in headings if name in (*sheet.ids, *sheet.sampled_by.values())]:
-            say(f"not features: {some(unfit, 30)}")
+            say(f"not features: {quoted(unfit, 30)}")
         return [name for name in headings if name not in ignored and name not in unfit]
     if left_out := [*sheet.ids, *sheet.sampled_by.values(), *filter(is_response, sheet.others)]:
-        say(f"not features: {some(left_out, 30)}")
+        say(f"not features: {quoted(left_out, 30)}")
     headings = [name for name in sheet.others if name not in ignored and name not in left_out]
     return candidate_features(sheet.table, headings, options, say)
 
@@ -47,9 +47,9 @@ def guide_probabilities(sheet: Sheet, note: Note) -> np.ndarray | None:
     if encoder is None:
         return None
     # Imported here, since nothing else in an analysis needs torch.
-    from cllbench.training.fitting import cross_fitted
+    from cllbench.training.guide import cross_fitted
 
-    say(f"the guide model's features: {some(encoder.names)}")
+    say(f"the guide model's features: {quoted(encoder.names)}")
     with training_bar("guide model") as progress:
         return cross_fitted(
             features, sheet.labels, sheet.options.seed, progress, sheet.options.model, encoder
@@ -101,7 +101,7 @@ def leak_free_inputs(features: np.ndarray, encoder: Encoder | None, waves: Waves
         columns = [(str(j), slice(j, j + 1), False) for j in range(width)]
     else:
         columns = [
-            (some(part.columns), span, isinstance(part, Feature) and part.categories is not None)
+            (quoted(part.columns), span, isinstance(part, Feature) and part.categories is not None)
             for part, span in _spans(encoder)
         ]
     kept = np.ones(width, bool)

@@ -22,7 +22,7 @@ from cllbench.data.tables.options import listed
 from cllbench.data.tables.table import Table
 from cllbench.data.tables.values import name_warnings
 from cllbench.errors import InputError
-from cllbench.messages import some
+from cllbench.messages import quoted
 from cllbench.survey.sheets import Sheet, group_masks
 
 _MOST_TERMS = 200
@@ -60,7 +60,7 @@ class Covariates:
         )
         self.rows = data.notna().all(axis=1).to_numpy() & sheet.used
         if not self.rows.any():
-            raise InputError(f"no response has a value in each of {some(self.columns)}")
+            raise InputError(f"no response has a value in each of {quoted(self.columns)}")
         self._data = data = data[self.rows].copy()
         for heading, alias in self._aliases.items():
             if data[alias].nunique() == 1:

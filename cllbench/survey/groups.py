@@ -10,7 +10,7 @@ from cllbench.data.features.encoding import Note
 from cllbench.data.tables.options import as_listed, listed
 from cllbench.data.tables.values import Names, name_warnings
 from cllbench.errors import InputError
-from cllbench.messages import counted, some
+from cllbench.messages import counted, quoted
 from cllbench.report.survey.estimates import Groups
 from cllbench.survey.sheets import Sheet, group_masks
 
@@ -45,5 +45,5 @@ def find_groups(sheet: Sheet, headings: list[str], against: Any, fewest: int, no
     if len(headings) > 1:
         against = as_listed(listed(against) if isinstance(against, str) else map(str, against))
     if (place := Names(rows).find(against)) is None:
-        raise InputError(f"--against: unknown group {against!r}. The groups are {some(list(rows), 20)}")
+        raise InputError(f"--against: unknown group {against!r}. The groups are {quoted(list(rows), 20)}")
     return Groups(headings, rows, list(rows)[place])

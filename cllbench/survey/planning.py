@@ -18,7 +18,7 @@ from cllbench.fields import from_flags
 from cllbench.mechanism.design import Design
 from cllbench.mechanism.intervals import bernstein_half_width, clopper_pearson
 from cllbench.mechanism.leakage import leakage
-from cllbench.messages import say, some
+from cllbench.messages import quoted, say
 from cllbench.survey.options import JudgingOptions, PlanOptions
 from cllbench.training.recipe import FitOptions
 from theory.bounds.cost import Leverages
@@ -115,7 +115,7 @@ def _read_trial(options: PlanOptions) -> _Trial:
         )
     shares, table = _stated(options), read_table(Path(options.trial).expanduser(), reading=reading)
     encoder = fit_encoder(table, candidate_features(table, table.headings, reading, say), say, reading)
-    say(f"features: {some(encoder.names, 30)}")
+    say(f"features: {quoted(encoder.names, 30)}")
     return _Trial(shares, features=encoder.encode(table, say))
 
 

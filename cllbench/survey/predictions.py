@@ -14,8 +14,8 @@ from cllbench.data.tables.table import Table
 from cllbench.data.tables.values import NUMBER, Names, is_missing_answer, typed_key
 from cllbench.errors import InputError, unknown
 from cllbench.messages import say
+from cllbench.survey.classes import NONE, Classes, answer_key
 from cllbench.survey.columns import PREDICTION
-from cllbench.survey.responses import NONE, Classes, key
 from cllbench.survey.sheets import Sheet
 
 _YES_AND_NO = {"yes": 1.0, "no": 0.0, "true": 1.0, "false": 0.0}
@@ -109,7 +109,7 @@ def predicted_codes(table: Table, column: str, classes: Classes, may_infer: bool
     rows, cells = pd.factorize(table.names(column))
     codes = [classes.code(cell) for cell in cells]
     strangers = [index for index, code in enumerate(codes) if code is None]
-    names = {key(cells[index]) for index in strangers}
+    names = {answer_key(cells[index]) for index in strangers}
     if may_infer and len(names) == 1 and classes.K not in codes and not names & {"", NONE}:
         say(f"{cells[strangers[0]]!r} is never shown, so it is taken as the sensitive class (--sensitive)")
     elif strangers and len(strangers) == len(cells) and any(cells) and all(map(_is_score, cells)):

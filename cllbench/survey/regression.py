@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, fdtrc, log_expit
 
-from cllbench.messages import some
-from cllbench.survey.estimates import Linearised, Sample, Sampling, Terms
+from cllbench.messages import quoted
+from cllbench.survey.estimates import Sample
+from cllbench.survey.intervals import Linearised, Terms
+from cllbench.survey.sampling import Sampling
 
 if TYPE_CHECKING:
     from cllbench.survey.formulas import Covariates
@@ -50,12 +52,12 @@ def odds_ratios(
     notes = _poor_references(covariates, targets, sample)
     if set_aside:
         outside = "The estimated share is 0 or less, or 1 or more,"
-        notes.insert(0, f"{outside} in {some(set_aside)}: those rows are left out.")
+        notes.insert(0, f"{outside} in {quoted(set_aside)}: those rows are left out.")
     if np.isnan(logs.value).all() and not set_aside:
         notes.append("The model has no finite fit, as too few cases tell some terms apart. Try fewer terms.")
     if len(unknown := frame["term"][(frame["df"] == 0) & frame["odds_ratio"].notna()]):
         notes.append(
-            f"There is no interval for {some(list(unknown))}: the terms use up the sample's degrees of "
+            f"There is no interval for {quoted(list(unknown))}: the terms use up the sample's degrees of "
             "freedom, or rest on a single cluster."
         )
     return frame, notes

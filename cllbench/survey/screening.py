@@ -16,7 +16,8 @@ from cllbench.limits import FEWEST_IN_A_GROUP, require_fraction
 from cllbench.mechanism.intervals import FALSE_ALARM
 from cllbench.mechanism.labels import ConcealedLabels, as_array
 from cllbench.messages import counted, warn_caller
-from cllbench.survey.estimates import Estimate, Linearised, Sample, Terms, checked_sample
+from cllbench.survey.estimates import Sample, checked_sample
+from cllbench.survey.intervals import Estimate, Linearised, Terms
 from cllbench.survey.options import USUAL_RECALL
 
 _BINS = 5

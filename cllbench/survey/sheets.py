@@ -19,22 +19,15 @@ from cllbench.errors import InputError, unknown
 from cllbench.mechanism.design import Design
 from cllbench.mechanism.labels import ConcealedLabels
 from cllbench.mechanism.waves import Waves
-from cllbench.messages import some
+from cllbench.messages import quoted
+from cllbench.survey.assumptions import tested_assumptions
+from cllbench.survey.classes import NONE, Classes, answer_key, stated_classes
 from cllbench.survey.columns import SHOWN, shown_headings, written_responses
-from cllbench.survey.estimates import Estimate, Sample, Sampling, impossible_share
+from cllbench.survey.estimates import Sample, impossible_share
+from cllbench.survey.intervals import Estimate
 from cllbench.survey.options import SurveyOptions
-from cllbench.survey.responses import (
-    NO_RESPONSE,
-    NONE,
-    Classes,
-    Responses,
-    answer_codes,
-    key,
-    shown_matrix,
-    stated_classes,
-    tested_assumptions,
-    usable_responses,
-)
+from cllbench.survey.responses import NO_RESPONSE, Responses, answer_codes, shown_matrix, usable_responses
+from cllbench.survey.sampling import Sampling
 
 _ADVICE = (
     ". If it means none, name it with --none; if it means no response, with --missing; "
@@ -176,7 +169,7 @@ def _classes_shown(sets: list[list[str]], sensitive: str | None, table: Table) -
     if not counts:
         raise InputError(f"{table.source}: the columns of shown labels are empty")
     spelt = spellings(counts)
-    by_key = {key(spelt[name]): spelt[name] for name, _ in reversed(counts.most_common())}
+    by_key = {answer_key(spelt[name]): spelt[name] for name, _ in reversed(counts.most_common())}
     return Classes.named(sorted_names(by_key.values()), sensitive)
 
 
@@ -185,7 +178,11 @@ def _check_names(classes: Classes, options: SurveyOptions) -> None:
         raise InputError(f"--none {options.none!r} is also the name of a class")
     if options.decoy is None:
         return
-    if classes.code(options.decoy) is not None or key(options.decoy) in ("", NONE, key(options.none)):
+    if classes.code(options.decoy) is not None or answer_key(options.decoy) in (
+        "",
+        NONE,
+        answer_key(options.none),
+    ):
         raise InputError(f"--decoy {options.decoy!r} must be a label that is neither a class nor none")
 
 
@@ -260,7 +257,7 @@ def _checks(waves: Waves, classes: Classes, note: Note) -> dict[str, bool]:
 
 def _likely_causes(sheet: Sheet) -> str:
     causes = [
-        f"one label has several spellings or languages, among {some(sheet.classes.labels, 12)} (--relabel)",
+        f"one label has several spellings or languages, among {quoted(sheet.classes.labels, 12)} (--relabel)",
         "answers of none were left out, read as empty or skipped (--none, --skipped)",
         "people answered at random, or with a label that is not their one class (--careless, --decoy)",
         "the design or a rate is misstated (--classes, --L, --wave, --evasive)",

@@ -23,14 +23,14 @@ _ROWS_SEEN = 1_000_000
 _FEWEST_EPOCHS = 15
 
 
-class Observed(NamedTuple):
+class ObserverProbabilities(NamedTuple):
     """The observer's (rows, K+1) probabilities."""
 
     validation: np.ndarray
     test: np.ndarray
 
 
-def observe(source: Source, task: Task, seed: int, device: torch.device) -> Observed:
+def observe(source: Source, task: Task, seed: int, device: torch.device) -> ObserverProbabilities:
     """Train on all of a split's training rows, and select and calibrate on its validation rows."""
     # The leak is that of a population with the task's own sensitive share.
     task = task._replace(thin=None)
@@ -51,7 +51,9 @@ def observe(source: Source, task: Task, seed: int, device: torch.device) -> Obse
             raise InputError(f"the audit's observer diverged on {source.name}")
         outputs_of, (temperature,) = calibrate(architecture, recipe, [best], [seed], [validation])
         outputs = (outputs_of([torch.from_numpy(part.features).to(device)])[0] for part in split[1:])
-        return Observed(*((rows.T.double() / temperature).softmax(1).cpu().numpy() for rows in outputs))
+        return ObserverProbabilities(
+            *((rows.T.double() / temperature).softmax(1).cpu().numpy() for rows in outputs)
+        )
 
 
 def _with_true_labels(part: Part, device: torch.device) -> HeldOut:

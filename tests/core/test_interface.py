@@ -11,7 +11,7 @@ from torch import nn
 
 from cllbench import ConcealedLabels, conceal, likelihood_loss
 from cllbench.identity import derived_seed
-from cllbench.methods.custom import defined_method
+from cllbench.methods.definition import defined_method
 from cllbench.methods.registry import METHODS
 from cllbench.models.dense import affine_layers
 from cllbench.models.registry import MODELS, Architecture, Model, build_stack

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from cllbench import ConcealedLabels, conceal
-from cllbench.data.datasets.sources import Gaussian
+from cllbench.data.datasets.gaussian import Gaussian
 from cllbench.grid.conformance import Conformance
 from cllbench.methods.registry import METHODS
 from tests import plain

@@ -9,7 +9,7 @@ from scipy.special import softmax
 from scipy.stats import sem
 
 from cllbench import Design, conceal, leakage
-from cllbench.data.datasets.sources import SEPARATION, Gaussian
+from cllbench.data.datasets.gaussian import SEPARATION, Gaussian
 from cllbench.data.datasets.splits import Task
 from cllbench.mechanism.privacy import careless_rate_at
 from tests.core.designs import K, every_design, outcomes

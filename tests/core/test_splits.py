@@ -5,7 +5,8 @@ import pytest
 
 from cllbench import Design
 from cllbench.data.datasets.dataset import Dataset
-from cllbench.data.datasets.sources import DatasetSource, Gaussian
+from cllbench.data.datasets.gaussian import Gaussian
+from cllbench.data.datasets.sources import DatasetSource
 from cllbench.data.datasets.splits import Task
 from cllbench.data.features.scaling import ScalingRule
 

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import weakref
 from pathlib import Path
 
@@ -12,12 +13,12 @@ import torch
 import cllbench
 from cllbench.cli import main
 from cllbench.data.datasets.catalogue import load_dataset
-from cllbench.grid import executors
+from cllbench.grid import processes
 from cllbench.methods.plugins import CALLBACKS
 from cllbench.models.stack import Stack
 from cllbench.report.sections.comparison import compare
 from cllbench.report.view import results_frame
-from cllbench.study.store import load_study
+from cllbench.study.results import load_study
 from cllbench.training.trainer import Training
 from tests.grid.running import SMALL, rows, stored_keys
 
@@ -249,19 +250,19 @@ def test_a_stack_is_freed_without_the_garbage_collector(run, method, model, fail
 def test_cells_train_here_where_a_fork_may_not_use_autograd(run, monkeypatch, capsys):
     def refusing(real):
         def call(*arguments, **options):
-            if executors.os.getpid() != parent:
+            if os.getpid() != parent:
                 raise RuntimeError("Unable to handle autograd's threading in combination with fork")
             return real(*arguments, **options)
 
         return call
 
-    parent = executors.os.getpid()
+    parent = os.getpid()
     for name in ("backward", "grad"):
         monkeypatch.setattr(torch.autograd, name, refusing(getattr(torch.autograd, name)))
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     monkeypatch.setattr(torch, "set_num_threads", lambda count: None)
     assert run(plugin=written(WEIGHTED), method="mine") == 0
-    assert ("training in one process" in capsys.readouterr().err) == (executors.START_METHOD == "fork")
+    assert ("training in one process" in capsys.readouterr().err) == (processes.START_METHOD == "fork")
 
 
 def test_a_model_whose_hidden_layer_cannot_be_told_fails_only_the_methods_that_need_it(run):

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from cllbench.cli import main
-from cllbench.study.store import FORMAT, Store, load_study
+from cllbench.study.results import load_study
+from cllbench.study.store import FORMAT, Store
 from cllbench.training import checkpoint
 from cllbench.training.trainer import Training
 from tests.grid.running import HELD, held_worker, rows, start, stored_keys

@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 from cllbench import ConcealedLabels, Design, certify, leakage
 from cllbench.cli import main
-from cllbench.data.datasets.sources import SEPARATION, Gaussian
+from cllbench.data.datasets.gaussian import SEPARATION, Gaussian
 from cllbench.data.datasets.splits import Part, Task
 from cllbench.grid import audit
 from cllbench.study.columns import LEAKS, SCORES

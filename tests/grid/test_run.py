@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import torch
 
 from cllbench.cli import main
 from cllbench.grid import sizing, worker
-from cllbench.study.store import load_study
+from cllbench.study.results import load_study
 from tests.grid.running import MAIN_METHODS, SMALL, rows, stored_keys, words
 
 PROMISED = """data sensitive K L n method phi model seed status lr epoch accuracy sensitive_recall
@@ -308,5 +309,5 @@ def test_slips_of_the_hand_are_named(run, capsys):
     ]:
         assert run(*extra, **flags) == 2
         assert cause in capsys.readouterr().err
-    assert run("--L", "3") == 0
-    assert "only the last --L counted" in capsys.readouterr().err
+    assert run("--L", "3", "--recorded", "no", "--recorded=yes", "--epochs", "1") == 0
+    assert re.findall(r"only the last (\S+) counted", capsys.readouterr().err) == ["--L", "--recorded"]

@@ -93,7 +93,7 @@ def test_a_flag_that_no_model_takes_is_warned_of(run, capsys):
 
 
 def test_only_all_takes_the_further_baselines(run, capsys, monkeypatch):
-    monkeypatch.setattr("cllbench.grid.runner.estimated_seconds", lambda *_: 0)
+    monkeypatch.setattr("cllbench.grid.timing.estimated_seconds", lambda *_: 0)
     for words, count in (([], 15), (["--method", "all"], 29)):
         main(["run", "--dry-run", "--seeds", "1", *words])
         assert f"{count} cells" in capsys.readouterr().err

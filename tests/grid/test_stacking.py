@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from cllbench.grid import executors
+from cllbench.grid import processes
 from tests.grid.running import HELD, held_worker, rows, start
 from tests.grid.test_plugins import RISK, plugin
 
@@ -47,8 +47,8 @@ def test_a_loss_that_cannot_stack_runs_alone_and_the_command_says_why(run, term,
 
 @pytest.mark.parametrize("start_method", ["fork", "spawn"])
 def test_small_stacks_are_spread_over_the_cores_with_the_same_results(run, start_method, cores, monkeypatch):
-    monkeypatch.setattr(executors, "START_METHOD", start_method)
-    monkeypatch.setattr(executors, "_LEAST_WORK_TO_SPAWN", 0)
+    monkeypatch.setattr(processes, "START_METHOD", start_method)
+    monkeypatch.setattr(processes, "_LEAST_WORK_TO_SPAWN", 0)
     flags = {
         "plugin": plugin(f"open(f'{{os.getpid()}}.pid', 'w').close(); return {RISK}", before="import os")
     }

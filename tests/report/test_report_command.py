@@ -17,7 +17,7 @@ from cllbench.report.sections.formatting import style_of
 from cllbench.report.sections.outline import run_sections
 from cllbench.report.view import METRICS, View, results_frame
 from cllbench.study.columns import RESULT_COLUMNS
-from cllbench.study.store import load_study
+from cllbench.study.results import load_study
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from made_up import grid, store_cells
 from cllbench import Design
 from cllbench.report.sections.outline import run_sections
 from cllbench.report.view import results_frame
-from cllbench.study.store import load_study
+from cllbench.study.results import load_study
 
 
 def blocks_of(folder, cells):

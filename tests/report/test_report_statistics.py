@@ -11,7 +11,7 @@ from cllbench.report.sections.outline import run_sections
 from cllbench.report.sections.price import rows_needed
 from cllbench.report.view import results_frame
 from cllbench.study.columns import RECIPE
-from cllbench.study.store import load_study
+from cllbench.study.results import load_study
 
 
 def results_of(folder, cells):

@@ -19,9 +19,10 @@ from rich.cells import cell_len
 
 from cllbench.cli import main
 from cllbench.data.tables import writer
-from cllbench.report.blocks import TableBlock, terminal_text
-from cllbench.report.page import latex_text, markdown
+from cllbench.report.blocks import TableBlock
+from cllbench.report.markup import latex_text, markdown
 from cllbench.report.style import column_figure, legend_below, paper_style, wrapped
+from cllbench.report.terminal import terminal_text
 
 NAMES = ["<b>", "=1+1", "a_$b^{", "猫", '"><script>x</script>', r"\input{x}%#&~", "_a|b*c*", "$a$ [b](c) `d`"]
 CONTROL = "red\x1b[31m\r\n\u202e"

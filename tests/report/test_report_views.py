@@ -9,10 +9,10 @@ from scipy import stats
 from cllbench.cli import main
 from cllbench.methods.registry import METHODS
 from cllbench.report.blocks import FigureBlock, TableBlock
-from cllbench.report.sections import data_sets
+from cllbench.report.sections import rank_tests
 from cllbench.report.sections.outline import run_sections
 from cllbench.report.view import View, results_frame
-from cllbench.study.store import load_study
+from cllbench.study.results import load_study
 from tests.report.made_up import grid, store_cells
 
 SKILL = {"cl": 0.6, "forward": 0.7, "likelihood": 0.8, "supervised": 0.9}
@@ -44,24 +44,24 @@ def study(tmp_path_factory):
 
 def test_friedman_s_test_is_scipy_s_and_the_critical_difference_is_demsar_s():
     scores = np.random.default_rng(0).integers(4, size=(9, 5)).astype(float)
-    assert data_sets.friedman(data_sets.ranks_of(scores)) == pytest.approx(
+    assert rank_tests.friedman(rank_tests.ranks_of(scores)) == pytest.approx(
         stats.friedmanchisquare(*scores.T)[:2]
     )
     # Four classifiers on 14 data sets, with q = 2.569.
-    assert data_sets.critical_difference(14, 4) == pytest.approx(1.25, abs=0.005)
+    assert rank_tests.critical_difference(14, 4) == pytest.approx(1.25, abs=0.005)
 
 
 def test_the_signed_rank_test_equals_trying_every_sign():
     differences = np.array([3, -1, 1, 2, 0, 5, 2, 4.0])
     ranks = stats.rankdata(np.abs(kept := differences[differences != 0]))
     sums = np.abs(np.array(list(product((-1, 1), repeat=7))) @ ranks)
-    assert data_sets.signed_rank_p(differences) == pytest.approx((sums >= abs(np.sign(kept) @ ranks)).mean())
-    assert data_sets.signed_rank_p(np.zeros(3)) == 1
+    assert rank_tests.signed_rank_p(differences) == pytest.approx((sums >= abs(np.sign(kept) @ ranks)).mean())
+    assert rank_tests.signed_rank_p(np.zeros(3)) == 1
 
 
 def test_holm_s_correction_and_the_diagram_s_bars():
-    assert list(data_sets.holm([0.04, 0.01, 0.03, 0.6])) == pytest.approx([0.09, 0.04, 0.09, 0.6])
-    assert data_sets.alike_runs(np.array([1, 1.5, 2.1, 2.4, 5]), 1.0) == [(0, 1), (1, 3)]
+    assert list(rank_tests.holm([0.04, 0.01, 0.03, 0.6])) == pytest.approx([0.09, 0.04, 0.09, 0.6])
+    assert rank_tests.alike_runs(np.array([1, 1.5, 2.1, 2.4, 5]), 1.0) == [(0, 1), (1, 3)]
 
 
 def test_data_sets_get_one_table_ranks_and_corrected_tests(study):
@@ -114,6 +114,37 @@ def test_methods_names_a_reference_and_a_metric_where_less_is_better(study):
     }
 
 
+def test_a_model_can_be_renamed(study):
+    assert "on a, Our net, K = 9" in tables(study, names=["MLP=Our net"])["headline"].caption
+
+
+def test_methods_that_tie_each_get_a_star_and_a_wide_figure_keeps_its_texts_short(tmp_path):
+    cells = grid(method=["cl", "forward", "naive", "supervised"], n=range(100, 120))
+    for cell in cells:
+        cell["accuracy"] = {"naive": 0.5, "supervised": 0.708 + 0.031 * (cell["n"] % 2)}.get(
+            cell["method"], 0.7
+        )
+    texts = figures(store_cells(tmp_path, cells))["winners"].draw().axes[0].texts
+    by_row = [{text.get_text() for text in texts[20 * row : 20 * row + 20]} for row in range(4)]
+    assert by_row == [{"★"}, {"★"}, {"20"}, {"+.8", "+4"}]
+
+
+def test_a_varied_number_gets_a_line_for_each_value_of_another_and_others_a_level_line(tmp_path):
+    cells = grid(method="forward", seed=0, accuracy=0.55)
+    for weight, decay in product([1.0, 0.01, 0.1], [0.5, 0.9]):
+        varied = {"weight": weight, "decay": decay}
+        cells.append(
+            {"method": "mine", "varied": varied, "key": str(varied), "accuracy": decay - weight / 10}
+        )
+    found = figures(store_cells(tmp_path, cells))
+    (axes,) = found["accuracy_vs_varied"].draw().axes
+    lines = {bars.get_label(): bars.lines[0].get_xydata() for bars in axes.containers}
+    assert lines.keys() == {"mine (decay=0.5)", "mine (decay=0.9)"} and axes.get_xscale() == "log"
+    assert lines["mine (decay=0.9)"] == pytest.approx(np.array([[0.01, 89.9], [0.1, 89], [1, 80]]))
+    assert axes.lines[-1].get_label() == "forward" and axes.lines[-1].get_ydata() == pytest.approx([55, 55])
+    assert "accuracy_vs_varied_2" not in found
+
+
 def test_two_data_sets_of_one_name_keep_their_columns(study):
     plain, named = (tables(study, names=names)["data_sets"].cells for names in ([], ["a=Set", "b=Set"]))
     assert (named.to_numpy() == plain.to_numpy()).all()
@@ -127,7 +158,7 @@ def test_two_data_sets_of_one_name_keep_their_columns(study):
         ("--metric f1", "unknown metric"),
         ("--metric sensitive_auc", "no cell has a value"),
         ("--name cl", "OLD=NEW"),
-        ("--name zz=Top", "unknown method or data set"),
+        ("--name zz=Top", "unknown method, model or data set"),
     ],
 )
 def test_a_flag_that_the_results_cannot_meet_is_refused(study, capsys, words, message):

@@ -16,7 +16,7 @@ from cllbench import ConcealedLabels, Design, conceal, label_vectors
 from cllbench.mechanism.waves import Waves
 from cllbench.survey.certifying import assess
 from cllbench.survey.estimates import Sample
-from cllbench.training.fitting import cross_fitted
+from cllbench.training.guide import cross_fitted
 
 SHEET, Y = filled_sheet(600)
 LABELS = conceal(Y, K=3, L=2, seed=0)

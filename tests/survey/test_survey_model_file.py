@@ -11,6 +11,7 @@ from survey_samples import filled_sheet
 
 from cllbench import load_model
 from cllbench.errors import InputError
+from cllbench.survey import predicting
 
 # Written once by `cllbench fit` and `cllbench predict`. Never regenerate it: users hold such files.
 FORMAT_1 = Path(__file__).parents[1] / "released" / "model-1"
@@ -48,13 +49,12 @@ def test_the_documented_format_is_enough_to_predict_with_numpy_alone():
 
 def test_a_saved_model_predicts_the_same_in_a_new_process(command, monkeypatch):
     from cllbench.models import saved
-    from cllbench.survey import modelling
 
     kept, save = [], saved.model_bytes
     monkeypatch.setattr(saved, "model_bytes", lambda model: kept.append(model) or save(model))
     filled_sheet()[0].to_csv("sheet.csv", index=False)
     command.ok("fit sheet.csv --epochs 5")
-    monkeypatch.setattr(modelling, "load_model", lambda path, encoder: kept[0])
+    monkeypatch.setattr(predicting, "load_model", lambda path, encoder: kept[0])
     command.ok("predict model.npz sheet.csv --out from-memory.csv")
     subprocess.run([sys.executable, "-m", "cllbench", "predict", "model.npz", "sheet.csv"], check=True)
     assert Path("predictions.csv").read_bytes() == Path("from-memory.csv").read_bytes()

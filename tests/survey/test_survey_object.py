@@ -165,6 +165,18 @@ def test_the_report_has_every_part_and_keeps_text_as_text(command):
     assert page.count("<img") == 4 and pd.read_csv("client/odds_ratios.csv").n.tolist() == [570, 570]
 
 
+def test_a_report_takes_a_title_and_judges_the_scores_that_it_is_given(command):
+    SHEET.to_csv("sheet.csv", index=False)
+    scores = np.random.default_rng(0).random(len(SHEET))
+    pd.DataFrame({"id": SHEET.id, f"p_{SENSITIVE}": scores})[::-1].to_csv("scores.csv", index=False)
+    flags = f"--sensitive {SENSITIVE} --no-guide --recall 0.7"
+    (auc,) = re.findall(r"AUC for .*\)", command.ok(f"screen sheet.csv scores.csv {flags}").out)
+    command.ok(f"analyse sheet.csv --scores scores.csv {flags} --title '<Staff> & us' --out client")
+    page = Path("client/report.html").read_text("utf-8")
+    assert auc in page and "wanted recall of 70%" in page and "Trained" not in page
+    assert "<h1>&lt;Staff&gt; &amp; us</h1>" in page
+
+
 def test_a_report_replaces_neither_its_sheet_nor_a_benchmarks(command):
     SHEET.to_csv("shares.csv", index=False)
     assert "would overwrite the input" in command.error("analyse shares.csv --out .")

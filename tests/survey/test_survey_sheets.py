@@ -8,10 +8,10 @@ from survey_samples import LABELS, NAMES, filled_sheet
 from cllbench import ConcealedLabels, Survey, conceal, shares
 from cllbench.errors import InputError
 from cllbench.fields import from_flags
+from cllbench.survey.assumptions import tested_assumptions as assumptions
+from cllbench.survey.classes import Classes
 from cllbench.survey.features import feature_headings
 from cllbench.survey.options import SurveyOptions
-from cllbench.survey.responses import Classes
-from cllbench.survey.responses import tested_assumptions as assumptions
 from cllbench.survey.sheets import read_sheet
 
 SHEET, TRUTH = filled_sheet(60)

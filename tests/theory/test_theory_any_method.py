@@ -14,7 +14,8 @@ import theory
 from bench.cramer_rao import information, softmax_floor, square_floor
 from cllbench.cli import main
 from cllbench.methods.registry import METHODS
-from cllbench.study.store import load_study
+from cllbench.report.text import number
+from cllbench.study.results import load_study
 from theory.bounds.registered import REGISTERED_BOUNDS
 from theory.classes.registered import REGISTERED_CLASSES
 from theory.measure.errors import measure_other, measure_own_risk
@@ -22,8 +23,8 @@ from theory.measure.estimators import fit_corrected
 from theory.measure.experiment import PopulationCache
 from theory.measure.own_risk import answers_alone, with_shown_sets
 from theory.population import Sample, build_population
-from theory.report import gap
-from theory.report.frames import Measured
+from theory.report import anatomy, gap
+from theory.report.frames import TheoryResults
 
 PLUG_IN = """
 import torch, cllbench, theory
@@ -248,8 +249,15 @@ def test_a_plug_ins_method_class_and_bounds_end_to_end(tmp_path, sketched, capsy
     assert np.isnan(beyond["error_mean"]) and "measured up to n = 3,333,333" in beyond["note"]
     for name in ("theory_checks.csv", "theory_repeats.csv"):
         assert "encoder" in pd.read_csv(tmp_path / name)
-    figure = gap.at_real_sizes(Measured(load_study([tmp_path], "theory")))
+    results = TheoryResults(load_study([tmp_path], "theory"))
+    figure = gap.at_real_sizes(results)
     assert {"loose", "paired_tail"} <= {text.get_text() for text in figure.axes[0].texts}
+    slacks = {axes.get_title(): axes.texts[0].get_text() for axes in anatomy.slack(results, 0).axes}
+    likelihood = rows.loc["linear", 100, "likelihood"]
+    assert slacks["loose, for likelihood, n = 10²"] == number(
+        likelihood["bound_loose"] / likelihood["error_q95"]
+    )
+    assert "loose, for likelihood" in (tmp_path / "tables/exponents.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize("recorded", [False, True])

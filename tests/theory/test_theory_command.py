@@ -12,15 +12,16 @@ from cllbench.cli import main
 from cllbench.report.blocks import FigureBlock, Section
 from cllbench.report.page import report_files
 from cllbench.report.sections.outline import run_sections
+from cllbench.study.results import load_study
 from cllbench.study.settings import load_settings
-from cllbench.study.store import Store, load_study
+from cllbench.study.store import Store
 from theory import config, report
 from theory.bounds import registered
-from theory.bounds.trained import Trained, measure_trained
+from theory.bounds.trained import TrainedNets, measure_trained
 from theory.claims import TERMS
 from theory.measure.experiment import PopulationCache
 from theory.report import gap
-from theory.report.frames import Measured
+from theory.report.frames import TheoryResults
 from theory.report.nets import rank_correlation, trained_section
 from theory.report.outline import theory_sections
 
@@ -128,7 +129,7 @@ def test_every_class_end_to_end_beside_a_run(tmp_path, table, sketched, monkeypa
     )
 
     script = (
-        "import sys, pathlib, theory.report as r; from cllbench.study.store import load_study as load; "
+        "import sys, pathlib, theory.report as r; from cllbench.study.results import load_study as load; "
         "t, run = (load([pathlib.Path(sys.argv[1])], kind) for kind in ('theory', 'run')); "
         "from theory.bounds.trained import measure_trained; "
         "r.tables(t); assert 'matplotlib' not in sys.modules; "
@@ -164,7 +165,8 @@ def test_other_methods_and_a_plug_ins_bounds(tmp_path, table, sketched, capsys):
     assert verdicts[["<b>$1/n^$", "n", "offset_tail"]].tolist() == ["holds", "fails", "holds"]
     assert "<b>" not in (page := (out / "report.html").read_text()) and "&lt;b&gt;$1/n^$" in page
     labels = [
-        text.get_text() for text in gap.at_real_sizes(Measured(load_study([out], "theory"))).axes[0].texts
+        text.get_text()
+        for text in gap.at_real_sizes(TheoryResults(load_study([out], "theory"))).axes[0].texts
     ]
     assert r"<b>\$1/n^\$" in labels
 
@@ -199,7 +201,7 @@ def test_a_store_of_format_1_reports_with_the_new_columns_empty():
 def test_trained_nets_tells_apart_methods_with_no_style_of_their_own():
     rows = pd.DataFrame({"method": ["cl-guided", "mine"], "bound": [10.0, 20.0], "gap": [0.1, 0.2]})
     rows = rows.assign(data="digits", model="mlp", risk_phi="square", scarcity=0.1)
-    lines = trained_section(Trained(rows, 2, 0.05)).blocks[0].draw().axes[0].lines
+    lines = trained_section(TrainedNets(rows, 2, 0.05)).blocks[0].draw().axes[0].lines
     assert len({line.get_marker() for line in lines}) == 2
 
 

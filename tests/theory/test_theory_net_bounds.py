@@ -14,7 +14,7 @@ import cllbench
 from cllbench.cli import main
 from theory.claims import NET_BOUNDS
 from theory.nets import experiment, formulas, training
-from theory.nets.training import Answered, Inputs
+from theory.nets.training import Inputs, LabelledRows
 
 DESIGN = cllbench.Design(4, 1)
 Y = np.arange(200) % 5
@@ -57,7 +57,7 @@ def test_the_papers_route_by_hand():
 
 def test_what_the_paper_route_is_fed(monkeypatch):
     inputs, labels = Inputs(FEATURES[:50], pixels=False), cllbench.conceal(Y, K=4, L=1, seed=0)
-    rows, layers = Answered.of(inputs(FEATURES), labels, CPU), [torch.linspace(-1, 1, 30).reshape(5, 6)]
+    rows, layers = LabelledRows.of(inputs(FEATURES), labels, CPU), [torch.linspace(-1, 1, 30).reshape(5, 6)]
     monkeypatch.setattr(training, "train_on_risk", lambda *_: layers)
     monkeypatch.setattr(formulas, "paper_bound", lambda *given: given)
     bounds = experiment.NetBounds(
@@ -96,7 +96,7 @@ def test_over_repeated_samples_no_bound_is_exceeded_too_often(model):
     population = torch.tensor(x, dtype=torch.float32), torch.tensor(Y)
     for seed in range(10):
         drawn = np.random.default_rng([seed, 1]).integers(200, size=3000)
-        rows = Answered.of(x[drawn], cllbench.conceal(Y[drawn], K=4, L=1, seed=seed), CPU)
+        rows = LabelledRows.of(x[drawn], cllbench.conceal(Y[drawn], K=4, L=1, seed=seed), CPU)
         record = experiment.NetBounds(
             model, DESIGN, inputs.largest_norm, rows, population, 0.05, seed
         ).record()
@@ -113,7 +113,7 @@ def test_no_bound_counts_a_row_that_its_prior_or_its_net_was_trained_on(monkeypa
         training, "train_on_likelihood", lambda w, rows, g: trained.append(rows) or train(w, rows, g)
     )
     monkeypatch.setattr(training, "train_posterior", lambda prior, rows, *_: counted.append(rows) or prior)
-    rows = Answered.of(np.arange(200.0)[:, None], cllbench.conceal(Y, K=4, L=1, seed=0), CPU)
+    rows = LabelledRows.of(np.arange(200.0)[:, None], cllbench.conceal(Y, K=4, L=1, seed=0), CPU)
     record = experiment.NetBounds("linear", DESIGN, 200, rows, (rows.x, torch.tensor(Y)), 0.05, 0).record()
     spans = [(int(part.x[0]), int(part.x[-1])) for part in (trained[0], counted[1], trained[1])]
     assert spans == [(0, 99), (100, 199), (0, 159)]

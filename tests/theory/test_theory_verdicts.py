@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from small_problems import check_of, small_setup
 
-from cllbench.study.store import Study
+from cllbench.study.results import Study
 from theory import report
 from theory.bounds.theorem5 import Bounds
 from theory.claims import (

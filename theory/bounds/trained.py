@@ -7,9 +7,10 @@ import pandas as pd
 
 from cllbench.mechanism.design import Design
 from cllbench.study.columns import non_default_axes
-from cllbench.study.store import Record, Study
+from cllbench.study.results import Study
+from cllbench.study.store import Record
 from theory.bounds.theorem5 import Bounds, depth_factor, margin_constants
-from theory.claims import Trained
+from theory.claims import TrainedNets
 from theory.names import PHIS
 
 _NEEDED = ("layer_norms", "input_norm_max", "input_norm_rms", "n_answered", "train_risk", "test_risk")
@@ -28,7 +29,7 @@ def printed_bound(record: Record, delta: float) -> float:
     return float(Bounds(record["K"], _rho(record), *constants, delta).theorem5(complexity, sizes))
 
 
-def measure_trained(run: Study, delta: float) -> Trained:
+def measure_trained(run: Study, delta: float) -> TrainedNets:
     rows = [
         {name: record[name] for name in ("data", "model", "method", "risk_phi")}
         | {"bound": printed_bound(record, delta), "gap": abs(record["test_risk"] - record["train_risk"])}
@@ -41,7 +42,7 @@ def measure_trained(run: Study, delta: float) -> Trained:
     ]
     frame = pd.DataFrame(rows, columns=["data", "model", "method", "risk_phi", "bound", "gap", "scarcity"])
     finite = frame[["bound", "gap"]].map(lambda value: 0 < value < math.inf).all(axis=1)
-    return Trained(frame[finite], len(run.records), delta)
+    return TrainedNets(frame[finite], len(run.records), delta)
 
 
 def _rho(record: Record) -> float:

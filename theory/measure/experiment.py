@@ -1,35 +1,30 @@
-"""The experiments `theory` and `bounds`: plan the grid, then measure and store what is missing."""
+"""The points of `cllbench theory`: planning them, and measuring each with the work that they share."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import product
 from operator import itemgetter
-from pathlib import Path
 
 import torch
 
-from cllbench.data.datasets.sources import Source, open_source
-from cllbench.devices import hardware_name, resolve_device
-from cllbench.errors import InputError, cause_of
+from cllbench.data.datasets.sources import Source
+from cllbench.errors import InputError
 from cllbench.identity import content_key, derived_seed
-from cllbench.messages import counted, progress_bar, say, say_reasons
+from cllbench.messages import counted, say
 from cllbench.methods.plugins import stamp_definitions_in_memory
 from cllbench.methods.registry import method_named
 from cllbench.study.planning import Planner, class_counts, skip_reason
-from cllbench.study.store import Record, Store
+from cllbench.study.store import Record
 from theory.bounds.registered import REGISTERED_BOUNDS
-from theory.claims import NET_BOUNDS
 from theory.classes import Problem, problem_type
 from theory.classes.complexity import Complexity, FunctionClass, measure_complexity
 from theory.classes.registered import REGISTERED_CLASSES, ModuleClass
-from theory.config import REPEATS, BoundsConfig, TheoryConfig, check_population
+from theory.config import REPEATS, TheoryConfig, check_population
 from theory.measure.errors import Errors, measure_other, measure_own_risk
 from theory.measure.own_risk import OwnRisk
 from theory.measure.point import Point
 from theory.methods import SUPERVISED, chosen_params, has_own_risk, most_rows, require_measurable
 from theory.names import METHODS
-from theory.nets.experiment import NetExperiment, plan_cells
 from theory.population import Population, Sampler, build_population
 
 # Raise this when a change alters any measured figure, so that stored points are computed again.
@@ -37,9 +32,6 @@ VERSION = 3
 _VALUES_KEPT = 50_000_000
 # A fit of another risk takes a hundred times as long as one of `cl`.
 _REPEATS_OF_OWN_RISKS = 20
-
-# From a planned point, and a function that shows progress, to what was found.
-Measure = Callable[[Record, Callable[[], None]], Record]
 
 
 def plan_points(config: TheoryConfig, sources: Iterable[Source]) -> Planner:
@@ -176,46 +168,3 @@ class TheoryExperiment:
         population = build_population(*source.population(K, sensitive), K)
         # From the raw rows, so that encoders meet the same samples.
         return PopulationCache(population, derived_seed(source.raw_digest, sensitive, seed), self.device)
-
-
-@contextmanager
-def finished_experiment(config: TheoryConfig | BoundsConfig, folder: Path) -> Iterator[int]:
-    """Complete the grid, and yield how many points failed while the output folder is still held."""
-    device = resolve_device(config.device)
-    sources = [open_source(spec, config.label, config, config.device) for spec in dict.fromkeys(config.data)]
-    measure: Measure
-    if isinstance(config, TheoryConfig):
-        planner, store = plan_points(config, sources), Store(folder, "theory")
-        measure = TheoryExperiment({source.population_digest: source for source in sources}, device).measure
-    else:
-        planner, store = plan_cells(config, sources), Store(folder, "bounds")
-        measure = NetExperiment({source.digest: source for source in sources}, device).measure
-    for source in sources:
-        source.describe([source.sensitive_named(config.sensitive)])
-    with store.writing():
-        missing, planned = planner.missing(store.keys().finished), len(planner.cells)
-        planner.save(store, hardware_name(device) if missing else None)
-        say(f"{store.client}: {planned - len(missing):,} of {planned:,} grid points are already stored")
-        failures = []
-        for record in _measured(missing, measure, store.client):
-            store.add([record])
-            if record["status"] != "ok":
-                failures.append(record["status"])
-        say_reasons("not measured", failures, "grid point")
-        yield len(failures)
-
-
-def _measured(points: list[Record], measure: Measure, name: str) -> Iterator[Record]:
-    if not points:
-        return
-    with progress_bar() as progress:
-        task = progress.add_task(name, total=len(points))
-        for done, point in enumerate(points, 1):
-            ticks = point.get("repeats", len(NET_BOUNDS)) * (1 + len(point.get("own_risks", ())))
-            tick = partial(progress.advance, task, 1 / ticks)
-            try:
-                found = {"status": "ok"} | measure(point, tick)
-            except Exception as error:  # one point must not cost the grid its others
-                found = {"status": f"failed: {cause_of(error)}"}
-            progress.update(task, completed=done)
-            yield point | found

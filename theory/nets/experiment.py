@@ -21,7 +21,7 @@ from cllbench.study.store import Record
 from theory.claims import NET_BOUNDS
 from theory.config import LEAST_ROWS, NET_CLASSES, BoundsConfig, check_population
 from theory.nets import formulas, training
-from theory.nets.training import Answered, Inputs
+from theory.nets.training import Inputs, LabelledRows
 
 # Raise this when a change alters any figure, so that stored cells are computed again.
 VERSION = 1
@@ -82,7 +82,7 @@ class NetExperiment:
         # Not from the key, which depends on the test labels.
         seed = derived_seed(split.training.seed, *itemgetter("L", "n", "model")(cell))
         with computing_on(self.device, deterministic=False, one_thread=True):
-            rows = Answered.of(x, labels, self.device)
+            rows = LabelledRows.of(x, labels, self.device)
             test = torch.as_tensor(test_x).to(rows.x), torch.as_tensor(split.test.y, device=self.device)
             nets = NetBounds(
                 cell["model"], labels.design, inputs.largest_norm, rows, test, cell["delta"], seed
@@ -118,7 +118,7 @@ class NetBounds:
         model: str,
         design: Design,
         largest_norm: float,
-        rows: Answered,
+        rows: LabelledRows,
         test: tuple[Tensor, Tensor],
         delta: float,
         seed: int,
@@ -156,7 +156,7 @@ class NetBounds:
         )
         return {"value": value, "test_error": self._test_error(layers), "rows": len(rows)}
 
-    def _pac_bayes(self, prior: training.NoisyNet, rows: Answered) -> Record:
+    def _pac_bayes(self, prior: training.NoisyNet, rows: LabelledRows) -> Record:
         n, delta = len(rows), self.delta / PRIORS_TRIED
         net = training.train_posterior(prior, rows, delta, self.generator)
         kl, draws = max(float(net.divergence_from(prior)), 0.0), _draws(NETS_DRAWN, n)

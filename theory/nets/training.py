@@ -61,7 +61,7 @@ class Inputs:
 
 
 @dataclass(frozen=True, eq=False)
-class Answered:
+class LabelledRows:
     """Rows with their concealed labels. All but `x` are (rows, K+1)."""
 
     x: Tensor
@@ -83,8 +83,8 @@ class Answered:
     def __len__(self) -> int:
         return len(self.x)
 
-    def __getitem__(self, rows: slice) -> "Answered":
-        return Answered(*(part[rows] for part in vars(self).values()))
+    def __getitem__(self, rows: slice) -> "LabelledRows":
+        return LabelledRows(*(part[rows] for part in vars(self).values()))
 
 
 def widths_of(model: str, inputs: int, K: int) -> list[int]:
@@ -98,14 +98,14 @@ def outputs_of(layers: Layers, x: Tensor) -> Tensor:
     return values
 
 
-def train_on_likelihood(widths: list[int], rows: Answered, generator: Generator) -> Layers:
+def train_on_likelihood(widths: list[int], rows: LabelledRows, generator: Generator) -> Layers:
     def loss(outputs: Tensor, batch: Tensor) -> Tensor:
         return likelihood_terms(outputs, rows.log_likelihoods[batch].T).mean()
 
     return _train(widths, rows, loss, 0.1, generator)
 
 
-def train_on_risk(widths: list[int], rows: Answered, generator: Generator) -> Layers:
+def train_on_risk(widths: list[int], rows: LabelledRows, generator: Generator) -> Layers:
     return _train(widths, rows, lambda f, batch: square_risk(f, rows.vectors[batch]), 0.02, generator)
 
 
@@ -165,7 +165,7 @@ def prior_around(layers: Layers) -> NoisyNet:
     return NoisyNet(layers, [_NOISE * layer.square().mean().sqrt().expand_as(layer) for layer in layers])
 
 
-def train_posterior(prior: NoisyNet, rows: Answered, delta: float, generator: Generator) -> NoisyNet:
+def train_posterior(prior: NoisyNet, rows: LabelledRows, delta: float, generator: Generator) -> NoisyNet:
     """Descend the PAC-Bayes bound itself, with a softmax in place of the largest output."""
     shifts, log_ratios = ([torch.zeros_like(mean) for mean in prior.means] for _ in range(2))
     n, rate = len(rows), float(rows.caught.mean())
@@ -188,7 +188,9 @@ def train_posterior(prior: NoisyNet, rows: Answered, delta: float, generator: Ge
     return posterior()
 
 
-def _train(widths: list[int], rows: Answered, loss: BatchLoss, rate: float, generator: Generator) -> Layers:
+def _train(
+    widths: list[int], rows: LabelledRows, loss: BatchLoss, rate: float, generator: Generator
+) -> Layers:
     layers = [
         torch.randn(after, before, generator=generator, device=rows.x.device) / math.sqrt(before)
         for before, after in pairwise(widths)

@@ -5,14 +5,14 @@ This module makes the CSV files. It does not load matplotlib, so that they are w
 
 import pandas as pd
 
-from cllbench.study.store import Study
-from theory.report.frames import Measured, bound_rows, check_rows, repeat_rows, rounded, theory_rows
+from cllbench.study.results import Study
+from theory.report.frames import TheoryResults, bound_rows, check_rows, repeat_rows, rounded, theory_rows
 from theory.report.verdicts import point_verdicts, verdict_rows
 
 
 def tables(study: Study) -> dict[str, pd.DataFrame]:
     """Return the name and content of each CSV file of `cllbench theory`."""
-    checks = Measured(study).checks
+    checks = TheoryResults(study).checks
     return {
         "theory.csv": rounded(theory_rows(study.records)),
         "theory_checks.csv": rounded(check_rows(checks.assign(verdict=point_verdicts(checks)))),

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from cllbench.report.blocks import FigureBlock, TableBlock
+from cllbench.report.blocks import Block, FigureBlock, TableBlock
 from cllbench.report.style import (
     COLUMN_WIDTH,
     column_figure,
@@ -23,10 +23,11 @@ from theory.claims import EXACT, GROUPS, PROOF_STEPS, TERMS
 from theory.report import marks
 from theory.report.frames import (
     LARGE_N,
-    Measured,
+    TheoryResults,
     data_name,
     hardest_design,
     offset_is_lower_estimate,
+    registered_bounds,
     resolved,
     slope,
 )
@@ -60,12 +61,18 @@ def typical_size(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[rows["n"] == n]
 
 
-def slack(measured: Measured, setting: int) -> Figure:
+def slack(measured: TheoryResults, setting: int) -> Figure:
     rows = typical_size(measured.of(setting))
+    bounds = [(name, column, rows) for column, name in _SLACKS.items()]
+    for name, column, of_method in registered_bounds(measured.all_methods(setting)):
+        # Its method may be measured only at a smaller n than `cl` is.
+        bounded = typical_size(of_method.dropna(subset=column))
+        bounds.append((f"{name}, n = {size(bounded['n'].iloc[0])}", column, bounded))
     grids = {}
-    for column, name in _SLACKS.items():
-        ratios = rows.assign(slack=rows[column] / resolved(rows, "error_q95"))
+    for name, column, bounded in bounds:
+        ratios = bounded.assign(slack=bounded[column] / resolved(bounded, "error_q95"))
         grid = ratios.pivot(index="K", columns="L", values="slack")
+        grid = grid.reindex(index=np.unique(rows["K"]), columns=np.unique(rows["L"]))
         if column == "offset_tail" and offset_is_lower_estimate(rows):
             name += " (lower estimate)"
         if column.startswith("theorem5") or grid.notna().any(axis=None):
@@ -82,15 +89,15 @@ def slack(measured: Measured, setting: int) -> Figure:
         write_cells(axes, shades, np.vectorize(number)(values), font_size=7 if grid.shape[1] < 6 else 5.5)
         axes.set_xticks(range(grid.shape[1]), grid.columns)
         axes.set_yticks(range(len(grid)), grid.index)
-        axes.set(title=name, ylabel="K")
+        axes.set(title=marks.title(name), ylabel="K")
     panels[-1].set_xlabel("L")
     heading = marks.title(f"{measured.names[setting]}, n = {size(rows['n'].iloc[0])}")
     estimated = "" if rows["error_kind"].iloc[0] == EXACT else "estimated "
-    figure.suptitle(f"Bound ÷ 95% quantile of cl's {estimated}error\n{heading}", size=7.5)
+    figure.suptitle(f"Bound ÷ 95% quantile of the {estimated}error\n{heading}", size=7.5)
     return figure
 
 
-def bound_terms(measured: Measured, setting: int) -> Figure:
+def bound_terms(measured: TheoryResults, setting: int) -> Figure:
     rows = typical_size(measured.of(setting)).tail(MOST_BARS)
     figure, axes = column_figure(0.85 + 0.22 * len(rows))
     shares = 100 * rows[list(TERMS)].div(rows["theorem5"], axis=0).fillna(0)
@@ -113,7 +120,7 @@ def bound_terms(measured: Measured, setting: int) -> Figure:
     return figure
 
 
-def rademacher(measured: Measured) -> Figure:
+def rademacher(measured: TheoryResults) -> Figure:
     figure = Figure(figsize=(COLUMN_WIDTH, 3.3), layout="constrained")
     top, bottom = figure.subplots(2, sharex=True, height_ratios=[2.2, 1])
     curves = {setting: hardest_design(measured.of(setting)) for setting in measured.leading()}
@@ -147,7 +154,7 @@ def rademacher(measured: Measured) -> Figure:
     return figure
 
 
-def lemma4(measured: Measured, setting: int) -> Figure:
+def lemma4(measured: TheoryResults, setting: int) -> Figure:
     checks = hardest_design(measured.checks[measured.checks["setting"] == setting]).sort_values("n")
     figure = Figure(figsize=(COLUMN_WIDTH, 2.3), layout="constrained")
     groups = [group for group in GROUPS if (checks["group"] == group).any()]
@@ -181,7 +188,7 @@ def _spread(count: int) -> np.ndarray:
     return np.unique(np.linspace(0, count - 1, min(count, MOST_VALUES)).round().astype(int))
 
 
-def step_blocks(measured: Measured, setting: int, name: str) -> list[FigureBlock | TableBlock]:
+def step_blocks(measured: TheoryResults, setting: int, name: str) -> list[Block]:
     """Show the proof's steps in a figure and a table, unless the suprema are not exact or a level is 0."""
     rows = measured.of(setting)
     rows = rows[resolved(rows, "error_mean").notna() & rows["proof_steps"].notna()]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from cllbench.report.blocks import FigureBlock, Section, TableBlock, numbered
+from cllbench.report.blocks import Block, FigureBlock, Section, TableBlock, numbered
 from cllbench.report.style import (
     column_figure,
     figure_text,
@@ -18,7 +18,7 @@ from cllbench.report.style import (
 )
 from cllbench.report.text import number
 from theory.report import marks
-from theory.report.frames import Measured, resolved
+from theory.report.frames import TheoryResults, resolved
 from theory.report.text_tables import MOST_ROWS, point_keys
 
 _MOST_DESIGNS = 3
@@ -40,9 +40,9 @@ def rows_with_true_labels(errors: pd.Series, true: pd.DataFrame, column: str = "
     return np.exp(np.interp(-np.log(errors), falling, np.log(curve["n"]), left=np.nan, right=np.nan))
 
 
-def price_sections(measured: Measured) -> list[Section]:
+def price_sections(measured: TheoryResults) -> list[Section]:
     settings = [s for s in measured.leading() if len(measured.of(s, "supervised"))]
-    blocks: list[str | TableBlock | FigureBlock] = [_FAIRNESS]
+    blocks: list[str | Block] = [_FAIRNESS]
     for index, setting in enumerate(settings):
         rows, name = priced(measured.all_methods(setting)), measured.names[setting]
         caption = (
@@ -54,7 +54,7 @@ def price_sections(measured: Measured) -> list[Section]:
     return [Section("Is the paper's estimator the best possible?", blocks)] if settings else []
 
 
-def one_sample_blocks(measured: Measured) -> list[FigureBlock]:
+def one_sample_blocks(measured: TheoryResults) -> list[FigureBlock]:
     for setting in range(len(measured.names)):
         cl = measured.of(setting)
         cl = cl[cl["refit_estimate"].notna() & resolved(cl, "error_mean").notna()]
@@ -99,7 +99,7 @@ def _price_figure(rows: pd.DataFrame, name: str) -> Figure:
             log_y_ticks(axes)
         top.set_title(f"K = {K}, L = {L}")
         bottom.set_xlabel("training rows n")
-    panels[0].set_ylabel(marks.error_label(rows).replace(" (", "\n("))
+    panels[0].set_ylabel(marks.error_label(rows, "\n"))
     panels[len(designs)].set_ylabel("rows ÷ rows\nwith true labels")
     marks.add_title(figure, name)
     legend_below(figure)

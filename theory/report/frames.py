@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from cllbench.report.text import HASH_LENGTH, differs, name_parts
-from cllbench.study.store import Record, Study
+from cllbench.study.results import Study
+from cllbench.study.store import Record
 from theory.claims import COMPLEXITIES, LOWER_ESTIMATE, NET_BOUNDS, TERMS
 from theory.names import METHODS
 
@@ -46,6 +47,8 @@ COLUMNS = (
 )
 # Starts the column of a plug-in's bound.
 REGISTERED_PREFIX = "bound_"
+# How many such bounds on one method a figure or table shows.
+MOST_REGISTERED = 8
 _CHECK_MEASURES = ("mean", "q95", "bound", "bound_estimated")
 _CHECK_COLUMNS = ("claim", "method", "group", "kind", *_CHECK_MEASURES, "trials", "exceeded")
 _CHECK_FLAGS = ("exceeded_estimated", "vacuous", "chance")
@@ -58,7 +61,7 @@ _DIGITS = 7
 LARGE_N = 10**6
 
 
-class Measured:
+class TheoryResults:
     """The finished points. `setting` numbers each combination of `SETTING`, in the plan's order."""
 
     def __init__(self, study: Study) -> None:
@@ -133,6 +136,15 @@ def bound_rows(records: Sequence[Record]) -> pd.DataFrame:
 def registered_columns(rows: pd.DataFrame) -> list[str]:
     """Return the columns of the plug-ins' bounds that have a value in these rows."""
     return [name for name in rows if name.startswith(REGISTERED_PREFIX) and rows[name].notna().any()]
+
+
+def registered_bounds(rows: pd.DataFrame) -> list[tuple[str, str, pd.DataFrame]]:
+    """Return the name and the column of each plug-in's bound, with the rows of the method that it bounds."""
+    return [
+        (f"{column.removeprefix(REGISTERED_PREFIX)}, for {method}", column, of_method)
+        for method, of_method in rows.groupby("method", sort=False)
+        for column in registered_columns(of_method)[:MOST_REGISTERED]
+    ]
 
 
 def check_rows(checks: pd.DataFrame) -> pd.DataFrame:

@@ -26,8 +26,9 @@ from theory.names import METHODS
 from theory.report import marks
 from theory.report.frames import (
     LARGE_N,
+    MOST_REGISTERED,
     REGISTERED_PREFIX,
-    Measured,
+    TheoryResults,
     hardest_design,
     offset_is_lower_estimate,
     registered_columns,
@@ -38,7 +39,6 @@ from theory.report.frames import (
 )
 
 MOST_PANELS = 9
-MOST_REGISTERED = 8  # of the plug-ins' bounds on one method
 # In inches: the plot, the margins below and above it, and a label of two lines beside it.
 _LEAST_HEIGHT, _BELOW, _ABOVE, _LABEL_HEIGHT = 2.4, 0.38, 0.3, 0.235
 _LABEL_SIZE = 6.3
@@ -56,7 +56,7 @@ class Curve(NamedTuple):
     sloped: bool = True
 
 
-def headline_rows(measured: Measured) -> pd.DataFrame:
+def headline_rows(measured: TheoryResults) -> pd.DataFrame:
     """Return the first setting's hardest design, unless more of the plug-ins' bounds apply to another."""
     designs = [rows for _, rows in measured.rows.groupby(["setting", "K", "L"])]
     rows = max([hardest_design(measured.all_methods(0)), *designs], key=lambda r: len(registered_columns(r)))
@@ -64,7 +64,7 @@ def headline_rows(measured: Measured) -> pd.DataFrame:
     return real if real["n"].nunique() > 1 and registered_columns(real) == registered_columns(rows) else rows
 
 
-def at_real_sizes(measured: Measured) -> Figure:
+def at_real_sizes(measured: TheoryResults) -> Figure:
     """Draw a few curves, on the sizes that people have."""
     rows = headline_rows(measured)
     return _labelled(measured.names[rows["setting"].iloc[0]], rows, _few_curves)
@@ -74,7 +74,7 @@ def headline_bound(rows: pd.DataFrame) -> str:
     return "paired" if rows["paired_tail"].notna().any() else "offset"
 
 
-def bound_vs_gap(measured: Measured, setting: int) -> Figure:
+def bound_vs_gap(measured: TheoryResults, setting: int) -> Figure:
     rows = hardest_design(measured.all_methods(setting))
     return _labelled(measured.names[setting], rows, _all_curves)
 
@@ -103,7 +103,7 @@ def _labelled(name: str, rows: pd.DataFrame, curves_of: Callable[[pd.DataFrame],
     return figure
 
 
-def bound_vs_gap_grid(measured: Measured, setting: int) -> Figure:
+def bound_vs_gap_grid(measured: TheoryResults, setting: int) -> Figure:
     designs = list(measured.all_methods(setting).groupby(["K", "L"]))[-MOST_PANELS:]
     figure, panels = panel_figure(len(designs), sharex=True, sharey=True)
     curves = [_all_curves(rows) for _, rows in designs]

@@ -29,8 +29,8 @@ def title(text: str) -> str:
     return wrapped(text, _TITLE_WIDTH, most_lines=3)
 
 
-def error_label(rows: pd.DataFrame) -> str:
-    return "estimation error (an estimate)" if (rows["error_kind"] == ESTIMATE).any() else "estimation error"
+def error_label(rows: pd.DataFrame, space: str = " ") -> str:
+    return "estimation error" + (f"{space}(an estimate)" if (rows["error_kind"] == ESTIMATE).any() else "")
 
 
 def add_title(figure: Figure, text: str) -> None:

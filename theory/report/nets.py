@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from cllbench.report.blocks import FigureBlock, Section, TableBlock, numbered
+from cllbench.report.blocks import Block, FigureBlock, Section, TableBlock, numbered
 from cllbench.report.style import (
     column_figure,
     figure_text,
@@ -19,8 +19,8 @@ from cllbench.report.style import (
     series_style,
 )
 from cllbench.report.text import cut_note, number, signed, size
-from cllbench.study.store import Study
-from theory.claims import NET_BOUNDS, Trained
+from cllbench.study.results import Study
+from theory.claims import NET_BOUNDS, TrainedNets
 from theory.report import marks
 from theory.report.frames import bound_rows, data_name
 from theory.report.text_tables import MOST_ROWS, absence_sections, point_keys
@@ -53,7 +53,7 @@ _TRAINED_TITLE = "Theorem 5 on trained nets"
 def bound_sections(study: Study) -> list[Section]:
     rows = bound_rows(study.records)
     done, sections = rows[rows["status"] == "ok"], []
-    blocks: list[str | TableBlock | FigureBlock] = [_WORDS]
+    blocks: list[str | Block] = [_WORDS]
     settings, summary = list(done.groupby(_SETTING, sort=False)), None
     for index, ((_, _, sensitive, delta), of_setting) in enumerate(settings[:_MOST_SETTINGS]):
         name = f"{data_name(of_setting.iloc[0])}, class {sensitive} sensitive, δ = {delta:g}"
@@ -132,7 +132,7 @@ def rank_correlation(rows: pd.DataFrame, column: str) -> float:
     return float(rows[column].rank().corr(rows["gap"].rank()))
 
 
-def trained_section(trained: Trained) -> Section:
+def trained_section(trained: TrainedNets) -> Section:
     rows, cells, delta = trained
     if rows.empty:
         return Section(

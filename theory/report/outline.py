@@ -3,13 +3,13 @@
 from collections import Counter
 from functools import partial
 
-from cllbench.report.blocks import FigureBlock, Section, TableBlock, numbered
+from cllbench.report.blocks import Block, FigureBlock, Section, numbered
 from cllbench.report.text import cut_note, size
-from cllbench.study.store import Study
-from theory.claims import Trained
+from cllbench.study.results import Study
+from theory.claims import TrainedNets
 from theory.report import anatomy, estimators, gap, text_tables
 from theory.report.findings import findings
-from theory.report.frames import LARGE_N, Measured, hardest_design, registered_columns
+from theory.report.frames import LARGE_N, TheoryResults, hardest_design, registered_columns
 from theory.report.nets import trained_section
 from theory.report.verdicts import slack, verdict_rows
 
@@ -21,8 +21,8 @@ _READING = (
 )
 
 
-def theory_sections(study: Study, trained: Trained | None) -> list[Section]:
-    measured, sections = Measured(study), []
+def theory_sections(study: Study, trained: TrainedNets | None) -> list[Section]:
+    measured, sections = TheoryResults(study), []
     if measured.settings:
         verdicts = verdict_rows(measured.checks)
         found = findings(measured.checks, verdicts)
@@ -35,7 +35,7 @@ def theory_sections(study: Study, trained: Trained | None) -> list[Section]:
     return sections + text_tables.absence_sections(study, "theory", "Theory points without a result")
 
 
-def _summary(measured: Measured, found: list[str]) -> Section:
+def _summary(measured: TheoryResults, found: list[str]) -> Section:
     rows = gap.headline_rows(measured)
     cl, bound = rows[rows["method"] == "cl"], gap.headline_bound(rows)
     how = text_tables.offset_words(cl) if bound == "offset" else "estimated from fresh pairs of samples"
@@ -50,7 +50,7 @@ def _summary(measured: Measured, found: list[str]) -> Section:
     return Section("Summary", [*found, figure])
 
 
-def _errors(measured: Measured) -> Section:
+def _errors(measured: TheoryResults) -> Section:
     settings = sorted(
         list(dict.fromkeys([*measured.leading(), *range(len(measured.names))]))[:_MOST_SETTINGS]
     )
@@ -64,7 +64,7 @@ def _errors(measured: Measured) -> Section:
         )
         for s in settings
     ]
-    blocks: list[str | TableBlock | FigureBlock] = [
+    blocks: list[str | Block] = [
         "A table is taken as the whole population, so every risk is an exact mean. The estimation error is "
         "the risk of the function that minimises an estimator on a sample, less the least risk in its "
         "class. cl minimises the unbiased risk P + N. cl-released minimises the group means, as the "
@@ -86,7 +86,7 @@ def _errors(measured: Measured) -> Section:
     return Section("Bounds against the estimation error", blocks, tables[0][1])
 
 
-def _gap_caption(measured: Measured, setting: int) -> str:
+def _gap_caption(measured: TheoryResults, setting: int) -> str:
     first = measured.settings[setting]
     explained = (
         " Mean and sum are two readings of a vector class's complexity, over its outputs. Every bound is "
@@ -101,14 +101,17 @@ def _gap_caption(measured: Measured, setting: int) -> str:
     )
 
 
-def _anatomy(measured: Measured) -> Section:
+def _anatomy(measured: TheoryResults) -> Section:
     leading = measured.leading()
     suffixes = {s: f"_{measured.settings[s]['class']}" if s > 0 else "" for s in leading}
-    blocks: list[str | TableBlock | FigureBlock] = []
+    blocks: list[str | Block] = []
     for s in leading:
         blocks += anatomy.step_blocks(measured, s, f"proof_steps{suffixes[s]}")
     for s in leading:
-        caption = "How many times each bound exceeds the 95% quantile of cl's error. A dash has no figure."
+        caption = (
+            "How many times each bound exceeds the 95% quantile of the error that it bounds. That is the "
+            "error of cl, unless another method is named. A dash has no figure."
+        )
         blocks.append(FigureBlock(f"slack{suffixes[s]}", caption, partial(anatomy.slack, measured, s)))
     for s in leading:
         caption = "The six terms of Theorem 5 as printed, under the mean reading, and their total."
@@ -131,7 +134,7 @@ def _anatomy(measured: Measured) -> Section:
     return Section("What makes the bounds large", blocks)
 
 
-def _tightest(measured: Measured, setting: int) -> int:
+def _tightest(measured: TheoryResults, setting: int) -> int:
     """Return the setting of the same class in which the printed Lemma 4 has least slack."""
     checks = measured.checks
     checks = checks[(checks["claim"] == "lemma4") & (checks["class"] == measured.settings[setting]["class"])]
@@ -139,7 +142,7 @@ def _tightest(measured: Measured, setting: int) -> int:
     return int(checks.at[slacks.idxmin(), "setting"]) if len(slacks) else setting
 
 
-def _suffixes(measured: Measured, settings: list[int]) -> dict[int, str]:
+def _suffixes(measured: TheoryResults, settings: list[int]) -> dict[int, str]:
     """Return a file name's suffix for each setting: none for the first, then the class and φ, numbered."""
     suffixes, seen = {}, Counter[str]()
     for setting in settings[1:]:

@@ -6,13 +6,15 @@ import pandas as pd
 
 from cllbench.report.blocks import ABSENT, Section, TableBlock
 from cllbench.report.text import absence_reason, number, signed, size
-from cllbench.study.store import MISSING, Study
+from cllbench.study.results import Study
+from cllbench.study.store import MISSING
 from theory.claims import CLAIMS, ESTIMATE, EXACT, FAILS, LEVEL
 from theory.report.frames import (
     LARGE_N,
-    Measured,
+    TheoryResults,
     exponents,
     offset_is_lower_estimate,
+    registered_bounds,
     resolved,
     resolved_tail,
 )
@@ -63,7 +65,7 @@ def verdict_tables(verdicts: pd.DataFrame, findings: list[str]) -> tuple[TableBl
     return TableBlock("verdicts", caption, cells, keys=3, bold=bold), short
 
 
-def error_tables(measured: Measured, setting: int, name: str) -> tuple[TableBlock, TableBlock]:
+def error_tables(measured: TheoryResults, setting: int, name: str) -> tuple[TableBlock, TableBlock]:
     """Return a setting's table of errors and bounds for the page, and a short one for the terminal."""
     cl = measured.of(setting).tail(MOST_ROWS)
     errors = measured.all_methods(setting).pivot(index=["K", "L", "n"], columns="method", values="error_mean")
@@ -112,7 +114,7 @@ def _caveats(rows: pd.DataFrame, methods: list[str]) -> list[str]:
     return sentences
 
 
-def cost_tables(measured: Measured) -> list[TableBlock]:
+def cost_tables(measured: TheoryResults) -> list[TableBlock]:
     """Return a table of the cost of concealment for the first setting that has one."""
     rows = measured.rows.dropna(subset="cost_bound")
     if rows.empty:
@@ -142,7 +144,7 @@ def offset_words(rows: pd.DataFrame) -> str:
     return f"a lower estimate: it is {how}, by ascent" if offset_is_lower_estimate(rows) else how
 
 
-def exponent_table(measured: Measured, settings: list[int]) -> TableBlock:
+def exponent_table(measured: TheoryResults, settings: list[int]) -> TableBlock:
     rows = []
     for setting in settings:
         cl, released = measured.of(setting), measured.of(setting, "cl-released")
@@ -154,10 +156,18 @@ def exponent_table(measured: Measured, settings: list[int]) -> TableBlock:
         quantities[CLAIMS["offset_tail"] + lower] = resolved_tail(cl, "offset")
         quantities[CLAIMS["paired_tail"]] = resolved_tail(cl, "paired")
         quantities |= {CLAIMS[claim]: cl[claim] for claim in ("theorem5", "theorem5_repaired", "fast_rate")}
+        curves = {quantity: (cl, values) for quantity, values in quantities.items()}
+        for name, column, bounded in registered_bounds(measured.all_methods(setting)):
+            estimate = "" if (bounded["error_kind"] != ESTIMATE).all() else " (estimate)"
+            curves[f"Error of {bounded['method'].iloc[0]}{estimate}"] = (
+                bounded,
+                resolved(bounded, "error_mean"),
+            )
+            curves[name] = bounded, bounded[column]
         rows += [
             {"Setting": measured.names[setting], "Quantity": quantity}
-            | {axis: signed(power) for axis, power in exponents(cl, values).items()}
-            for quantity, values in quantities.items()
+            | {axis: signed(power) for axis, power in exponents(points, values).items()}
+            for quantity, (points, values) in curves.items()
             if values.notna().any()
         ]
     caption = (
@@ -167,7 +177,7 @@ def exponent_table(measured: Measured, settings: list[int]) -> TableBlock:
     return TableBlock("exponents", caption, pd.DataFrame(rows), keys=2)
 
 
-def identity_table(measured: Measured, setting: int) -> TableBlock:
+def identity_table(measured: TheoryResults, setting: int) -> TableBlock:
     cl, released = (measured.of(setting, method).tail(MOST_ROWS) for method in ("cl", "cl-released"))
 
     def intervals(rows: pd.DataFrame, name: str) -> list[str]:
@@ -190,7 +200,7 @@ def identity_table(measured: Measured, setting: int) -> TableBlock:
     return TableBlock("identities", caption, point_keys(cl).assign(**columns), keys=3, folded=folded)
 
 
-def absence_sections(study: Study, client: str, title: str) -> list[Section]:
+def absence_sections(study: Study, command: str, title: str) -> list[Section]:
     """Count the grid points without a result, by reason. There is no section if every point has one."""
     counts = Counter(
         ("missing" if status == MISSING else "failed", status.removeprefix("failed: "))
@@ -204,9 +214,9 @@ def absence_sections(study: Study, client: str, title: str) -> list[Section]:
     cells = pd.DataFrame(rows[:MOST_ROWS], columns=["State", "Points", "Reason"])
     caption = (
         "Grid points without a result. The same command tries the failed and missing ones again, and "
-        f"{client}.csv names them. Skipped points cannot exist."
+        f"{command}.csv names them. Skipped points cannot exist."
     )
-    return [Section(title, [TableBlock(f"{client}_absent", caption, cells)])]
+    return [Section(title, [TableBlock(f"{command}_absent", caption, cells)])]
 
 
 def point_keys(rows: pd.DataFrame) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from cllbench.data.tables.table import Table
 from cllbench.data.tables.values import sorted_names
 from cllbench.errors import InputError
 from cllbench.files import ARCHIVE_ERRORS, read_member
-from cllbench.messages import say, some, warn
+from cllbench.messages import quoted, say, warn
 
 LabelledArrays = tuple[np.ndarray, np.ndarray]  # features and labels
 
@@ -56,11 +56,11 @@ def labelled_parts(
     unseen = sorted_names({*tested} - {*trained})
     if len(unseen) == len(tested):
         raise InputError(
-            f"{source}: the training rows ({some(trained, 4)}) and the test rows ({some(tested, 4)}) "
+            f"{source}: the training rows ({quoted(trained, 4)}) and the test rows ({quoted(tested, 4)}) "
             "share no class. Spell the labels alike"
         )
     if unseen:
-        warn(f"{source}: only the test rows have these classes, which cannot be learned: {some(unseen)}")
+        warn(f"{source}: only the test rows have these classes, which cannot be learned: {quoted(unseen)}")
     return labels, classes, is_test
 
 
@@ -107,7 +107,7 @@ def read_npz(path: Path) -> Dataset:
         raise InputError(f"{path} is not a readable .npz file: {error}") from None
     dataset = from_parts(path.stem, str(path), [_joined(path, group) for group in groups.values()])
     if spare := [key for key, name in members.items() if not any(name in names for names in used.values())]:
-        say(f"{path}: left out the arrays {some(spare)}")
+        say(f"{path}: left out the arrays {quoted(spare)}")
     return dataset
 
 

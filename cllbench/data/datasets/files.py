@@ -26,7 +26,7 @@ from cllbench.data.tables.reader import TABLE_SUFFIXES, read_table
 from cllbench.data.tables.table import Table
 from cllbench.data.tables.values import Names, folded, name_warnings
 from cllbench.errors import InputError, unknown
-from cllbench.messages import counted, first_few, say, some
+from cllbench.messages import counted, first_few, quoted, say
 
 FILE_SUFFIXES = (*TABLE_SUFFIXES, ".npz")
 LABEL_HEADINGS = ("label", "class", "target")
@@ -64,7 +64,7 @@ def _read_folder(
         train += [path for path in tables if named[path] in PARTS and named[path].startswith("val")]
         dataset = from_tables(name, [train, test], label, reading, device, usual)
         if spare := [path.name for path in tables if path not in train + test]:
-            say(f"{folder}: left out {some(spare)}")
+            say(f"{folder}: left out {quoted(spare)}")
         return dataset
     raise InputError(
         f"{folder} holds no data set: expected IDX files, one subfolder of pictures for each class, "
@@ -110,7 +110,7 @@ def from_tables(
         else:
             counts = term_counts(texts)
 
-    ignored = [f"left out by --ignore: {some(reading.ignore)}"] if reading.ignore else []
+    ignored = [f"left out by --ignore: {quoted(reading.ignore)}"] if reading.ignore else []
     notes = [*encoder.descriptions(), *ignored, *notes, *name_warnings(classes, "the classes")]
     shown = tuple(note.removeprefix(first.source).lstrip(":, ") for note in notes)
     raw = RawMatrix(plain, *map(hash_matrix, hashes)) if hashes else None

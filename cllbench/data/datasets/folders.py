@@ -14,7 +14,7 @@ from cllbench import limits
 from cllbench.data.datasets.arrays import PARTS, LabelledArrays
 from cllbench.data.features.pictures import PICTURE_SUFFIXES
 from cllbench.errors import InputError
-from cllbench.messages import say, some
+from cllbench.messages import quoted, say
 
 _IDX_NAME = re.compile(r"(.*)(images|labels)[-._]idx\d[-._]\w+(\.gz)?")
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -118,7 +118,7 @@ def _labelled_pictures(folder: Path) -> list[tuple[Path, str]]:
         say(f"left out {len(others)} files that are not pictures in a class's folder, such as {others[0]}")
     found = {name for _, name in pictures}
     if pictures and (empty := [path.name for path in classes if path.name not in found]):
-        say(f"{folder}: these folders hold no picture, so they are not classes: {some(empty)}")
+        say(f"{folder}: these folders hold no picture, so they are not classes: {quoted(empty)}")
     return pictures
 
 

@@ -27,7 +27,7 @@ from cllbench.data.tables.options import AS_WRITTEN, Reading, flag
 from cllbench.data.tables.table import Table
 from cllbench.data.tables.values import MANY_ROWS, NOT_A_NUMBER, counts_rows, folded, name_warnings
 from cllbench.errors import InputError
-from cllbench.messages import first_few, some
+from cllbench.messages import first_few, quoted
 
 ANY_DATE = re.compile(
     r"([0-9]{1,4}[/.-][0-9]{1,2}[/.-][0-9]{1,4}|[0-9]{1,2}[ -][A-Za-z]{3,9}[ -][0-9]{2,4}"
@@ -151,7 +151,7 @@ def candidate_features(table: Table, headings: Sequence[str], reading: Reading, 
     named = set().union(*_named_columns(table, reading))
     metadata = [name for name in metadata_headings(table) if name in headings and name not in named]
     if metadata:
-        note(f"{table.source}: the platform's metadata are not features: {some(metadata, 30)}")
+        note(f"{table.source}: the platform's metadata are not features: {quoted(metadata, 30)}")
     return [name for name in headings if name not in metadata]
 
 
@@ -209,7 +209,7 @@ def _media(
     if not (reading.image_size or "pictures" in models):
         return media
     if len(pictures) > 1:
-        raise InputError(f"{table.source} names pictures in {some(pictures)}: --ignore all but one of them")
+        raise InputError(f"{table.source} names pictures in {quoted(pictures)}: --ignore all but one of them")
     headers = read_headers(list(filter(None, picture_paths(table, pictures[0]))))
     model = models.get("pictures")
     return media | {"pictures": Pictures.chosen(pictures[0], headers, reading.image_size, model, device)}

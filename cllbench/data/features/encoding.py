@@ -23,7 +23,7 @@ from cllbench.data.tables.options import flag
 from cllbench.data.tables.table import Table
 from cllbench.data.tables.values import NOT_A_NUMBER, Names, typed_key
 from cllbench.errors import InputError
-from cllbench.messages import some
+from cllbench.messages import quoted
 
 Note = Callable[[str], None]
 _CHANNELS = (1, 3, 4)
@@ -130,13 +130,13 @@ class Encoder(Stored):
     def descriptions(self) -> list[str]:
         """Return a line for each kind of column that is a feature."""
         names = {kind: [f.name for f in self.features if f.kind is kind] for kind in Kind}
-        lines = [f"read as {kind.value}: {some(found)}" for kind, found in names.items() if found]
+        lines = [f"read as {kind.value}: {quoted(found)}" for kind, found in names.items() if found]
         if pictures := self.pictures:
             how = pictures.label if pictures.model else " x ".join(map(str, pictures.shape)) + " pixels"
             column = "" if pictures.column == PICTURE_COLUMN else f": {pictures.column!r}"
             lines.append(f"read as pictures ({how}){column}")
         if self.texts:
-            lines.append(f"read as text ({self.texts.label}): {some(self.texts.columns)}")
+            lines.append(f"read as text ({self.texts.label}): {quoted(self.texts.columns)}")
         return lines
 
     def with_tfidf(self, reduction: Tfidf) -> "Encoder":

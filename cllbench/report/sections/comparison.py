@@ -14,7 +14,7 @@ from scipy.special import stdtrit
 
 from cllbench.messages import one_line
 from cllbench.report.text import HASH_LENGTH, differs, name_parts
-from cllbench.report.view import METRICS, Metric, View, changes, row_names, varied_settings
+from cllbench.report.view import METRICS, Metric, View, changes, row_names, varied_numbers, varied_settings
 from cllbench.study.columns import DESIGN, IDEAL_DESIGN, LEAKS, RECIPE, SEARCHED, VARIABLE
 from cllbench.study.store import MISSING
 
@@ -62,6 +62,8 @@ class Comparison:
     # Indexed by (point, series): planned, failed, shows_sd, and for each score its mean, SCORE_count,
     # SCORE_half (of its 95% interval) and SCORE_bar (that, or the standard deviation if `shows_sd`).
     means: pd.DataFrame
+    # By series, with a column for each number that `--vary` varied. It is NaN where a series has none.
+    varied: pd.DataFrame
     view: View
 
     @property
@@ -76,6 +78,12 @@ class Comparison:
     def at(self, point: int) -> pd.DataFrame:
         """Return the means at one point, by series."""
         return self.means.loc[point]
+
+    def winners(self, point: int) -> pd.Series:
+        """Return which series share the best mean at a point, where there are two or more to choose from."""
+        scores = self.at(point)["score"]
+        rivals = self.metric.sign * scores.mask(self.series["ceiling"].reindex(scores.index))
+        return (rivals.max() - rivals < _ROUNDING) & (rivals.count() > 1)
 
     def done_at(self, point: int) -> pd.DataFrame:
         """Return the cells of one point that have a result."""
@@ -160,7 +168,8 @@ def compare(results: pd.DataFrame, view: View | None = None) -> Comparison:
     settings["name"] = setting_names(settings, view)
     series["name"] = series_names(series, view)
     series["variant"] = series.groupby("method").cumcount()
-    return Comparison(settings, series, points, cells, _means(cells, view.shows_sd), view)
+    varied = varied_numbers(results).groupby(cells["series"]).first()
+    return Comparison(settings, series, points, cells, _means(cells, view.shows_sd), varied, view)
 
 
 def _unvaried_settings(results: pd.DataFrame) -> pd.DataFrame:
@@ -258,7 +267,7 @@ def setting_names(settings: pd.DataFrame, view: View, without: Sequence[str] = (
         "model_version": differs(settings, "model_version", ["data", "model", "widths", "depth"]),
     }
     shown["careless"] &= ~shown["epsilon"]
-    named = settings.assign(data=settings["data"].map(view.shown_name))
+    named = settings.assign(**{column: settings[column].map(view.shown_name) for column in ("data", "model")})
     shown = {column: where for column, where in shown.items() if column not in without}
     return [", ".join(parts) for parts in name_parts(named, shown, described)]
 

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
 from cllbench.messages import counted
-from cllbench.report.blocks import ABSENT, FigureBlock, TableBlock, numbered
+from cllbench.report.blocks import ABSENT, Block, FigureBlock, TableBlock, numbered
 from cllbench.report.sections.comparison import Comparison
 from cllbench.report.sections.formatting import (
     MOST_SERIES,
@@ -21,7 +21,7 @@ from cllbench.report.sections.formatting import (
 )
 from cllbench.report.style import column_figure, figure_text, legend_below, panel_figure, wrapped
 from cllbench.report.text import cut_note, percent
-from cllbench.study.store import Study
+from cllbench.study.results import Study
 from cllbench.training.recipe import LOGGED
 
 _MOST_FIGURES = 3
@@ -83,7 +83,7 @@ def _draw_curves(comparison: Comparison, point: int, curves: dict[int, Curves]) 
     return figure
 
 
-def selection_bias_blocks(comparison: Comparison) -> list[TableBlock | FigureBlock]:
+def selection_bias_blocks(comparison: Comparison) -> list[Block]:
     bias = comparison.means["selection_bias"].dropna()
     if bias.empty:
         return []

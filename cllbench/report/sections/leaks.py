@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from cllbench.report.blocks import FigureBlock, TableBlock, numbered
+from cllbench.report.blocks import Block, FigureBlock, TableBlock, numbered
 from cllbench.report.sections.comparison import SETTING, Comparison
 from cllbench.report.sections.formatting import (
     drawn_means,
@@ -40,7 +40,7 @@ _HIGHEST_ODDS = 1000
 _POINTS_BELOW = 5
 
 
-def leak_blocks(comparison: Comparison) -> list[TableBlock | FigureBlock]:
+def leak_blocks(comparison: Comparison) -> list[Block]:
     """Make a figure and a table for each method, on audited points that differ only in their design."""
     points = comparison.described()
     points = points[(points["told"] == "yes") & (points["spread"] == 0) & (points["skew"] == 1)]
@@ -55,7 +55,7 @@ def leak_blocks(comparison: Comparison) -> list[TableBlock | FigureBlock]:
         by_series.sort(key=lambda rows: (-len(rows), -rows["accuracy"].mean()))
         found += enumerate(by_series)
     shown = sorted(found, key=lambda ranked: ranked[0])[:_MOST_FIGURES]
-    blocks: list[TableBlock | FigureBlock] = []
+    blocks: list[Block] = []
     for index, (_, means) in enumerate(shown):
         means = means.assign(mechanism=means.apply(_mechanism, axis=1))
         point, series = means.iloc[0][["point", "series"]]

@@ -1,31 +1,32 @@
-"""The outline of the report on a `run` study: its words, its settings, and the cells without a result."""
+"""The outline of the report on a `run` study, and the words between its tables and figures."""
 
 from collections.abc import Sequence
 
 import pandas as pd
 
 from cllbench.messages import counted
-from cllbench.report.blocks import ABSENT, FigureBlock, Section, TableBlock, numbered, shortened
+from cllbench.report.blocks import ABSENT, Block, Section, TableBlock, numbered
 from cllbench.report.sections import trends
-from cllbench.report.sections.comparison import Comparison, column_words, compare, described
+from cllbench.report.sections.absences import absence_tables, skipped_points
+from cllbench.report.sections.comparison import Comparison, column_words, compare
 from cllbench.report.sections.data_sets import data_set_blocks
 from cllbench.report.sections.diagnostics import certificate_blocks, curve_figures, selection_bias_blocks
+from cllbench.report.sections.heat_maps import heat_maps
 from cllbench.report.sections.leaks import leak_blocks
 from cllbench.report.sections.price import price_blocks
+from cllbench.report.sections.randomised import randomised_response_blocks
 from cllbench.report.sections.ranking import ranking_blocks
-from cllbench.report.sections.respondents import randomised_response_blocks, respondent_blocks
+from cllbench.report.sections.respondents import respondent_blocks
 from cllbench.report.sections.scores import accuracy_tables, detail_tables, point_table, terminal_table
-from cllbench.report.sections.trends import heat_maps
-from cllbench.report.text import absence_reason, cut_note
+from cllbench.report.sections.varied import varied_figures
+from cllbench.report.text import cut_note
 from cllbench.report.view import View
-from cllbench.study.columns import AXES, IDEAL_DESIGN, RECIPE, non_default_axes
-from cllbench.study.store import MISSING, Study
+from cllbench.study.columns import IDEAL_DESIGN, RECIPE
+from cllbench.study.results import Study
 
 _MOST_HEADLINES = 4
 _MOST_POINTS = 60
 _MOST_SETTINGS = 40
-_MOST_ROWS = 60
-_MOST_SEEDS = 8
 _APPENDICES = ("Every grid point", "Settings")
 
 _TERMS = (
@@ -85,7 +86,7 @@ def run_sections(study: Study, results: pd.DataFrame, view: View | None = None) 
         return [Section("Summary", [_counts(study)])]
     comparison = compare(results, view)
     absences = ("Failed, missing and skipped", "", absence_tables(comparison, study))
-    outline: list[tuple[str, str, Sequence[TableBlock | FigureBlock]]] = [absences]
+    outline: list[tuple[str, str, Sequence[Block]]] = [absences]
     if not comparison.scored().empty:
         outline = [
             ("Across data sets", _DATA_SETS, data_set_blocks(comparison)),
@@ -94,6 +95,7 @@ def run_sections(study: Study, results: pd.DataFrame, view: View | None = None) 
                 "",
                 [*trends.accuracy_vs_n(comparison), *accuracy_tables(comparison)],
             ),
+            ("What --vary varied", "", varied_figures(comparison)),
             ("Which method wins", "", ranking_blocks(comparison)),
             ("Further scores, and the search", "", detail_tables(comparison)),
             ("Across K and L", "", [*heat_maps(comparison), *trends.accuracy_vs_L(comparison)]),
@@ -117,7 +119,7 @@ def run_sections(study: Study, results: pd.DataFrame, view: View | None = None) 
     return [_summary(study, comparison, len(results)), *sections]
 
 
-def _for_terminal(blocks: Sequence[TableBlock | FigureBlock]) -> TableBlock | None:
+def _for_terminal(blocks: Sequence[Block]) -> TableBlock | None:
     """Whoever asks for an audit gets its first table beside the scores."""
     return next((block for block in blocks if isinstance(block, TableBlock) and block.name == "leak"), None)
 
@@ -172,59 +174,3 @@ def _settings(comparison: Comparison) -> TableBlock:
     return TableBlock(
         "settings", caption + cut_note(len(settings), len(comparison.settings), "settings"), cells
     )
-
-
-def absence_tables(comparison: Comparison, study: Study) -> list[TableBlock]:
-    cells = comparison.cells
-    failed, missing = cells[~cells["status"].isin(["ok", MISSING])], cells[cells["status"] == MISSING]
-    tables = [
-        _cells(comparison, failed, "failed", "Cells that failed. The same command tries them again."),
-        _cells(
-            comparison, missing, "missing", "Cells with no stored result. The same command computes them."
-        ),
-        _skipped(study),
-    ]
-    return [table for table in tables if len(table.cells)]
-
-
-def skipped_points(study: Study) -> list[tuple[str, str]]:
-    """Describe each grid point that cannot exist, once, and give the reason."""
-    points = []
-    for plan in study.plans:
-        for entry in plan.skipped:
-            axes = {axis: entry[axis] for axis in AXES if entry.get(axis) is not None}
-            axes |= non_default_axes(entry)
-            points.append((tuple(axes.items()), entry["reason"]))
-    return [
-        (", ".join(described(*pair) for pair in pairs), reason) for pairs, reason in dict.fromkeys(points)
-    ]
-
-
-def _cells(comparison: Comparison, cells: pd.DataFrame, name: str, caption: str) -> TableBlock:
-    groups = cells.drop_duplicates(["point", "series", "status"])[["point", "series", "status"]]
-    # Each distinct reason comes before any repeats, so that a cut hides as few as it can.
-    turn = groups.groupby("status").cumcount()
-    shown = groups.loc[turn.sort_values(kind="stable").index[:_MOST_ROWS]].sort_values(["point", "series"])
-    rows = [
-        {
-            "Grid point": comparison.name(point),
-            "Method": comparison.series.at[series, "name"],
-            "Seeds": _seeds_text(same["seed"]),
-            "Reason": absence_reason(status),
-        }
-        for (point, series, status), same in shown.merge(cells).groupby(list(shown), sort=False)
-    ]
-    return TableBlock(name, caption + cut_note(len(shown), len(groups), "rows"), pd.DataFrame(rows))
-
-
-def _seeds_text(seeds: pd.Series) -> str:
-    listed = ", ".join(map(str, seeds[:_MOST_SEEDS]))
-    return f"{listed}, … ({len(seeds):,})" if len(seeds) > _MOST_SEEDS else listed
-
-
-def _skipped(study: Study) -> TableBlock:
-    points = skipped_points(study)
-    rows = [(point, shortened(reason)) for point, reason in points[:_MOST_ROWS]]
-    cut = f" The first {len(rows)} of {len(points):,} are shown." if len(rows) < len(points) else ""
-    cells = pd.DataFrame(rows, columns=["Grid point", "Reason"])
-    return TableBlock("skipped", f"Grid points that cannot exist, and were skipped.{cut}", cells)

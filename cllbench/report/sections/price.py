@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cllbench.mechanism.design import Design
-from cllbench.report.blocks import ABSENT, FigureBlock, TableBlock, numbered
+from cllbench.report.blocks import ABSENT, Block, FigureBlock, TableBlock, numbered
 from cllbench.report.sections.comparison import Comparison
 from cllbench.report.sections.formatting import drawn_means, figure_seeds_note, style_of
 from cllbench.report.style import label_edges, legend_below, log_y_ticks, panel_figure, tick_at, wrapped
@@ -38,7 +38,7 @@ def rows_needed(sizes: np.ndarray, accuracy: np.ndarray, target: float) -> tuple
     return float(np.exp(np.interp(target, accuracy[around], np.log(sizes[around])))), ""
 
 
-def price_blocks(comparison: Comparison) -> list[TableBlock | FigureBlock]:
+def price_blocks(comparison: Comparison) -> list[Block]:
     """Make the figure and tables. They need a setting and K with two values of L at two sizes each."""
     points = comparison.scored()
     points = points[points.groupby(["setting", "K", "L"])["n"].transform("size") > 1]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cllbench.messages import counted
-from cllbench.report.blocks import ABSENT, FigureBlock, TableBlock
+from cllbench.report.blocks import ABSENT, Block, FigureBlock, TableBlock
 from cllbench.report.sections.comparison import SIZES, Comparison
 from cllbench.report.sections.formatting import (
     drawn_means,
@@ -29,7 +29,7 @@ _SEEDS_FOR_A_SIGN_TEST = 6
 _DARKEST = 20  # percentage points behind the best
 
 
-def ranking_blocks(comparison: Comparison) -> list[TableBlock | FigureBlock]:
+def ranking_blocks(comparison: Comparison) -> list[Block]:
     """Make the blocks on who wins. They need a point with results of two methods that see no true label."""
     merits = comparison.metric.sign * comparison.means["score"].dropna()
     ceiling = comparison.series["ceiling"].to_numpy()[merits.index.get_level_values("series")]
@@ -126,7 +126,8 @@ def _draw_gaps(comparison: Comparison, points: pd.DataFrame, means: pd.DataFrame
     shades = (-100 * gaps.to_numpy() / _DARKEST).clip(0, 1)
     several = points["setting"].nunique() > 1
     texts = gaps.map(lambda gap: "" if pd.isna(gap) else _gap_text(gap, brief=len(points) > 18)).to_numpy()
-    texts = np.where(gaps.index.to_numpy()[:, None] == points["best"].to_numpy(), "★", texts)
+    wins = [comparison.winners(point).reindex(gaps.index, fill_value=False) for point in points.index]
+    texts = np.where(np.column_stack(wins), "★", texts)
 
     spans = pd.Series(range(len(points))).groupby(points["setting"].to_numpy())
     upright = spans.size() < len(points) / 8  # too narrow for a level name
@@ -162,7 +163,10 @@ def _draw_gaps(comparison: Comparison, points: pd.DataFrame, means: pd.DataFrame
 
 
 def _gap_text(gap: float, brief: bool) -> str:
-    size = f"{abs(100 * gap):.0f}" if brief and abs(gap) >= 0.0995 else percent(abs(gap))
+    """A brief text has at most three characters."""
+    size = percent(abs(gap))
+    if brief and len(size) + (gap > 0) > 3:
+        size = size[1:] if size.startswith("0") else f"{abs(100 * gap):.0f}"
     return f"+{size}" if gap > 0 else size
 
 

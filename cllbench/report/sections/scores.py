@@ -80,7 +80,7 @@ def point_table(comparison: Comparison, point: int, name: str, *, folded: bool =
         + (_ORACLE if has_oracle else "")
         + ("" if pd.isna(bayes) else f" The Bayes accuracy is {percent(bayes)}.")
     )
-    bold = frozenset((row, 1) for row, wins in enumerate(_winners(comparison, means)) if wins)
+    bold = frozenset((row, 1) for row, wins in enumerate(comparison.winners(point)) if wins)
     return TableBlock(
         name, caption, pd.DataFrame(rows), bold=bold, folded=comparison.name(point) if folded else ""
     )
@@ -117,15 +117,9 @@ def best_cells(comparison: Comparison, points: pd.Index, rows: pd.Index) -> froz
     """Locate the winners in a table whose `rows` are series, and whose columns are names and `points`."""
     return frozenset(
         (rows.get_loc(series), column)
-        for column, means in enumerate(map(comparison.at, points), 1)
-        for series in means.index[_winners(comparison, means)]
+        for column, wins in enumerate(map(comparison.winners, points), 1)
+        for series in wins.index[wins]
     )
-
-
-def _winners(comparison: Comparison, means: pd.DataFrame) -> pd.Series:
-    """Return which series share the best mean, where there are two or more to choose from."""
-    rivals = comparison.metric.sign * means["score"].mask(comparison.series["ceiling"].reindex(means.index))
-    return (rivals.max() - rivals < 1e-12) & (rivals.count() > 1)
 
 
 def selection_cost(means: pd.DataFrame) -> str:

@@ -33,6 +33,8 @@ _UNTRUE = (
     "share of those who would say none who give no answer instead."
 )
 _LARGEST_RATIO = 10_000
+# The rates of evasive and of careless answers that are tried unasked.
+USUAL_RATES = (0.0, 0.02, 0.05, 0.1)
 
 
 class Groups(NamedTuple):
@@ -206,10 +208,11 @@ def untrue_odds_blocks(odds: Odds) -> Blocks:
 def untrue_remarks(sheet: "Sheet") -> Blocks:
     if len(sheet.options.rates) > 1 or not any(sheet.coin_rates):
         return [_UNTRUE]
+    *lower, highest = map(as_given, USUAL_RATES)
     return [
         _UNTRUE,
-        "Every label is shown, so the larger rate that you gave is taken as a coin's. The columns add 0%, "
-        "2%, 5% or 10% of people who evade, or who ignore the coin and answer at random.",
+        "Every label is shown, so the larger rate that you gave is taken as a coin's. The columns add "
+        f"{', '.join(lower)} or {highest} of people who evade, or who ignore the coin and answer at random.",
     ]
 
 

@@ -1,20 +1,21 @@
 """How well a model screens and classifies."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from cllbench.report.blocks import ABSENT
+from cllbench.mechanism.leakage import EXPOSED_ABOVE
+from cllbench.report.blocks import ABSENT, FigureBlock
 from cllbench.report.survey.estimates import Groups
 from cllbench.report.survey.words import Blocks, as_given, basis, count, interval, level, percent, table
 
 if TYPE_CHECKING:
     from cllbench.survey.certifying import Assessment
-    from cllbench.survey.estimates import Estimate
+    from cllbench.survey.intervals import Estimate
     from cllbench.survey.modelling import Training
     from cllbench.survey.screening import Screening
     from cllbench.survey.sheets import Sheet
@@ -52,7 +53,7 @@ def assessment_blocks(sheet: "Sheet", found: "Assessment", rows: str) -> Blocks:
     return [lines]
 
 
-def screening_blocks(sheet: "Sheet", found: "Screening", rows: str = "responses") -> Blocks:
+def screening_blocks(sheet: "Sheet", found: "Screening", rows: str, figures: Sequence[FigureBlock]) -> Blocks:
     sensitive, recall = sheet.classes.sensitive, as_given(found.wanted_recall)
     known = "" if found.known_share is None else f", and a known share of {as_given(found.known_share)}"
     lead = [
@@ -71,6 +72,7 @@ def screening_blocks(sheet: "Sheet", found: "Screening", rows: str = "responses"
     blocks: Blocks = [
         *(f"Warning: {warning}." for warning in found.warnings),
         lead,
+        *figures,
         table(
             "thresholds", f"Thresholds, for a wanted recall of {recall}:", _point_columns(found.points, score)
         ),
@@ -92,10 +94,10 @@ def screening_blocks(sheet: "Sheet", found: "Screening", rows: str = "responses"
     return blocks
 
 
-def screened_blocks(screened: Screened) -> Blocks:
+def screened_blocks(screened: Screened, *figures: FigureBlock) -> Blocks:
     sheet, found, groups = screened
     if not found.groups:
-        return screening_blocks(sheet, found)
+        return screening_blocks(sheet, found, "responses", figures)
     points = found.table.query("group != ''")
     firsts = points.drop_duplicates("group")
     aucs = {
@@ -108,7 +110,7 @@ def screened_blocks(screened: Screened) -> Blocks:
     }
     columns = {"group": map(groups.name, points["group"]), **_point_columns(points, _score_format(found))}
     return [
-        *screening_blocks(sheet, found),
+        *screening_blocks(sheet, found, "responses", figures),
         table("group_auc", "The AUC in each group:", aucs),
         *(
             f"Warning: in {groups.name(name)}, {text}."
@@ -151,7 +153,7 @@ def _auc(value: float) -> str:
     return ABSENT if math.isnan(value) else f"{value:.3f}"
 
 
-def training_blocks(training: "Training") -> Blocks:
+def training_blocks(training: "Training", *figures: FigureBlock) -> Blocks:
     sheet, fitted, posteriors, model = training.sheet, training.fitted, training.posteriors, training.model
     stored = []
     if model.threshold:
@@ -163,13 +165,13 @@ def training_blocks(training: "Training") -> Blocks:
         share = training.screening.n / sheet.used.sum()
         stored.append(f"Only the held-out rows count here, and they are {share:.0%} of the responses.")
     return [
-        *screening_blocks(sheet, training.screening, "held-out rows"),
+        *screening_blocks(sheet, training.screening, "held-out rows", figures),
         *stored,
         f"Trained {fitted.model} by the method {fitted.method} on {fitted.training_rows:,} rows; "
         f"{fitted.validation_rows:,} more chose the learning rate ({fitted.lr:g}) and the epoch "
         f"({fitted.epoch}). The next figures are for its likeliest class.",
         *assessment_blocks(sheet, training.assessment, "held-out rows"),
-        f"Privacy: the sheet and the model together single out {np.sum(posteriors > 0.9):,} respondents as "
-        f"{sheet.classes.sensitive} with an estimated chance over 90%, and {np.sum(posteriors > 0.5):,} "
-        "over 50%.",
+        f"Privacy: the sheet and the model together single out {np.sum(posteriors > EXPOSED_ABOVE):,} "
+        f"respondents as {sheet.classes.sensitive} with an estimated chance over {EXPOSED_ABOVE:.0%}, and "
+        f"{np.sum(posteriors > 0.5):,} over 50%.",
     ]

@@ -11,7 +11,7 @@ import pandas as pd
 from cllbench.data.tables.writer import csv_text
 from cllbench.errors import InputError
 from cllbench.limits import FEWEST_IN_A_GROUP
-from cllbench.report.blocks import PAGE, FigureBlock, Section, TableBlock
+from cllbench.report.blocks import PAGE, Block, Section, TableBlock
 from cllbench.report.survey import figures
 from cllbench.report.survey.estimates import (
     Groups,
@@ -63,10 +63,11 @@ def write(
     odds: Odds | None,
     model: "Training | Screened | None",
     warnings: Sequence[str],
+    title: str | None,
 ) -> Path:
     # Matplotlib is slow to load, and most commands draw nothing.
+    from cllbench.report.folder import ReportFolder
     from cllbench.report.page import report_files
-    from cllbench.report.publishing import ReportFolder
 
     sheet, sensitive = shares.sheet, shares.sheet.classes.sensitive
     untrue = [figures.untrue_figure(shares), *untrue_share_blocks(shares)]
@@ -85,12 +86,12 @@ def write(
     frames = shares.frame(), differences, odds.frame() if odds else pd.DataFrame()
     tables = {name: csv_text(frame) for name, frame in zip(_TABLES, frames, strict=True) if len(frame)}
     files = ReportFolder(folder)
-    files.write(report_files(f"Survey report: {sensitive}", sections) | tables)
+    files.write(report_files(title or f"Survey report: {sensitive}", sections) | tables)
     files.remove_stale()
     return folder / PAGE
 
 
-def _for_page(block: str | list[str] | TableBlock | FigureBlock) -> str | TableBlock | FigureBlock:
+def _for_page(block: str | list[str] | Block) -> str | Block:
     """In a terminal a caption leads into its table with a colon, and a line needs no full stop."""
     if isinstance(block, list):
         return " ".join(f"{line.removesuffix('.')}." for line in block)
@@ -114,14 +115,11 @@ def _headline(shares: Shares) -> Blocks:
 
 
 def _model_blocks(model: "Training | Screened") -> Blocks:
+    figure = figures.screening_figure(model.sheet, model.screening)
     if not isinstance(model, Screened):
-        blocks = training_blocks(model)
-    else:
-        groups = {name: part for name, part in model.screening.groups.items() if part.n >= FEWEST_IN_A_GROUP}
-        blocks = screened_blocks(model._replace(screening=replace(model.screening, groups=groups)))
-    # The figure follows the warnings and the AUC.
-    lead = len(model.screening.warnings) + 1
-    return [*blocks[:lead], figures.screening_figure(model.sheet, model.screening), *blocks[lead:]]
+        return training_blocks(model, figure)
+    groups = {name: part for name, part in model.screening.groups.items() if part.n >= FEWEST_IN_A_GROUP}
+    return screened_blocks(model._replace(screening=replace(model.screening, groups=groups)), figure)
 
 
 def _design_blocks(sheet: "Sheet") -> Blocks:

@@ -12,7 +12,7 @@ from cllbench.report.text import joined
 if TYPE_CHECKING:
     from cllbench.survey.sheets import Sheet
 
-Blocks = list[Any]  # paragraphs and tables
+Blocks = list[Any]  # paragraphs, lists of lines, tables and figures
 
 MAIN_ASSUMPTION = (
     "The main assumption is that each person has exactly one class, and that the sensitive one takes "

@@ -1,0 +1,72 @@
+"""Figures of the chosen score against a number that `--vary` varied."""
+
+from functools import partial
+
+import matplotlib.figure
+import pandas as pd
+
+from cllbench.report.blocks import FigureBlock, numbered
+from cllbench.report.sections.comparison import Comparison, series_names
+from cllbench.report.sections.formatting import drawn_means, figure_seeds_note, series_note, style_of
+from cllbench.report.style import figure_text, label_edges, legend_below, panel_figure, tick_at, wrapped
+from cllbench.report.text import cut_note
+from cllbench.report.view import row_names
+
+# Two values are a comparison, which the tables give.
+_FEWEST_VALUES = 3
+_MOST_FIGURES, _MOST_PANELS = 4, 6
+# Values that span this factor get a logarithmic axis.
+_WIDE_SPAN = 20
+
+
+def varied_figures(comparison: Comparison) -> list[FigureBlock]:
+    names = [name for name, values in comparison.varied.items() if values.nunique() >= _FEWEST_VALUES]
+    figures: list[FigureBlock] = []
+    for name in names[:_MOST_FIGURES]:
+        means = drawn_means(comparison, comparison.scored().index).dropna(subset="score")
+        means = means.assign(x=means["series"].map(comparison.varied[name]))
+        counts = means.groupby("point")["x"].nunique()
+        points = comparison.points.loc[counts.index[counts >= _FEWEST_VALUES]]
+        if points.empty:
+            continue
+        shown = comparison.foremost(points, _MOST_PANELS)
+        means = means[means["point"].isin(shown.index)]
+        caption = f"{comparison.metric.title} against {name}. {figure_seeds_note(means)}"
+        if means["score_bar"].count():
+            caption += f" {comparison.view.bars_note}"
+        if means["x"].isna().any():
+            caption += " A level line is a row in which it was not varied."
+        caption += series_note(comparison) + cut_note(len(shown), len(points), "grid points")
+        file_name = numbered(f"{comparison.metric.column}_vs_varied", len(figures))
+        figures.append(FigureBlock(file_name, caption, partial(_draw, comparison, name, means)))
+    return figures
+
+
+def _line_names(comparison: Comparison, name: str) -> pd.Series:
+    """Name each series without its value of `name`. The series of one name make a line."""
+    series = comparison.series
+    others = series["changes"].map(
+        lambda words: " ".join(word for word in words.split() if not word.startswith(f"{name}="))
+    )
+    lines = series.assign(changes=others, row=row_names(series["method"], others))
+    return pd.Series(series_names(lines, comparison.view), series.index)
+
+
+def _draw(comparison: Comparison, name: str, means: pd.DataFrame) -> matplotlib.figure.Figure:
+    by_point, values = means.groupby("point"), means["x"].dropna()
+    lines = means["series"].map(_line_names(comparison, name))
+    first_series = means["series"].where(means["x"].notna()).groupby(lines).min()
+    figure, panels = panel_figure(len(by_point), panel_height=2.3, sharey=True)
+    for axes, (point, at_point) in zip(panels, by_point, strict=True):
+        for label, line in at_point.dropna(subset="x").sort_values("x").groupby(lines):
+            style = style_of(comparison, int(first_series[label]))
+            style["label"] = wrapped(label, 48)
+            axes.errorbar(line["x"], 100 * line["score"], 100 * line["score_bar"], elinewidth=0.6, **style)
+        for series, score in at_point.loc[at_point["x"].isna()].set_index("series")["score"].items():
+            axes.axhline(100 * score, **style_of(comparison, series)).set_marker("")
+        is_wide = values.min() > 0 and values.max() >= _WIDE_SPAN * values.min()
+        axes.set(xscale="log" if is_wide else "linear", title=wrapped(comparison.name(point)))
+        tick_at(axes, values, "{:g}".format)
+    label_edges(figure, panels, figure_text(name), comparison.metric.label)
+    legend_below(figure)
+    return figure
