@@ -1,8 +1,10 @@
 """Figures of the chosen score against a number that `--vary` varied."""
 
+from dataclasses import replace
 from functools import partial
 
 import matplotlib.figure
+import numpy as np
 import pandas as pd
 
 from cllbench.report.blocks import FigureBlock, numbered
@@ -42,31 +44,35 @@ def varied_figures(comparison: Comparison) -> list[FigureBlock]:
     return figures
 
 
-def _line_names(comparison: Comparison, name: str) -> pd.Series:
-    """Name each series without its value of `name`. The series of one name make a line."""
+def _without_value(comparison: Comparison, name: str) -> Comparison:
+    """Name each series without its value of `name`. The series that then share a name make a line."""
     series = comparison.series
     others = series["changes"].map(
         lambda words: " ".join(word for word in words.split() if not word.startswith(f"{name}="))
     )
-    lines = series.assign(changes=others, row=row_names(series["method"], others))
-    return pd.Series(series_names(lines, comparison.view), series.index)
+    series = series.assign(changes=others, row=row_names(series["method"], others))
+    return replace(comparison, series=series.assign(name=series_names(series, comparison.view)))
 
 
 def _draw(comparison: Comparison, name: str, means: pd.DataFrame) -> matplotlib.figure.Figure:
-    by_point, values = means.groupby("point"), means["x"].dropna()
-    lines = means["series"].map(_line_names(comparison, name))
-    first_series = means["series"].where(means["x"].notna()).groupby(lines).min()
+    by_point, values, lines = means.groupby("point"), means["x"].dropna(), _without_value(comparison, name)
+    names = means.loc[values.index, "series"].map(lines.series["name"])
+    first_series = means["series"].groupby(names).transform("min")
     figure, panels = panel_figure(len(by_point), panel_height=2.3, sharey=True)
     for axes, (point, at_point) in zip(panels, by_point, strict=True):
-        for label, line in at_point.dropna(subset="x").sort_values("x").groupby(lines):
-            style = style_of(comparison, int(first_series[label]))
-            style["label"] = wrapped(label, 48)
-            axes.errorbar(line["x"], 100 * line["score"], 100 * line["score_bar"], elinewidth=0.6, **style)
+        for series, line in at_point.sort_values("x").groupby(first_series):
+            y, bars = 100 * line["score"], 100 * line["score_bar"]
+            axes.errorbar(line["x"], y, bars, elinewidth=0.6, **style_of(lines, int(series)))
         for series, score in at_point.loc[at_point["x"].isna()].set_index("series")["score"].items():
-            axes.axhline(100 * score, **style_of(comparison, series)).set_marker("")
+            style = style_of(comparison, series)
+            if comparison.series.at[series, "name"] in set(names):
+                style["label"] += " (not varied)"
+            axes.axhline(100 * score, **style).set_marker("")
         is_wide = values.min() > 0 and values.max() >= _WIDE_SPAN * values.min()
         axes.set(xscale="log" if is_wide else "linear", title=wrapped(comparison.name(point)))
         tick_at(axes, values, "{:g}".format)
+    if comparison.metric.unit == "%":
+        panels[0].set_ylim(*np.clip(panels[0].get_ylim(), -1, 101))
     label_edges(figure, panels, figure_text(name), comparison.metric.label)
     legend_below(figure)
     return figure
