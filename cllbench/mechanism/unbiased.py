@@ -33,7 +33,7 @@ def error_terms(
     """Return unbiased estimates of 1{the prediction is wrong}, for (n, m) or (1, m) predictions.
 
     Each is 1 less the prediction's entry of a label vector whose pilot, if there are shown sets, is the
-    prediction itdesign. Only that entry is worked out.
+    prediction itself. Only that entry is worked out.
     """
     pilot, inverse = float(shown is not None), np.array(design.inverse_chances())
     as_harmless = 1 - pilot - _corrections(design, np.minimum(predicted, design.K - 1), answers, shown, pilot)

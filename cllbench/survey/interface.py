@@ -71,9 +71,8 @@ class Survey:
             efficient: weight the rows by what they say, which narrows the intervals.
             correction: with clusters, correct the standard errors for there being few of them.
         """
-        odds = self._analysis.odds(
-            self._analysis.covariates(on), Fitting(efficient, correction), self._analysis.sheet.options.rates
-        )
+        covariates, rates = self._analysis.covariates(on), self._analysis.sheet.options.rates
+        odds = self._analysis.odds(covariates, Fitting(efficient, correction), rates)
         for note in odds.notes:
             self._analysis.note(note)
         return odds.frame()
@@ -126,9 +125,8 @@ class Survey:
                 `certify` takes predictions. In a table, `column` defaults to the sensitive `p_` column.
             by: the columns of groups, whose results are in `.groups` and `.table`.
         """
-        found = self._analysis.screen(
-            scores, recall, known_share, self._analysis.groups(by), column, encoding
-        ).screening
+        groups = self._analysis.groups(by)
+        found = self._analysis.screen(scores, recall, known_share, groups, column, encoding).screening
         for warning in found.warnings:
             self._analysis.note(warning)
         return found

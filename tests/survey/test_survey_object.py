@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats
 from survey_samples import NAMES, SENSITIVE, filled_sheet, people
 
 from cllbench import Survey, conceal, label_vectors, load_model
+from cllbench.report.survey import figures
 
 SHEET, Y = filled_sheet(600)
 RANDOM = np.random.default_rng(1)
@@ -175,6 +177,19 @@ def test_a_report_takes_a_title_and_judges_the_scores_that_it_is_given(command):
     page = Path("client/report.html").read_text("utf-8")
     assert auc in page and "wanted recall of 70%" in page and "Trained" not in page
     assert "<h1>&lt;Staff&gt; &amp; us</h1>" in page
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_report_draws_no_curve_for_a_group_that_is_too_small(tmp_path, monkeypatch):
+    drawn = {}
+    monkeypatch.setattr(figures, "_draw_screening", lambda found, _: drawn.update(found.groups) or Figure())
+    found = survey(SHEET.assign(team=np.where(SHEET.index < 5, "few", "many")))
+    assert found.screen(np.random.default_rng(0).random(len(SHEET)), by="team").groups.keys() == {
+        "few",
+        "many",
+    }
+    found.report(tmp_path)
+    assert drawn.keys() == {"many"}
 
 
 def test_a_report_replaces_neither_its_sheet_nor_a_benchmarks(command):

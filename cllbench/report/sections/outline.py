@@ -95,7 +95,7 @@ def run_sections(study: Study, results: pd.DataFrame, view: View | None = None) 
                 "",
                 [*trends.accuracy_vs_n(comparison), *accuracy_tables(comparison)],
             ),
-            ("What --vary varied", "", varied_figures(comparison)),
+            ("What was varied", "", varied_figures(comparison)),
             ("Which method wins", "", ranking_blocks(comparison)),
             ("Further scores, and the search", "", detail_tables(comparison)),
             ("Across K and L", "", [*heat_maps(comparison), *trends.accuracy_vs_L(comparison)]),

@@ -115,11 +115,12 @@ def _headline(shares: Shares) -> Blocks:
 
 
 def _model_blocks(model: "Training | Screened") -> Blocks:
-    figure = figures.screening_figure(model.sheet, model.screening)
-    if not isinstance(model, Screened):
-        return training_blocks(model, figure)
     groups = {name: part for name, part in model.screening.groups.items() if part.n >= FEWEST_IN_A_GROUP}
-    return screened_blocks(model._replace(screening=replace(model.screening, groups=groups)), figure)
+    screening = replace(model.screening, groups=groups)
+    figure = figures.screening_figure(model.sheet, screening)
+    if isinstance(model, Screened):
+        return screened_blocks(model._replace(screening=screening), figure)
+    return training_blocks(model, figure)
 
 
 def _design_blocks(sheet: "Sheet") -> Blocks:
