@@ -321,7 +321,7 @@ class Design:
     @property
     def largest_weight(self) -> float:
         """How far one answer can move a harmless entry of a label vector."""
-        return max(self.answer_weights()[0])
+        return max(self.inverse_chances()) / self.truthful_rate
 
     # Unbiased estimates.
 
