@@ -25,6 +25,7 @@ from theory.report.frames import (
     LARGE_N,
     TheoryResults,
     data_name,
+    error_is_estimate,
     hardest_design,
     offset_is_lower_estimate,
     registered_bounds,
@@ -92,7 +93,7 @@ def slack(measured: TheoryResults, setting: int) -> Figure:
         axes.set(title=marks.title(name), ylabel="K")
     panels[-1].set_xlabel("L")
     heading = marks.title(f"{measured.names[setting]}, n = {size(rows['n'].iloc[0])}")
-    estimated = "" if rows["error_kind"].iloc[0] == EXACT else "estimated "
+    estimated = "estimated " if error_is_estimate(rows) else ""
     figure.suptitle(f"Bound ÷ 95% quantile of the {estimated}error\n{heading}", size=7.5)
     return figure
 

@@ -9,7 +9,7 @@ import pandas as pd
 from cllbench.report.text import HASH_LENGTH, differs, name_parts
 from cllbench.study.results import Study
 from cllbench.study.store import Record
-from theory.claims import COMPLEXITIES, LOWER_ESTIMATE, NET_BOUNDS, TERMS
+from theory.claims import COMPLEXITIES, ESTIMATE, LOWER_ESTIMATE, NET_BOUNDS, TERMS
 from theory.names import METHODS
 
 AXES = ("data", "class", "B", "phi", "K", "L", "n")
@@ -176,6 +176,11 @@ def resolved(rows: pd.DataFrame, column: str) -> pd.Series:
 def resolved_tail(rows: pd.DataFrame, bound: str) -> pd.Series:
     """Return the offset or paired bound's tail form, or NaN where it may be only rounding."""
     return rows[f"{bound}_tail"].where(rows[f"{bound}_tail"] > 2 * rows["resolution"])
+
+
+def error_is_estimate(rows: pd.DataFrame) -> bool:
+    """Tell whether the error is only estimated in any of these rows, so that none may be called exact."""
+    return bool((rows["error_kind"] == ESTIMATE).any())
 
 
 def offset_is_lower_estimate(rows: pd.DataFrame) -> bool:

@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from cllbench.report.style import wrapped
-from theory.claims import ESTIMATE
+from theory.report.frames import error_is_estimate
 
 # Bounds are thin lines, what only resembles one is a pale band, and measurements have markers.
 PRINTED = {"color": "black", "linestyle": "-", "linewidth": 1.0}
@@ -30,7 +30,7 @@ def title(text: str) -> str:
 
 
 def error_label(rows: pd.DataFrame, space: str = " ") -> str:
-    return "estimation error" + (f"{space}(an estimate)" if (rows["error_kind"] == ESTIMATE).any() else "")
+    return "estimation error" + (f"{space}(an estimate)" if error_is_estimate(rows) else "")
 
 
 def add_title(figure: Figure, text: str) -> None:

@@ -8,10 +8,11 @@ from cllbench.report.blocks import ABSENT, Section, TableBlock
 from cllbench.report.text import absence_reason, number, signed, size
 from cllbench.study.results import Study
 from cllbench.study.store import MISSING
-from theory.claims import CLAIMS, ESTIMATE, EXACT, FAILS, LEVEL
+from theory.claims import CLAIMS, ESTIMATE, FAILS, LEVEL
 from theory.report.frames import (
     LARGE_N,
     TheoryResults,
+    error_is_estimate,
     exponents,
     offset_is_lower_estimate,
     registered_bounds,
@@ -89,7 +90,7 @@ def error_tables(measured: TheoryResults, setting: int, name: str) -> tuple[Tabl
         label: values.map(number).to_numpy() for label, values in columns.items() if values.notna().any()
     }
     cells = point_keys(cl).assign(**figures)
-    kind = "Estimates of the mean" if cl["error_kind"].iloc[0] == ESTIMATE else "The mean"
+    kind = "Estimates of the mean" if error_is_estimate(cl) else "The mean"
     heading = f"{measured.names[setting]}. {kind} estimation error over {cl['repeats'].iloc[0]:,} repeats."
     heading += "".join(f" {sentence}" for sentence in _caveats(measured.all_methods(setting), methods))
     caption = (
@@ -147,23 +148,14 @@ def offset_words(rows: pd.DataFrame) -> str:
 def exponent_table(measured: TheoryResults, settings: list[int]) -> TableBlock:
     rows = []
     for setting in settings:
-        cl, released = measured.of(setting), measured.of(setting, "cl-released")
-        estimate = "" if cl["error_kind"].iloc[0] == EXACT else " (estimate)"
-        quantities = {
-            f"Error of {m['method'].iloc[0]}{estimate}": resolved(m, "error_mean") for m in (cl, released)
-        }
+        cl = measured.of(setting)
+        curves = _error_curve(cl) | _error_curve(measured.of(setting, "cl-released"))
         lower = " (lower estimate)" if offset_is_lower_estimate(cl) else ""
-        quantities[CLAIMS["offset_tail"] + lower] = resolved_tail(cl, "offset")
-        quantities[CLAIMS["paired_tail"]] = resolved_tail(cl, "paired")
-        quantities |= {CLAIMS[claim]: cl[claim] for claim in ("theorem5", "theorem5_repaired", "fast_rate")}
-        curves = {quantity: (cl, values) for quantity, values in quantities.items()}
+        curves[CLAIMS["offset_tail"] + lower] = cl, resolved_tail(cl, "offset")
+        curves[CLAIMS["paired_tail"]] = cl, resolved_tail(cl, "paired")
+        curves |= {CLAIMS[claim]: (cl, cl[claim]) for claim in ("theorem5", "theorem5_repaired", "fast_rate")}
         for name, column, bounded in registered_bounds(measured.all_methods(setting)):
-            estimate = "" if (bounded["error_kind"] != ESTIMATE).all() else " (estimate)"
-            curves[f"Error of {bounded['method'].iloc[0]}{estimate}"] = (
-                bounded,
-                resolved(bounded, "error_mean"),
-            )
-            curves[name] = bounded, bounded[column]
+            curves |= _error_curve(bounded) | {name: (bounded, bounded[column])}
         rows += [
             {"Setting": measured.names[setting], "Quantity": quantity}
             | {axis: signed(power) for axis, power in exponents(points, values).items()}
@@ -175,6 +167,11 @@ def exponent_table(measured: TheoryResults, settings: list[int]) -> TableBlock:
         f"n = {size(LARGE_N)} on where the grid allows. A change of K also changes the population."
     )
     return TableBlock("exponents", caption, pd.DataFrame(rows), keys=2)
+
+
+def _error_curve(rows: pd.DataFrame) -> dict[str, tuple[pd.DataFrame, pd.Series]]:
+    estimate = " (estimate)" if error_is_estimate(rows) else ""
+    return {f"Error of {rows['method'].iloc[0]}{estimate}": (rows, resolved(rows, "error_mean"))}
 
 
 def identity_table(measured: TheoryResults, setting: int) -> TableBlock:
