@@ -9,8 +9,8 @@ from bench.stored import signed, stored
 from bench.timing import table
 from cllbench.report.text import number, size
 from theory.claims import ESTIMATE, NET_BOUNDS
-from theory.report.estimators import priced
 from theory.report.frames import exponents
+from theory.report.prices import priced
 
 _SIZES = (10**2, 10**3, 10**4, 10**6)
 _ON_THE_ERROR = {

@@ -21,6 +21,7 @@ _TABLES = (
     "results.csv",
     "theory.csv",
     "theory_checks.csv",
+    "theory_prices.csv",
     "theory_repeats.csv",
     "verdicts.csv",
     "bounds.csv",

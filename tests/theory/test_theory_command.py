@@ -24,6 +24,7 @@ from theory.report import gap
 from theory.report.frames import TheoryResults
 from theory.report.nets import rank_correlation, trained_section
 from theory.report.outline import theory_sections
+from theory.report.text_tables import exponent_table
 
 PROMISED = (
     "data class B phi K L n method error_mean error_q95 rademacher rademacher_se rademacher_upper theorem5 "
@@ -161,6 +162,12 @@ def test_other_methods_and_a_plug_ins_bounds(tmp_path, table, sketched, capsys):
     assert rows.index.tolist() == ["cl-guided", "cl-relu", "cl", "supervised"] * 2
     assert rows.loc["cl", "bound_<b>$1/n^$"].tolist() == pytest.approx([0.6, 0.006])
     assert rows.loc["supervised", "bound_n"].isna().tolist() == [True, False]
+    prices = pd.read_csv(out / "theory_prices.csv").set_index(["method", "n"])["price"]
+    true_errors = rows.loc["supervised", "error_mean"].to_numpy()
+    place = np.log(rows.loc["cl", "error_mean"].iloc[1] / true_errors[0]) / np.log(
+        true_errors[1] / true_errors[0]
+    )
+    assert prices["cl", 10**5] == pytest.approx(100 ** (1 - place), rel=1e-4) and np.isnan(prices["cl", 1000])
     verdicts = pd.read_csv(out / "verdicts.csv").set_index("claim")["verdict"]
     assert verdicts[["<b>$1/n^$", "n", "offset_tail"]].tolist() == ["holds", "fails", "holds"]
     assert "<b>" not in (page := (out / "report.html").read_text()) and "&lt;b&gt;$1/n^$" in page
@@ -196,6 +203,15 @@ def test_a_store_of_format_1_reports_with_the_new_columns_empty():
     tables = report.tables(study)
     assert tables["theory.csv"][PROMISED.split()[-5:]].isna().all(axis=None)
     assert tables["theory.csv"]["theorem5"].notna().all() and tables["theory_repeats.csv"].empty
+
+
+def test_an_exponent_is_called_an_estimate_if_any_of_its_own_errors_is_one():
+    measured = TheoryResults(load_study([Path(__file__).parents[1] / "released" / "store-3"], "theory"))
+    exact = measured.rows.assign(error_kind="exact")
+    later = exact.assign(n=10 * exact["n"], error_kind=np.where(exact["method"] == "cl", "exact", "estimate"))
+    measured.rows = pd.concat([exact, later], ignore_index=True)
+    names = exponent_table(measured, [0]).cells["Quantity"]
+    assert names[:2].tolist() == ["Error of cl", "Error of cl-released (estimate)"]
 
 
 def test_trained_nets_tells_apart_methods_with_no_style_of_their_own():

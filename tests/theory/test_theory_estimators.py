@@ -13,7 +13,7 @@ from theory.classes.ascent import Schedule
 from theory.measure import estimators
 from theory.measure.estimators import fit_corrected, fit_other
 from theory.population import Sample
-from theory.report.estimators import rows_with_true_labels
+from theory.report.prices import rows_with_true_labels
 
 
 def outcomes(K, L):

@@ -7,15 +7,18 @@ import pandas as pd
 
 from cllbench.study.results import Study
 from theory.report.frames import TheoryResults, bound_rows, check_rows, repeat_rows, rounded, theory_rows
+from theory.report.prices import price_rows
 from theory.report.verdicts import point_verdicts, verdict_rows
 
 
 def tables(study: Study) -> dict[str, pd.DataFrame]:
     """Return the name and content of each CSV file of `cllbench theory`."""
-    checks = TheoryResults(study).checks
+    measured = TheoryResults(study)
+    checks = measured.checks
     return {
         "theory.csv": rounded(theory_rows(study.records)),
         "theory_checks.csv": rounded(check_rows(checks.assign(verdict=point_verdicts(checks)))),
+        "theory_prices.csv": rounded(price_rows(measured)),
         "theory_repeats.csv": rounded(repeat_rows(study.records)),
         "verdicts.csv": rounded(verdict_rows(checks)),
     }

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -19,6 +18,7 @@ from cllbench.report.style import (
 from cllbench.report.text import number
 from theory.report import marks
 from theory.report.frames import TheoryResults, resolved
+from theory.report.prices import has_true_labels, priced
 from theory.report.text_tables import MOST_ROWS, point_keys
 
 _MOST_DESIGNS = 3
@@ -31,17 +31,8 @@ _FAIRNESS = (
 )
 
 
-def rows_with_true_labels(errors: pd.Series, true: pd.DataFrame, column: str = "error_mean") -> np.ndarray:
-    """Return the n at which true labels give each error, or NaN outside their measured sizes."""
-    curve = true.assign(error=resolved(true, column)).dropna(subset="error")
-    if curve.empty:
-        return np.full(len(errors), np.nan)
-    falling = -np.log(curve["error"].cummin())
-    return np.exp(np.interp(-np.log(errors), falling, np.log(curve["n"]), left=np.nan, right=np.nan))
-
-
 def price_sections(measured: TheoryResults) -> list[Section]:
-    settings = [s for s in measured.leading() if len(measured.of(s, "supervised"))]
+    settings = [s for s in measured.leading() if has_true_labels(measured.all_methods(s))]
     blocks: list[str | Block] = [_FAIRNESS]
     for index, setting in enumerate(settings):
         rows, name = priced(measured.all_methods(setting)), measured.names[setting]
@@ -66,18 +57,6 @@ def one_sample_blocks(measured: TheoryResults) -> list[FigureBlock]:
             )
             return [FigureBlock("one_sample", caption, partial(_one_sample, cl, measured.names[setting]))]
     return []
-
-
-def priced(rows: pd.DataFrame) -> pd.DataFrame:
-    """Give one setting's rows a price. A method with a risk of its own has its own true-label fits."""
-    curves = []
-    for _, design in rows.groupby(["K", "L"]):
-        supervised = design[design["method"] == "supervised"]
-        for _, curve in design.groupby("method", sort=False) if len(supervised) else ():
-            errors, has_own_risk = resolved(curve, "error_mean"), curve["true_label_error_mean"].notna().any()
-            true = (curve, "true_label_error_mean") if has_own_risk else (supervised, "error_mean")
-            curves.append(curve.assign(error=errors, price=curve["n"] / rows_with_true_labels(errors, *true)))
-    return pd.concat(curves)
 
 
 def _largest_K(rows: pd.DataFrame) -> list[tuple[tuple[int, int], pd.DataFrame]]:
