@@ -17,7 +17,7 @@ _MATHS = (
     | {lowered: f"_{plain}" for lowered, plain in zip("₀₁₂₃₄₅₆₇₈₉", "0123456789", strict=True)}
     | {"±": r"\pm", "×": r"\times", "≤": r"\leq", "≥": r"\geq", "≈": r"\approx", "≠": r"\neq", "−": "-"}
     | {"∞": r"\infty", "√": r"\surd", "·": r"\cdot", "→": r"\to", "‖": r"\|", "ℓ": r"\ell", "′": "'"}
-    | {"÷": r"\div", "∝": r"\propto"}
+    | {"÷": r"\div", "∝": r"\propto", "•": r"\bullet", "◦": r"\circ"}
     | {"<": "<", ">": ">", "|": "|", "\\": r"\backslash", "{": r"\{", "}": r"\}", "~": r"\sim"}
 )
 # The default font encoding prints other glyphs for < > | and ", and reads [ or * after \\ as an option.

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -26,6 +26,9 @@ from cllbench.study.results import Study
 
 # A row's name may hold commas and equals signs, but only within its brackets.
 _OUTSIDE_BRACKETS = r"(?![^(]*\))"
+
+# The name of each thing that was changed, with its values as they would be typed.
+Changes = tuple[tuple[str, str], ...]
 
 
 class Metric(NamedTuple):
@@ -156,15 +159,16 @@ def varied_numbers(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def changes(results: pd.DataFrame) -> pd.Series:
-    """Return what `--param` and `--vary` changed in each cell, in their words. It is empty if nothing."""
+    """Return each cell's `Changes`, which are those of `--param` and `--vary`."""
     varied = [name for name in results if name.startswith(VARIED)]
 
     @cache
-    def words(overrides: str | None, *values: object) -> str:
+    def changed(overrides: str | None, *values: object) -> Changes:
         chosen = {
             name.removeprefix(VARIED): [v] for name, v in zip(varied, values, strict=True) if v is not None
         }
-        return grid_words(dict(sorted((json.loads(overrides or "{}") | chosen).items())))
+        grid = json.loads(overrides or "{}") | chosen
+        return tuple((name, ",".join(map(str, grid[name]))) for name in sorted(grid))
 
     # Once a setting is varied, every row says its value, also one that an earlier command stored.
     table = results[["param_overrides", *varied]].copy()
@@ -172,17 +176,17 @@ def changes(results: pd.DataFrame) -> pd.Series:
         values = results[VARIABLE[name][0]]
         table[VARIED + name] = values.notna() if name == "fine_tune" else values
     cells = table.itertuples(index=False, name=None)
-    return pd.Series([words(*cell) for cell in cells], results.index, object)
+    return pd.Series([changed(*cell) for cell in cells], results.index, object)
 
 
 def row_names(methods: pd.Series, changed: pd.Series) -> pd.Series:
     """Return the names by which flags choose rows, such as `cllbench (steps=0)`."""
-    return methods.where(changed == "", methods + " (" + changed + ")")
+    return methods.where(~changed.astype(bool), methods + " (" + changed.map(assignments) + ")")
 
 
-def grid_words(grid: Mapping[str, Sequence[object]]) -> str:
-    """Write a grid of parameters as `--param` takes it."""
-    return " ".join(f"{name}={','.join(map(str, values))}" for name, values in grid.items())
+def assignments(pairs: Iterable[tuple[str, object]]) -> str:
+    """Write names and their values as `--param` takes them."""
+    return " ".join(f"{name}={value}" for name, value in pairs)
 
 
 def results_frame(study: Study, folder: Path = Path()) -> pd.DataFrame:

@@ -114,6 +114,33 @@ def test_methods_names_a_reference_and_a_metric_where_less_is_better(study):
     }
 
 
+@pytest.mark.parametrize(
+    ("metric", "lower", "higher"), [("accuracy", "•", "◦"), ("calibration_error", "◦", "•")]
+)
+def test_a_mean_is_marked_where_a_paired_t_test_sets_it_apart_from_the_reference(
+    tmp_path, metric, lower, higher
+):
+    noise = np.random.default_rng(0).normal(size=(4, 2, 5)) / 100
+    shifts, methods = [0, -0.05, 0.004, 0.05], ["cl", "forward", "naive", "likelihood"]
+    scores = 0.5 + np.arange(5) / 20 + noise + np.reshape(shifts, (4, 1, 1))
+    cells = grid(method=methods, data=["a", "b"], seed=range(5))
+    folder = store_cells(
+        tmp_path, [cell | {metric: score} for cell, score in zip(cells, scores.flat, strict=True)]
+    )
+    test = stats.ttest_rel(scores[1:], scores[:1].repeat(3, 0), axis=2)
+    expected = np.where(test.pvalue < 0.05, np.where(test.statistic < 0, lower, higher), "")
+    assert set(expected.flat) == {"•", "◦", ""}
+
+    def marks(cells):
+        return cells.map(lambda text: text.strip("0123456789.± ")).to_numpy().tolist()
+
+    found = tables(folder, metric=metric, reference="cl")
+    assert marks(found["data_sets"].cells.iloc[:, 1:3]) == [["", ""], *expected.tolist()]
+    assert marks(found[metric].cells.iloc[1:, 1:]) == expected[:, :1].tolist()
+    assert "• marks a mean clearly behind that of cl" in found[metric].caption
+    assert marks(tables(folder, metric=metric)[metric].cells.iloc[:, 1:]) == [[""]] * 4
+
+
 def test_a_model_can_be_renamed(study):
     assert "on a, Our net, K = 9" in tables(study, names=["MLP=Our net"])["headline"].caption
 
@@ -143,6 +170,14 @@ def test_a_varied_number_gets_a_line_for_each_value_of_another_and_others_a_leve
     assert lines["mine (decay=0.9)"] == pytest.approx(np.array([[0.01, 89.9], [0.1, 89], [1, 80]]))
     assert axes.lines[-1].get_label() == "forward" and axes.lines[-1].get_ydata() == pytest.approx([55, 55])
     assert "accuracy_vs_varied_2" not in found
+
+
+def test_a_line_s_name_keeps_another_parameter_s_text_whole(tmp_path):
+    cells = [
+        {"method": "mine", "varied": {"weight": w, "rule": "by weight=0"}, "key": str(w)} for w in (1, 2, 3)
+    ]
+    (axes,) = figures(store_cells(tmp_path, cells))["accuracy_vs_varied"].draw().axes
+    assert [bars.get_label() for bars in axes.containers] == ["mine (rule=by weight=0)"]
 
 
 def test_two_data_sets_of_one_name_keep_their_columns(study):

@@ -14,7 +14,16 @@ from scipy.special import stdtrit
 
 from cllbench.messages import one_line
 from cllbench.report.text import HASH_LENGTH, differs, name_parts
-from cllbench.report.view import METRICS, Metric, View, changes, row_names, varied_numbers, varied_settings
+from cllbench.report.view import (
+    METRICS,
+    Metric,
+    View,
+    assignments,
+    changes,
+    row_names,
+    varied_numbers,
+    varied_settings,
+)
 from cllbench.study.columns import DESIGN, IDEAL_DESIGN, LEAKS, RECIPE, SEARCHED, VARIABLE
 from cllbench.study.store import MISSING
 
@@ -41,6 +50,8 @@ _SCORES = [
 ]
 # Seeds whose scores differ by less than this agree.
 _ROUNDING = 1e-12
+# Seeds that all give the same difference have no interval. So many agree by chance under 5% of the time.
+_SEEDS_FOR_A_SIGN_TEST = 6
 _HASHES = {
     "data_hash": "content",
     "model_version": "model version",
@@ -53,7 +64,7 @@ _HASHES = {
 class Comparison:
     # Each is indexed by the number that the others refer to it by.
     settings: pd.DataFrame  # SETTING, epsilon (where that names it), name
-    series: pd.DataFrame  # method, changes, row (its name for flags), name, variant, ceiling
+    series: pd.DataFrame  # method, changes, row (its name for flags), name, is_renamed, variant, ceiling
     points: pd.DataFrame  # setting, K, L, n, scored (how many series have a mean), best (a series, or -1)
     # point, series, seed, key, status, the scores, selection_bias and covered. Then the chosen metric as
     # `score`; its `difference` from the reference's or else the best's; and its `gap` to the best, where
@@ -146,7 +157,7 @@ def compare(results: pd.DataFrame, view: View | None = None) -> Comparison:
     ceiling = results["method"].isin(results.loc[results["needs"] == "true labels", "method"])
     kinds = results[_SERIES].assign(changes=changes(results), ceiling=ceiling)
     cells["series"], series = _distinct(kinds.sort_values("ceiling", kind="stable"))
-    series["row"] = row_names(series["method"], series["changes"])
+    series = named_series(series, view)
     cells["point"], points = _distinct(cells[["setting", *SIZES]].sort_values(["setting", *SIZES]))
 
     # Merged folders may hold one seed twice, under keys that differ in something that is not a column.
@@ -166,7 +177,6 @@ def compare(results: pd.DataFrame, view: View | None = None) -> Comparison:
     cells["difference"] = _paired_differences(cells, best if reference is None else reference)
 
     settings["name"] = setting_names(settings, view)
-    series["name"] = series_names(series, view)
     series["variant"] = series.groupby("method").cumcount()
     varied = varied_numbers(results).groupby(cells["series"]).first()
     return Comparison(settings, series, points, cells, _means(cells, view.shows_sd), varied, view)
@@ -197,6 +207,13 @@ def _half_widths(deviation: pd.Series, count: pd.Series) -> pd.Series:
     """Return half the 95% t interval of each mean, or NaN where the values agree and so show no spread."""
     quantiles = {size: stdtrit(size - 1, 0.975) if size > 1 else np.nan for size in count.unique()}
     return count.map(quantiles) * deviation.where(deviation > _ROUNDING) / np.sqrt(count)
+
+
+def is_clear(means: pd.DataFrame, difference: str) -> pd.Series:
+    """Return whether each mean of paired differences is clearly not zero."""
+    size, half = means[difference].abs(), means[f"{difference}_half"]
+    is_unanimous = half.isna() & (means[f"{difference}_count"] >= _SEEDS_FOR_A_SIGN_TEST)
+    return (size > half) | (is_unanimous & (size > _ROUNDING))
 
 
 def t_half_width(values: pd.Series) -> float:
@@ -272,19 +289,22 @@ def setting_names(settings: pd.DataFrame, view: View, without: Sequence[str] = (
     return [", ".join(parts) for parts in name_parts(named, shown, described)]
 
 
-def series_names(series: pd.DataFrame, view: View) -> list[str]:
+def named_series(series: pd.DataFrame, view: View) -> pd.DataFrame:
     """Name each series by its method, its changes, and its φ and version where it has several."""
-    renamed = series["row"].str.casefold().map(view.names).astype(object)
+    rows = row_names(series["method"], series["changes"])
+    renamed = rows.str.casefold().map(view.names).astype(object)
     shown = {
         "method": pd.Series(True, index=series.index),
         "phi": differs(series, "phi", ["method"]),
         "method_version": differs(series, "method_version", ["method", "phi"]),
         "declaration": differs(series, "declaration", ["method", "phi", "method_version", "changes"]),
-        "changes": (series["changes"] != "") & renamed.isna(),
+        "changes": series["changes"].astype(bool) & renamed.isna(),
     }
-    named = series.assign(method=renamed.fillna(series["method"].map(view.shown_name)))
+    methods = renamed.fillna(series["method"].map(view.shown_name))
+    named = series.assign(method=methods, changes=series["changes"].map(assignments))
     parts = name_parts(named, shown, described)
-    return [f"{name} ({', '.join(rest)})" if rest else name for name, *rest in parts]
+    names = [f"{name} ({', '.join(rest)})" if rest else name for name, *rest in parts]
+    return series.assign(row=rows, name=names, is_renamed=renamed.notna() | series["method"].isin(view.names))
 
 
 def described(column: str, value: object) -> str:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from cllbench.report.blocks import ABSENT, Block, FigureBlock, TableBlock, numbered
 from cllbench.report.sections.comparison import SIZES, Comparison, foremost_first
-from cllbench.report.sections.formatting import mean_texts, seeds_note
+from cllbench.report.sections.formatting import mean_texts, score_texts, seeds_note
 from cllbench.report.sections.rank_tests import (
     LEVEL,
     alike_runs,
@@ -92,7 +92,8 @@ def _blocks(comparison: Comparison, points: pd.DataFrame, index: int, cut: str) 
 def _table(
     comparison: Comparison, points: pd.DataFrame, ranks: pd.Series, name: str, notes: str
 ) -> TableBlock:
-    means, cells = comparison.means.loc[points.index], _columns(comparison, points, "score")
+    texts, marks = score_texts(comparison, points.index)
+    means, cells = comparison.means.loc[points.index], _columns(comparison, points, texts)
     bold = best_cells(comparison, points.index, cells.index)
     if len(ranks):
         cells["Average\nrank"] = ranks.map("{:.2f}".format).reindex(cells.index, fill_value=ABSENT)
@@ -102,7 +103,7 @@ def _table(
         f"{comparison.metric.title} of {comparison.name(points.index[0], shared, without=others)}, at each "
         f"data set's largest K and n{least_L}. {seeds_note(means)} {selection_cost(means)} The "
         f"{comparison.metric.best} mean without true labels is marked, and ranks are among those with a "
-        f"result on every set.{notes}"
+        f"result on every set.{marks}{notes}"
     )
     return TableBlock(name, caption, cells, bold=bold)
 
@@ -116,13 +117,12 @@ def _differences(comparison: Comparison, points: pd.DataFrame, name: str) -> lis
         f"{comparison.metric.title} less that of {comparison.row_name(reference)}, paired by seed, at the "
         f"points of the table before. {seeds_note(means, 'difference')}"
     )
-    cells = _columns(comparison, points, "difference", "+").drop(index=reference)
-    return [TableBlock(name, caption, cells)]
+    texts = mean_texts(comparison, points.index, "difference", "+").drop(index=reference)
+    return [TableBlock(name, caption, _columns(comparison, points, texts))]
 
 
-def _columns(comparison: Comparison, points: pd.DataFrame, score: str, sign: str = "") -> pd.DataFrame:
-    """Tabulate each series' name, and its mean on each data set."""
-    texts = mean_texts(comparison, points.index, score, sign)
+def _columns(comparison: Comparison, points: pd.DataFrame, texts: pd.DataFrame) -> pd.DataFrame:
+    """Name the rows and the columns of `texts`, which has each series' mean on each data set."""
     headings = []
     for point in points.index:
         # An encoder's name is long, so it gets a line of its own.

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from cllbench.report.blocks import ABSENT
-from cllbench.report.sections.comparison import Comparison
+from cllbench.report.sections.comparison import Comparison, is_clear
 from cllbench.report.style import series_style, wrapped
 from cllbench.report.text import percent
 
 # A narrower interval is rounded up, so that none reads as certainty.
 _LEAST_HALF = 0.001
+_BEHIND, _AHEAD = "•", "◦"
 MOST_SERIES = 32  # room for every built-in method
 
 
@@ -34,6 +35,21 @@ def mean_texts(comparison: Comparison, points: pd.Index, score: str, sign: str =
     seeds = seed_count(means)
     texts = [mean_text(mean, score, seeds, sign) for mean in means.to_dict("records")]
     return pd.Series(texts, means.index).unstack("point", fill_value=ABSENT).sort_index()[points]
+
+
+def score_texts(comparison: Comparison, points: pd.Index) -> tuple[pd.DataFrame, str]:
+    """Tabulate the chosen score, marked where it clearly differs from the reference's. Explain any marks."""
+    texts, means = mean_texts(comparison, points, "score"), comparison.means.loc[points]
+    differences = means.loc[is_clear(means, "difference"), "difference"]
+    if comparison.reference is None or differences.empty:
+        return texts, ""
+    for (point, series), difference in differences.items():
+        texts.at[series, point] += f" {_BEHIND if comparison.metric.sign * difference < 0 else _AHEAD}"
+    return texts, (
+        f" {_BEHIND} marks a mean clearly behind that of {comparison.row_name(comparison.reference)}, and "
+        f"{_AHEAD} one clearly ahead: their difference, paired by seed, is significant at the 5% level. "
+        "The tests are not corrected for their number."
+    )
 
 
 def seed_count(means: pd.DataFrame) -> int:
@@ -84,12 +100,12 @@ def pages(points: pd.DataFrame, most: int, axes: list[str]) -> list[pd.DataFrame
 
 def style_of(comparison: Comparison, series: int) -> dict[str, Any]:
     """Return a series' keywords for `Axes.plot`, the label among them."""
-    method, row, variant = comparison.series.loc[series, ["method", "row", "variant"]]
+    row, variant, is_renamed = comparison.series.loc[series, ["row", "variant", "is_renamed"]]
     style = series_style(row, variant, series) | {"label": wrapped(comparison.row_name(series), 48)}
     if series == comparison.reference:
         style |= {"linewidth": 2.2, "markersize": 6, "zorder": 3}
         # A name that was chosen for a paper stays as it is.
-        if not {method, row.casefold()} & comparison.view.names.keys():
+        if not is_renamed:
             style["label"] += " (reference)"
     return style
 

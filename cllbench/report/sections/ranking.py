@@ -8,7 +8,7 @@ import pandas as pd
 
 from cllbench.messages import counted
 from cllbench.report.blocks import ABSENT, Block, FigureBlock, TableBlock
-from cllbench.report.sections.comparison import SIZES, Comparison
+from cllbench.report.sections.comparison import SIZES, Comparison, is_clear
 from cllbench.report.sections.formatting import (
     drawn_means,
     figure_seeds_note,
@@ -24,8 +24,6 @@ from cllbench.report.text import cut_note, percent
 _MOST_ROWS = 60
 _MOST_COLUMNS = 27
 _MOST_RANK_COLUMNS = 5
-# Seeds that all give the same lead have no interval. So many agree by chance under 5% of the time.
-_SEEDS_FOR_A_SIGN_TEST = 6
 _DARKEST = 20  # percentage points behind the best
 
 
@@ -46,7 +44,7 @@ def ranking_blocks(comparison: Comparison) -> list[Block]:
 def _winners(comparison: Comparison, contested: pd.DataFrame, rivals: pd.Series) -> TableBlock:
     points = comparison.foremost(contested, _MOST_ROWS)
     means, names = comparison.means.loc[points.index], comparison.series["name"]
-    seeds, metric = seed_count(means), comparison.metric
+    seeds, metric, clear = seed_count(means), comparison.metric, is_clear(means, "gap")
     rows = []
     for point, best in points["best"].items():
         second = rivals.loc[point].drop(best).idxmax()
@@ -59,7 +57,7 @@ def _winners(comparison: Comparison, contested: pd.DataFrame, rivals: pd.Series)
                 "Runner-up": names[second],
                 "Behind by": mean_text({**behind, "gap": -behind["gap"]}, "gap", seeds),
             }
-            | {"Clear lead": _verdict(-behind["gap"], behind["gap_half"], behind["gap_count"])}
+            | {"Clear lead": _verdict(-behind["gap"], clear[point, second], behind["gap_count"])}
         )
     cells, where = pd.DataFrame(rows), ""
     if points["setting"].nunique() == 1:
@@ -72,13 +70,12 @@ def _winners(comparison: Comparison, contested: pd.DataFrame, rivals: pd.Series)
     return TableBlock("winners", caption + cut_note(len(points), len(contested), "grid points"), cells)
 
 
-def _verdict(lead: float, half: float, seeds: int) -> str:
+def _verdict(lead: float, clear: bool, seeds: int) -> str:
     if abs(lead) < 1e-12:
         return "tie"
     if seeds < 2:
         return ABSENT
-    is_clear = (lead > 0 and seeds >= _SEEDS_FOR_A_SIGN_TEST) if pd.isna(half) else lead > half
-    return "yes" if is_clear else "no"
+    return "yes" if clear and lead > 0 else "no"
 
 
 def _ranks(comparison: Comparison, rivals: pd.Series) -> TableBlock:

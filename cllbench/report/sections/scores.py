@@ -7,9 +7,9 @@ import pandas as pd
 
 from cllbench.report.blocks import ABSENT, TableBlock, numbered
 from cllbench.report.sections.comparison import SIZES, Comparison
-from cllbench.report.sections.formatting import mean_text, mean_texts, pages, seed_count, seeds_note
+from cllbench.report.sections.formatting import mean_text, pages, score_texts, seed_count, seeds_note
 from cllbench.report.text import cut_note, percent
-from cllbench.report.view import METRICS, grid_words
+from cllbench.report.view import METRICS, assignments
 from cllbench.study.columns import SEARCHED
 
 _COLUMNS_A_TABLE = 6
@@ -88,7 +88,7 @@ def point_table(comparison: Comparison, point: int, name: str, *, folded: bool =
 
 def _across(comparison: Comparison, points: pd.DataFrame, name: str, cut: str) -> TableBlock:
     means = comparison.means.loc[points.index]
-    texts = mean_texts(comparison, points.index, "score")
+    texts, marks = score_texts(comparison, points.index)
     bold = best_cells(comparison, points.index, texts.index)
     one_setting = points["setting"].nunique() == 1
     varied = [axis for axis in SIZES if points[axis].nunique() > 1] or SIZES
@@ -109,6 +109,7 @@ def _across(comparison: Comparison, points: pd.DataFrame, name: str, cut: str) -
         f"{seeds_note(means)} {selection_cost(means)}"
     )
     caption += f" The {comparison.metric.best} mean without true labels is marked." if bold else ""
+    caption += marks
     table = pd.DataFrame(zip(*columns, strict=True), columns=headings)
     return TableBlock(name, caption + cut, table, bold=bold)
 
@@ -184,4 +185,4 @@ def _choice(cell: dict, searched: list[str]) -> str:
     """Say what selection chose, wherever there was a choice."""
     params, grid = (json.loads(cell[name] or "{}") for name in ("params", "param_grid"))
     chosen = {name: value for name, value in params.items() if len(grid[name]) > 1}
-    return grid_words({name: [value] for name, value in ({n: cell[n] for n in searched} | chosen).items()})
+    return assignments(({name: cell[name] for name in searched} | chosen).items())

@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 
 from cllbench.report.blocks import FigureBlock, numbered
-from cllbench.report.sections.comparison import Comparison, series_names
+from cllbench.report.sections.comparison import Comparison, named_series
 from cllbench.report.sections.formatting import drawn_means, figure_seeds_note, series_note, style_of
 from cllbench.report.style import figure_text, label_edges, legend_below, panel_figure, tick_at, wrapped
 from cllbench.report.text import cut_note
-from cllbench.report.view import row_names
 
 # Two values are a comparison, which the tables give.
 _FEWEST_VALUES = 3
@@ -23,10 +22,12 @@ _WIDE_SPAN = 20
 
 def varied_figures(comparison: Comparison) -> list[FigureBlock]:
     names = [name for name, values in comparison.varied.items() if values.nunique() >= _FEWEST_VALUES]
+    if not names:
+        return []
+    drawn = drawn_means(comparison, comparison.scored().index).dropna(subset="score")
     figures: list[FigureBlock] = []
     for name in names[:_MOST_FIGURES]:
-        means = drawn_means(comparison, comparison.scored().index).dropna(subset="score")
-        means = means.assign(x=means["series"].map(comparison.varied[name]))
+        means = drawn.assign(x=drawn["series"].map(comparison.varied[name]))
         counts = means.groupby("point")["x"].nunique()
         points = comparison.points.loc[counts.index[counts >= _FEWEST_VALUES]]
         if points.empty:
@@ -46,12 +47,8 @@ def varied_figures(comparison: Comparison) -> list[FigureBlock]:
 
 def _without_value(comparison: Comparison, name: str) -> Comparison:
     """Name each series without its value of `name`. The series that then share a name make a line."""
-    series = comparison.series
-    others = series["changes"].map(
-        lambda words: " ".join(word for word in words.split() if not word.startswith(f"{name}="))
-    )
-    series = series.assign(changes=others, row=row_names(series["method"], others))
-    return replace(comparison, series=series.assign(name=series_names(series, comparison.view)))
+    others = comparison.series["changes"].map(lambda pairs: tuple(pair for pair in pairs if pair[0] != name))
+    return replace(comparison, series=named_series(comparison.series.assign(changes=others), comparison.view))
 
 
 def _draw(comparison: Comparison, name: str, means: pd.DataFrame) -> matplotlib.figure.Figure:
