@@ -34,6 +34,11 @@ Against = Annotated[
 PredictionsEncoding = Annotated[
     str, Option(metavar="NAME", help="The predictions' encoding; --encoding is the sheet's.")
 ]
+ScoreColumn = Annotated[
+    str | None,
+    Option("--column", metavar="COLUMN", help="Scores, or yes and no. [default: the sensitive class's p_]"),
+]
+KnownShare = Annotated[float | None, Option(help="The sensitive share, if it is known from elsewhere.")]
 Results = Annotated[Path | None, Option(metavar="FILE", help="Write the results as CSV.")]
 Figure = Annotated[Path | None, Option(metavar="FILE", help="Draw the results: .png, .pdf or .svg.")]
 _ON = Option(metavar="FORMULA", help="What to regress on: columns as A,B, or a formula such as 'A * log(B)'.")
@@ -169,11 +174,14 @@ def analyse(
     out: Annotated[Path, Option(metavar="DIR", help="Where to write report.html.")] = Path("survey-report"),
     title: Annotated[str | None, Option(metavar="TEXT", help="The page's title.")] = None,
     recall: Annotated[
-        float | None, Option(help="Report the threshold for this recall, of --scores or else of a new model.")
+        float | None, Option(help="Report the threshold for this recall, of the scores or of a new model.")
     ] = None,
     scores: Annotated[
-        Path | None, Option(metavar="FILE", help="Judge the sensitive class's p_ column, as `screen` does.")
+        Path | None, Option(metavar="FILE", help="A table of scores to judge, as `screen` does.")
     ] = None,
+    column: ScoreColumn = None,
+    known_share: KnownShare = None,
+    predictions_encoding: PredictionsEncoding = "utf-8",
     *,
     flags: Flags,
 ) -> None:
@@ -182,16 +190,19 @@ def analyse(
     from cllbench.report.survey.estimates import share_blocks
     from cllbench.survey.regression import Fitting
 
+    if known_share is not None and not (scores or column) and recall is None:
+        raise InputError("--known-share serves to judge a score, so give --scores, --column or --recall")
     analysis = _analysis(sheet, flags, {})
-    if scores:
+    if scores or column:
         groups = analysis.groups(by, against, FEWEST_IN_A_GROUP)
-        analysis.screen(scores, USUAL_RECALL if recall is None else recall, None, groups, None, "utf-8")
+        wanted = USUAL_RECALL if recall is None else recall
+        analysis.screen(scores, wanted, known_share, groups, column, predictions_encoding)
     elif recall is not None:
         # A slip in a column's name should not wait for the training.
         analysis.groups(by, against)
         if on is not None:
             analysis.covariates(on)
-        analysis.fit(None, None, {"recall": recall})
+        analysis.fit(None, None, {"recall": recall, "known_share": known_share})
     page = analysis.report(out, by, on, against, Fitting(efficient, correction), title)
     _show(share_blocks(analysis.guided))
     say(f"report: {page}")
@@ -236,6 +247,10 @@ def predict(
     id_column: Annotated[
         str | None, Option("--id", metavar="COLUMN", help="An id column that is not found by itself.")
     ] = None,
+    threshold: Annotated[
+        float | None,
+        Option(metavar="CHANCE", help="Flag rows from this sensitive chance on. [default: the model's]"),
+    ] = None,
     plugin: Plugins = None,
     device: Annotated[str, Option(help="Where an encoder runs: auto, cpu or cuda.")] = "auto",
     out: Out = Path("predictions.csv"),
@@ -249,7 +264,15 @@ def predict(
         from cllbench.methods.plugins import load_plugins
 
         load_plugins(plugin)
-    predict_table(model, table, Reading.of(reading), id_column=id_column, device=device.casefold(), out=out)
+    predict_table(
+        model,
+        table,
+        Reading.of(reading),
+        id_column=id_column,
+        threshold=threshold,
+        device=device.casefold(),
+        out=out,
+    )
 
 
 @with_flags(flags=_sheet_flags)
@@ -278,16 +301,9 @@ def certify(
 def screen(
     sheet: SheetPath,
     predictions: Annotated[Path | None, Argument(help="A table of scores, if SHEET has none.")] = None,
-    column: Annotated[
-        str | None,
-        Option(
-            "--column", metavar="COLUMN", help="Scores, or yes and no. [default: the sensitive class's p_]"
-        ),
-    ] = None,
+    column: ScoreColumn = None,
     recall: Annotated[float, Option(help="The share of the sensitive class to find.")] = USUAL_RECALL,
-    known_share: Annotated[
-        float | None, Option(help="The sensitive share, if it is known from elsewhere.")
-    ] = None,
+    known_share: KnownShare = None,
     by: By = None,
     predictions_encoding: PredictionsEncoding = "utf-8",
     *,

@@ -142,6 +142,7 @@ class PlanOptions(Reading):
     error: Annotated[Number, Field(ge=0, le=1)] = option(
         0.2, "SHARE", "The highest misclassification rate to plan for."
     )
+    recall: Fraction = option(USUAL_RECALL, "SHARE", "The recall that a screening threshold is to have.")
     cost: Annotated[Number, Field(ge=1e-9, le=1)] | None = option(
         None, "RISK", "What concealment may add to the square risk of a linear model of the table's features."
     )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.stats import binom
+from scipy.stats import binom, norm
 
 from cllbench.data.features.columns import candidate_features, fit_encoder
 from cllbench.data.tables.options import AS_WRITTEN, Reading
@@ -185,11 +185,28 @@ def _sizes(design: Design, shares: np.ndarray, options: PlanOptions) -> dict[str
         "rows_to_certify": with_shown,
         "rows_to_certify_without_shown": without,
         "rows_to_learn": math.ceil(ANSWERS_TO_LEARN * design.largest_weight / (share * _trained_share())),
+        "rows_for_recall": math.ceil(options.design_effect * _rows_for_recall(design, share, options)),
         "forced_class": any_class.careless,
         "forced_class_rows": for_share(any_class),
         "forced_yes": yes_or_no.evasive,
         "forced_yes_rows": for_share(yes_or_no),
     }
+
+
+def _rows_for_recall(design: Design, share: float, options: PlanOptions) -> float:
+    """Estimate the answers at which Fieller's interval for a threshold's recall lies within the precision.
+
+    The interval leaves out a recall once the mean of t·(flagged − that recall) is clearly not 0, where t is
+    the sensitive entry of a label vector. The harmless rows are taken to be flagged in the worst way.
+    """
+    answers, recall = np.arange(design.K + 1), options.recall
+    *harmless, sensitive = design.label_vectors(answers, None)[:, -1] ** 2 @ design.transition(answers)
+    ends = np.array([recall - options.precision, recall + options.precision])
+    mean = share * options.precision
+    squares = share * sensitive * (recall * (1 - ends) ** 2 + (1 - recall) * ends**2)
+    squares += (1 - share) * max(harmless) * np.maximum(ends, 1 - ends) ** 2
+    # `screen` works at half of δ, since the same rows choose the threshold.
+    return float(norm.isf(options.delta / 4) ** 2 * (squares.max() - mean**2) / mean**2)
 
 
 def _privacy(design: Design, shares: np.ndarray, probabilities: np.ndarray | None) -> dict[str, float]:

@@ -19,8 +19,17 @@ from cllbench.survey.columns import PREDICTION
 
 
 def predict_table(
-    model_path: Path, path: Path, reading: Reading, *, id_column: str | None, device: str, out: Path
+    model_path: Path,
+    path: Path,
+    reading: Reading,
+    *,
+    id_column: str | None,
+    threshold: float | None,
+    device: str,
+    out: Path,
 ) -> None:
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise InputError(f"--threshold is a chance from 0 to 1, got {threshold:g}")
     check_outputs({"--out": out}, model_path, path)
     model = load_model(model_path, encoder=reading.encoder)
     names, encoder, predictor = model.classes, model._encoder, model._predictor
@@ -40,10 +49,13 @@ def predict_table(
     scores = predictor.scores(encoder.encode(table, warn, device))
     probabilities = predictor.probabilities(scores)
     result = pd.DataFrame(probabilities.round(6), columns=[f"p_{name}" for name in names])
-    if model.threshold == 0:
-        warn(FLAGS_EVERYONE)
-    if model.threshold is not None:
+    if threshold is not None:
+        # `screen` finds its thresholds among the written chances, which are rounded.
+        result["flagged"] = (result.iloc[:, -1] >= threshold).astype(int)
+    elif model.threshold is not None:
         result["flagged"] = (probabilities[:, -1] >= model.threshold).astype(int)
+        if model.threshold == 0:
+            warn(FLAGS_EVERYONE)
     result.insert(0, PREDICTION, np.array(names, dtype=object)[scores.argmax(1)])
     spare = [name for name in table.headings if name not in used | ignored and name not in result.columns]
     files = [table.require(encoder.pictures.column)] if encoder.pictures else []

@@ -179,6 +179,18 @@ def test_a_report_takes_a_title_and_judges_the_scores_that_it_is_given(command):
     assert "<h1>&lt;Staff&gt; &amp; us</h1>" in page
 
 
+def test_a_report_reads_scores_with_the_flags_of_screen(command):
+    SHEET.to_csv("sheet.csv", index=False)
+    scores = pd.DataFrame({"id": SHEET.id, "größe": np.random.default_rng(0).random(len(SHEET))})
+    scores.to_csv("scores.csv", index=False, encoding="cp1252")
+    flags = "--no-guide --column größe --predictions-encoding cp1252 --known-share 0.2"
+    (auc,) = re.findall(r"AUC for .*\)", command.ok(f"screen sheet.csv scores.csv {flags}").out)
+    command.ok(f"analyse sheet.csv --scores scores.csv {flags} --out client")
+    page = Path("client/report.html").read_text("utf-8")
+    assert auc in page and "a known share of 20%" in page
+    assert "give --scores, --column or --recall" in command.error("analyse sheet.csv --known-share 0.2")
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_report_draws_no_curve_for_a_group_that_is_too_small(tmp_path, monkeypatch):
     drawn = {}

@@ -243,6 +243,34 @@ def test_fit_stores_a_threshold_by_which_predict_flags(command):
     assert thresholds[1] < thresholds[0] and 0.8 < found.flagged[truth == 3].mean() < 1
     assert "give that too" in command.error(f"{fit} --assured")
 
+    # A threshold that `screen` finds on new respondents replaces the stored one.
+    filled_sheet(3000, seed=2)[0].to_csv("later.csv", index=False)
+    command.ok("predict model.npz later.csv")
+    command.ok("screen later.csv predictions.csv --no-guide --recall 0.5 --out screen.csv")
+    point = pd.read_csv("screen.csv").iloc[0]
+    command.ok(f"predict model.npz later.csv --threshold {point.threshold}")
+    answered = pd.read_csv("later.csv").answer.notna()
+    assert pd.read_csv("predictions.csv").flagged[answered].mean() == pytest.approx(point.flagged)
+    assert "a chance from 0 to 1, got 80" in command.error("predict model.npz later.csv --threshold 80")
+
+
+@pytest.mark.filterwarnings("ignore:the score is lower")
+@pytest.mark.parametrize(
+    ("L", "recall", "rates"),
+    [(1, 0.8, {}), (2, 0.3, {}), (2, 0.8, {"evasive": 0.1, "careless": 0.1}), (3, 0.8, {})],
+)
+def test_the_planned_answers_give_a_recall_to_the_precision_in_the_worst_case(L, recall, rates):
+    (n,) = plan([0.25] * 4, 0.05, L=L, recall=recall, **rates).rows_for_recall
+    reaches = []
+    for seed in range(5):
+        y, places = np.arange(n) % 4, np.arange(n) / n
+        # The harmless rows weigh most where they are all passed, or for a low recall all flagged.
+        scores = np.where(y == 3, 0.5 + (places < recall), 0 if recall > 0.5 else 1.5)
+        labels = conceal(y, K=3, L=L, seed=seed, **rates)
+        found = screen(scores, labels, recall=recall / 2).points.iloc[0]
+        reaches.append(max(found.recall_upper - found.recall, found.recall - found.recall_lower))
+    assert np.mean(reaches) == pytest.approx(0.05, rel=0.08)
+
 
 def test_the_scorer_aims_at_the_sensitive_class():
     # The first column tells the harmless classes apart, and only the second finds the sensitive one.

@@ -45,6 +45,7 @@ def plan_blocks(plan: "Plan", assurance: float) -> Blocks:
         "answers to train it,\nat the least": map(count, frame["rows_to_learn"]),
         "answers to\ntest it": map(count, frame["rows_to_certify"]),
         "the same, if the shown\nlabels are not kept": map(count, frame["rows_to_certify_without_shown"]),
+        "answers to set\nits threshold": map(count, frame["rows_for_recall"]),
     }
     chances = {
         "before\nanswering": [percent(shares[-1])] * len(frame),
@@ -69,8 +70,10 @@ def plan_blocks(plan: "Plan", assurance: float) -> Blocks:
         "The answers to train it are a rule of thumb, for a class that the features set apart. One that "
         "overlaps with the others, as depression may, can need ten times as many. The answers to test it "
         f"are further ones, and give its error rate to within {points}. That is for a model that errs on at "
-        f"most {as_given(options.error)} (--error), and for true answers. A threshold for a wanted recall "
-        "can need far more, if the sensitive class is rare.",
+        f"most {as_given(options.error)} (--error), and for true answers.",
+        f"The answers to set a threshold give a recall of {as_given(options.recall)} (--recall) to within "
+        f"about {points}. The model must not have trained on them. That number is an estimate. With the "
+        "shown labels and a good guide model, far fewer can do.",
         *_cost_blocks(plan),
         table("chances", "A person's chance of being in the sensitive class:", shown | chances),
         worst,
