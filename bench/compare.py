@@ -1,6 +1,9 @@
 """Compare the speed of two commits with asv, or record the history of many.
 
 Exit status: 0 no regression, 1 a regression, 2 a benchmark failed or is missing, or bad input.
+
+Busy machines are noisy. So a case regresses only if both its median and its fastest sample slow, and do so
+again when measured afresh. A case that only the first commit skips is reported as new, and passes.
 """
 
 import argparse

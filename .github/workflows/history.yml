@@ -8,6 +8,7 @@ permissions:
   contents: write
 
 # Only one run writes at a time. GitHub cancels all but one of those that wait, so each run catches up.
+# It times every commit on main's first-parent line that lacks timings, back to the oldest that has them.
 concurrency: speed-history
 
 env:

@@ -22,7 +22,7 @@ from cllbench.training.observer import ObserverProbabilities, observe
 
 
 class Auditor:
-    """Trains one observer for each data set, task and seed. No method ever sees it."""
+    """Trains one observer for each data set, task and seed. No method ever sees it, and none is stored."""
 
     def __init__(self, sources: Sequence[Source], device: torch.device) -> None:
         self._sources, self._device = {source.digest: source for source in sources}, device

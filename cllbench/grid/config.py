@@ -131,7 +131,9 @@ class RunConfig(TrainingSettings, StudySettings, Reading):
     )
     param: ParamValues | None = option(None, "NAME=LIST...", "Values to search for a method's parameter.")
     vary: ParamValues | None = option(None, "NAME=LIST...", "A row for each value of a parameter or setting.")
-    phi: Listed[Word] | None = option(None, "LIST", "square, logistic, hinge, sigmoid or cross-entropy.")
+    phi: Listed[Word] | None = option(
+        None, "LIST", "For methods with a choice: square, logistic, hinge, sigmoid or cross-entropy."
+    )
     model: Listed[Word] = option(("mlp",), "LIST", "linear, mlp, cnn, resnet or trees.")
     seeds: Count = option(5, "COUNT", "How many seeds.")
     first_seed: Annotated[Whole, Field(ge=0)] = option(0, "SEED", "Where the seeds start.")

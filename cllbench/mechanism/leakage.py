@@ -51,7 +51,7 @@ def leakage(design: Design, probabilities: Any, *, recorded: bool = True) -> Lea
     """Measure what responses reveal about the sensitive class (after Busa-Fekete et al., NeurIPS 2024).
 
     The figures are exact for an observer whose probabilities are right, unless there are too many shown sets
-    to enumerate. The sets are then drawn, with a fixed seed.
+    to enumerate or their chances are unequal. The sets are then drawn, with a fixed seed.
 
     Args:
         design: how labels are shown and answered.

@@ -56,7 +56,8 @@ class DiffusionOptions:
     sharpen: float = 2.0
     # How many times as often diffusion runs, within the same epochs.
     pace: int = 2
-    # The validation rows' log-likelihood by which the start of training must beat its end, to be selected.
+    # The summed log-likelihood of the validation rows by which the start of training must beat its end, to be
+    # selected. It falls evenly to 0 over the epochs.
     handicap: float = 10.0
     # The rest apply only to a convolutional net, which uses no `warm_up`, `rounds`, `noise` or `pace`.
     # How often diffusion runs, evenly over the epochs.

@@ -1,5 +1,9 @@
 """Keeping a labelled table's order, ids and other columns from giving its labels away.
 
+A plain copy of the label is dropped, as is an export's metadata. Ids, and other codes that never repeat, are
+dropped if some class's stand together, or lean high or low. The rows are shuffled if the same holds for their
+order. A column that is found to follow the old order, such as a date or a batch, is then dropped.
+
 The tests find plain give-aways. Passing them proves nothing, so the messages say what was kept.
 """
 
