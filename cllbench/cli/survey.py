@@ -21,8 +21,6 @@ from cllbench.training.recipe import FitOptions
 if TYPE_CHECKING:
     from cllbench.survey.analysis import Analysis
 
-_ONLY_IF_UNSEEN = "It holds only if these rows played no part in training or choosing the model."
-
 SheetPath = Annotated[Path, Argument(metavar="SHEET", help="A table with one row a respondent.")]
 Confusion = Annotated[
     Path | None, Option(metavar="FILE", help="Write the estimated confusion matrix as CSV.")
@@ -196,13 +194,16 @@ def analyse(
     if scores or column:
         groups = analysis.groups(by, against, FEWEST_IN_A_GROUP)
         wanted = USUAL_RECALL if recall is None else recall
-        analysis.screen(scores, wanted, known_share, groups, column, predictions_encoding)
+        screened = analysis.screen(scores, wanted, known_share, groups, column, predictions_encoding)
+        analysis.note_warnings(screened.screening)
     elif recall is not None:
         # A slip in a column's name should not wait for the training.
         analysis.groups(by, against)
         if on is not None:
             analysis.covariates(on)
-        analysis.fit(None, None, {"recall": recall, "known_share": known_share})
+        analysis.note_warnings(
+            analysis.fit(None, None, {"recall": recall, "known_share": known_share}).screening
+        )
     page = analysis.report(out, by, on, against, Fitting(efficient, correction), title)
     _show(share_blocks(analysis.guided))
     say(f"report: {page}")
@@ -288,12 +289,12 @@ def certify(
     confusion: Confusion = None,
 ) -> None:
     """Survey: an interval for any model's error, from concealed answers."""
-    from cllbench.report.survey.models import assessment_blocks
+    from cllbench.report.survey.models import ONLY_IF_UNSEEN, assessment_blocks
 
     _require_one_rate(flags)
     analysis = _analysis(sheet, flags, {"--confusion": confusion}, predictions)
     found = analysis.assess(predictions, column, predictions_encoding)
-    _show([*assessment_blocks(analysis.sheet, found, "rows"), _ONLY_IF_UNSEEN])
+    _show([*assessment_blocks(analysis.sheet, found, "rows"), ONLY_IF_UNSEEN])
     _write(confusion, lambda: found.confusion_frame(analysis.sheet.classes))
 
 
@@ -321,7 +322,7 @@ def screen(
     found = analysis.screen(
         predictions, recall, known_share, analysis.groups(by), column, predictions_encoding
     )
-    _show([*screened_blocks(found), _ONLY_IF_UNSEEN])
+    _show(screened_blocks(found))
     _write(out, lambda: found.screening.table)
     _write(curve, lambda: found.screening.curve)
     _draw(figure, screening_figure(found.sheet, found.screening))

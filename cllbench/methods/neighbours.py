@@ -15,9 +15,11 @@ from cllbench.devices import to_device
 BLOCK_ROWS = 16_384
 QUERIES_AT_ONCE = 128
 _GROUP = 16
+# Wider features are reduced to this many principal components.
 DIMENSIONS = 48
-_PROBES = 2048
-_PROBED_NEIGHBOURS = 5
+# The metric is learnt from so many rows, each with so many neighbours.
+_PROBES, _PROBED_NEIGHBOURS = 2048, 5
+# It is added to the scatter's diagonal, whose mean is 1.
 _RIDGE = 0.3
 _TINY = 1e-12
 # The farthest of a row's neighbours weighs e^-4 of one at no distance.

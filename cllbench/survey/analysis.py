@@ -29,7 +29,7 @@ from cllbench.survey.groups import find_groups
 from cllbench.survey.options import JudgingOptions, Rates, SurveyOptions
 from cllbench.survey.predictions import matched_rows, predicted_codes, read_scores, score_column
 from cllbench.survey.regression import Fitting, odds_ratios
-from cllbench.survey.screening import leak_in_scores, screened
+from cllbench.survey.screening import Screening, leak_in_scores, screened
 from cllbench.survey.sheets import Sheet, read_sheet
 from cllbench.training.recipe import FitOptions
 
@@ -63,6 +63,11 @@ class Analysis:
         if warning not in self._warnings:
             self._warn(warning)
         self._warnings.append(warning)
+
+    def note_warnings(self, screening: Screening) -> None:
+        """Pass them on, for a caller that does not print the screening itself."""
+        for warning in screening.warnings:
+            self.note(warning)
 
     @cached_property
     def guided(self) -> Sheet:

@@ -91,8 +91,7 @@ class Survey:
             What `load_model` returns, with the certificate in `.about`. It is saved only if `out` is given.
         """
         training = self._analysis.fit(out, confusion, flags)
-        for warning in training.screening.warnings:
-            self._analysis.note(warning)
+        self._analysis.note_warnings(training.screening)
         if training.model.threshold == 0:
             self._analysis.note(FLAGS_EVERYONE)
         return training.model
@@ -127,8 +126,7 @@ class Survey:
         """
         groups = self._analysis.groups(by)
         found = self._analysis.screen(scores, recall, known_share, groups, column, encoding).screening
-        for warning in found.warnings:
-            self._analysis.note(warning)
+        self._analysis.note_warnings(found)
         return found
 
     def report(

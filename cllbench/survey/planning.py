@@ -201,12 +201,18 @@ def _rows_for_recall(design: Design, share: float, options: PlanOptions) -> floa
     """
     answers, recall = np.arange(design.K + 1), options.recall
     *harmless, sensitive = design.label_vectors(answers, None)[:, -1] ** 2 @ design.transition(answers)
-    ends = np.array([recall - options.precision, recall + options.precision])
-    mean = share * options.precision
-    squares = share * sensitive * (recall * (1 - ends) ** 2 + (1 - recall) * ends**2)
-    squares += (1 - share) * max(harmless) * np.maximum(ends, 1 - ends) ** 2
+    mean, rows = share * options.precision, 1.0
     # `screen` works at half of δ, since the same rows choose the threshold.
-    return float(norm.isf(options.delta / 4) ** 2 * (squares.max() - mean**2) / mean**2)
+    delta = options.delta / 2
+    for end in (recall - options.precision, recall + options.precision):
+        if 0 <= end <= 1:
+            farthest = max(end, 1 - end)
+            square = share * sensitive * (recall * (1 - end) ** 2 + (1 - recall) * end**2)
+            square += (1 - share) * max(harmless) * farthest**2
+            by_variance = norm.isf(delta / 2) ** 2 * (square - mean**2) / mean**2
+            # No interval is narrower than `Linearised.least_half_width`.
+            rows = max(rows, by_variance, design.largest_weight * farthest * math.log(2 / delta) / mean)
+    return rows
 
 
 def _privacy(design: Design, shares: np.ndarray, probabilities: np.ndarray | None) -> dict[str, float]:

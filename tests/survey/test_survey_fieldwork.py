@@ -102,6 +102,18 @@ def test_each_wave_has_its_own_design(flags):
     assert waves.certify(["a"] * len(sheet)).estimate[0] == pytest.approx(1 - 0.325)
 
 
+@pytest.mark.filterwarnings("ignore:wave .* non-response")
+def test_the_report_gives_each_wave_s_response_rate(tmp_path):
+    sheet = two_waves()
+    first, second = (len(wave) for _, wave in sheet.groupby("year"))
+    silent = sheet[sheet.year == sheet.year.max()].assign(answer="")
+    survey(pd.concat([sheet, silent]), wave="year", weight="w").report(tmp_path)
+    rows = [
+        line.split(" | ")[1:] for line in (tmp_path / "tables/responses.md").read_text().splitlines()[-2:]
+    ]
+    assert rows == [[f"{first:,}", f"{first:,}", "100.0% |"], [f"{2 * second:,}", f"{second:,}", "50.0% |"]]
+
+
 def test_waves_that_are_not_declared_get_the_advice_to():
     with pytest.warns(UserWarning, match="give --wave"), pytest.raises(ValueError, match="with --wave"):
         survey(two_waves(), weight="w")

@@ -179,6 +179,16 @@ def test_a_report_takes_a_title_and_judges_the_scores_that_it_is_given(command):
     assert "<h1>&lt;Staff&gt; &amp; us</h1>" in page
 
 
+def test_a_report_given_only_a_recall_trains_its_model_as_fit_does(command):
+    SHEET.to_csv("sheet.csv", index=False)
+    flags = f"--sensitive {SENSITIVE} --model linear --recall 0.7 --known-share 0.2"
+    (auc,) = re.findall(r"AUC for .*\)", command.ok(f"fit sheet.csv {flags} --out fitted.npz").out)
+    command.ok(f"analyse sheet.csv {flags} --out client")
+    page = Path("client/report.html").read_text("utf-8")
+    assert auc in page and "a known share of 20%" in page and "guide model" in page
+    assert [path.name for path in Path().rglob("*.npz")] == ["fitted.npz"]
+
+
 def test_a_report_reads_scores_with_the_flags_of_screen(command):
     SHEET.to_csv("sheet.csv", index=False)
     scores = pd.DataFrame({"id": SHEET.id, "größe": np.random.default_rng(0).random(len(SHEET))})
@@ -187,7 +197,9 @@ def test_a_report_reads_scores_with_the_flags_of_screen(command):
     (auc,) = re.findall(r"AUC for .*\)", command.ok(f"screen sheet.csv scores.csv {flags}").out)
     command.ok(f"analyse sheet.csv --scores scores.csv {flags} --out client")
     page = Path("client/report.html").read_text("utf-8")
-    assert auc in page and "a known share of 20%" in page
+    assert auc in page and "a known share of 20%" in page and "played no part in training" in page
+    warned = command.ok(f"analyse sheet.csv --scores scores.csv {flags} --known-share 0.9").err
+    assert "the answers contradict the known share" in warned
     assert "give --scores, --column or --recall" in command.error("analyse sheet.csv --known-share 0.2")
 
 

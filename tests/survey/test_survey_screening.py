@@ -257,7 +257,7 @@ def test_fit_stores_a_threshold_by_which_predict_flags(command):
 @pytest.mark.filterwarnings("ignore:the score is lower")
 @pytest.mark.parametrize(
     ("L", "recall", "rates"),
-    [(1, 0.8, {}), (2, 0.3, {}), (2, 0.8, {"evasive": 0.1, "careless": 0.1}), (3, 0.8, {})],
+    [(1, 0.8, {}), (2, 0.3, {}), (2, 0.8, {"evasive": 0.1, "careless": 0.1}), (3, 0.8, {}), (3, 0.99, {})],
 )
 def test_the_planned_answers_give_a_recall_to_the_precision_in_the_worst_case(L, recall, rates):
     (n,) = plan([0.25] * 4, 0.05, L=L, recall=recall, **rates).rows_for_recall

@@ -14,14 +14,13 @@ from theory.report.verdicts import point_verdicts, verdict_rows
 def tables(study: Study) -> dict[str, pd.DataFrame]:
     """Return the name and content of each CSV file of `cllbench theory`."""
     measured = TheoryResults(study)
-    checks = measured.checks
+    checks, prices = measured.checks, price_rows(measured)
     return {
         "theory.csv": rounded(theory_rows(study.records)),
         "theory_checks.csv": rounded(check_rows(checks.assign(verdict=point_verdicts(checks)))),
-        "theory_prices.csv": rounded(price_rows(measured)),
         "theory_repeats.csv": rounded(repeat_rows(study.records)),
         "verdicts.csv": rounded(verdict_rows(checks)),
-    }
+    } | ({"theory_prices.csv": rounded(prices)} if len(prices) else {})
 
 
 def net_tables(study: Study) -> dict[str, pd.DataFrame]:

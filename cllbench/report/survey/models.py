@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from cllbench.survey.sheets import Sheet
 
 FLAGS_EVERYONE = "no threshold was shown to reach the recall, so the model flags everyone"
+ONLY_IF_UNSEEN = "These figures hold only if the rows played no part in training or choosing the model."
 
 
 class Screened(NamedTuple):
@@ -96,8 +97,11 @@ def screening_blocks(sheet: "Sheet", found: "Screening", rows: str, figures: Seq
 
 def screened_blocks(screened: Screened, *figures: FigureBlock) -> Blocks:
     sheet, found, groups = screened
-    if not found.groups:
-        return screening_blocks(sheet, found, "responses", figures)
+    blocks = screening_blocks(sheet, found, "responses", figures)
+    return [*blocks, *(_group_blocks(sheet, found, groups) if found.groups else []), ONLY_IF_UNSEEN]
+
+
+def _group_blocks(sheet: "Sheet", found: "Screening", groups: Groups) -> Blocks:
     points = found.table.query("group != ''")
     firsts = points.drop_duplicates("group")
     aucs = {
@@ -110,7 +114,6 @@ def screened_blocks(screened: Screened, *figures: FigureBlock) -> Blocks:
     }
     columns = {"group": map(groups.name, points["group"]), **_point_columns(points, _score_format(found))}
     return [
-        *screening_blocks(sheet, found, "responses", figures),
         table("group_auc", "The AUC in each group:", aucs),
         *(
             f"Warning: in {groups.name(name)}, {text}."

@@ -71,9 +71,10 @@ def plan_blocks(plan: "Plan", assurance: float) -> Blocks:
         "overlaps with the others, as depression may, can need ten times as many. The answers to test it "
         f"are further ones, and give its error rate to within {points}. That is for a model that errs on at "
         f"most {as_given(options.error)} (--error), and for true answers.",
-        f"The answers to set a threshold give a recall of {as_given(options.recall)} (--recall) to within "
-        f"about {points}. The model must not have trained on them. That number is an estimate. With the "
-        "shown labels and a good guide model, far fewer can do.",
+        "The last column estimates the held-out answers that set a threshold, so that its recall is "
+        f"{as_given(options.recall)} (--recall) to within {points}. `fit` holds out only a part of the "
+        "answers (--holdout). Far fewer are needed if the shown labels are kept and the features predict the "
+        "class well.",
         *_cost_blocks(plan),
         table("chances", "A person's chance of being in the sensitive class:", shown | chances),
         worst,
