@@ -36,9 +36,10 @@ def readme() -> Iterator[str]:
     yield f"With the shown sets it closes {tables.gaps_closed()[0].mean():.0f}%"
     recall = _careless("sensitive_recall")["cllbench"].groupby(["careless", "told"]).mean()
     yield f"from {recall[0, 'yes']:.0f}% to {recall[0.05, 'no']:.0f}%"
-    yield f"Told the rate, it finds {recall[0.05, 'yes']:.0f}%"
+    yield f"Stating the rate restores it to {recall[0.05, 'yes']:.0f}%"
     linear = theory.hardest(theory.points())
-    yield f"is {round(theory.slack(linear, 'theorem5')[10**6], -3):,.0f} times the error's 95% quantile"
+    slack = round(theory.slack(linear, "theorem5")[10**6], -3)
+    yield f"its bound is {slack:,.0f} times the error's 95% quantile"
     paired = theory.slack(linear, "paired_tail")
     yield f"is {paired[10**6]:.1f} times that quantile, and {paired[1000]:.1f} times at a thousand rows"
     net = theory.largest_nets().loc["pac-bayes-learned", "mlp"]
