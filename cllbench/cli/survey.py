@@ -201,9 +201,8 @@ def analyse(
         analysis.groups(by, against)
         if on is not None:
             analysis.covariates(on)
-        analysis.note_warnings(
-            analysis.fit(None, None, {"recall": recall, "known_share": known_share}).screening
-        )
+        trained = analysis.fit(None, None, {"recall": recall, "known_share": known_share})
+        analysis.note_warnings(trained.screening)
     page = analysis.report(out, by, on, against, Fitting(efficient, correction), title)
     _show(share_blocks(analysis.guided))
     say(f"report: {page}")

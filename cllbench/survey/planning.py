@@ -199,16 +199,19 @@ def _rows_for_recall(design: Design, share: float, options: PlanOptions) -> floa
     The interval leaves out a recall once the mean of t·(flagged − that recall) is clearly not 0, where t is
     the sensitive entry of a label vector. The harmless rows are taken to be flagged in the worst way.
     """
-    answers, recall = np.arange(design.K + 1), options.recall
-    *harmless, sensitive = design.label_vectors(answers, None)[:, -1] ** 2 @ design.transition(answers)
-    mean, rows = share * options.precision, 1.0
+    # A plan's labels have equal chances, so the first label and its class stand for all the harmless ones.
+    first_and_last = np.array([0, design.K])
+    after_label, after_none = design.label_vectors(first_and_last, None)[:, -1] ** 2
+    says_none = design.transition(first_and_last)[1, first_and_last]
+    harmless, sensitive = says_none * after_none + (1 - says_none) * after_label
+    recall, mean, rows = options.recall, share * options.precision, 1.0
     # `screen` works at half of δ, since the same rows choose the threshold.
     delta = options.delta / 2
     for end in (recall - options.precision, recall + options.precision):
         if 0 <= end <= 1:
             farthest = max(end, 1 - end)
             square = share * sensitive * (recall * (1 - end) ** 2 + (1 - recall) * end**2)
-            square += (1 - share) * max(harmless) * farthest**2
+            square += (1 - share) * harmless * farthest**2
             by_variance = norm.isf(delta / 2) ** 2 * (square - mean**2) / mean**2
             # No interval is narrower than `Linearised.least_half_width`.
             rows = max(rows, by_variance, design.largest_weight * farthest * math.log(2 / delta) / mean)
