@@ -39,7 +39,7 @@ def readme() -> Iterator[str]:
     yield f"Stating the rate restores it to {recall[0.05, 'yes']:.0f}%"
     linear = theory.hardest(theory.points())
     slack = round(theory.slack(linear, "theorem5")[10**6], -3)
-    yield f"its bound is {slack:,.0f} times the error's 95% quantile"
+    yield f"the bound is {slack:,.0f} times the error's 95% quantile"
     paired = theory.slack(linear, "paired_tail")
     yield f"is {paired[10**6]:.1f} times that quantile, and {paired[1000]:.1f} times at a thousand rows"
     net = theory.largest_nets().loc["pac-bayes-learned", "mlp"]
